@@ -1,0 +1,23 @@
+//! The seam between Pavo's applications and the system under them.
+//!
+//! The kernel, Linux and the simulator each implement [`Runtime`], [`Volume`] and the traits in [`net`].
+//! The image is compiled with `--cfg pavo_kernel`; every other build keeps its per-core state in thread locals.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(not(pavo_kernel))]
+extern crate std;
+
+pub mod block;
+mod mapping;
+pub mod net;
+pub mod no_yield;
+pub mod runtime;
+pub mod sync;
+pub mod volume;
+
+pub use block::{Class, PageNo};
+pub use mapping::{Mapping, Window, Zeros};
+pub use runtime::{FiberId, Instant, Runtime, runtime};
+pub use volume::{DeviceError, ReadError, Volume};

@@ -1,0 +1,37 @@
+//! The cache's limits.
+
+/// The cache never shrinks below this, whatever it is asked.
+pub const CACHE_MIN_PAGES: u32 = 16;
+
+/// Commands in flight. Every [`crate::Tag`] is below this.
+pub const COMMANDS_MAX: usize = 256;
+
+/// The longest read or write.
+pub const TRANSFER_MAX_PAGES: usize = 64;
+
+/// Write-backs in flight, so that reads find room in the device's queue.
+pub const WRITES_MAX: usize = 32;
+
+/// Flushes in flight. Syncs that become ready meanwhile share the next one.
+pub const FLUSHES_MAX: u32 = 2;
+
+/// Unwritten pages may fill a quarter of the cache, up to this. A sync may have to wait for all of them.
+pub const UNWRITTEN_MAX_PAGES: u32 = 2048;
+
+/// Pages that were just read may fill a quarter of the cache whatever their priority, up to this.
+pub const ARRIVALS_MAX_PAGES: u32 = 4096;
+
+/// Pages evicted for one shootdown.
+pub const EVICTION_BATCH_MAX_PAGES: u32 = 128;
+
+/// Fibers parked in the cache. Any more take turns by yielding.
+pub const WAITERS_MAX: usize = 16384;
+
+/// Pages that zeros stand in for at one moment. A core has one at most.
+pub const STAND_INS_MAX: usize = 64;
+
+/// How often a fiber looks again at a pool that the heap has emptied.
+pub const POOL_RETRY_MS: u64 = 10;
+
+/// Attempts at the lock before a reclaim concludes that its own caller holds it.
+pub const RECLAIM_LOCK_TRIES: u32 = 1 << 16;

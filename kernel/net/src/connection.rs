@@ -1,0 +1,119 @@
+//! One TCP connection: its socket, and who waits for it.
+
+use crate::frame::Tuple;
+use crate::limits::{HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, SILENCE_TIMEOUT_MS, Tier};
+use alloc::vec::Vec;
+use pavo_api::net::Interest;
+use pavo_api::{FiberId, runtime};
+use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
+use smoltcp::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The handshake must end by this time.
+    HalfOpen(Instant),
+    /// In a listener's backlog, or owned by a stream. Only its owner lets it go.
+    Held,
+    /// Its stream was dropped, and it must close by this time.
+    Closing(Instant),
+}
+
+pub struct Connection {
+    pub sockets: SocketSet<'static>,
+    handle: SocketHandle,
+    pub tuple: Tuple,
+    pub phase: Phase,
+    pub waiter: Option<(FiberId, Interest)>,
+    /// Bytes read since the socket last had a turn to send, and so to announce the room they left.
+    pub unacknowledged_bytes: usize,
+    /// In the list of connections that send at the next poll.
+    pub sending: bool,
+    /// In the list of connections that the next tick looks at.
+    pub watched: bool,
+    /// Has had a turn to send, or joined that list, since the last tick.
+    pub fresh: bool,
+}
+
+fn buffer(bytes: usize) -> Option<SocketBuffer<'static>> {
+    let mut storage = Vec::new();
+    storage.try_reserve_exact(bytes).ok()?;
+    storage.resize(bytes, 0);
+    Some(SocketBuffer::new(storage))
+}
+
+#[inline]
+pub fn is_opening(socket: &Socket<'_>) -> bool {
+    matches!(socket.state(), State::SynSent | State::SynReceived)
+}
+
+impl Connection {
+    /// A connection that is ready for its SYN, if there is memory for one.
+    pub fn new(tuple: Tuple, tier: &Tier, now: Instant) -> Option<Self> {
+        let mut socket = Socket::new(buffer(tier.receive_bytes)?, buffer(tier.send_bytes)?);
+        socket.set_nagle_enabled(false);
+        // The engine delays an ACK by putting off the socket's turn to send.
+        socket.set_ack_delay(None);
+        socket.set_congestion_control(CongestionControl::Reno);
+        socket.set_keep_alive(Some(Duration::from_millis(KEEP_ALIVE_MS)));
+        socket.set_timeout(Some(Duration::from_millis(SILENCE_TIMEOUT_MS)));
+        socket.listen(tuple.port).ok()?;
+        let mut storage = Vec::new();
+        storage.try_reserve_exact(1).ok()?;
+        storage.push(SocketStorage::EMPTY);
+        let mut sockets = SocketSet::new(storage);
+        Some(Self {
+            handle: sockets.add(socket),
+            sockets,
+            tuple,
+            phase: Phase::HalfOpen(now + Duration::from_millis(HANDSHAKE_TIMEOUT_MS)),
+            waiter: None,
+            unacknowledged_bytes: 0,
+            sending: false,
+            watched: false,
+            fresh: false,
+        })
+    }
+
+    #[inline]
+    pub fn socket(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.handle)
+    }
+
+    pub fn memory_bytes(&mut self) -> u64 {
+        let socket = self.socket();
+        (socket.recv_capacity() + socket.send_capacity() + size_of::<SocketStorage>() + size_of::<Self>()) as u64
+    }
+
+    /// Whether nothing more will cross the wire. TIME-WAIT is not sat out, since it would hold the buffers.
+    pub fn is_over(&mut self) -> bool {
+        matches!(self.socket().state(), State::Closed | State::Listen | State::TimeWait)
+    }
+
+    #[inline]
+    pub fn is_ready(&mut self, interest: Interest) -> bool {
+        let socket = self.socket();
+        let readable = || socket.can_recv() || !(socket.may_recv() || is_opening(socket));
+        let writable = || socket.can_send() || !(socket.may_send() || is_opening(socket));
+        match interest {
+            Interest::Read => readable(),
+            Interest::Write => writable(),
+            Interest::ReadOrWrite => readable() || writable(),
+        }
+    }
+
+    #[inline]
+    pub fn wake_if_ready(&mut self) {
+        if let Some((fiber, interest)) = self.waiter
+            && self.is_ready(interest)
+        {
+            self.waiter = None;
+            runtime().unpark(fiber);
+        }
+    }
+
+    /// Drops what has arrived, so that a peer that is still sending gets to read the last reply.
+    pub fn discard_input(&mut self) {
+        while self.socket().recv(|bytes| (bytes.len(), bytes.len())).is_ok_and(|bytes| bytes > 0) {}
+    }
+}

@@ -1,0 +1,44 @@
+/* The image runs where it is loaded. Each segment starts on a page, so each can have its own rights. */
+ENTRY(pavo_multiboot_entry)
+
+PHDRS {
+    text PT_LOAD FLAGS(5);
+    rodata PT_LOAD FLAGS(4);
+    data PT_LOAD FLAGS(6);
+    note PT_NOTE FLAGS(4);
+    tls PT_TLS FLAGS(4);
+}
+
+SECTIONS {
+    . = 2M;
+    pavo_text_start = .;
+    .text : { KEEP(*(.multiboot)) *(.text.boot) *(.text .text.*) *(.plt .iplt) } :text
+
+    . = ALIGN(4K);
+    pavo_rodata_start = .;
+    .note.pvh : { KEEP(*(.note.pvh)) } :rodata :note
+    .rodata : { *(.rodata .rodata.*) *(.data.rel.ro .data.rel.ro.*) } :rodata
+    .got : { *(.got) }
+    .init_array : {
+        pavo_constructors_start = .;
+        KEEP(*(SORT_BY_INIT_PRIORITY(.init_array.*) .init_array))
+        pavo_constructors_end = .;
+    }
+    .rela.dyn : {
+        pavo_ifuncs_start = .;
+        *(.rela.dyn .rela.iplt)
+        pavo_ifuncs_end = .;
+    }
+
+    . = ALIGN(4K);
+    pavo_data_start = .;
+    .tdata : ALIGN(64) { pavo_tls_start = .; *(.tdata .tdata.*) pavo_tls_data_end = .; } :data :tls
+    .tbss : { *(.tbss .tbss.*) . = ALIGN(64); pavo_tls_end = .; } :data :tls
+    .data : { *(.data .data.*) *(.got.plt .igot.plt) } :data
+    .bss : { *(.bss .bss.*) *(COMMON) }
+
+    . = ALIGN(4K);
+    pavo_image_end = .;
+
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table*) *(.note.gnu.* .note.ABI-tag) *(.fini_array*) }
+}

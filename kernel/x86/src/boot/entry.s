@@ -1,0 +1,103 @@
+# Both loaders enter in 32-bit protected mode with paging off and their information's address in ebx.
+
+.section .multiboot, "ax"
+.balign 8
+2:  .long 0xe85250d6, 0, 3f - 2b, -(0xe85250d6 + (3f - 2b))
+    # Console flags, optional: text mode will do.
+    .short 4, 1
+    .long 12, 2
+.balign 8
+    # Framebuffer, optional: any mode.
+    .short 5, 1
+    .long 20, 0, 0, 0
+.balign 8
+    .long 0, 8
+3:
+
+.section .note.pvh, "a", @note
+.balign 4
+    .long 4, 8, 18
+    .asciz "Xen"
+    .quad pavo_pvh_entry
+
+.section .text.boot, "ax"
+.code32
+pavo_pvh_entry:
+    xor eax, eax
+.global pavo_multiboot_entry
+pavo_multiboot_entry:
+    cli
+    cld
+    mov ebp, eax
+
+    # Map the first 4 GiB to themselves, until the kernel has made its own tables.
+    mov edi, offset .Lboot_tables
+    mov ecx, 6 * 1024
+    xor eax, eax
+    rep stosd
+    mov edi, offset .Lboot_tables
+    lea eax, [edi + 0x1003]
+    mov [edi], eax
+2:  add eax, 0x1000
+    mov [edi + 0x1000 + ecx * 8], eax
+    inc ecx
+    cmp ecx, 4
+    jne 2b
+    mov eax, 0x83
+    xor ecx, ecx
+2:  mov [edi + 0x2000 + ecx * 8], eax
+    add eax, 0x200000
+    inc ecx
+    cmp ecx, 2048
+    jne 2b
+    mov cr3, edi
+
+    mov eax, 0x660              # PAE, MCE, OSFXSR, OSXMMEXCPT
+    mov cr4, eax
+    mov ecx, 0xc0000080
+    rdmsr
+    or eax, 0x900               # long mode, no-execute
+    wrmsr
+    mov eax, 0x80010033         # PG, WP, NE, ET, MP, PE
+    mov cr0, eax
+    lgdt [.Lboot_gdt_pointer]
+    .byte 0xea                  # a far jump
+    .long 2f
+    .short 8
+
+.code64
+2:  xor eax, eax
+    mov ds, eax
+    mov es, eax
+    mov ss, eax
+    mov fs, eax
+    mov gs, eax
+    fninit
+    lea rsp, [rip + pavo_scheduler_stack_top]
+    mov edi, ebp
+    mov esi, ebx
+    call {start}
+    ud2
+
+.section .rodata.boot, "a"
+.balign 8
+2:  .quad 0, 0x00af9b000000ffff
+.Lboot_gdt_pointer:
+    .short 15
+    .long 2b
+
+.section .bss.boot, "aw", @nobits
+.balign 4096
+.Lboot_tables:
+    .skip 6 * 4096
+
+.macro stack name, bytes
+.global pavo_\name\()_stack_guard, pavo_\name\()_stack_top
+pavo_\name\()_stack_guard:
+    .skip 4096 + \bytes
+pavo_\name\()_stack_top:
+.endm
+stack scheduler, 0x40000
+stack exception, 0x10000
+stack interrupt, 0x1000
+stack emergency, 0x8000

@@ -1,0 +1,49 @@
+//! From the loader's jump to the first fiber.
+
+use super::info::BootInfo;
+use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, screen};
+use alloc::boxed::Box;
+use pavo_api::no_yield::NoYield;
+
+const MULTIBOOT_MAGIC: u32 = 0x36d7_6289;
+
+core::arch::global_asm!(include_str!("entry.s"), start = sym start);
+
+unsafe extern "Rust" {
+    /// The image's own code, which runs as the first fiber.
+    safe fn pavo_main(boot: &BootInfo) -> !;
+}
+
+extern "C" fn start(magic: u32, information: u32) -> ! {
+    cpu::start();
+    let scheduling = NoYield::enter();
+    exception::start();
+    log::start();
+
+    // This function never returns, so its frame can hold what is needed before there is a heap.
+    let mut boot = BootInfo::EMPTY;
+    // SAFETY: the loader put what it describes in the first 4 GiB, which are mapped and not yet reused.
+    let bytes = |address: u64, len: usize| unsafe { core::slice::from_raw_parts(address as *const u8, len) };
+    match magic {
+        MULTIBOOT_MAGIC => boot.read_multiboot(information.into(), bytes),
+        _ => boot.read_pvh(information.into(), bytes),
+    }
+
+    memory::start(&boot.memory);
+    if let Some(display) = boot.display {
+        screen::start(display);
+    }
+    memory::require_minimum();
+    firmware::start(boot.acpi_root);
+    apic::start();
+    clock::start();
+    entropy::start();
+    fiber::start();
+    machine::install();
+    libc::shims::start();
+
+    // SAFETY: the frame lasts as long as the machine.
+    let boot: &'static BootInfo = unsafe { &*core::ptr::from_ref(&boot) };
+    fiber::spawn("main", Box::new(move || pavo_main(boot))).expect("there is memory for the first fiber");
+    fiber::run(scheduling)
+}

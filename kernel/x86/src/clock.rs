@@ -1,0 +1,140 @@
+//! Time: the TSC, calibrated at boot, and the date, which follows the real-time clock.
+
+use crate::{apic, calendar, firmware};
+use core::arch::x86_64::_rdtsc;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+use pavo_api::Instant;
+use pavo_api::sync::SpinLock;
+use x86_64::instructions::port::Port;
+
+const CALIBRATION_MS: u64 = 10;
+const PM_TIMER_HZ: u64 = 3_579_545;
+const PIT_HZ: u64 = 1_193_182;
+
+/// How far the date may run ahead of the real-time clock, which shows only whole seconds.
+const LEAD_MAX_MICROS: u64 = 2_000_000;
+/// The most by which one comparison with the real-time clock sets the date back.
+const SETBACK_MAX_MICROS: u64 = 5_000;
+
+static TSC_AT_BOOT: AtomicU64 = AtomicU64::new(0);
+/// Both rates have 32 bits after the point.
+static NANOS_PER_CYCLE: AtomicU64 = AtomicU64::new(0);
+static TIMER_TICKS_PER_NANO: AtomicU64 = AtomicU64::new(0);
+static UNIX_MICROS_AT_BOOT: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { _rdtsc() }
+}
+
+#[inline]
+fn scale(value: u64, rate: &AtomicU64) -> u64 {
+    ((u128::from(value) * u128::from(rate.load(Relaxed))) >> 32) as u64
+}
+
+#[inline]
+pub fn now() -> Instant {
+    Instant(scale(cycles().wrapping_sub(TSC_AT_BOOT.load(Relaxed)), &NANOS_PER_CYCLE))
+}
+
+#[inline]
+pub fn unix_micros() -> u64 {
+    UNIX_MICROS_AT_BOOT.load(Relaxed) + now().0 / 1000
+}
+
+/// Ends a halt after `span`, and not before.
+pub(crate) fn set_alarm(span: Duration) {
+    let ticks = scale(span.as_nanos() as u64, &TIMER_TICKS_PER_NANO);
+    apic::set_timer((ticks + ticks / 256 + 1).min(u32::MAX.into()) as u32);
+}
+
+/// A counter's value and the TSC at that moment. Of several tries the quickest is the least disturbed.
+fn pinpoint(read: impl Fn() -> u32) -> (u32, u64) {
+    let tries = (0..8).map(|_| (cycles(), read(), cycles()));
+    let (before, value, after) = tries.min_by_key(|&(before, _, after)| after - before).expect("there are tries");
+    (value, before.midpoint(after))
+}
+
+/// The TSC's frequency, from a counter that counts up and wraps at `mask`.
+fn measure(read: impl Fn() -> u32, mask: u32, hz: u64) -> u64 {
+    let (first, start) = pinpoint(&read);
+    let since = |value: u32| u64::from(value.wrapping_sub(first) & mask);
+    while since(read()) < hz * CALIBRATION_MS / 1000 {
+        assert!(cycles() - start < 1 << 35, "the platform's timer does not count");
+    }
+    let (last, end) = pinpoint(&read);
+    (end - start) * hz / since(last).max(1)
+}
+
+fn tsc_hz() -> u64 {
+    if let Some(port) = firmware::get().pm_timer_port {
+        // SAFETY: the firmware says that this port is the power management timer.
+        return measure(|| unsafe { Port::new(port).read() }, 0xff_ffff, PM_TIMER_HZ);
+    }
+    let (mut command, mut counter) = (Port::<u8>::new(0x43), Port::<u8>::new(0x40));
+    // SAFETY: this sets the PIT's first counter, whose interrupt is masked, to count down from 65536 for ever.
+    unsafe {
+        command.write(0x34);
+        counter.write(0);
+        counter.write(0);
+    }
+    // SAFETY: this latches that counter and reads it.
+    let read = || unsafe {
+        command.clone().write(0);
+        !u32::from(u16::from_le_bytes([counter.clone().read(), counter.clone().read()]))
+    };
+    // The counter wraps in 55 ms, which a host can keep a guest waiting for.
+    let mut tries = [(); 3].map(|()| measure(read, 0xffff, PIT_HZ));
+    tries.sort_unstable();
+    tries[1]
+}
+
+pub(crate) fn start() {
+    TSC_AT_BOOT.store(cycles(), Relaxed);
+    apic::set_timer(u32::MAX);
+    let (first, start) = pinpoint(apic::timer_ticks_left);
+    NANOS_PER_CYCLE.store((1_000_000_000 << 32) / tsc_hz(), Relaxed);
+    let (last, end) = pinpoint(apic::timer_ticks_left);
+    TIMER_TICKS_PER_NANO.store((u64::from(first - last) << 32) / scale(end - start, &NANOS_PER_CYCLE), Relaxed);
+    follow_real_time_clock();
+}
+
+/// The real-time clock's date, taken as UTC in this century.
+fn real_time_micros() -> Option<u64> {
+    static CMOS: SpinLock<()> = SpinLock::new(());
+    let _cmos = CMOS.lock();
+    // SAFETY: these ports select and read one of the clock's registers.
+    let register = |index: u8| unsafe {
+        Port::new(0x70).write(index);
+        Port::<u8>::new(0x71).read()
+    };
+    let read = || (register(0x0a) & 0x80 == 0).then(|| [9, 8, 7, 4, 2, 0].map(register));
+    let mut fields = (0..5000).find_map(|_| read().filter(|&fields| read() == Some(fields)))?;
+    let format = register(0x0b);
+    let (binary, has_24_hours, afternoon) = (format & 4 != 0, format & 2 != 0, fields[3] & 0x80 != 0);
+    fields[3] &= 0x7f;
+    let [year, month, day, hour, minute, second] =
+        fields.map(|field| u64::from(if binary { field } else { field / 16 * 10 + field % 16 }));
+    let hour = if has_24_hours { hour } else { hour % 12 + 12 * u64::from(afternoon) };
+    Some(calendar::unix_seconds(2000 + year, month, day, hour, minute, second)? * 1_000_000)
+}
+
+/// Keeps the TSC's error from adding up. Call it every few seconds.
+pub fn follow_real_time_clock() {
+    let Some(real) = real_time_micros() else { return };
+    let ours = unix_micros();
+    UNIX_MICROS_AT_BOOT.fetch_add(real.saturating_sub(ours), Relaxed);
+    UNIX_MICROS_AT_BOOT.fetch_sub(ours.saturating_sub(real + LEAD_MAX_MICROS).min(SETBACK_MAX_MICROS), Relaxed);
+}
+
+/// Supplies the fraction of a second that the real-time clock lacks, from the time at which a hypervisor started this
+/// machine and its TSC. A time that the real-time clock contradicts is ignored.
+pub fn set_power_on_time(micros: u64) {
+    let at_boot = micros.saturating_add(scale(TSC_AT_BOOT.load(Relaxed), &NANOS_PER_CYCLE) / 1000);
+    if at_boot.wrapping_sub(UNIX_MICROS_AT_BOOT.load(Relaxed)) < LEAD_MAX_MICROS {
+        UNIX_MICROS_AT_BOOT.store(at_boot, Relaxed);
+    }
+}

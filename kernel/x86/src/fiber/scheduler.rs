@@ -1,0 +1,141 @@
+//! A core's main loop: poll the devices, run the fibers that are ready, and halt when neither has anything to do.
+
+use super::table::{NEVER, State};
+use super::{COUNT, SCHEDULER, switch, table};
+use crate::limits::{RESERVE_FRAMES, ROUND_MAX_FIBERS, TICK_MS};
+use crate::memory::{frames, heap, paging, stacks};
+use crate::{apic, clock, cpu};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+use pavo_api::Instant;
+use pavo_api::no_yield::NoYield;
+use spin::Once;
+
+/// Ticks between two returns of the heap's spare memory.
+const TIDY_TICKS: u64 = 20;
+
+/// Something with a device to watch. Its methods run on the scheduler's stack, in a no-yield section.
+pub trait Poller: Sync {
+    /// Says whether it did anything.
+    fn poll(&self, now: Instant) -> bool;
+
+    /// Makes sure that new work raises an interrupt, and says when to poll again without one.
+    fn prepare_halt(&self, now: Instant) -> Option<Instant>;
+}
+
+static POLLERS: [Once<&'static dyn Poller>; 4] = [const { Once::new() }; _];
+static HALTED_NANOS: AtomicU64 = AtomicU64::new(0);
+
+pub fn add_poller(poller: &'static dyn Poller) {
+    POLLERS.iter().find(|place| !place.is_completed()).expect("there is room for a poller").call_once(|| poller);
+}
+
+fn pollers() -> impl Iterator<Item = &'static dyn Poller> {
+    POLLERS.iter().map_while(|place| place.get().copied())
+}
+
+pub fn busy() -> Duration {
+    clock::now().since(Instant(HALTED_NANOS.load(Relaxed)))
+}
+
+/// `scheduling` is the no-yield section that the scheduler is in whenever no fiber runs.
+pub fn run(mut scheduling: NoYield) -> ! {
+    let (mut ticks, mut next_tick, mut alarm) = (0, Instant(0), Alarm::default());
+    loop {
+        let now = clock::now();
+        if now >= next_tick {
+            (ticks, next_tick) = (ticks + 1, now + Duration::from_millis(TICK_MS));
+            tick(ticks);
+        }
+        let progress = pollers().fold(false, |progress, poller| poller.poll(now) | progress);
+        let ready = {
+            let mut table = table();
+            table.wake_due(now);
+            table.ready.len().min(ROUND_MAX_FIBERS as usize)
+        };
+        for _ in 0..ready {
+            scheduling = run_next(scheduling);
+        }
+        if ready == 0 && !progress {
+            idle(next_tick, &mut alarm);
+        }
+    }
+}
+
+#[inline]
+fn run_next(scheduling: NoYield) -> NoYield {
+    let core = cpu::this();
+    if frames::free() < RESERVE_FRAMES * 3 / 4 || !core.stash.is_full() {
+        frames::make_room(0, 0);
+        core.stash.refill();
+    }
+    let fibers = &core.fibers;
+    let slot = {
+        let mut table = table();
+        let slot = table.ready.pop_front().expect("a fiber is ready");
+        let fiber = &table.fibers[slot as usize];
+        fibers.current.set(fiber.id);
+        fibers.name.set(fiber.name);
+        fibers.faults.set(fiber.faults);
+        fibers.other_stack.set(fiber.stack_pointer);
+        slot
+    };
+    drop(scheduling);
+    // SAFETY: a ready fiber's stack was made by `spawn` or left by `switch`.
+    unsafe { switch(fibers.other_stack.as_ptr()) };
+    let scheduling = NoYield::enter();
+    fibers.current.set(SCHEDULER);
+    if fibers.ended.take() {
+        stacks::trim(slot, stacks::top(slot));
+        table().release(slot);
+        COUNT.fetch_sub(1, Relaxed);
+    } else {
+        let fiber = &mut table().fibers[slot as usize];
+        (fiber.stack_pointer, fiber.faults) = (fibers.other_stack.get(), fibers.faults.get());
+    }
+    scheduling
+}
+
+/// Setting the timer is slow in a virtual machine, so one that will go off early enough is left alone.
+#[derive(Default)]
+struct Alarm {
+    due: Instant,
+    /// The timer and the TSC are different clocks, so it may have gone off from this moment on.
+    spent: Instant,
+}
+
+#[inline(never)]
+fn idle(next_tick: Instant, alarm: &mut Alarm) {
+    let now = clock::now();
+    let due = pollers().filter_map(|poller| poller.prepare_halt(now)).fold(next_tick, Instant::min);
+    let due = {
+        let table = table();
+        if table.ready.is_empty() { due.min(table.timers.next().unwrap_or(NEVER)) } else { now }
+    };
+    if due <= now {
+        return;
+    }
+    if alarm.spent <= now || due < alarm.due {
+        clock::set_alarm(due.since(now));
+        *alarm = Alarm { due, spent: Instant(due.0 - (due.0 - now.0) / 16) };
+    }
+    apic::halt();
+    HALTED_NANOS.fetch_add(clock::now().0 - now.0, Relaxed);
+}
+
+#[cold]
+fn tick(ticks: u64) {
+    // QEMU's emulator sizes its TLB only when all of it is flushed, and otherwise keeps one far too small.
+    paging::flush_all();
+    if !ticks.is_multiple_of(TIDY_TICKS) {
+        return;
+    }
+    heap::tidy();
+    if frames::available() < RESERVE_FRAMES {
+        let table = table();
+        for (slot, fiber) in table.fibers.iter().enumerate().filter(|(_, fiber)| fiber.state != State::Free) {
+            stacks::trim(slot as u32, fiber.stack_pointer);
+        }
+    }
+}

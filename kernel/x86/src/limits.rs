@@ -1,0 +1,68 @@
+//! The machine's limits.
+
+/// Less usable memory than this is refused at boot. Firmware keeps a little of a 64 MiB machine.
+pub const MEMORY_MIN_BYTES: u64 = 56 << 20;
+
+/// Memory above this address is not used, since frame numbers have 32 bits.
+pub const PHYSICAL_MAX_BYTES: u64 = 1 << 43;
+
+/// Separate stretches of usable memory. Any more are not used.
+pub const MEMORY_RANGES_MAX: usize = 128;
+
+pub const COMMAND_LINE_MAX_BYTES: usize = 8192;
+pub const SETTINGS_FILE_MAX_BYTES: usize = 64 << 10;
+
+/// Frames that the cache and the heap leave free, for work that cannot wait for one.
+pub const RESERVE_FRAMES: u32 = 768;
+
+/// The part of the reserve that only a growing stack may take.
+pub const STACK_RESERVE_FRAMES: u32 = 256;
+
+/// The heap never squeezes the cache below this, plus [`STACK_PROMISE_FRAMES`] for each fiber.
+pub const CACHE_FLOOR_FRAMES: u32 = 1024;
+
+/// What each fiber's stack can count on taking from the cache.
+pub const STACK_PROMISE_FRAMES: u32 = 2;
+
+/// A fiber's stack. Only the pages that it touches take memory.
+pub const STACK_PAGES: usize = 240;
+
+/// Unmapped pages below each stack. The sum with [`STACK_PAGES`] is odd, so that stacks spread over the TLB's sets.
+pub const STACK_GUARD_PAGES: usize = 17;
+
+/// Fibers on one core. A small machine has one for each 16 KiB of its memory.
+pub const FIBERS_MAX: usize = 65536;
+
+/// Fibers that run between two polls of the devices.
+pub const ROUND_MAX_FIBERS: u32 = 128;
+
+/// Longer heap blocks have pages of their own, which go back to the pool when they are freed.
+pub const ARENA_BLOCK_MAX_BYTES: usize = 128 << 10;
+
+/// The step by which the arena of shorter blocks grows and shrinks.
+pub const ARENA_CHUNK_BYTES: usize = 512 << 10;
+
+/// Freed short blocks that a core keeps for reuse.
+pub const QUICK_LISTS_MAX_BYTES: usize = 256 << 10;
+
+/// Freed long blocks that stay mapped for reuse.
+pub const SPARE_BLOCKS_MAX_BYTES: usize = 4 << 20;
+
+/// How long a fiber waits for memory for a long block, and for a short one, before its allocation fails.
+pub const LONG_BLOCK_WAIT_MS: u64 = 500;
+pub const SHORT_BLOCK_WAIT_MS: u64 = 10_000;
+
+/// More unmapped pages than this flush the whole TLB rather than one entry each.
+pub const INVALIDATIONS_MAX: usize = 128;
+
+/// How often the scheduler tidies up, and so the longest halt.
+pub const TICK_MS: u64 = 50;
+
+/// The longest halt while the volume's device has work, in case it raises no interrupt.
+pub const DEVICE_HALT_MAX_MS: u64 = 5;
+
+/// A longer line of the log is cut.
+pub const LOG_LINE_MAX_BYTES: usize = 1024;
+
+/// The newest part of the log that stays in memory.
+pub const LOG_RING_BYTES: usize = 64 << 10;

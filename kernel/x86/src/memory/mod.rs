@@ -1,0 +1,67 @@
+//! Memory. One pool of frames feeds the page cache, the heap, the stacks and the page tables.
+//!
+//! The cache takes whatever is free, down to a reserve. The others take frames back from it when they need them.
+//! Locks nest in this order: the heap's, the cache's, the pool's.
+
+mod blocks;
+pub(crate) mod frames;
+pub(crate) mod heap;
+pub(crate) mod paging;
+pub(crate) mod stacks;
+pub(crate) mod window;
+
+use crate::boot::info::MemoryMap;
+use crate::cpu::symbol;
+use crate::limits::MEMORY_MIN_BYTES;
+use crate::power;
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::runtime::OutOfMemory;
+pub use window::{WindowMemory, mount};
+
+/// The lower half of the address space maps memory and devices at their physical addresses. This is the upper half.
+pub(crate) mod layout {
+    pub const WINDOW: usize = 0xffff_8000_0000_0000;
+    pub const WINDOW_BYTES: usize = 1 << 46;
+    pub const HEAP: usize = 0xffff_c000_0000_0000;
+    pub const STACKS: usize = 0xffff_f000_0000_0000;
+}
+
+pub(crate) const PAGE_BYTES: usize = 4096;
+
+static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn total_bytes() -> u64 {
+    TOTAL_BYTES.load(Relaxed)
+}
+
+/// Takes over from the loader's page tables. What the loader left in memory is gone afterwards.
+pub(crate) fn start(usable: &MemoryMap) {
+    TOTAL_BYTES.store(usable.bytes(), Relaxed);
+    let mut free = usable.clone();
+    free.remove(0..1 << 20);
+    free.remove(symbol!(pavo_text_start) as u64..symbol!(pavo_image_end) as u64);
+    if free.bytes() < 1 << 20 {
+        require_minimum();
+    }
+    frames::start(&free);
+    paging::start(&free);
+}
+
+pub(crate) fn require_minimum() {
+    if total_bytes() < MEMORY_MIN_BYTES {
+        let found = total_bytes().div_ceil(1 << 20);
+        power::fail(format_args!("too little memory: this machine has {found} MiB and Pavo needs 64 MiB"));
+    }
+}
+
+/// Maps persistent memory, which the pool never holds.
+///
+/// # Safety
+/// The firmware must describe the range as persistent memory.
+pub unsafe fn map_persistent(range: Range<u64>) -> Result<NonNull<u8>, OutOfMemory> {
+    paging::map_physical(range.clone(), paging::Access::Data)?;
+    NonNull::new(range.start as *mut u8).ok_or(OutOfMemory)
+}

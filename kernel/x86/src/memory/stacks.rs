@@ -1,0 +1,101 @@
+//! Fibers' stacks. Each has a fixed slot of address space above a guard, and gets its pages as it touches them.
+//!
+//! A stack can fault in any code, under any lock. So growing one waits for nothing: its page tables exist beforehand,
+//! and a core keeps a few frames aside for the case that the pool's own lock is held.
+
+use super::paging::{self, Access, Shootdown};
+use super::{PAGE_BYTES, blocks, frames, layout};
+use crate::limits::{FIBERS_MAX, RESERVE_FRAMES, STACK_GUARD_PAGES, STACK_PAGES, STACK_RESERVE_FRAMES};
+use crate::{cpu, fiber};
+use core::cell::Cell;
+use pavo_api::runtime::OutOfMemory;
+use pavo_api::sync::SpinLock;
+
+const STRIDE_BYTES: usize = (STACK_GUARD_PAGES + STACK_PAGES) * PAGE_BYTES;
+
+static SHOOTDOWN: SpinLock<Shootdown> = SpinLock::new(Shootdown::EMPTY);
+
+pub struct Stash {
+    frames: [Cell<usize>; 4],
+    len: Cell<usize>,
+}
+
+impl Stash {
+    pub const fn new() -> Self {
+        Self { frames: [const { Cell::new(0) }; _], len: Cell::new(0) }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len.get() == self.frames.len()
+    }
+
+    /// For the scheduler, whose own stack does not grow.
+    pub fn refill(&self) {
+        while !self.is_full()
+            && let Some(frame) = frames::take(0)
+        {
+            self.frames[self.len.replace(self.len.get() + 1)].set(frame);
+        }
+    }
+
+    fn take(&self) -> Option<usize> {
+        self.len.set(self.len.get().checked_sub(1)?);
+        Some(self.frames[self.len.get()].get())
+    }
+}
+
+pub fn top(slot: u32) -> usize {
+    layout::STACKS + (slot as usize + 1) * STRIDE_BYTES
+}
+
+fn bottom(slot: u32) -> usize {
+    top(slot) - STACK_PAGES * PAGE_BYTES
+}
+
+pub fn is_guard(address: usize) -> bool {
+    let offset = address.wrapping_sub(layout::STACKS);
+    offset < FIBERS_MAX * STRIDE_BYTES && offset % STRIDE_BYTES < STACK_GUARD_PAGES * PAGE_BYTES
+}
+
+/// Makes a slot's tables and its top page.
+pub fn prepare(slot: u32) -> Result<(), OutOfMemory> {
+    let _serialised = SHOOTDOWN.lock();
+    let page = top(slot) - PAGE_BYTES;
+    if frames::available() < 8 {
+        blocks::drop_spares();
+    }
+    if !frames::make_room(8, RESERVE_FRAMES) {
+        return Err(OutOfMemory);
+    }
+    paging::pin_tables(bottom(slot), STACK_RESERVE_FRAMES)?;
+    paging::pin_tables(page, STACK_RESERVE_FRAMES)?;
+    paging::map(page, frames::take(STACK_RESERVE_FRAMES).ok_or(OutOfMemory)?, Access::Data, 0).map(drop)
+}
+
+/// Handles a fault on an absent page, if it is in the running fiber's stack.
+pub fn grow(address: usize) -> bool {
+    let Some(slot) = fiber::current_slot().filter(|&slot| (bottom(slot)..top(slot)).contains(&address)) else {
+        return false;
+    };
+    let from_pool = || {
+        if frames::free() < STACK_RESERVE_FRAMES {
+            frames::make_room(1, 0);
+        }
+        frames::take(0)
+    };
+    let frame = frames::is_unlocked().then(from_pool).flatten().or_else(|| cpu::this().stash.take());
+    let frame = frame.unwrap_or_else(|| panic!("no memory for the stack in slot {slot}"));
+    paging::map(address & !(PAGE_BYTES - 1), frame, Access::Data, 0).is_ok()
+}
+
+/// Frees the pages wholly below `pointer`, in a stack that is not running.
+pub fn trim(slot: u32, pointer: usize) {
+    let mut shootdown = SHOOTDOWN.lock();
+    for page in (bottom(slot)..pointer & !(PAGE_BYTES - 1)).step_by(PAGE_BYTES) {
+        if paging::translate(page).is_some() {
+            shootdown.release(page);
+        }
+    }
+    shootdown.finish();
+}
