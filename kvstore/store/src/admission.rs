@@ -1,0 +1,174 @@
+//! Who may write now, who waits, and who is refused.
+//!
+//! Free segments are kept in layers. Each kind of work may use the free space down to its own floor, and whatever
+//! could win space back for it has a lower one. So a full volume can be emptied. [`Tier`] lists them from the bottom.
+
+use crate::address::Geometry;
+use crate::error::Error;
+use crate::options::Options;
+use crate::space::Survey;
+use crate::store::State;
+use pavo_api::block::BLOCK_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tier {
+    Commit,
+    /// Its floor leaves room for the new log that a boot starts.
+    LevelCollector,
+    Spill,
+    /// A batch that frees space and leaves nothing in the log, so a spill wins back all that it took.
+    Delete,
+    LogCollector,
+    /// A batch that frees space on balance, but only with the collector's help.
+    Shrink,
+    Write,
+}
+
+pub(crate) enum Verdict {
+    /// Go ahead, but first leave the background fiber this share of the time, in thousandths.
+    Admit {
+        pause_permille: u32,
+    },
+    /// Wait for the flusher, a spill, or the end of recovery.
+    Busy,
+    NoSpace,
+    Refuse(Error),
+}
+
+const PAUSE_MAX_PERMILLE: u64 = 900;
+
+/// The floors and limits that follow from the volume's size and contents.
+pub(crate) struct Reserve {
+    segment_bytes: u64,
+    total: u64,
+    wanted_l0_bytes: usize,
+    wanted_span_bytes: u64,
+    pub l0_bytes: usize,
+    span_blocks: u64,
+    /// Segments for one commit.
+    commit: u64,
+    /// Segments that the levels may yet take without gaining an entry.
+    slack: u64,
+}
+
+impl Reserve {
+    pub fn new(geometry: Geometry, total: u64, options: &Options) -> Self {
+        let mut reserve = Self {
+            segment_bytes: geometry.segment_bytes(),
+            total,
+            wanted_l0_bytes: 0,
+            wanted_span_bytes: options.log_span_bytes,
+            l0_bytes: 0,
+            span_blocks: 0,
+            commit: 1,
+            slack: 0,
+        };
+        reserve.set_l0_bytes(options.l0_bytes);
+        reserve
+    }
+
+    pub fn set_l0_bytes(&mut self, bytes: usize) {
+        let volume_bytes = self.total * self.segment_bytes;
+        self.wanted_l0_bytes = bytes;
+        self.l0_bytes = bytes.min((volume_bytes / 32).min(1 << 30) as usize).max(BLOCK_BYTES);
+        self.span_blocks = self.wanted_span_bytes.min(volume_bytes / 8).div_ceil(BLOCK_BYTES as u64);
+    }
+
+    /// `growth` is what the levels may need besides garbage that is spread too thinly to collect, in segments.
+    pub fn update(&mut self, total: u64, manifest_pages: u64, growth: u64, survey: &Survey) {
+        self.total = total;
+        self.set_l0_bytes(self.wanted_l0_bytes);
+        self.commit = 1 + (2 * manifest_pages * BLOCK_BYTES as u64) / self.segment_bytes;
+        let at_worst = survey.leaves.live_bytes * 6 / 5 + survey.index.live_bytes * 2;
+        self.slack =
+            growth + (at_worst / self.segment_bytes).saturating_sub(survey.leaves.segments + survey.index.segments);
+    }
+
+    /// How many segments this kind of work must leave free.
+    pub fn floor(&self, tier: Tier) -> u64 {
+        match tier {
+            Tier::Commit => 0,
+            Tier::LevelCollector => self.commit + 2,
+            Tier::Spill => self.commit + 4,
+            Tier::Delete => self.commit + 7,
+            Tier::LogCollector => self.commit + 9 + self.slack,
+            Tier::Shrink => self.commit + 12 + self.slack,
+            Tier::Write => self.commit + 13 + self.slack + (self.total / 64).min(256),
+        }
+    }
+
+    /// The collector starts when ordinary writes have fewer bytes than this left.
+    pub fn band_bytes(&self) -> i64 {
+        ((self.total / 8).clamp(4, 2048) * self.segment_bytes) as i64
+    }
+}
+
+impl State {
+    /// The bytes that this kind of work may still write, allowing for the spill of what is in L0.
+    #[inline]
+    pub fn headroom(&self, tier: Tier) -> i64 {
+        let in_l0 = self.active.bytes + self.frozen.as_ref().map_or(0, |frozen| frozen.bytes);
+        let segments = self.space.free() as i64 - self.reserve.floor(tier) as i64;
+        segments * self.reserve.segment_bytes as i64 - 2 * in_l0 as i64
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.space.free() <= self.reserve.floor(Tier::Delete) + 1
+    }
+
+    /// How full the active L0 table is, in thousandths.
+    fn fill_permille(&self) -> u64 {
+        let by_log = (self.tail.sealed - self.active.first_block) * 1000 / self.reserve.span_blocks;
+        by_log.max(self.active.bytes as u64 * 1000 / self.reserve.l0_bytes as u64)
+    }
+
+    #[inline]
+    pub fn is_active_full(&self) -> bool {
+        self.active.bytes >= self.reserve.l0_bytes
+            || self.tail.sealed - self.active.first_block >= self.reserve.span_blocks
+    }
+
+    /// `cost_bytes` is the most that the batch can take, in the log and then in a level.
+    #[inline]
+    pub fn judge(&self, tier: Tier, cost_bytes: u64) -> Verdict {
+        if let Some(reason) = &self.ended {
+            return Verdict::Refuse(reason.clone());
+        }
+        let headroom = self.headroom(tier) - cost_bytes as i64;
+        let is_flooded = self.tail.staged.len() >= crate::limits::STAGED_MAX_BLOCKS;
+        if tier == Tier::LogCollector {
+            // It runs in the fiber that spills and frees, so it cannot wait for either.
+            return match (headroom < 0, is_flooded) {
+                (true, _) => Verdict::Refuse(Error::Full),
+                (_, true) => Verdict::Busy,
+                _ => Verdict::Admit { pause_permille: 0 },
+            };
+        }
+        if !self.is_accepting || self.frozen.is_some() && self.is_active_full() {
+            return match &self.spill_error {
+                None => Verdict::Busy,
+                Some(Error::Full) if !self.is_full => Verdict::NoSpace,
+                Some(error) => Verdict::Refuse(error.clone()),
+            };
+        }
+        match (headroom < 0, is_flooded) {
+            (true, _) if self.is_full => Verdict::Refuse(Error::Full),
+            (true, _) => Verdict::NoSpace,
+            (_, true) => Verdict::Busy,
+            _ => Verdict::Admit { pause_permille: self.pause_permille(headroom as u64) },
+        }
+    }
+
+    /// Rises from nothing as the next L0 table fills ahead of the spill, or as space runs out ahead of the collector.
+    #[inline]
+    fn pause_permille(&self, headroom: u64) -> u32 {
+        let behind = |frozen: &crate::store::Frozen| {
+            self.fill_permille().saturating_sub(250 + u64::from(frozen.spilled_permille) / 2) * 2
+        };
+        let mut pause = self.frozen.as_ref().filter(|_| self.spill_error.is_none()).map_or(0, behind);
+        if self.is_reclaiming {
+            pause = pause.max(1000_u64.saturating_sub(headroom * 3000 / self.reserve.band_bytes() as u64));
+        }
+        pause.min(PAUSE_MAX_PERMILLE) as u32
+    }
+}

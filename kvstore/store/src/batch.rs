@@ -1,0 +1,226 @@
+//! A transaction's writes, before they are committed.
+
+use crate::cursor::Direction;
+use crate::limits::INLINE_MAX_BYTES;
+use crate::log::record::{FRAMING_MAX_BYTES, NewValue};
+use crate::memtable::KeyHash;
+use crate::tree;
+use crate::value::{Body, Pointer, Record};
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::mem::swap;
+use core::ops::Bound;
+use pavo_api::volume::Claim;
+
+/// Up to this many writes are searched one by one.
+const UNINDEXED_MAX_WRITES: usize = 8;
+const SPARE_MAX_BYTES: usize = 64 << 10;
+
+/// What the store held for a key when the transaction looked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Old {
+    pub is_live: bool,
+    pub pointer: Option<Pointer>,
+    pub charged_bytes: u32,
+}
+
+/// Its key, head and body follow one another in [`Batch::bytes`].
+#[derive(Clone, Copy)]
+pub(crate) struct Write {
+    start: usize,
+    key_len: u32,
+    /// The lengths of the head and the body, or `None` for a delete.
+    value: Option<(u8, u32)>,
+    /// The earlier write of the same key that this one replaces.
+    replaces: Option<u32>,
+    /// Replaced by a later write, or overtaken. It is not committed.
+    pub is_void: bool,
+    pub hash: KeyHash,
+    pub old: Old,
+    pub claim: Option<Claim>,
+}
+
+/// A moment in a transaction that it can go back to.
+#[derive(Clone, Debug)]
+pub struct Savepoint {
+    writes: usize,
+    changes: Vec<(u8, i64)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub bytes: Vec<u8>,
+    pub writes: Vec<Write>,
+    /// The last write of each key, among the first `indexed` writes.
+    index: BTreeMap<Box<[u8]>, u32>,
+    indexed: usize,
+    pub changes: Vec<(u8, i64)>,
+}
+
+impl Write {
+    #[inline]
+    pub fn key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.start..][..self.key_len as usize]
+    }
+
+    #[inline]
+    pub fn value<'a>(&self, bytes: &'a [u8]) -> NewValue<'a> {
+        let (head_len, body_len) = self.value.map(|(head, body)| (usize::from(head), body as usize))?;
+        Some(bytes[self.start + self.key_len as usize..][..head_len + body_len].split_at(head_len))
+    }
+
+    pub fn is_delete(&self) -> bool {
+        self.value.is_none()
+    }
+
+    pub fn has_logged_body(&self) -> bool {
+        self.value.is_some_and(|(_, body_len)| body_len as usize > INLINE_MAX_BYTES)
+    }
+
+    /// A delete of a key that only this batch created comes to nothing.
+    #[inline]
+    pub fn has_effect(&self) -> bool {
+        !self.is_void && (self.value.is_some() || self.old.is_live)
+    }
+
+    pub fn record(&self, bytes: &[u8]) -> Record {
+        match self.value(bytes) {
+            None => Record::TOMBSTONE,
+            Some((head, body)) if body.len() <= INLINE_MAX_BYTES => Record::new(head, Body::Inline(body)),
+            Some((head, body)) => {
+                let at = self.start + self.key_len as usize + head.len();
+                Record::new(head, Body::Pending { at, len: body.len() })
+            }
+        }
+    }
+}
+
+impl Batch {
+    /// Takes over the buffers of `spare`, before the first write.
+    #[inline]
+    pub fn borrow_buffers(&mut self, spare: &mut Self) {
+        swap(&mut self.bytes, &mut spare.bytes);
+        swap(&mut self.writes, &mut spare.writes);
+        if self.changes.is_empty() {
+            swap(&mut self.changes, &mut spare.changes);
+        }
+    }
+
+    /// Leaves the buffers to the next batch, unless they have grown large.
+    #[inline]
+    pub fn return_buffers(&mut self, spare: &mut Self) {
+        if self.bytes.capacity() + self.writes.capacity() * size_of::<Write>() <= SPARE_MAX_BYTES {
+            self.bytes.clear();
+            self.writes.clear();
+            self.changes.clear();
+            self.borrow_buffers(spare);
+        }
+    }
+
+    /// The memory that it takes, near enough.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.writes.len() * size_of::<Write>()
+    }
+
+    /// The most space that it can take. The log can lose as much as a record at each segment's end, and leaves can be
+    /// half empty.
+    #[inline]
+    pub fn cost_bytes(&self) -> u64 {
+        let cost = |write: &Write| {
+            let (head, body) = write.value(&self.bytes).unwrap_or_default();
+            let key = write.key(&self.bytes);
+            let logged = key.len() + head.len() + body.len() + FRAMING_MAX_BYTES;
+            logged + tree::weight(key, head) + body.len().min(INLINE_MAX_BYTES)
+        };
+        2 * self.writes.iter().filter(|write| write.has_effect()).map(cost).sum::<usize>() as u64
+    }
+
+    fn update_index(&mut self) {
+        for (number, write) in self.writes.iter().enumerate().skip(self.indexed) {
+            self.index.insert(write.key(&self.bytes).into(), number as u32);
+        }
+        self.indexed = self.writes.len();
+    }
+
+    /// The number of the key's last write.
+    #[inline]
+    pub fn find(&mut self, key: &[u8], hash: KeyHash) -> Option<usize> {
+        if self.writes.len() <= UNINDEXED_MAX_WRITES {
+            return self.writes.iter().rposition(|write| write.hash == hash && write.key(&self.bytes) == key);
+        }
+        self.update_index();
+        self.index.get(key).map(|&number| number as usize)
+    }
+
+    /// The last write of the first key within `bound`, going in `direction`.
+    pub fn seek(&mut self, bound: Bound<&[u8]>, direction: Direction) -> Option<Write> {
+        self.update_index();
+        let (_, &number) = match direction {
+            Direction::Forward => self.index.range::<[u8], _>((bound, Bound::Unbounded)).next(),
+            Direction::Backward => self.index.range::<[u8], _>((Bound::Unbounded, bound)).next_back(),
+        }?;
+        Some(self.writes[number as usize])
+    }
+
+    #[inline]
+    pub fn push(
+        &mut self,
+        key: &[u8],
+        hash: KeyHash,
+        value: NewValue<'_>,
+        old: Old,
+        replaces: Option<usize>,
+    ) -> &mut Write {
+        let (head, body) = value.unwrap_or_default();
+        let start = self.bytes.len();
+        self.bytes.reserve(key.len() + head.len() + body.len());
+        for part in [key, head, body] {
+            self.bytes.extend_from_slice(part);
+        }
+        if let Some(number) = replaces {
+            self.writes[number].is_void = true;
+        }
+        self.writes.push(Write {
+            start,
+            key_len: key.len() as u32,
+            value: value.map(|_| (head.len() as u8, body.len() as u32)),
+            replaces: replaces.map(|number| number as u32),
+            is_void: false,
+            hash,
+            old,
+            claim: None,
+        });
+        self.writes.last_mut().expect("it was just pushed")
+    }
+
+    pub fn add(&mut self, counter: u8, change: i64) {
+        match self.changes.iter_mut().find(|(other, _)| *other == counter) {
+            Some((_, sum)) => *sum = sum.wrapping_add(change),
+            None => self.changes.push((counter, change)),
+        }
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { writes: self.writes.len(), changes: self.changes.clone() }
+    }
+
+    pub fn restore(&mut self, savepoint: Savepoint) {
+        self.changes = savepoint.changes;
+        while self.writes.len() > savepoint.writes {
+            let write = self.writes.pop().expect("there are more than before");
+            let key = write.key(&self.bytes);
+            if let Some(number) = write.replaces {
+                self.writes[number as usize].is_void = false;
+            }
+            if self.writes.len() < self.indexed {
+                self.indexed = self.writes.len();
+                match write.replaces {
+                    Some(number) => self.index.insert(key.into(), number),
+                    None => self.index.remove(key),
+                };
+            }
+            self.bytes.truncate(write.start);
+        }
+    }
+}

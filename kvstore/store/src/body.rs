@@ -1,0 +1,133 @@
+//! Reads bodies from the log.
+
+use crate::address::Link;
+use crate::error::Result;
+use crate::log::{DATA_BYTES, HEADER_BYTES};
+use crate::store::Store;
+use crate::value::Pointer;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use pavo_api::volume::Claim;
+
+impl Pointer {
+    /// The first block and the number of blocks that a part of the body lies in.
+    fn blocks(self, range: &Range<usize>) -> (Link, u64) {
+        let (start, end) = (usize::from(self.offset) + range.start, usize::from(self.offset) + range.end);
+        (self.link.plus((start / DATA_BYTES) as u64), (end.div_ceil(DATA_BYTES) - start / DATA_BYTES) as u64)
+    }
+}
+
+impl Store {
+    /// Blocks reach the volume in order, so if the last has, all have.
+    #[inline]
+    fn is_written(&self, first: Link, count: u64) -> bool {
+        self.state.lock().tail.unwritten(first.plus(count.saturating_sub(1))).is_none()
+    }
+
+    /// Says whether the first block was missing.
+    pub(crate) fn prefetch_range(&self, pointer: Pointer, range: Range<usize>) -> bool {
+        let (first, count) = pointer.blocks(&range);
+        let is_missing = !self.mapping.is_resident(first.page());
+        if is_missing {
+            self.note_miss(true);
+        } else if count < 2 {
+            return false;
+        }
+        if self.is_written(first, count) {
+            self.mapping.prefetch(first.page(), count);
+        }
+        is_missing
+    }
+
+    /// Appends a part of the body to `out`, or leaves `out` as it was.
+    pub(crate) fn read_body(
+        &self,
+        pointer: Pointer,
+        range: Range<usize>,
+        claim: Option<Claim>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        assert!(range.start <= range.end && range.end <= pointer.len as usize, "the range is within the body");
+        let (mut link, count) = pointer.blocks(&range);
+        let is_written = self.is_written(link, count);
+        if is_written && (count > 2 || count > 1 && self.wants_prefetch()) {
+            self.mapping.prefetch(link.page(), count);
+        }
+        let (faults, original_len) = (self.mapping.fiber_faults(), out.len());
+        let (mut offset, mut left) = ((usize::from(pointer.offset) + range.start) % DATA_BYTES, range.len());
+        out.reserve(left);
+        while left > 0 {
+            let part = HEADER_BYTES + offset..HEADER_BYTES + DATA_BYTES.min(offset + left);
+            let len = out.len();
+            let mut copy = |block: &[u8]| {
+                out.truncate(len);
+                block.get(part.clone()).map(|bytes| out.extend_from_slice(bytes))
+            };
+            if is_written || self.state.lock().tail.unwritten(link).and_then(&mut copy).is_none() {
+                if let Err(error) = link.read(&self.mapping, |payload| copy(payload)) {
+                    out.truncate(original_len);
+                    return Err(error);
+                }
+                claim.inspect(|&claim| self.mapping.claim(link.page(), claim));
+            }
+            (link, offset, left) = (link.plus(1), 0, left - part.len());
+        }
+        self.note_faults(faults);
+        Ok(())
+    }
+}
+
+/// A body that stays readable after its transaction has ended. It keeps one segment from being reused.
+pub struct Held(Source);
+
+enum Source {
+    Memory(Vec<u8>),
+    Log { store: Arc<Store>, pointer: Pointer, claim: Option<Claim> },
+}
+
+impl Held {
+    pub(crate) fn copy_of(body: &[u8]) -> Self {
+        Self(Source::Memory(body.to_vec()))
+    }
+
+    /// The caller's transaction keeps the segment safe until this returns.
+    pub(crate) fn in_log(store: &Store, pointer: Pointer, claim: Option<Claim>) -> Self {
+        store.state.lock().space.hold(store.geometry.segment_of(pointer.link.page()));
+        Self(Source::Log { store: store.myself.upgrade().expect("the store is borrowed"), pointer, claim })
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Source::Memory(bytes) => bytes.len(),
+            Source::Log { pointer, .. } => pointer.len as usize,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn prefetch(&self) {
+        if let Source::Log { store, pointer, .. } = &self.0 {
+            store.prefetch_range(*pointer, 0..self.len());
+        }
+    }
+
+    /// Appends a part of the body to `out`, or leaves `out` as it was.
+    pub fn read(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        match &self.0 {
+            Source::Memory(bytes) => out.extend_from_slice(&bytes[range]),
+            Source::Log { store, pointer, claim } => store.read_body(*pointer, range, *claim, out)?,
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Source::Log { store, pointer, .. } = &self.0 {
+            store.state.lock().space.let_go(store.geometry.segment_of(pointer.link.page()));
+        }
+    }
+}

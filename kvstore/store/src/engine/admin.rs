@@ -1,0 +1,184 @@
+//! What callers ask of the levels: checkpoints, notes and snapshots. Each is durable when it returns.
+
+use super::Engine;
+use crate::address::Lsn;
+use crate::admission::Tier;
+use crate::error::{Error, Result};
+use crate::limits::{NAME_MAX_BYTES, NOTE_MAX_BYTES, SNAPSHOTS_MAX};
+use crate::manifest::{Catalog, Point, Snapshot};
+use crate::store::Store;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use pavo_api::block::BLOCK_BYTES;
+use pavo_api::runtime;
+
+fn check_name(name: &[u8]) -> Result<()> {
+    if (1..=NAME_MAX_BYTES).contains(&name.len()) { Ok(()) } else { Err(Error::BadName) }
+}
+
+impl Engine {
+    /// Puts every batch so far into the levels, and commits.
+    fn checkpoint(&mut self, store: &Store) -> Result<()> {
+        let last = store.last_lsn();
+        while self.base.lsn < last || !store.state.lock().is_accepting {
+            let mut state = store.state.lock();
+            state.ended.clone().map_or(Ok(()), Err)?;
+            if state.frozen.is_none() {
+                store.freeze(&mut state, true);
+            }
+            let is_tight = state.is_tight();
+            drop(state);
+            if is_tight && self.is_dirty {
+                self.commit(store)?;
+            }
+            self.free_retired(store);
+            self.spill_step(store)?;
+        }
+        Ok(())
+    }
+
+    /// Metadata that is to last must not use up the space that commits need.
+    fn require_room_for(store: &Store, bytes: usize) -> Result<()> {
+        let state = store.state.lock();
+        let needed = (4 * (bytes + BLOCK_BYTES)) as u64 / store.geometry.segment_bytes();
+        if state.space.free() > state.reserve.floor(Tier::Spill) + needed { Ok(()) } else { Err(Error::Full) }
+    }
+
+    fn create_snapshot(&mut self, store: &Store, name: &[u8]) -> Result<()> {
+        let mut catalog = Catalog::clone(&store.catalog());
+        if catalog.snapshot(name).is_ok() {
+            return Err(Error::SnapshotExists);
+        }
+        let is_free = |slot: &u8| catalog.snapshots.iter().all(|snapshot| snapshot.slot != *slot);
+        let slot = (0..SNAPSHOTS_MAX as u8).find(is_free).ok_or(Error::TooManySnapshots)?;
+        self.checkpoint(store)?;
+        let (table, mut bytes) = (store.state.lock().space.table(), Vec::new());
+        table.encode(&mut bytes);
+        Self::require_room_for(store, bytes.len())?;
+        catalog.snapshots.push(Arc::new(Snapshot {
+            name: name.to_vec(),
+            slot,
+            created_unix_micros: runtime().unix_micros(),
+            point: self.base.clone(),
+            roots: self.roots,
+            table: self.write_blob(store, &bytes)?,
+            readers: Arc::default(),
+        }));
+        self.commit_with(store, Arc::new(catalog), |space| space.pin(slot, &table))
+    }
+
+    fn roll_back(&mut self, store: &Store, name: &[u8]) -> Result<()> {
+        let snapshot = store.catalog().snapshot(name)?.clone();
+        let table = snapshot.read_table(&store.mapping)?;
+        let last = {
+            let mut state = store.state.lock();
+            state.ended.clone().map_or(Ok(()), Err)?;
+            if state.space.free() < state.reserve.floor(Tier::LevelCollector) - 2 {
+                return Err(Error::Full);
+            }
+            state.is_accepting = false;
+            state.last_lsn
+        };
+        // The log goes on after the batches that are given up, so it must have no hole before that point.
+        store.wait_durable(last)?;
+
+        let mut guard = store.state.lock();
+        let state = &mut *guard;
+        self.base = Point { counters: snapshot.point.counters.clone(), ..state.point() };
+        (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots, false, true);
+        (self.spill, self.drains) = Default::default();
+        (state.counters, state.counters_lsn) = (self.base.counters.clone(), Lsn(0));
+        (state.frozen, state.spill_error, state.is_full) = (None, None, false);
+        state.restart_active();
+        state.space.restore(&table);
+        state.tail.trim_window(self.base.position, &mut state.space);
+        let old = store.revise(state, |version| {
+            (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots);
+            version.spills += 1;
+        });
+        drop(guard);
+        drop(old);
+        self.allow_level_victims();
+        self.commit(store)
+    }
+}
+
+impl Store {
+    fn catalog(&self) -> Arc<Catalog> {
+        self.state.lock().catalog.clone()
+    }
+
+    fn with_engine(&self, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
+        let mut engine = self.engine.lock();
+        let result = work(&mut engine);
+        if let Err(error @ Error::ReadOnly(_)) = &result {
+            self.end(error.clone());
+        }
+        result
+    }
+
+    /// Spills L0 and commits, so that a restart has nothing to replay.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.with_engine(|engine| engine.checkpoint(self))
+    }
+
+    /// Makes every batch durable and stops the store's fibers. Reads still work afterwards.
+    pub fn close(&self) -> Result<()> {
+        self.with_engine(|engine| {
+            // If L0 cannot be spilled, the log has it all.
+            if let Err(error @ Error::ReadOnly(_)) = engine.checkpoint(self) {
+                return Err(error);
+            }
+            engine.free_retired(self);
+            self.state.lock().is_accepting = false;
+            self.wait_durable(self.last_lsn())?;
+            self.end(Error::Closed);
+            Ok(())
+        })
+    }
+
+    /// Stores or removes a small value that is outside the keys, and so outside snapshots and rollbacks.
+    pub fn set_note(&self, name: &str, value: Option<&[u8]>) -> Result<()> {
+        check_name(name.as_bytes())?;
+        self.with_engine(|engine| {
+            let mut catalog = Catalog::clone(&self.catalog());
+            let old = match value {
+                Some(value) => catalog.notes.insert(name.into(), value.to_vec()),
+                None => catalog.notes.remove(name),
+            };
+            let bytes: usize = catalog.notes.iter().map(|(name, value)| name.len() + value.len()).sum();
+            if bytes > NOTE_MAX_BYTES {
+                return Err(Error::ValueTooLong(bytes));
+            }
+            if value.map(<[u8]>::len) > old.map(|old| old.len()) {
+                Engine::require_room_for(self, bytes)?;
+            }
+            engine.commit_with(self, Arc::new(catalog), |_| {})
+        })
+    }
+
+    /// Keeps the data as it is at some moment during this call. Nothing is copied.
+    pub fn create_snapshot(&self, name: &[u8]) -> Result<()> {
+        check_name(name)?;
+        self.with_engine(|engine| engine.create_snapshot(self, name))
+    }
+
+    pub fn drop_snapshot(&self, name: &[u8]) -> Result<()> {
+        self.with_engine(|engine| {
+            let mut catalog = Catalog::clone(&self.catalog());
+            let (slot, readers) = catalog.snapshot(name).map(|snapshot| (snapshot.slot, snapshot.readers.clone()))?;
+            catalog.snapshots.retain(|snapshot| snapshot.slot != slot);
+            engine.commit_with(self, Arc::new(catalog), |space| space.unpin(slot, readers))?;
+            engine.allow_level_victims();
+            engine.free_retired(self);
+            self.state.lock().is_full = false;
+            Ok(())
+        })
+    }
+
+    /// Makes the keys and counters what they were in the snapshot, which stays, as do all others. No transaction may
+    /// be open.
+    pub fn rollback(&self, name: &[u8]) -> Result<()> {
+        self.with_engine(|engine| engine.roll_back(self, name))
+    }
+}

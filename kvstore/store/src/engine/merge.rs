@@ -1,0 +1,237 @@
+//! Moves entries down: from L0 into level 1 (a spill), and from a level into the next (a drain).
+//!
+//! Both sweep the keys once, in order, a step at a time. After each step the levels are whole and readers use them.
+
+use super::Engine;
+use super::stream::LevelPages;
+use crate::admission::Tier;
+use crate::class::LEVELS;
+use crate::cursor::Direction;
+use crate::error::{Error, Result};
+use crate::pairs::Pairs;
+use crate::store::Store;
+use crate::tree::{self, Edit, Ledger, Rewrite, Root, Roots, Walker};
+use crate::value::{self, Record};
+use alloc::vec::Vec;
+use core::ops::Bound;
+use pavo_api::block::BLOCK_BYTES;
+
+/// Each level may grow to this many times the one above.
+const GROWTH: u64 = 8;
+const DRAIN_READ_AHEAD_PAGES: usize = 32;
+/// A drain that skips entries looks at this many for each page of its budget.
+const SCAN_ENTRIES_PER_PAGE: u64 = 200;
+
+#[derive(Default)]
+pub(super) struct Spill {
+    last_key: Option<Vec<u8>>,
+    entries: usize,
+    weight: usize,
+}
+
+pub(super) struct Drain {
+    next_key: Vec<u8>,
+    /// Whether to move only the entries that hide older ones, which is what frees space.
+    shadowing_only: bool,
+}
+
+impl Drain {
+    pub fn new(shadowing_only: bool) -> Self {
+        Self { next_key: Vec::new(), shadowing_only }
+    }
+}
+
+/// New roots, and what they cost, before anyone can see them.
+pub(super) struct Draft {
+    pub roots: Roots,
+    ledger: Ledger,
+}
+
+impl Engine {
+    pub(super) fn root(&self, level: usize) -> &Root {
+        &self.roots[level - 1]
+    }
+
+    /// The pages that a level may have before it is drained.
+    ///
+    /// A spill rewrites much of level 1 and a drain much of level 2, so the two together cost least when level 1 is
+    /// near the geometric mean of a spill and level 2.
+    pub(super) fn budget_pages(&self, level: usize, l0_bytes: usize) -> u64 {
+        let l0_pages = (l0_bytes / BLOCK_BYTES) as u64;
+        let spill = self.spill_pages.unwrap_or(l0_pages).max(l0_pages / 64).max(1);
+        match level {
+            1 => (2 * spill * self.root(2).pages).isqrt().clamp(spill * GROWTH / 2, spill * GROWTH),
+            LEVELS => u64::MAX / 4,
+            _ => spill * GROWTH.pow(level as u32),
+        }
+    }
+
+    pub(super) fn draft(&self) -> Draft {
+        Draft { roots: self.roots, ledger: Ledger::default() }
+    }
+
+    fn step_pages(store: &Store) -> u64 {
+        u64::from(store.geometry.segment_pages() / 2)
+    }
+
+    /// How much to move into `level` at once, out of `source_pages`, so that a step writes about its budget.
+    fn step_bytes(&self, store: &Store, source_pages: u64, level: usize) -> usize {
+        let budget = Self::step_pages(store) * BLOCK_BYTES as u64;
+        (budget * (source_pages + 1) / (source_pages + 1 + self.root(level).pages)).max(budget / 32) as usize
+    }
+
+    /// Applies the first `count` edits to a level of the draft, and says how many fitted in the step.
+    pub(super) fn rewrite(
+        &mut self,
+        store: &Store,
+        draft: &mut Draft,
+        (level, edit): (usize, Edit),
+        (edits, count): (&Pairs, usize),
+    ) -> Result<usize> {
+        let tier = if edit == Edit::Touch { Tier::LevelCollector } else { Tier::Spill };
+        let pages = &mut LevelPages { store, streams: &mut self.streams, pace: &mut self.pace, level, tier };
+        let budget_pages = if matches!(edit, Edit::Put { .. }) { Self::step_pages(store) } else { u64::MAX };
+        let job =
+            Rewrite { mapping: &store.mapping, pages, ledger: &mut draft.ledger, level, edit, edits, budget_pages };
+        self.level_victims_left += if edit == Edit::Touch { 0 } else { 2 };
+        let applied;
+        (draft.roots[level - 1], applied) = job.apply(draft.roots[level - 1], count)?;
+        Ok(applied)
+    }
+
+    fn put_into(&self, level: usize) -> (usize, Edit) {
+        (level, Edit::Put { is_deepest: self.roots[level..].iter().all(|root| root.link.is_none()) })
+    }
+
+    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger }: Draft) {
+        (self.roots, self.is_dirty) = (roots, true);
+        let mut state = store.state.lock();
+        for (extents, sign) in [(&ledger.written, 1), (&ledger.freed, -1)] {
+            for &(page, count) in extents {
+                state.space.change_live(store.geometry.segment_of(page), sign * (count as usize * BLOCK_BYTES) as i32);
+            }
+        }
+        state.totals.level_written_pages += ledger.written.iter().map(|&(_, count)| u64::from(count)).sum::<u64>();
+        store.revise(&mut state, |version| version.roots = roots);
+        drop(state);
+        for (page, count) in ledger.freed {
+            self.pages_freed_since_commit += u64::from(count);
+            (0..count).for_each(|index| store.mapping.release(page.plus(index.into())));
+        }
+    }
+
+    /// Refuses a step that would probably run out of space halfway and leave only garbage.
+    fn require_room(store: &Store) -> Result<()> {
+        let state = store.state.lock();
+        if state.space.free() > state.reserve.floor(Tier::Spill) { Ok(()) } else { Err(Error::Full) }
+    }
+
+    /// Does a step of spilling the frozen table, and after the last commits.
+    pub(super) fn spill_step(&mut self, store: &Store) -> Result<()> {
+        let (table, last_lsn) = {
+            let state = store.state.lock();
+            let (Some(table), Some(frozen)) = (&state.version.frozen, &state.frozen) else { return Ok(()) };
+            (table.clone(), frozen.end.lsn)
+        };
+        if self.spill.is_none() {
+            table.sort(|| self.pace.pause());
+            // So that whatever a reader finds in a level is durable.
+            store.wait_durable(last_lsn)?;
+        }
+        let (size, mut edits) = (table.0.lock().size(), Pairs::default());
+        let bytes = self.step_bytes(store, (size.bytes / BLOCK_BYTES) as u64, 1);
+        let after = self.spill.get_or_insert_default().last_key.as_deref();
+        table.copy_out(after.map_or(Bound::Unbounded, Bound::Excluded), bytes, &mut edits);
+        if edits.is_empty() {
+            return self.finish_spill(store);
+        }
+        Self::require_room(store)?;
+        let mut draft = self.draft();
+        let applied = self.rewrite(store, &mut draft, self.put_into(1), (&edits, edits.len()))?;
+        self.adopt(store, draft);
+        self.is_mid_spill = true;
+        let spill = self.spill.get_or_insert_default();
+        spill.last_key = Some(edits.key(applied - 1).to_vec());
+        spill.entries += applied;
+        spill.weight += edits.iter().take(applied).map(|(key, value)| tree::weight(key, value)).sum::<usize>();
+        let mut state = store.state.lock();
+        state.spill_error = None;
+        if let Some(frozen) = &mut state.frozen {
+            frozen.spilled_permille = (spill.entries * 1000 / size.entries) as u32;
+        }
+        Ok(())
+    }
+
+    fn finish_spill(&mut self, store: &Store) -> Result<()> {
+        let spill = self.spill.take().unwrap_or_default();
+        let mut guard = store.state.lock();
+        let state = &mut *guard;
+        let frozen = state.frozen.take().expect("it was being spilled");
+        state.space.fold(1 - state.active.parity);
+        state.tail.trim_window(frozen.end.position, &mut state.space);
+        state.totals.spills += u64::from(spill.entries > 0);
+        state.spill_error = None;
+        let old = store.revise(state, |version| (version.frozen, version.spills) = (None, version.spills + 1));
+        drop(guard);
+        drop(old);
+        store.room.wake_all();
+        if !frozen.is_untypical {
+            let pages = (spill.weight / BLOCK_BYTES) as u64;
+            self.spill_pages = Some(self.spill_pages.map_or(pages, |typical| typical.midpoint(pages)));
+        }
+        (self.base, self.is_mid_spill, self.is_dirty) = (frozen.end, false, true);
+        self.allow_level_victims();
+        self.commit(store)
+    }
+
+    /// Does a step of the pass that is under way out of `level`.
+    pub(super) fn drain_step(&mut self, store: &Store, level: usize) -> Result<()> {
+        Self::require_room(store)?;
+        let (edits, rest) = self.read_for_drain(store, level)?;
+        let mut applied = 0;
+        if !edits.is_empty() {
+            let mut draft = self.draft();
+            applied = self.rewrite(store, &mut draft, self.put_into(level + 1), (&edits, edits.len()))?;
+            self.rewrite(store, &mut draft, (level, Edit::Remove), (&edits, applied))?;
+            self.adopt(store, draft);
+        }
+        let next_key = if applied < edits.len() { Some(edits.key(applied).to_vec()) } else { rest };
+        let drain = self.drains[level - 1].take();
+        self.drains[level - 1] = drain.zip(next_key).map(|(drain, next_key)| Drain { next_key, ..drain });
+        if self.drains[level - 1].is_some() {
+            return Ok(());
+        }
+        store.state.lock().totals.drains += 1;
+        self.allow_level_victims();
+        self.commit(store)
+    }
+
+    /// The next entries to move, and the key after them.
+    fn read_for_drain(&mut self, store: &Store, level: usize) -> Result<(Pairs, Option<Vec<u8>>)> {
+        let (root, mapping) = (*self.root(level), &*store.mapping);
+        let mut bytes_left = self.step_bytes(store, root.pages, level + 1);
+        let drain = self.drains[level - 1].as_ref().expect("a pass is under way");
+        let mut walker =
+            Walker::seek(mapping, &root, Some(&drain.next_key), Direction::Forward, DRAIN_READ_AHEAD_PAGES)?;
+        let (mut edits, mut key, mut record) = (Pairs::default(), Vec::new(), Record::TOMBSTONE);
+        // Entries that are spread out cost a leaf each to remove.
+        let (mut leaves, mut last_leaf) = (0, None);
+        for scanned in 0.. {
+            let Some(leaf) = walker.load(mapping, &mut key, &mut record)? else { break };
+            let step_pages = Self::step_pages(store);
+            if bytes_left == 0 || leaves > step_pages || scanned > step_pages * SCAN_ENTRIES_PER_PAGE {
+                return Ok((edits, Some(key)));
+            }
+            if !drain.shadowing_only || value::shadows(record.encoded()) {
+                bytes_left = bytes_left.saturating_sub(tree::weight(&key, record.encoded()));
+                leaves += u64::from(last_leaf.replace(leaf) != Some(leaf));
+                edits.push(&key, record.encoded());
+            }
+            if scanned % 256 == 255 {
+                self.pace.pause();
+            }
+            walker.advance(mapping)?;
+        }
+        Ok((edits, None))
+    }
+}

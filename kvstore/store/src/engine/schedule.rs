@@ -1,0 +1,318 @@
+//! The background fiber: chooses the next step, and says when the volume is full.
+//!
+//! The volume is full only when a writer is waiting and no step is left that could free a segment.
+
+use super::Engine;
+use super::merge::Drain;
+use crate::admission::Tier;
+use crate::class::LEVELS;
+use crate::error::{Error, Result};
+use crate::limits::{IDLE_AFTER_MS, RETRY_AFTER_MS};
+use crate::space::{Survey, Victim};
+use crate::store::Store;
+use core::time::Duration;
+use pavo_api::{Instant, log, runtime};
+
+/// A log segment is worth collecting if no more than this share of it must be kept, and likewise one of leaves.
+const LOG_KEPT_MAX: (u64, u64) = (7, 8);
+const LEAVES_KEPT_MAX: (u64, u64) = (5, 6);
+/// The same for index nodes, whose moves make much new garbage, and for anything when space is not short.
+const HALF: (u64, u64) = (1, 2);
+/// Fewer tombstones than this cost a scan less than it would cost to remove them.
+const TOMBSTONES_TOLERATED: u64 = 64;
+const UNCOMMITTED_MAX_SEGMENTS: u64 = 32;
+const READER_POLL: Duration = Duration::from_millis(2);
+/// How long a waiting writer is asked to outlast the readers of retired segments.
+const READER_WAIT_MAX: Duration = Duration::from_secs(2);
+const SIZE_POLL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+enum Job {
+    Spill,
+    Freeze { is_untypical: bool },
+    Commit,
+    Drain { level: usize, shadowing_only: bool },
+    Collect(Victim),
+}
+
+/// The state of things, taken under the lock.
+struct Outlook {
+    survey: Survey,
+    segment_bytes: u64,
+    free: u64,
+    headroom: i64,
+    band: i64,
+    /// Background work is about to use the space kept for deletes.
+    is_tight: bool,
+    /// Only deletes are being admitted.
+    is_in_reserve: bool,
+    can_move: bool,
+    can_touch: bool,
+    can_freeze: bool,
+    has_frozen: bool,
+    is_active_full: bool,
+    is_active_wasteful: bool,
+    is_starved: bool,
+    is_idle: bool,
+    l0_bytes: usize,
+    batches: u64,
+}
+
+/// A kind of job that failed is tried again after a while. If it lacked space, that is also as soon as more segments
+/// are free than were then, or other work has changed the levels.
+#[derive(Clone, Copy, Default)]
+struct Setback {
+    until: Instant,
+    free: Option<u64>,
+}
+
+#[derive(Default)]
+struct Schedule {
+    batches: u64,
+    last_write: Instant,
+    next_size_poll: Instant,
+    /// For spills, drains, collection and commits.
+    setbacks: [Setback; 4],
+    readers_awaited_since: Option<Instant>,
+}
+
+impl Job {
+    fn kind(self) -> usize {
+        match self {
+            Self::Spill | Self::Freeze { .. } => 0,
+            Self::Drain { .. } => 1,
+            Self::Collect(_) => 2,
+            Self::Commit => 3,
+        }
+    }
+}
+
+impl Outlook {
+    fn doomed_bytes(&self) -> i64 {
+        (self.survey.doomed * self.segment_bytes) as i64
+    }
+
+    fn is_short(&self) -> bool {
+        self.is_starved || self.headroom + self.doomed_bytes() < self.band
+    }
+
+    /// The next step towards retiring the doomed segments.
+    fn settle(&self) -> Option<Job> {
+        match (self.has_frozen, self.can_freeze) {
+            (true, _) => None,
+            (_, true) => Some(Job::Freeze { is_untypical: self.is_idle || self.is_starved }),
+            _ => (self.survey.doomed > 0).then_some(Job::Commit),
+        }
+    }
+}
+
+impl Engine {
+    /// A segment for each level that may yet open one, and room for a sparse spill to split level 1's full leaves.
+    fn growth_segments(&self) -> u64 {
+        let depth = self.roots.iter().rposition(|root| root.link.is_some()).map_or(1, |index| LEVELS.min(index + 2));
+        let unopened = self.streams[..=depth].iter().filter(|stream| !stream.has_room(0)).count() as u64;
+        unopened + self.root(1).pages / 4 / u64::from(self.superblock.geometry.segment_pages())
+    }
+
+    fn look(&self, store: &Store, schedule: &mut Schedule, now: Instant) -> Outlook {
+        let mut state = store.state.lock();
+        state.is_kicked = false;
+        state.is_busy = true;
+        if core::mem::replace(&mut schedule.batches, state.totals.batches) != state.totals.batches {
+            schedule.last_write = now;
+        }
+        let (survey, total) = (state.space.survey(), state.space.total());
+        state.reserve.update(total, self.superblock.manifest.pages(), self.growth_segments(), &survey);
+        let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.lock().size());
+        let has_frozen = state.frozen.is_some();
+        Outlook {
+            survey,
+            segment_bytes,
+            free: state.space.free(),
+            headroom: state.headroom(Tier::Write),
+            band: state.reserve.band_bytes(),
+            is_tight: state.is_tight(),
+            is_in_reserve: state.headroom(Tier::Shrink) < 0,
+            can_move: state.is_accepting
+                && !(has_frozen && state.is_active_full())
+                && state.headroom(Tier::LogCollector) >= segment_bytes as i64 * 3 / 2,
+            // While readers keep retired segments from being freed, collecting only uses up the last ones.
+            can_touch: self.level_victims_left > 0 && !(state.is_tight() && state.space.is_draining()),
+            can_freeze: !has_frozen && state.active.batches > 0,
+            has_frozen,
+            is_active_full: state.is_active_full(),
+            is_active_wasteful: size.tombstones as u64 >= TOMBSTONES_TOLERATED
+                || state.active.dead_bytes >= segment_bytes,
+            is_starved: state.is_starved,
+            is_idle: now.since(schedule.last_write) >= Duration::from_millis(IDLE_AFTER_MS),
+            l0_bytes: state.reserve.l0_bytes,
+            batches: state.totals.batches,
+        }
+    }
+
+    fn victim(&self, outlook: &Outlook, log_max: (u64, u64), leaves_max: (u64, u64)) -> Option<Job> {
+        let (Survey { log, leaves, index, .. }, may_touch) = (&outlook.survey, outlook.can_touch);
+        [(log, log_max, outlook.can_move), (leaves, leaves_max, may_touch), (index, HALF, may_touch)]
+            .into_iter()
+            .filter_map(|(tally, (kept, of), is_allowed)| {
+                tally.emptiest.filter(|victim| is_allowed && victim.kept_bytes * of <= outlook.segment_bytes * kept)
+            })
+            .min_by_key(|victim| victim.kept_bytes)
+            .map(Job::Collect)
+    }
+
+    /// A drain of the deepest level that `wants` one.
+    fn drain_where(&self, shadowing_only: bool, wants: impl Fn(usize) -> bool) -> Option<Job> {
+        (1..LEVELS).rev().find(|&level| wants(level)).map(|level| Job::Drain { level, shadowing_only })
+    }
+
+    /// Every job that is due, most pressing first.
+    fn jobs(&self, store: &Store, outlook: &Outlook) -> impl Iterator<Item = Job> + use<> {
+        let Outlook { is_tight, is_starved, is_idle, .. } = *outlook;
+        let when = |condition: bool, job: Option<Job>| job.filter(|_| condition);
+        let exceeds = |level, factor| self.root(level).pages > factor * self.budget_pages(level, outlook.l0_bytes);
+        let has_tombstones = |level, share: u64| {
+            let root = self.root(level);
+            root.tombstones >= TOMBSTONES_TOLERATED.max(root.entries / share)
+        };
+        let uncommitted = self.pages_freed_since_commit / u64::from(store.geometry.segment_pages());
+        let commit = when(self.is_dirty, Some(Job::Commit));
+        let is_worth_settling = outlook.headroom < outlook.band / 2 && outlook.doomed_bytes() >= outlook.band / 2;
+        [
+            when(is_tight && outlook.survey.doomed > 0 || uncommitted >= UNCOMMITTED_MAX_SEGMENTS, commit),
+            when(is_tight, self.victim(outlook, (0, 1), LEAVES_KEPT_MAX)),
+            when(outlook.is_active_full && outlook.can_freeze, Some(Job::Freeze { is_untypical: false })),
+            when(self.spill.is_none(), self.drain_where(false, |level| exceeds(level, 2))),
+            // Tombstones that pile up in the reserve would leave no room for the drains that remove them.
+            when(
+                self.spill.is_none() && outlook.has_frozen && outlook.is_in_reserve,
+                self.drain_where(true, |level| self.root(level).tombstones > 0),
+            ),
+            when(outlook.has_frozen, Some(Job::Spill)),
+            when(is_worth_settling, outlook.settle()),
+            when(outlook.is_short(), self.victim(outlook, LOG_KEPT_MAX, LEAVES_KEPT_MAX)),
+            when(is_starved, outlook.settle().or(commit)),
+            self.drain_where(false, |level| self.drains[level - 1].is_some() || exceeds(level, 1)),
+            self.drain_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
+            when(is_starved, self.drain_where(true, |level| self.root(level).shadowing > 0)),
+            when(is_idle, self.victim(outlook, HALF, HALF)),
+            when(is_idle && (outlook.is_active_wasteful || outlook.survey.doomed > 0), outlook.settle()),
+            when(is_idle, commit),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    fn run(&mut self, store: &Store, job: Job) -> Result<()> {
+        match job {
+            Job::Spill => self.spill_step(store),
+            Job::Commit => self.commit(store),
+            Job::Collect(victim) => self.collect(store, victim),
+            Job::Freeze { is_untypical } => {
+                let mut state = store.state.lock();
+                if state.frozen.is_none() {
+                    store.freeze(&mut state, is_untypical);
+                }
+                Ok(())
+            }
+            Job::Drain { level, shadowing_only } => {
+                self.drains[level - 1].get_or_insert_with(|| Drain::new(shadowing_only));
+                self.drain_step(store, level)
+            }
+        }
+    }
+
+    /// Does one step. If there was none to do, gives the time to look again.
+    fn step(&mut self, store: &Store, schedule: &mut Schedule) -> Option<Instant> {
+        self.free_retired(store);
+        let now = runtime().now();
+        let outlook = self.look(store, schedule, now);
+        let may_try = |job: &Job| {
+            let Setback { until, free } = schedule.setbacks[job.kind()];
+            now >= until || free.is_some_and(|free| outlook.free > free)
+        };
+        let job = self.jobs(store, &outlook).find(may_try);
+        store.state.lock().is_reclaiming = job.is_some() && outlook.headroom < outlook.band;
+        let Some(job) = job else { return self.rest(store, schedule, &outlook, now) };
+        schedule.readers_awaited_since = None;
+        match self.run(store, job) {
+            Ok(()) if matches!(job, Job::Commit) => {}
+            Ok(()) => schedule.setbacks.iter_mut().for_each(|setback| setback.free = setback.free.map(|_| 0)),
+            Err(error) => {
+                let until = runtime().now() + Duration::from_millis(RETRY_AFTER_MS);
+                schedule.setbacks[job.kind()] = Setback { until, free: (error == Error::Full).then_some(outlook.free) };
+                store.report(job, error);
+            }
+        }
+        None
+    }
+
+    fn rest(&mut self, store: &Store, schedule: &mut Schedule, outlook: &Outlook, now: Instant) -> Option<Instant> {
+        if outlook.is_starved || now >= schedule.next_size_poll || store.state.lock().is_full {
+            store.mapping.refresh_size();
+            schedule.next_size_poll = now + SIZE_POLL;
+        }
+        let total = store.geometry.whole_segments(store.mapping.pages());
+        let mut state = store.state.lock();
+        if state.space.grow(total) {
+            (state.is_full, state.is_starved) = (false, false);
+            drop(state);
+            log!("the volume has grown to {} MiB", (u64::from(total) * outlook.segment_bytes) >> 20);
+            store.room.wake_all();
+            return None;
+        }
+        if state.space.is_draining() && now < *schedule.readers_awaited_since.get_or_insert(now) + READER_WAIT_MAX {
+            return Some(now + READER_POLL);
+        }
+        if outlook.is_starved {
+            // A batch that came meanwhile may have made garbage. The writers then ask again.
+            (state.is_full, state.is_starved) = (state.totals.batches == outlook.batches, false);
+            store.room.wake_all();
+        }
+        state.is_busy = state.space.is_draining();
+        if outlook.is_idle {
+            state.totals.tidy_at_batches = Some(outlook.batches);
+        }
+        let tick = if outlook.is_idle { IDLE_AFTER_MS } else { IDLE_AFTER_MS / 4 };
+        Some(now + Duration::from_millis(tick))
+    }
+}
+
+impl Store {
+    fn report(&self, job: Job, error: Error) {
+        if let Error::ReadOnly(_) = error {
+            return self.end(error);
+        }
+        let mut state = self.state.lock();
+        if matches!(job, Job::Spill) {
+            state.spill_error = Some(error.clone());
+            self.room.wake_all();
+        }
+        let is_news = error != Error::Full && state.totals.last_error.replace(error.clone()).as_ref() != Some(&error);
+        drop(state);
+        if is_news {
+            log!("background work was put off: {error}");
+        }
+    }
+
+    pub(crate) fn run_engine(&self) {
+        let mut schedule = Schedule { last_write: runtime().now(), ..Schedule::default() };
+        loop {
+            let mut engine = self.engine.lock_last();
+            let ended = self.state.lock().ended.clone();
+            match ended {
+                Some(Error::Closed) => return,
+                Some(_) => {
+                    return engine.wind_back(self).unwrap_or_else(|error| log!("L0 keeps its failed writes: {error}"));
+                }
+                None => {}
+            }
+            let rest_until = engine.step(self, &mut schedule);
+            drop(engine);
+            match rest_until {
+                Some(_) => drop(self.engine_work.wait_until(rest_until, || self.state.lock().is_kicked.then_some(()))),
+                None => runtime().yield_now(),
+            }
+        }
+    }
+}

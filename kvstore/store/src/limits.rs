@@ -1,0 +1,28 @@
+//! Every limit of the store.
+
+pub const KEY_MAX_BYTES: usize = (1 << 20) + (1 << 10);
+pub const HEAD_MAX_BYTES: usize = 63;
+pub const BODY_MAX_BYTES: usize = 128 << 10;
+/// A body up to this size lives in the leaf, so it costs no second read and no collection.
+pub const INLINE_MAX_BYTES: usize = 128;
+pub const COUNTERS: usize = 64;
+pub const SNAPSHOTS_MAX: usize = 32;
+pub const NAME_MAX_BYTES: usize = 128;
+/// All notes together, since each commit writes them.
+pub const NOTE_MAX_BYTES: usize = 256 << 10;
+pub const VOLUME_MIN_BYTES: u64 = VOLUME_MIN_SEGMENTS * SEGMENT_MAX_PAGES as u64 * 4096;
+
+pub(crate) const VOLUME_MIN_SEGMENTS: u64 = 32;
+pub(crate) const SEGMENT_MIN_PAGES: u32 = 8;
+pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
+/// A node holds this much of a key. With the largest filter, three such cells still fit.
+pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
+pub(crate) const FILTER_MAX_BYTES: usize = 256;
+/// Writers wait while this many log blocks have yet to be handed to the volume.
+pub(crate) const STAGED_MAX_BLOCKS: usize = 512;
+/// A writer that has waited this long for space is told that the volume is full.
+pub(crate) const SPACE_WAIT_MAX_MS: u64 = 30_000;
+/// Tidying starts once nothing has been written for this long.
+pub(crate) const IDLE_AFTER_MS: u64 = 1000;
+pub(crate) const RETRY_AFTER_MS: u64 = 1000;
+pub(crate) const PROBLEMS_LISTED_MAX: usize = 1000;

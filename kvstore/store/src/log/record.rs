@@ -1,0 +1,147 @@
+//! The log's records. A batch is its writes, then an end record; its LSN is one more than the last batch's.
+//!
+//! ```text
+//! put:     1 | dead bytes, and if not 0 their segment | key length | head length | body length | key | head | body
+//! delete:  2 | dead bytes, and if not 0 their segment | key length | key
+//! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
+//! ```
+//!
+//! Every number is a varint. *Dead* names the log record that this write makes garbage, so that recovery restores the
+//! count of live bytes without looking anything up.
+
+use super::{DATA_BYTES, Header};
+use crate::address::{Link, SegmentId};
+use crate::codec::{Reader, Writer};
+use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, INLINE_MAX_BYTES, KEY_MAX_BYTES};
+use crate::value::{Body, Charge, Pointer, Record};
+use alloc::vec::Vec;
+use pavo_api::PageNo;
+
+const PUT: u8 = 1;
+const DELETE: u8 = 2;
+const END: u8 = 3;
+/// The most that a write takes besides its key, head and body.
+pub(crate) const FRAMING_MAX_BYTES: usize = 20;
+
+/// A head and a body, or `None` for a delete.
+pub(crate) type NewValue<'a> = Option<(&'a [u8], &'a [u8])>;
+
+pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, dead: Option<Charge>) {
+    out.u8(if value.is_some() { PUT } else { DELETE });
+    out.varint(dead.map_or(0, |dead| dead.bytes.into()));
+    if let Some(dead) = dead {
+        out.varint(dead.segment.0.into());
+    }
+    out.length(key.len());
+    if let Some((head, body)) = value {
+        out.length(head.len());
+        out.length(body.len());
+    }
+}
+
+pub(crate) fn encode_end(out: &mut Vec<u8>, next_id: u64, changes: &[(u8, i64)]) {
+    out.u8(END);
+    out.varint(next_id);
+    out.length(changes.len());
+    for &(counter, change) in changes {
+        out.u8(counter);
+        out.signed(change);
+    }
+}
+
+pub(crate) enum Logged<'a> {
+    Write { key: &'a [u8], record: &'a Record, body: &'a [u8], dead: Option<Charge> },
+    End { next_id: u64, changes: &'a [(u8, i64)] },
+}
+
+/// The bytes are not records.
+pub(crate) struct Malformed;
+
+/// Turns the blocks of one segment back into records.
+#[derive(Default)]
+pub(crate) struct Assembler {
+    /// The start of a record that is not yet whole.
+    partial: Vec<u8>,
+    changes: Vec<(u8, i64)>,
+}
+
+impl Assembler {
+    /// Forgets a partial record, after a block that could not be read.
+    pub fn reset(&mut self) {
+        self.partial.clear();
+    }
+
+    /// Calls `visit` with each record that ends in this block.
+    pub fn feed(
+        &mut self,
+        page: PageNo,
+        header: &Header,
+        data: &[u8],
+        mut visit: impl FnMut(Logged<'_>),
+    ) -> Result<(), Malformed> {
+        let skipped = if self.partial.is_empty() { header.first_record.unwrap_or(data.len()) } else { 0 };
+        self.partial.extend_from_slice(&data[skipped..]);
+        // Blocks that a record runs on from are full, so a distance from the end of the data gives an address.
+        let end = page.0 as usize * DATA_BYTES + data.len();
+        let pointer = |from_end: usize, len: usize| Pointer {
+            link: Link::new(PageNo(((end - from_end) / DATA_BYTES) as u64), header.salt as u16),
+            offset: ((end - from_end) % DATA_BYTES) as u16,
+            len: len as u32,
+        };
+        let mut rest = Reader(&self.partial);
+        let result = loop {
+            let mut from = rest;
+            match parse(&mut from, &mut self.changes, pointer, &mut visit) {
+                Some(Ok(())) => rest = from,
+                Some(Err(Malformed)) => break Err(Malformed),
+                None => break Ok(()),
+            }
+        };
+        let left = if result.is_ok() { rest.0.len() } else { 0 };
+        self.partial.drain(..self.partial.len() - left);
+        result
+    }
+}
+
+/// `None` means that the record is not yet whole.
+fn parse(
+    from: &mut Reader<'_>,
+    changes: &mut Vec<(u8, i64)>,
+    pointer: impl Fn(usize, usize) -> Pointer,
+    visit: &mut impl FnMut(Logged<'_>),
+) -> Option<Result<(), Malformed>> {
+    let kind = from.u8()?;
+    if kind == END {
+        let (next_id, count) = (from.varint()?, from.length()?);
+        changes.clear();
+        for _ in 0..count.min(COUNTERS) {
+            changes.push((from.u8()?, from.signed()?));
+        }
+        if count > COUNTERS || changes.iter().any(|&(counter, _)| usize::from(counter) >= COUNTERS) {
+            return Some(Err(Malformed));
+        }
+        visit(Logged::End { next_id, changes });
+        return Some(Ok(()));
+    }
+    let dead = match from.varint()? as u32 {
+        0 => None,
+        bytes => Some(Charge { bytes, segment: SegmentId(from.varint()? as u32) }),
+    };
+    let key_len = from.length()?;
+    let (head_len, body_len) = if kind == PUT { (from.length()?, from.length()?) } else { (0, 0) };
+    if !matches!(kind, PUT | DELETE)
+        || key_len > KEY_MAX_BYTES
+        || head_len > HEAD_MAX_BYTES
+        || body_len > BODY_MAX_BYTES
+    {
+        return Some(Err(Malformed));
+    }
+    let (key, head, body) = (from.take(key_len)?, from.take(head_len)?, from.take(body_len)?);
+    let record = match kind {
+        DELETE => Record::TOMBSTONE,
+        _ if body_len <= INLINE_MAX_BYTES => Record::new(head, Body::Inline(body)),
+        _ => Record::new(head, Body::Logged(pointer(from.0.len() + body_len, body_len))),
+    };
+    visit(Logged::Write { key, record: &record, body, dead });
+    Some(Ok(()))
+}

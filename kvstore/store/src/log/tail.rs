@@ -1,0 +1,179 @@
+//! The end of the log, in memory.
+//!
+//! Appending never waits: it fills the open block and stages full ones. The flusher hands staged blocks to the volume
+//! in order, and until it has, readers find them here.
+
+use super::record::{self, NewValue};
+use super::{DATA_BYTES, HEADER_BYTES, Header, Position};
+use crate::address::{Geometry, Link, Lsn, SegmentId};
+use crate::limits::INLINE_MAX_BYTES;
+use crate::space::{Space, Usage};
+use crate::value::{Body, Charge, Pointer, Record};
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::mem;
+use pavo_api::block::PAYLOAD_BYTES;
+use pavo_api::volume::Claim;
+
+#[derive(Clone)]
+pub(crate) struct Staged {
+    pub link: Link,
+    pub payload: Arc<Vec<u8>>,
+    pub claim: Option<Claim>,
+}
+
+pub(crate) struct Tail {
+    geometry: Geometry,
+    /// Where the open block will go.
+    at: Position,
+    open: Vec<u8>,
+    first_record: Option<usize>,
+    claim: Option<Claim>,
+    framing: Vec<u8>,
+    pub staged: VecDeque<Staged>,
+    /// The segments that recovery may need, oldest first.
+    pub window: VecDeque<SegmentId>,
+    /// Blocks sealed since boot.
+    pub sealed: u64,
+    /// What new blocks say is durable.
+    pub mark: Lsn,
+}
+
+fn empty_block() -> Vec<u8> {
+    let mut block = Vec::with_capacity(PAYLOAD_BYTES);
+    block.resize(HEADER_BYTES, 0);
+    block
+}
+
+impl Tail {
+    /// Starts a new log. `replayed` are the old one's segments.
+    pub fn start(geometry: Geometry, space: &mut Space, salt: u64, replayed: &[SegmentId], mark: Lsn) -> Option<Self> {
+        let (segment, next) = (space.allocate(Usage::Log)?, space.allocate(Usage::Log)?);
+        Some(Self {
+            geometry,
+            at: Position { segment, next, salt, page: 0 },
+            open: empty_block(),
+            first_record: None,
+            claim: None,
+            framing: Vec::new(),
+            staged: VecDeque::new(),
+            window: replayed.iter().copied().chain([segment]).collect(),
+            sealed: 0,
+            mark,
+        })
+    }
+
+    fn link(&self) -> Link {
+        Link::new(self.geometry.page(self.at.segment, self.at.page), self.at.salt as u16)
+    }
+
+    fn used(&self) -> usize {
+        self.open.len() - HEADER_BYTES
+    }
+
+    fn seal(&mut self, ends_segment: bool) {
+        let Position { salt, next, .. } = self.at;
+        let first_record = self.first_record.take();
+        Header { salt, mark: self.mark, next, used: self.used(), ends_segment, first_record }.encode(&mut self.open);
+        let mut payload = mem::replace(&mut self.open, empty_block());
+        payload.resize(PAYLOAD_BYTES, 0);
+        self.staged.push_back(Staged { link: self.link(), payload: Arc::new(payload), claim: self.claim.take() });
+        self.at.page += 1;
+        self.sealed += 1;
+    }
+
+    /// Pads and stages the open block, if it has anything in it. Gives the position of whatever comes next.
+    pub fn cut(&mut self) -> Position {
+        if self.used() > 0 {
+            self.seal(false);
+        }
+        self.at
+    }
+
+    #[inline]
+    fn begin_record(&mut self, len: usize, space: &mut Space) {
+        let pages_left = self.geometry.segment_pages() - self.at.page;
+        if self.used() + len > pages_left as usize * DATA_BYTES {
+            if pages_left > 0 {
+                self.seal(true);
+                space.set_unusable(self.at.segment, pages_left - 1);
+            }
+            let next = space.allocate(Usage::Log).expect("the batch was admitted with room to spare");
+            self.at = Position { segment: self.at.next, next, salt: self.at.salt.wrapping_add(1), page: 0 };
+            self.window.push_back(self.at.segment);
+        }
+        self.first_record = self.first_record.or(Some(self.used()));
+    }
+
+    #[inline]
+    fn push(&mut self, mut bytes: &[u8], claim: Option<Claim>) {
+        while !bytes.is_empty() {
+            if let Some(claim) = claim.filter(|new| self.claim.is_none_or(|old| new.priority < old.priority)) {
+                self.claim = Some(claim);
+            }
+            let (now, later) = bytes.split_at(bytes.len().min(PAYLOAD_BYTES - self.open.len()));
+            self.open.extend_from_slice(now);
+            if self.open.len() == PAYLOAD_BYTES {
+                self.seal(false);
+            }
+            bytes = later;
+        }
+    }
+
+    /// Appends a put or a delete, and gives what the index should hold for it.
+    #[inline]
+    pub fn append(
+        &mut self,
+        space: &mut Space,
+        key: &[u8],
+        value: NewValue<'_>,
+        dead: Option<Charge>,
+        claim: Option<Claim>,
+    ) -> Record {
+        let mut framing = mem::take(&mut self.framing);
+        framing.clear();
+        record::encode_write(&mut framing, key, value, dead);
+        self.begin_record(framing.len() + key.len() + value.map_or(0, |(head, body)| head.len() + body.len()), space);
+        self.push(&framing, None);
+        self.framing = framing;
+        self.push(key, None);
+        let Some((head, body)) = value else { return Record::TOMBSTONE };
+        self.push(head, None);
+        if body.len() <= INLINE_MAX_BYTES {
+            self.push(body, None);
+            return Record::new(head, Body::Inline(body));
+        }
+        let pointer = Pointer { link: self.link(), offset: self.used() as u16, len: body.len() as u32 };
+        self.push(body, claim);
+        Record::new(head, Body::Logged(pointer))
+    }
+
+    pub fn end_batch(&mut self, space: &mut Space, next_id: u64, changes: &[(u8, i64)]) {
+        let mut framing = mem::take(&mut self.framing);
+        framing.clear();
+        record::encode_end(&mut framing, next_id, changes);
+        self.begin_record(framing.len(), space);
+        self.push(&framing, None);
+        self.framing = framing;
+    }
+
+    /// The block at `link`, if the volume does not have it yet.
+    #[inline]
+    pub fn unwritten(&self, link: Link) -> Option<&[u8]> {
+        if link == self.link() && self.used() > 0 {
+            return Some(&self.open);
+        }
+        let oldest = self.staged.front()?.link.stamp();
+        let order = |link: Link| (link.stamp().wrapping_sub(oldest), link.page());
+        let index = self.staged.binary_search_by_key(&order(link), |block| order(block.link)).ok()?;
+        Some(&self.staged[index].payload)
+    }
+
+    /// Lets go of the segments before `start`.
+    pub fn trim_window(&mut self, start: Position, space: &mut Space) {
+        while let Some(segment) = self.window.pop_front_if(|segment| *segment != start.segment) {
+            space.close(segment);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds a key's newest version, or brings in the pages for many keys at once.
+
+use crate::address::{Geometry, Lsn};
+use crate::batch::Old;
+use crate::error::Result;
+use crate::memtable::KeyHash;
+use crate::store::{Store, Version};
+use crate::tree::Roots;
+use crate::tree::filter::FilterHash;
+use crate::tree::search::{self, Found};
+use crate::value::Record;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering;
+use pavo_api::Mapping;
+use pavo_api::volume::Claim;
+
+/// After a miss, prefetching stays on until this many lookups in a row have hit.
+const COLD_LOOKUPS: u32 = 1024;
+/// Enough for an index node and a leaf in each of three levels.
+const PREFETCH_ROUNDS: usize = 6;
+
+impl Old {
+    #[inline]
+    pub fn of(record: &Record, key: &[u8], geometry: Geometry) -> Self {
+        let charged_bytes = record.charge(key, geometry).map_or(0, |charge| charge.bytes);
+        Self { is_live: record.is_live(), pointer: record.pointer(), charged_bytes }
+    }
+}
+
+impl Version {
+    #[inline]
+    pub fn get_in_l0(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
+        let newest = self.active.0.lock().get(key, hash, into);
+        newest.or_else(|| self.frozen.as_ref()?.0.lock().get(key, hash, into))
+    }
+}
+
+#[inline]
+pub(crate) fn find_in_levels<const CACHED_ONLY: bool>(
+    mapping: &Mapping,
+    roots: &[crate::tree::Root],
+    key: &[u8],
+    into: &mut Record,
+) -> Result<Found> {
+    let mut hash = None;
+    for root in roots.iter().filter(|root| root.link.is_some()) {
+        match search::find::<CACHED_ONLY>(mapping, root, key, *hash.get_or_insert_with(|| FilterHash::new(key)), into)?
+        {
+            Found::Nothing => {}
+            found => return Ok(found),
+        }
+    }
+    Ok(Found::Nothing)
+}
+
+impl Store {
+    #[inline]
+    pub(crate) fn hash(&self, key: &[u8]) -> KeyHash {
+        KeyHash::new(key, self.seed)
+    }
+
+    /// Loads the key's value into `into`, which must be a tombstone and stays one if there is no value. Gives the
+    /// batch that must be durable before anyone is told. The levels hold only durable ones.
+    #[inline]
+    pub(crate) fn lookup(
+        &self,
+        version: &Version,
+        key: &[u8],
+        hash: KeyHash,
+        claim: Option<Claim>,
+        into: &mut Record,
+    ) -> Result<Lsn> {
+        match version.get_in_l0(key, hash, into) {
+            Some(lsn) => Ok(lsn),
+            None => self.lookup_in_levels(&version.roots, key, claim, into).map(|()| Lsn(0)),
+        }
+    }
+
+    fn lookup_in_levels(&self, roots: &Roots, key: &[u8], claim: Option<Claim>, into: &mut Record) -> Result<()> {
+        let faults = self.mapping.fiber_faults();
+        let found = find_in_levels::<false>(&self.mapping, roots, key, into)?;
+        self.note_faults(faults);
+        match (found, claim) {
+            (Found::In(leaf), Some(claim)) => self.mapping.claim(leaf, claim),
+            (Found::In(_), None) => {}
+            _ => *into = Record::TOMBSTONE,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn note_faults(&self, before: u64) {
+        self.note_miss(self.mapping.fiber_faults() != before);
+    }
+
+    #[inline]
+    pub(crate) fn note_miss(&self, missed: bool) {
+        match self.coldness.load(Ordering::Relaxed) {
+            _ if missed => self.coldness.store(COLD_LOOKUPS, Ordering::Relaxed),
+            0 => {}
+            left => self.coldness.store(left - 1, Ordering::Relaxed),
+        }
+    }
+
+    /// False while lookups have been finding their pages cached, when [`Self::prefetch`] would only double the work.
+    #[inline]
+    pub fn wants_prefetch(&self) -> bool {
+        self.coldness.load(Ordering::Relaxed) > 0
+    }
+
+    /// Reads the keys' leaves side by side, and starts on their bodies. Errors are left for the lookups to meet.
+    pub fn prefetch(&self, keys: &[&[u8]], bodies: bool) {
+        self.prefetch_noting(keys, bodies, &mut |_| {});
+    }
+
+    /// As [`Self::prefetch`], and tells `on_miss` the index of each key that needed the device, once or more.
+    pub fn prefetch_noting(&self, keys: &[&[u8]], bodies: bool, on_miss: &mut dyn FnMut(usize)) {
+        let (_epoch, version) = {
+            let state = self.state.lock();
+            (state.space.epoch.clone(), state.version.clone())
+        };
+        let (mut keys, mut pages, mut record) =
+            (keys.iter().enumerate().collect::<Vec<_>>(), Vec::new(), Record::TOMBSTONE);
+        for _ in 0..PREFETCH_ROUNDS {
+            keys.retain(|&(index, key)| {
+                if version.get_in_l0(key, self.hash(key), &mut record).is_none() {
+                    match find_in_levels::<true>(&self.mapping, &version.roots, key, &mut record) {
+                        Ok(Found::In(_)) => {}
+                        Ok(Found::Needs(page)) => {
+                            self.mapping.prefetch(page, 1);
+                            pages.push(page);
+                            on_miss(index);
+                            return true;
+                        }
+                        Ok(Found::Nothing) | Err(_) => return false,
+                    }
+                }
+                if let Some(pointer) = record.pointer().filter(|_| bodies)
+                    && self.prefetch_range(pointer, 0..pointer.len as usize)
+                {
+                    on_miss(index);
+                }
+                false
+            });
+            if pages.is_empty() {
+                return;
+            }
+            self.note_miss(true);
+            if pages.drain(..).any(|page| self.mapping.read(page, |payload| payload[0]).is_err()) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The manifest: everything that a commit makes durable. Numbers are varints unless a width is given.
+//!
+//! ```text
+//! manifest:  point | durable LSN | next unique id | mid-spill u8 | roots | table | notes | snapshots
+//! point:     LSN | 64 signed counters | log segment | the one after it | salt u64 | page
+//! roots:     6 * (link u64 or 0 | height u8 | pages | entries | tombstones | shadowing entries)
+//! table:     count | count * (live bytes u24 | usage u8: 0 log, 1 leaves, 2 index nodes)
+//! notes:     count | count * (name | value), each a length and bytes
+//! snapshots: count | count * (name | slot u8 | created, in microseconds since 1970 | point | roots | its table's blob)
+//! ```
+
+use crate::address::{Lsn, SegmentId};
+use crate::blob::Blob;
+use crate::codec::{Reader, Writer};
+use crate::error::Result;
+use crate::limits::{COUNTERS, SNAPSHOTS_MAX};
+use crate::log::Position;
+use crate::space::{Epoch, SegmentTable};
+use crate::tree::{Root, Roots};
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use pavo_api::Mapping;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Counters(pub [i64; COUNTERS]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self([0; COUNTERS])
+    }
+}
+
+impl Counters {
+    pub fn apply(&mut self, changes: &[(u8, i64)]) {
+        for &(counter, change) in changes {
+            self.0[usize::from(counter)] = self.0[usize::from(counter)].wrapping_add(change);
+        }
+    }
+}
+
+/// A moment between two batches: the last LSN, the counters, and where the next batch goes in the log.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Point {
+    pub lsn: Lsn,
+    pub counters: Counters,
+    pub position: Position,
+}
+
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub name: Vec<u8>,
+    /// Its bit in each segment's pins.
+    pub slot: u8,
+    pub created_unix_micros: u64,
+    pub point: Point,
+    pub roots: Roots,
+    pub table: Blob,
+    /// Held by its readers, in place of the current epoch. So a long read keeps nothing else from being freed.
+    pub readers: Arc<Epoch>,
+}
+
+/// The part of the manifest that the operator changes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalog {
+    pub notes: BTreeMap<String, Vec<u8>>,
+    pub snapshots: Vec<Arc<Snapshot>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Manifest {
+    /// The levels hold every batch up to here, and replay starts here.
+    pub base: Point,
+    /// A replay that ends before this has met damage.
+    pub durable: Lsn,
+    pub next_id: u64,
+    /// The levels also hold some writes from after `base`, which only a full replay makes whole.
+    pub is_mid_spill: bool,
+    pub roots: Roots,
+    pub table: SegmentTable,
+    pub catalog: Arc<Catalog>,
+}
+
+impl Point {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.varint(self.lsn.0);
+        self.counters.0.iter().for_each(|&counter| out.signed(counter));
+        out.varint(self.position.segment.0.into());
+        out.varint(self.position.next.0.into());
+        out.u64(self.position.salt);
+        out.varint(self.position.page.into());
+    }
+
+    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+        let (lsn, mut counters) = (Lsn(from.varint()?), Counters::default());
+        for counter in &mut counters.0 {
+            *counter = from.signed()?;
+        }
+        let (segment, next) = (SegmentId(from.varint()? as u32), SegmentId(from.varint()? as u32));
+        Some(Self {
+            lsn,
+            counters,
+            position: Position { segment, next, salt: from.u64()?, page: from.varint()? as u32 },
+        })
+    }
+}
+
+fn decode_roots(from: &mut Reader<'_>) -> Option<Roots> {
+    let mut roots = Roots::default();
+    for root in &mut roots {
+        *root = Root::decode(from)?;
+    }
+    Some(roots)
+}
+
+impl SegmentTable {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.length(self.0.len());
+        self.0.iter().for_each(|entry| out.bytes(&entry.to_le_bytes()));
+    }
+
+    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+        (0..from.length()?).map(|_| from.u32()).collect::<Option<_>>().map(Self)
+    }
+}
+
+impl Snapshot {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.string(&self.name);
+        out.u8(self.slot);
+        out.varint(self.created_unix_micros);
+        self.point.encode(out);
+        self.roots.iter().for_each(|root| root.encode(out));
+        self.table.encode(out);
+    }
+
+    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            name: from.string()?.to_vec(),
+            slot: from.u8().filter(|&slot| usize::from(slot) < SNAPSHOTS_MAX)?,
+            created_unix_micros: from.varint()?,
+            point: Point::decode(from)?,
+            roots: decode_roots(from)?,
+            table: Blob::decode(from)?,
+            readers: Arc::default(),
+        })
+    }
+
+    pub fn read_table(&self, mapping: &Mapping) -> Result<SegmentTable> {
+        SegmentTable::decode(&mut Reader(&self.table.read(mapping)?)).ok_or_else(|| self.table.malformed())
+    }
+}
+
+impl Catalog {
+    pub fn snapshot(&self, name: &[u8]) -> Result<&Arc<Snapshot>> {
+        self.snapshots.iter().find(|snapshot| snapshot.name == name).ok_or(crate::Error::NoSuchSnapshot)
+    }
+
+    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+        let mut catalog = Self::default();
+        for _ in 0..from.length()? {
+            catalog.notes.insert(str::from_utf8(from.string()?).ok()?.into(), from.string()?.to_vec());
+        }
+        for _ in 0..from.length()? {
+            catalog.snapshots.push(Arc::new(Snapshot::decode(from)?));
+        }
+        Some(catalog)
+    }
+}
+
+impl Manifest {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.base.encode(&mut out);
+        out.varint(self.durable.0);
+        out.varint(self.next_id);
+        out.u8(self.is_mid_spill.into());
+        self.roots.iter().for_each(|root| root.encode(&mut out));
+        self.table.encode(&mut out);
+        out.length(self.catalog.notes.len());
+        for (name, value) in &self.catalog.notes {
+            out.string(name.as_bytes());
+            out.string(value);
+        }
+        out.length(self.catalog.snapshots.len());
+        self.catalog.snapshots.iter().for_each(|snapshot| snapshot.encode(&mut out));
+        out
+    }
+
+    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            base: Point::decode(from)?,
+            durable: Lsn(from.varint()?),
+            next_id: from.varint()?,
+            is_mid_spill: from.u8()? != 0,
+            roots: decode_roots(from)?,
+            table: SegmentTable::decode(from)?,
+            catalog: Arc::new(Catalog::decode(from)?),
+        })
+    }
+
+    pub fn read(mapping: &Mapping, blob: &Blob) -> Result<Self> {
+        if blob.is_empty() {
+            return Ok(Self::default());
+        }
+        Self::decode(&mut Reader(&blob.read(mapping)?)).ok_or_else(|| blob.malformed())
+    }
+}

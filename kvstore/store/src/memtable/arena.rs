@@ -1,0 +1,106 @@
+//! The bytes of L0's entries. Nothing is freed until the whole table is.
+//!
+//! ```text
+//! entry:  key length u32 | where the slot is u32 | key
+//! slot:   room u8 | length u8 | LSN u64 | value
+//! ```
+//!
+//! A new value goes in the old slot if it fits, so rewriting the same keys does not fill the table.
+
+use crate::address::Lsn;
+use alloc::vec::Vec;
+
+const CHUNK_BYTES: usize = 1 << 16;
+const ENTRY_HEADER_BYTES: usize = 8;
+const SLOT_HEADER_BYTES: usize = 10;
+
+/// A chunk's number in the high half, and an offset in the low.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct EntryId(u32);
+
+#[derive(Default)]
+pub(super) struct Arena {
+    chunks: Vec<Vec<u8>>,
+    /// The chunk that small allocations come from.
+    current: usize,
+    bytes: usize,
+}
+
+fn word(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(*bytes[at..].first_chunk().expect("the header is whole"))
+}
+
+impl Arena {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// A chunk with room for `len` more bytes, and the address they will have.
+    fn reserve(&mut self, len: usize) -> (u32, &mut Vec<u8>) {
+        self.bytes += len;
+        let mut index = self.current;
+        if self.chunks.get(index).is_none_or(|chunk| chunk.len() + len >= CHUNK_BYTES) {
+            index = self.chunks.len();
+            let is_small = len < CHUNK_BYTES / 16;
+            self.chunks.push(Vec::with_capacity(if is_small { CHUNK_BYTES } else { len }));
+            if is_small {
+                self.current = index;
+            }
+        }
+        let chunk = &mut self.chunks[index];
+        (u32::try_from(index << 16 | chunk.len()).expect("L0 is far below 4 GiB"), chunk)
+    }
+
+    #[inline]
+    fn at(&self, address: u32) -> &[u8] {
+        &self.chunks[address as usize >> 16][address as usize & 0xffff..]
+    }
+
+    fn at_mut(&mut self, address: u32) -> &mut [u8] {
+        &mut self.chunks[address as usize >> 16][address as usize & 0xffff..]
+    }
+
+    fn add_slot(&mut self, value_len: usize) -> u32 {
+        let room = value_len.next_multiple_of(4);
+        let (address, chunk) = self.reserve(SLOT_HEADER_BYTES + room);
+        chunk.push(room as u8);
+        chunk.resize(chunk.len() + SLOT_HEADER_BYTES - 1 + room, 0);
+        address
+    }
+
+    pub fn add(&mut self, key: &[u8], value_len: usize) -> EntryId {
+        let slot = self.add_slot(value_len);
+        let (address, chunk) = self.reserve(ENTRY_HEADER_BYTES + key.len());
+        chunk.extend_from_slice(&(key.len() as u64 | u64::from(slot) << 32).to_le_bytes());
+        chunk.extend_from_slice(key);
+        EntryId(address)
+    }
+
+    #[inline]
+    pub fn key(&self, id: EntryId) -> &[u8] {
+        let entry = self.at(id.0);
+        &entry[ENTRY_HEADER_BYTES..][..word(entry, 0) as usize]
+    }
+
+    #[inline]
+    pub fn value(&self, id: EntryId) -> (&[u8], Lsn) {
+        let slot = self.at(word(self.at(id.0), 4));
+        let lsn = u64::from_le_bytes(*slot[2..].first_chunk().expect("the header is whole"));
+        (&slot[SLOT_HEADER_BYTES..][..usize::from(slot[1])], Lsn(lsn))
+    }
+
+    /// Stores the value, and gives the stored copy.
+    pub fn set_value(&mut self, id: EntryId, value: &[u8], lsn: Lsn) -> &mut [u8] {
+        let mut address = word(self.at(id.0), 4);
+        if usize::from(self.at(address)[0]) < value.len() {
+            address = self.add_slot(value.len());
+            self.at_mut(id.0)[4..8].copy_from_slice(&address.to_le_bytes());
+        }
+        let slot = self.at_mut(address);
+        slot[1] = value.len() as u8;
+        slot[2..SLOT_HEADER_BYTES].copy_from_slice(&lsn.0.to_le_bytes());
+        let stored = &mut slot[SLOT_HEADER_BYTES..][..value.len()];
+        stored.copy_from_slice(value);
+        stored
+    }
+}

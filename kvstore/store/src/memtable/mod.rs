@@ -1,0 +1,177 @@
+//! L0: the newest version of each recently written key, in memory.
+//!
+//! A write or a lookup is one probe of a hash table. Keys are put in order only when a cursor or a spill asks, and
+//! then a slice at a time.
+
+mod arena;
+mod order;
+
+use crate::address::Lsn;
+use crate::cursor::Direction;
+use crate::limits::SHORT_KEY_MAX_BYTES;
+use crate::pairs::Pairs;
+use crate::value::{self, Record};
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use arena::{Arena, EntryId};
+use core::ops::Bound;
+use hashbrown::HashTable;
+use order::Order;
+pub(crate) use order::Place;
+use pavo_api::block::BLOCK_BYTES;
+use pavo_api::runtime;
+use pavo_api::sync::SpinLock;
+
+const SORT_SLICE_ENTRIES: usize = 128;
+/// An entry's share of the hash table and of the order.
+const INDEX_BYTES: usize = 20;
+
+/// A key's hash under this boot's secret seed, so that clients cannot choose keys that collide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct KeyHash(u32);
+
+impl KeyHash {
+    #[inline]
+    pub fn new(key: &[u8], seed: u64) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64_with_seed(key, seed) as u32)
+    }
+
+    fn spread(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub entries: usize,
+    pub tombstones: usize,
+    /// Bounds both the memory used and the space that the entries will take in a level.
+    pub bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    arena: Arena,
+    index: HashTable<(KeyHash, EntryId)>,
+    order: Order,
+    unordered: VecDeque<EntryId>,
+    tombstones: usize,
+    long_keys: usize,
+}
+
+impl Table {
+    #[inline]
+    fn find(&self, key: &[u8], hash: KeyHash) -> Option<EntryId> {
+        let same = |&(other, id): &(KeyHash, EntryId)| other == hash && self.arena.key(id) == key;
+        self.index.find(hash.spread(), same).map(|&(_, id)| id)
+    }
+
+    /// Loads the key's value, which may be a tombstone, and gives the batch that wrote it.
+    #[inline]
+    pub fn get(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
+        let (value, lsn) = self.arena.value(self.find(key, hash)?);
+        into.load(value).expect("L0 holds well-formed values");
+        Some(lsn)
+    }
+
+    /// `shadows` says whether a live version exists outside this table. It counts only if the key is new here.
+    pub fn insert(&mut self, key: &[u8], hash: KeyHash, record: &Record, shadows: bool, lsn: Lsn) {
+        self.tombstones += usize::from(!record.is_live());
+        let (id, shadows) = match self.find(key, hash) {
+            Some(id) => {
+                let (old, _) = self.arena.value(id);
+                self.tombstones -= usize::from(value::is_tombstone(old));
+                (id, value::shadows(old))
+            }
+            None => {
+                let id = self.arena.add(key, record.encoded().len());
+                self.index.insert_unique(hash.spread(), (hash, id), |(hash, _)| hash.spread());
+                self.unordered.push_back(id);
+                self.long_keys += usize::from(key.len() > SHORT_KEY_MAX_BYTES);
+                (id, shadows)
+            }
+        };
+        value::set_shadows(self.arena.set_value(id, record.encoded(), lsn), shadows);
+    }
+
+    pub fn size(&self) -> Size {
+        let entries = self.index.len();
+        let bytes = self.arena.bytes() + entries * INDEX_BYTES + self.long_keys * BLOCK_BYTES;
+        Size { entries, tombstones: self.tombstones, bytes }
+    }
+
+    /// Orders up to `limit` more entries, and says how many are left.
+    fn sort_some(&mut self, limit: usize) -> usize {
+        for id in self.unordered.drain(..limit.min(self.unordered.len())) {
+            self.order.insert(&self.arena, id);
+        }
+        self.unordered.len()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Memtable(pub SpinLock<Table>);
+
+impl Memtable {
+    /// Puts in order every key that is in the table now, calling `pause` between slices.
+    pub fn sort(&self, mut pause: impl FnMut()) {
+        let mut left = self.0.lock().sort_some(SORT_SLICE_ENTRIES);
+        while left > 0 {
+            pause();
+            left = left.saturating_sub(SORT_SLICE_ENTRIES).min(self.0.lock().sort_some(SORT_SLICE_ENTRIES));
+        }
+    }
+
+    /// The first entry within `bound`, going in `direction`. Its key replaces `key`.
+    pub fn seek(
+        &self,
+        bound: Bound<&[u8]>,
+        direction: Direction,
+        key: &mut Vec<u8>,
+        record: &mut Record,
+    ) -> Option<(Place, Lsn)> {
+        self.sort(|| runtime().yield_now());
+        let table = self.0.lock();
+        let place = table.order.seek(&table.arena, bound, direction)?;
+        Some((place, Self::load(&table, place, key, record)))
+    }
+
+    /// The entry that follows `key`, which was found at `place`.
+    pub fn step(
+        &self,
+        place: Place,
+        direction: Direction,
+        key: &mut Vec<u8>,
+        record: &mut Record,
+    ) -> Option<(Place, Lsn)> {
+        let table = self.0.lock();
+        let place = if table.order.holds(place) {
+            table.order.step(place, direction)
+        } else {
+            table.order.seek(&table.arena, Bound::Excluded(key), direction)
+        }?;
+        Some((place, Self::load(&table, place, key, record)))
+    }
+
+    fn load(table: &Table, place: Place, key: &mut Vec<u8>, record: &mut Record) -> Lsn {
+        let (value, lsn) = table.arena.value(place.id);
+        record.load(value).expect("L0 holds well-formed values");
+        key.clear();
+        key.extend_from_slice(table.arena.key(place.id));
+        lsn
+    }
+
+    /// Copies the entries from `start` on, in order, until they weigh `bytes`. The table must be sorted.
+    pub fn copy_out(&self, start: Bound<&[u8]>, bytes: usize, into: &mut Pairs) {
+        let table = self.0.lock();
+        assert!(table.unordered.is_empty());
+        let mut next = table.order.seek(&table.arena, start, Direction::Forward);
+        let mut weight = 0;
+        while let Some(place) = next.filter(|_| weight < bytes) {
+            let (key, value) = (table.arena.key(place.id), table.arena.value(place.id).0);
+            weight += crate::tree::weight(key, value);
+            into.push(key, value);
+            next = table.order.step(place, Direction::Forward);
+        }
+    }
+}

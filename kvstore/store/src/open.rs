@@ -1,0 +1,167 @@
+//! Recovery.
+//!
+//! The replayed batches become a frozen L0 table, so reads are served at once. Writes wait until that table has been
+//! spilled and a commit names this boot's log; until then a second recovery would find the same batches again.
+
+use crate::address::{Lsn, SegmentId};
+use crate::admission::Reserve;
+use crate::class;
+use crate::engine::{Engine, EngineLock};
+use crate::error::{Error, OpenError};
+use crate::log::{self, Replayed, Tail};
+use crate::manifest::{Manifest, Point};
+use crate::memtable::Memtable;
+use crate::options::Options;
+use crate::space::{Space, Usage};
+use crate::stats::Totals;
+use crate::store::{Active, Frozen, State, Store, Version};
+use crate::superblock::{Copies, Superblock};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+use pavo_api::block::BLOCK_BYTES;
+use pavo_api::sync::{SpinLock, WaitQueue};
+use pavo_api::{Mapping, runtime};
+
+const READ_AHEAD_PAGES: u32 = 16;
+
+/// How many durable batches the replay did not reach.
+pub(crate) fn lost_batches(manifest: &Manifest, replayed: &Replayed) -> u64 {
+    manifest.durable.max(replayed.mark).0.saturating_sub(replayed.end.lsn.0)
+}
+
+/// Finds which segments are in use.
+pub(crate) fn load_space(mapping: &Mapping, superblock: &Superblock, manifest: &Manifest) -> Result<Space, OpenError> {
+    let geometry = superblock.geometry;
+    let mut space = Space::new(geometry, geometry.whole_segments(mapping.pages()));
+    space.restore(&manifest.table);
+    let snapshots = &manifest.catalog.snapshots;
+    for snapshot in snapshots {
+        space.pin(snapshot.slot, &snapshot.read_table(mapping)?);
+    }
+    let blobs = snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]);
+    space.set_meta(blobs.flat_map(|blob| blob.links()).map(|link| geometry.segment_of(link.page())));
+    let position = manifest.base.position;
+    let extent = space.extent().max(u64::from(position.segment.max(position.next).0) + 1);
+    if extent > space.total() {
+        let (bytes, used) = (mapping.pages() * BLOCK_BYTES as u64, extent * geometry.segment_bytes());
+        return Err(OpenError::CutShort { bytes, used });
+    }
+    Ok(space)
+}
+
+fn accept_end_of_log(
+    superblock: &Superblock,
+    manifest: &Manifest,
+    replayed: &Replayed,
+    options: &Options,
+) -> Result<(), OpenError> {
+    let (page, lost) = (replayed.stopped_at(superblock.geometry), lost_batches(manifest, replayed));
+    match lost {
+        0 => return Ok(()),
+        _ if manifest.is_mid_spill && replayed.end.lsn < manifest.durable => return Err(OpenError::LogNeeded(page)),
+        _ if !options.truncate_damaged_log => return Err(OpenError::LogDamaged { page, lost }),
+        _ => pavo_api::log!("the log is damaged at block {page}: giving up {lost} or more durable batches"),
+    }
+    Ok(())
+}
+
+/// A note of a volume that is not open. It writes nothing.
+pub fn read_note(mapping: &Mapping, name: &str) -> Result<Option<Vec<u8>>, OpenError> {
+    let manifest = Manifest::read(mapping, &Copies::read(mapping).newest()?.manifest)?;
+    Ok(manifest.catalog.notes.get(name).cloned())
+}
+
+impl Store {
+    /// Recovers the volume and starts the store's two fibers. It writes nothing unless it succeeds.
+    pub fn open(mapping: Arc<Mapping>, options: Options) -> Result<Arc<Self>, OpenError> {
+        let copies = Copies::read(&mapping);
+        let superblock = copies.newest()?;
+        let (geometry, seed) = (superblock.geometry, runtime().random_u64());
+        let manifest = Manifest::read(&mapping, &superblock.manifest)?;
+        let mut space = load_space(&mapping, &superblock, &manifest)?;
+        let replayed = log::replay(&mapping, geometry, &manifest.base, Lsn(u64::MAX), seed)?;
+        accept_end_of_log(&superblock, &manifest, &replayed, &options)?;
+
+        let (last_lsn, next_id) = (replayed.end.lsn, manifest.next_id.max(replayed.next_id).max(1));
+        replayed.segments.iter().for_each(|&segment| space.open(segment, Usage::Log));
+        let active = Active::default();
+        let changes = replayed.live_changes.iter();
+        changes.for_each(|(&segment, &bytes): (&SegmentId, _)| space.change(1 - active.parity, segment, bytes as i32));
+        let salt = runtime().random_u64();
+        let mut tail = Tail::start(geometry, &mut space, salt, &replayed.segments, last_lsn).ok_or(Error::Full)?;
+
+        // If the last boot ended without a power cut, what was just read may still be in the device's volatile cache.
+        let settled = mapping.sync().and_then(|()| match copies.stale_slot(&superblock) {
+            Some(slot) => superblock.publish(&mapping, slot),
+            None => Ok(()),
+        });
+        class::all().for_each(|class| mapping.set_priority(class, class::default_priority(class)));
+
+        let frozen = Frozen {
+            end: Point { position: tail.cut(), ..replayed.end.clone() },
+            bytes: replayed.table.size().bytes,
+            is_untypical: true,
+            spilled_permille: 0,
+        };
+        let table = Arc::new(Memtable(SpinLock::new(replayed.table)));
+        let state = State {
+            version: Arc::new(Version { frozen: Some(table), roots: manifest.roots, ..Version::default() }),
+            active,
+            frozen: Some(frozen),
+            tail,
+            reserve: Reserve::new(geometry, space.total(), &options),
+            space,
+            catalog: manifest.catalog,
+            counters: replayed.end.counters,
+            counters_lsn: Lsn(0),
+            last_lsn,
+            wanted_lsn: last_lsn,
+            logged_next_id: next_id,
+            is_accepting: false,
+            is_starved: false,
+            is_reclaiming: false,
+            is_busy: true,
+            is_kicked: false,
+            is_full: false,
+            spill_error: None,
+            ended: None,
+            totals: Totals { replayed_batches: last_lsn.0 - manifest.base.lsn.0, ..Totals::default() },
+        };
+        let engine = Engine::new(superblock, manifest.base, manifest.roots, manifest.is_mid_spill);
+        let store = Arc::new_cyclic(|myself| Self {
+            mapping,
+            geometry,
+            options,
+            seed,
+            state: SpinLock::new(state),
+            engine: EngineLock::new(engine),
+            myself: myself.clone(),
+            edition: AtomicU64::new(0),
+            durable: AtomicU64::new(last_lsn.0),
+            next_id: AtomicU64::new(next_id),
+            coldness: AtomicU32::new(1),
+            spare_batch: SpinLock::default(),
+            read_ahead_pages: AtomicU32::new(READ_AHEAD_PAGES),
+            log_work: WaitQueue::new(),
+            engine_work: WaitQueue::new(),
+            flushed: WaitQueue::new(),
+            room: WaitQueue::new(),
+        });
+        if let Err(error) = settled {
+            store.end(Error::ReadOnly(error));
+        }
+        store.spawn("store-log", Self::run_flusher)?;
+        store.spawn("store-levels", Self::run_engine)?;
+        Ok(store)
+    }
+
+    fn spawn(self: &Arc<Self>, name: &'static str, body: fn(&Self)) -> Result<(), OpenError> {
+        let store = self.clone();
+        runtime().spawn(name, Box::new(move || body(&store))).map(|_| ()).map_err(|_| {
+            self.end(Error::Closed);
+            OpenError::OutOfMemory
+        })
+    }
+}

@@ -1,0 +1,330 @@
+//! Which segments are in use, for what, and how much of each is live.
+//!
+//! A segment goes round: free, open, closed, retired, free.
+//! - It is retired only by a commit in which nothing in it is live, and only if no snapshot pins it.
+//! - It is free again only when every reader that began before that commit has ended, and it has been discarded.
+//!
+//! Segment 0 holds the superblock and is never handed out. The lowest free segment goes first, so the table is only
+//! as long as the part of the volume that has been used.
+
+use crate::address::{Geometry, SegmentId};
+use crate::value::Charge;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use pavo_api::block::BLOCK_BYTES;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Usage {
+    #[default]
+    Free,
+    Log,
+    /// Leaves and long keys.
+    Leaves,
+    /// Index nodes. They die much sooner than leaves, so they are kept apart.
+    Index,
+    Meta,
+    Retired,
+}
+
+/// Held by each reader. Segments retired during an epoch outlive its holders and those of all earlier ones.
+#[derive(Debug, Default)]
+pub(crate) struct Epoch;
+
+#[derive(Clone, Copy, Default)]
+struct Segment {
+    usage: Usage,
+    /// Still being filled, or part of the log that recovery would replay.
+    is_open: bool,
+    /// The collector could not empty it, because of damage.
+    is_stuck: bool,
+    /// Pages at its end that were too few for the next record. Collecting would not gain them.
+    unusable_pages: u16,
+    /// Live bytes, as the levels have it.
+    live: u32,
+    /// How each of the two L0 tables will change that.
+    changes: [i32; 2],
+    /// A bit for each snapshot that reaches it.
+    snapshots: u32,
+}
+
+impl Segment {
+    fn live_now(&self) -> u64 {
+        (i64::from(self.live) + i64::from(self.changes[0]) + i64::from(self.changes[1])).max(0) as u64
+    }
+
+    fn is_settled(&self) -> bool {
+        !matches!(self.usage, Usage::Free | Usage::Retired) && !self.is_open && self.snapshots == 0
+    }
+}
+
+/// Each segment's usage and live bytes, as a commit or a snapshot records them: usage in the top byte.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SegmentTable(pub Vec<u32>);
+
+impl SegmentTable {
+    pub fn entries(&self) -> impl Iterator<Item = (SegmentId, Usage, u32)> {
+        self.0.iter().enumerate().filter(|&(_, &entry)| entry != 0).map(|(id, &entry)| {
+            let usage = match (entry >> 24) as u8 {
+                0 => Usage::Log,
+                1 => Usage::Leaves,
+                _ => Usage::Index,
+            };
+            (SegmentId(id as u32), usage, entry & 0xff_ffff)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Victim {
+    pub segment: SegmentId,
+    pub usage: Usage,
+    /// Live bytes, and those that collecting would not gain.
+    pub kept_bytes: u64,
+}
+
+/// The segments of one usage.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub segments: u64,
+    pub live_bytes: u64,
+    pub emptiest: Option<Victim>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Survey {
+    /// Segments that a spill and a commit would retire.
+    pub doomed: u64,
+    pub log: Tally,
+    pub leaves: Tally,
+    pub index: Tally,
+}
+
+pub(crate) struct Space {
+    geometry: Geometry,
+    segments: Vec<Segment>,
+    total: u32,
+    in_use: u32,
+    /// No segment below this is free.
+    lowest_free: usize,
+    pub epoch: Arc<Epoch>,
+    retired: VecDeque<(Arc<Epoch>, Vec<SegmentId>)>,
+    /// How many streamed replies read from each segment, and the retired ones among those.
+    holds: BTreeMap<SegmentId, u32>,
+    retired_but_held: Vec<SegmentId>,
+}
+
+impl Space {
+    pub fn new(geometry: Geometry, total: u32) -> Self {
+        Self {
+            geometry,
+            segments: vec![Segment { usage: Usage::Meta, is_open: true, ..Segment::default() }],
+            total,
+            in_use: 1,
+            lowest_free: 1,
+            epoch: Arc::default(),
+            retired: VecDeque::new(),
+            holds: BTreeMap::new(),
+            retired_but_held: Vec::new(),
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total.into()
+    }
+
+    pub fn free(&self) -> u64 {
+        self.total.saturating_sub(self.in_use).into()
+    }
+
+    /// One more than the highest segment that has been used.
+    pub fn extent(&self) -> u64 {
+        self.segments.len() as u64
+    }
+
+    pub fn grow(&mut self, total: u32) -> bool {
+        let grown = total > self.total;
+        self.total = self.total.max(total);
+        grown
+    }
+
+    fn adopt(&mut self, id: SegmentId, usage: Usage) -> &mut Segment {
+        if self.segments.len() <= id.0 as usize {
+            self.segments.resize(id.0 as usize + 1, Segment::default());
+        }
+        let segment = &mut self.segments[id.0 as usize];
+        if segment.usage == Usage::Free {
+            segment.usage = usage;
+            self.in_use += 1;
+        }
+        segment
+    }
+
+    pub fn allocate(&mut self, usage: Usage) -> Option<SegmentId> {
+        self.lowest_free += self.segments[self.lowest_free..].iter().take_while(|s| s.usage != Usage::Free).count();
+        let id = SegmentId(self.lowest_free as u32);
+        (id.0 < self.total).then(|| self.open(id, usage))?;
+        Some(id)
+    }
+
+    pub fn open(&mut self, id: SegmentId, usage: Usage) {
+        self.adopt(id, usage).is_open = true;
+    }
+
+    pub fn close(&mut self, id: SegmentId) {
+        self.segments[id.0 as usize].is_open = false;
+    }
+
+    pub fn set_unusable(&mut self, id: SegmentId, pages: u32) {
+        self.segments[id.0 as usize].unusable_pages = pages as u16;
+    }
+
+    pub fn set_stuck(&mut self, id: SegmentId) {
+        self.segments[id.0 as usize].is_stuck = true;
+    }
+
+    pub fn live_now(&self, id: SegmentId) -> u64 {
+        self.segments[id.0 as usize].live_now()
+    }
+
+    /// Records what a write to the L0 table of this parity does to a log segment.
+    #[inline]
+    pub fn charge(&mut self, parity: usize, charge: Charge, sign: i32) {
+        self.change(parity, charge.segment, sign * charge.bytes as i32);
+    }
+
+    #[inline]
+    pub fn change(&mut self, parity: usize, id: SegmentId, bytes: i32) {
+        if let Some(segment) = self.segments.get_mut(id.0 as usize) {
+            segment.changes[parity] += bytes;
+        }
+    }
+
+    pub fn change_live(&mut self, id: SegmentId, bytes: i32) {
+        let live = &mut self.segments[id.0 as usize].live;
+        *live = live.saturating_add_signed(bytes);
+    }
+
+    /// The L0 table of this parity is now part of the levels.
+    pub fn fold(&mut self, parity: usize) {
+        for segment in &mut self.segments {
+            segment.live = segment.live.saturating_add_signed(core::mem::take(&mut segment.changes[parity]));
+        }
+    }
+
+    pub fn table(&self) -> SegmentTable {
+        let entry = |segment: &Segment| match segment.usage {
+            Usage::Log => segment.live,
+            Usage::Leaves if segment.live > 0 => 1 << 24 | segment.live,
+            Usage::Index if segment.live > 0 => 2 << 24 | segment.live,
+            _ => 0,
+        };
+        let mut table: Vec<u32> = self.segments.iter().map(entry).collect();
+        table.truncate(table.iter().rposition(|&entry| entry != 0).map_or(0, |last| last + 1));
+        SegmentTable(table)
+    }
+
+    /// Makes `table` the truth, and forgets what L0 has changed.
+    pub fn restore(&mut self, table: &SegmentTable) {
+        for segment in self.segments.iter_mut().filter(|segment| segment.usage != Usage::Meta) {
+            (segment.live, segment.changes) = (0, [0; 2]);
+        }
+        for (id, usage, live) in table.entries() {
+            self.adopt(id, usage).live = live;
+        }
+    }
+
+    pub fn pin(&mut self, slot: u8, table: &SegmentTable) {
+        for (id, usage, _) in table.entries() {
+            self.adopt(id, usage).snapshots |= 1 << slot;
+        }
+    }
+
+    /// What this lets go of stays until the snapshot's `readers` have ended.
+    pub fn unpin(&mut self, slot: u8, readers: Arc<Epoch>) {
+        self.retired.push_back((readers, Vec::new()));
+        self.segments.iter_mut().for_each(|segment| segment.snapshots &= !(1 << slot));
+    }
+
+    /// The bytes of segments that this snapshot reaches and the live data does not.
+    pub fn held_bytes(&self, slot: u8) -> u64 {
+        let held = |segment: &&Segment| segment.snapshots & 1 << slot != 0 && segment.live_now() == 0;
+        self.segments.iter().filter(held).count() as u64 * self.geometry.segment_bytes()
+    }
+
+    /// Says which segments hold the blobs that the superblock leads to.
+    pub fn set_meta(&mut self, used: impl Iterator<Item = SegmentId>) {
+        self.segments.iter_mut().filter(|segment| segment.usage == Usage::Meta).for_each(|segment| segment.live = 0);
+        used.for_each(|id| self.adopt(id, Usage::Meta).live = 1);
+    }
+
+    /// Call when the table as it is now has been committed.
+    pub fn retire_dead(&mut self) {
+        let mut dead = Vec::new();
+        for (id, segment) in self.segments.iter_mut().enumerate() {
+            if segment.is_settled() && segment.live == 0 {
+                segment.usage = Usage::Retired;
+                dead.push(SegmentId(id as u32));
+            }
+        }
+        if !dead.is_empty() {
+            self.retired.push_back((core::mem::take(&mut self.epoch), dead));
+        }
+    }
+
+    /// Whether retired segments are waiting for transactions to end.
+    pub fn is_draining(&self) -> bool {
+        !self.retired.is_empty()
+    }
+
+    /// Retired segments that no reader can reach. The caller discards and then releases them.
+    pub fn take_unreachable(&mut self) -> Vec<SegmentId> {
+        let mut waiting = core::mem::take(&mut self.retired_but_held);
+        while let Some((_, dead)) = self.retired.pop_front_if(|(epoch, _)| Arc::get_mut(epoch).is_some()) {
+            waiting.extend(dead);
+        }
+        self.retired_but_held.extend(waiting.extract_if(.., |id| self.holds.contains_key(id)));
+        waiting.sort_unstable();
+        waiting
+    }
+
+    pub fn release(&mut self, id: SegmentId) {
+        self.segments[id.0 as usize] = Segment::default();
+        self.in_use -= 1;
+        self.lowest_free = self.lowest_free.min(id.0 as usize);
+    }
+
+    pub fn hold(&mut self, id: SegmentId) {
+        *self.holds.entry(id).or_default() += 1;
+    }
+
+    pub fn let_go(&mut self, id: SegmentId) {
+        match self.holds.get_mut(&id) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.holds.remove(&id)),
+        }
+    }
+
+    pub fn survey(&self) -> Survey {
+        let mut survey = Survey::default();
+        for (id, segment) in self.segments.iter().enumerate() {
+            let live = segment.live_now();
+            survey.doomed += u64::from(segment.is_settled() && live == 0);
+            let tally = match segment.usage {
+                Usage::Log => &mut survey.log,
+                Usage::Leaves => &mut survey.leaves,
+                Usage::Index => &mut survey.index,
+                _ => continue,
+            };
+            tally.segments += 1;
+            tally.live_bytes += live;
+            let kept_bytes = live + u64::from(segment.unusable_pages) * BLOCK_BYTES as u64;
+            let is_candidate = segment.is_settled() && !segment.is_stuck && live > 0;
+            if is_candidate && tally.emptiest.is_none_or(|best| kept_bytes < best.kept_bytes) {
+                tally.emptiest = Some(Victim { segment: SegmentId(id as u32), usage: segment.usage, kept_bytes });
+            }
+        }
+        survey
+    }
+}

@@ -1,0 +1,146 @@
+//! Figures for `INFO` and the console.
+
+use crate::address::Lsn;
+use crate::admission::Tier;
+use crate::class::LEVELS;
+use crate::error::Error;
+use crate::store::Store;
+use alloc::vec::Vec;
+use pavo_api::DeviceError;
+use pavo_api::block::BLOCK_BYTES;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals {
+    pub batches: u64,
+    pub user_bytes: u64,
+    pub moved_bytes: u64,
+    pub spills: u64,
+    pub drains: u64,
+    pub commits: u64,
+    pub level_written_pages: u64,
+    pub collected_segments: u64,
+    pub freed_segments: u64,
+    pub replayed_batches: u64,
+    /// The length of the log's window when a writer last looked.
+    pub window_segments: usize,
+    /// [`Self::batches`] when the background fiber last found nothing to do, even for an idle store.
+    pub tidy_at_batches: Option<u64>,
+    pub last_error: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LevelStats {
+    pub bytes: u64,
+    pub entries: u64,
+    pub tombstones: u64,
+    pub height: u8,
+}
+
+/// Sizes are current. Counts are since boot.
+#[derive(Clone, Debug, Default)]
+pub struct StoreStats {
+    pub volume_size_bytes: u64,
+    /// Segments that are not free.
+    pub volume_used_bytes: u64,
+    /// What ordinary writes can use before the collector has to win more.
+    pub volume_available_bytes: u64,
+    pub live_bytes: u64,
+    pub garbage_bytes: u64,
+    pub log_bytes: u64,
+    pub log_live_bytes: u64,
+    pub l0_bytes: u64,
+    pub l0_limit_bytes: u64,
+    pub l0_entries: u64,
+    /// Level 1 first.
+    pub levels: [LevelStats; LEVELS],
+    pub last_lsn: Lsn,
+    pub durable_lsn: Lsn,
+    pub batches: u64,
+    /// Keys, heads and bodies written by transactions.
+    pub user_bytes: u64,
+    /// The same, written again by the collector.
+    pub moved_bytes: u64,
+    pub level_written_bytes: u64,
+    pub spills: u64,
+    /// Passes that moved a level's entries into the next.
+    pub drains: u64,
+    pub commits: u64,
+    pub collected_segments: u64,
+    pub freed_segments: u64,
+    pub replayed_batches: u64,
+    pub snapshots: u64,
+    /// False once all background work for the writes so far is done, which takes a second without writes.
+    pub background_busy: bool,
+    pub full: bool,
+    pub read_only: Option<DeviceError>,
+    /// The last thing that kept background work from being done.
+    pub last_error: Option<Error>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SnapshotInfo {
+    pub name: Vec<u8>,
+    pub lsn: Lsn,
+    pub created_unix_micros: u64,
+    /// Segments that the snapshot needs and the live data does not.
+    pub held_bytes: u64,
+}
+
+impl Store {
+    pub fn stats(&self) -> StoreStats {
+        let state = self.state.lock();
+        let (survey, totals, segment) = (state.space.survey(), &state.totals, self.geometry.segment_bytes());
+        let live_bytes = survey.log.live_bytes + survey.leaves.live_bytes + survey.index.live_bytes;
+        let tables = [Some(&state.version.active), state.version.frozen.as_ref()];
+        let sizes = tables.map(|table| table.map(|table| table.0.lock().size()).unwrap_or_default());
+        StoreStats {
+            volume_size_bytes: state.space.total() * segment,
+            volume_used_bytes: (state.space.total() - state.space.free()) * segment,
+            volume_available_bytes: state.headroom(Tier::Write).max(0) as u64,
+            live_bytes,
+            garbage_bytes: ((survey.log.segments + survey.leaves.segments + survey.index.segments) * segment)
+                .saturating_sub(live_bytes),
+            log_bytes: survey.log.segments * segment,
+            log_live_bytes: survey.log.live_bytes,
+            l0_bytes: (sizes[0].bytes + sizes[1].bytes) as u64,
+            l0_limit_bytes: state.reserve.l0_bytes as u64,
+            l0_entries: (sizes[0].entries + sizes[1].entries) as u64,
+            levels: state.version.roots.map(|root| LevelStats {
+                bytes: root.pages * BLOCK_BYTES as u64,
+                entries: root.entries,
+                tombstones: root.tombstones,
+                height: root.link.map_or(0, |_| root.height + 1),
+            }),
+            last_lsn: state.last_lsn,
+            durable_lsn: state.tail.mark,
+            batches: totals.batches,
+            user_bytes: totals.user_bytes,
+            moved_bytes: totals.moved_bytes,
+            level_written_bytes: totals.level_written_pages * BLOCK_BYTES as u64,
+            spills: totals.spills,
+            drains: totals.drains,
+            commits: totals.commits,
+            collected_segments: totals.collected_segments,
+            freed_segments: totals.freed_segments,
+            replayed_batches: totals.replayed_batches,
+            snapshots: state.catalog.snapshots.len() as u64,
+            background_busy: state.ended.is_none()
+                && (state.is_busy || state.is_kicked || totals.tidy_at_batches != Some(totals.batches)),
+            full: state.is_full,
+            read_only: if let Some(Error::ReadOnly(cause)) = state.ended { Some(cause) } else { None },
+            last_error: totals.last_error.clone(),
+        }
+    }
+
+    /// Oldest first.
+    pub fn snapshots(&self) -> Vec<SnapshotInfo> {
+        let state = self.state.lock();
+        let describe = |snapshot: &crate::manifest::Snapshot| SnapshotInfo {
+            name: snapshot.name.clone(),
+            lsn: snapshot.point.lsn,
+            created_unix_micros: snapshot.created_unix_micros,
+            held_bytes: state.space.held_bytes(snapshot.slot),
+        };
+        state.catalog.snapshots.iter().map(|snapshot| describe(snapshot)).collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! What readers, writers, the flusher and the background fiber share.
+//!
+//! - A batch enters the log and L0 under one hold of [`Store::state`], so both see batches in the same order.
+//! - A [`Version`] never changes but for writes to its active table. Each one, taken alone, has every batch that was
+//!   committed before it was replaced.
+//! - Once [`State::ended`] is set it stays set, and nothing more is acknowledged.
+
+use crate::address::{Geometry, Lsn};
+use crate::admission::Reserve;
+use crate::batch::Batch;
+use crate::engine::EngineLock;
+use crate::error::{Error, Result};
+use crate::log::Tail;
+use crate::manifest::{Catalog, Counters, Point};
+use crate::memtable::Memtable;
+use crate::options::Options;
+use crate::space::Space;
+use crate::stats::Totals;
+use crate::tree::Roots;
+use crate::txn::Txn;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use pavo_api::sync::{SpinLock, WaitQueue};
+use pavo_api::{Mapping, log};
+
+/// Where to look for a key, newest first.
+#[derive(Clone, Default)]
+pub(crate) struct Version {
+    pub edition: u64,
+    /// How many times an L0 table has left. While this stands, all writes since are still in L0.
+    pub spills: u64,
+    pub active: Arc<Memtable>,
+    pub frozen: Option<Arc<Memtable>>,
+    pub roots: Roots,
+}
+
+/// What goes with the L0 table that is being spilled.
+pub(crate) struct Frozen {
+    pub end: Point,
+    pub bytes: usize,
+    /// Whether it was cut short because nothing was happening, and so says nothing about the workload.
+    pub is_untypical: bool,
+    pub spilled_permille: u32,
+}
+
+/// What the active L0 table has taken so far.
+#[derive(Default)]
+pub(crate) struct Active {
+    pub bytes: usize,
+    pub batches: u64,
+    /// Log bytes that its writes made garbage.
+    pub dead_bytes: u64,
+    /// [`Tail::sealed`] when it began.
+    pub first_block: u64,
+    /// Which of each segment's two pending changes are its own.
+    pub parity: usize,
+}
+
+pub(crate) struct State {
+    pub version: Arc<Version>,
+    pub active: Active,
+    pub frozen: Option<Frozen>,
+    pub tail: Tail,
+    pub space: Space,
+    pub reserve: Reserve,
+    pub catalog: Arc<Catalog>,
+    pub counters: Counters,
+    pub counters_lsn: Lsn,
+    pub last_lsn: Lsn,
+    /// The highest LSN that somebody waits for.
+    pub wanted_lsn: Lsn,
+    pub logged_next_id: u64,
+    /// False until a commit names this boot's log, and during a rollback.
+    pub is_accepting: bool,
+    /// A writer is waiting for space.
+    pub is_starved: bool,
+    /// The background fiber is winning space back, so writers should make way as it runs low.
+    pub is_reclaiming: bool,
+    pub is_busy: bool,
+    /// There is news for the background fiber.
+    pub is_kicked: bool,
+    /// The background fiber has found no more space to win, and nothing has been written since.
+    pub is_full: bool,
+    /// Why L0 cannot be spilled, if the last attempt failed.
+    pub spill_error: Option<Error>,
+    pub ended: Option<Error>,
+    pub totals: Totals,
+}
+
+pub struct Store {
+    pub(crate) mapping: Arc<Mapping>,
+    pub(crate) geometry: Geometry,
+    pub(crate) options: Options,
+    pub(crate) seed: u64,
+    pub(crate) state: SpinLock<State>,
+    pub(crate) engine: EngineLock,
+    pub(crate) myself: Weak<Store>,
+    /// Copies of the current version's edition and of the durable LSN, to be read without the lock.
+    pub(crate) edition: AtomicU64,
+    pub(crate) durable: AtomicU64,
+    pub(crate) next_id: AtomicU64,
+    /// Counts down with each lookup that needs no device, and is wound up by one that does.
+    pub(crate) coldness: AtomicU32,
+    /// Empty buffers, so that a small batch allocates nothing.
+    pub(crate) spare_batch: SpinLock<Batch>,
+    pub(crate) read_ahead_pages: AtomicU32,
+    pub(crate) log_work: WaitQueue,
+    pub(crate) engine_work: WaitQueue,
+    pub(crate) flushed: WaitQueue,
+    /// Writers that were not admitted.
+    pub(crate) room: WaitQueue,
+}
+
+impl State {
+    /// Seals the log's open block, and gives the moment after the last batch.
+    pub fn point(&mut self) -> Point {
+        Point { lsn: self.last_lsn, counters: self.counters.clone(), position: self.tail.cut() }
+    }
+
+    pub fn restart_active(&mut self) {
+        self.active = Active { first_block: self.tail.sealed, parity: 1 - self.active.parity, ..Active::default() };
+    }
+}
+
+impl Store {
+    /// Starts a transaction. While it is open, no segment that it might read is reused.
+    #[inline]
+    pub fn begin(&self) -> Txn<'_> {
+        let state = self.state.lock();
+        Txn::new(self, state.space.epoch.clone(), state.version.clone(), None)
+    }
+
+    pub fn begin_snapshot(&self, name: &[u8]) -> Result<Txn<'_>> {
+        let state = self.state.lock();
+        let snapshot = state.catalog.snapshot(name)?.clone();
+        let version = Arc::new(Version { roots: snapshot.roots, ..Version::default() });
+        Ok(Txn::new(self, snapshot.readers.clone(), version, Some(snapshot)))
+    }
+
+    pub fn mapping(&self) -> &Arc<Mapping> {
+        &self.mapping
+    }
+
+    #[inline]
+    pub fn durable_lsn(&self) -> Lsn {
+        Lsn(self.durable.load(Ordering::Acquire))
+    }
+
+    pub fn last_lsn(&self) -> Lsn {
+        self.state.lock().last_lsn
+    }
+
+    /// A number from 1 up that no batch on the volume was given before, even one that was rolled back.
+    pub fn unique_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn batch_max_bytes(&self) -> usize {
+        self.options.batch_max_bytes
+    }
+
+    pub fn set_l0_bytes(&self, bytes: usize) {
+        self.state.lock().reserve.set_l0_bytes(bytes);
+    }
+
+    /// The most leaves that a cursor reads ahead.
+    pub fn set_read_ahead(&self, pages: u32) {
+        self.read_ahead_pages.store(pages, Ordering::Relaxed);
+    }
+
+    pub fn note(&self, name: &str) -> Option<Vec<u8>> {
+        let catalog = self.state.lock().catalog.clone();
+        catalog.notes.get(name).cloned()
+    }
+
+    /// Replaces the version with a changed copy, and gives the old one so that it can be dropped outside the lock.
+    pub(crate) fn revise(&self, state: &mut State, change: impl FnOnce(&mut Version)) -> Arc<Version> {
+        let mut version = Version::clone(&state.version);
+        change(&mut version);
+        version.edition = state.version.edition + 1;
+        self.edition.store(version.edition, Ordering::Release);
+        core::mem::replace(&mut state.version, Arc::new(version))
+    }
+
+    /// Sets the active table aside to be spilled. No other may be waiting.
+    pub(crate) fn freeze(&self, state: &mut State, is_untypical: bool) {
+        assert!(state.frozen.is_none());
+        state.frozen =
+            Some(Frozen { end: state.point(), bytes: state.active.bytes, is_untypical, spilled_permille: 0 });
+        state.restart_active();
+        self.revise(state, |version| version.frozen = Some(core::mem::take(&mut version.active)));
+        self.kick(state);
+    }
+
+    pub(crate) fn kick(&self, state: &mut State) {
+        state.is_kicked = true;
+        self.engine_work.wake_all();
+    }
+
+    /// Stops all writing, for good.
+    pub(crate) fn end(&self, reason: Error) {
+        let mut state = self.state.lock();
+        if state.ended.is_some() {
+            return;
+        }
+        state.ended = Some(reason.clone());
+        self.kick(&mut state);
+        drop(state);
+        if reason != Error::Closed {
+            log!("{reason}");
+        }
+        for queue in [&self.log_work, &self.flushed, &self.room] {
+            queue.wake_all();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A leaf's Bloom filter: ten bits and four probes for each key, so about one miss in 80 gets through.
+
+use crate::limits::{FILTER_MAX_BYTES, SHORT_KEY_MAX_BYTES};
+
+const BITS_PER_KEY: usize = 10;
+const PROBES: u32 = 4;
+
+/// Covers only the part of a key that a node holds, so a filter can be built from the node alone.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FilterHash(u64);
+
+impl FilterHash {
+    #[inline]
+    pub fn new(key: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64(&key[..key.len().min(SHORT_KEY_MAX_BYTES)]))
+    }
+
+    #[inline]
+    fn bits(self, filter_bytes: usize) -> impl Iterator<Item = (usize, u8)> {
+        (0..PROBES).map(move |probe| {
+            let bit = (usize::from((self.0 >> (16 * probe)) as u16) * filter_bytes * 8) >> 16;
+            (bit / 8, 1 << (bit % 8))
+        })
+    }
+
+    #[inline]
+    pub fn add_to(self, filter: &mut [u8]) {
+        for (byte, mask) in self.bits(filter.len()) {
+            filter[byte] |= mask;
+        }
+    }
+
+    #[inline]
+    pub fn may_be_in(self, filter: &[u8]) -> bool {
+        self.bits(filter.len()).all(|(byte, mask)| filter.get(byte).is_none_or(|bits| bits & mask != 0))
+    }
+}
+
+pub(crate) fn bytes_for(keys: usize) -> usize {
+    (keys * BITS_PER_KEY).div_ceil(8).min(FILTER_MAX_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_pass_and_few_others_do() {
+        let hash = |n: u32| FilterHash::new(&n.to_be_bytes());
+        let mut filter = alloc::vec![0; bytes_for(120)];
+        (0..120).for_each(|n| hash(n).add_to(&mut filter));
+        assert!((0..120).all(|n| hash(n).may_be_in(&filter)));
+        assert!((120..100_120).filter(|&n| hash(n).may_be_in(&filter)).count() < 2000);
+    }
+}

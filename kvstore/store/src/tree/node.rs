@@ -1,0 +1,206 @@
+//! A node's bytes.
+//!
+//! ```text
+//! node:  stamp u16 | height u8 | level u8 | cells u16 | prefix length u16 | prefix | offsets u16 * (cells + 1) | cells
+//! cell:  suffix length u16, top bit set for a long key | suffix | if long: link u64, length u32 | data
+//! data:  in a leaf, the value; above, the child's link u64, and at height 1 the child's filter
+//! ```
+//!
+//! Nothing here panics on any bytes, because the mapping may show zeros.
+
+use super::long_key::LongKey;
+use crate::address::Link;
+use crate::codec::{Reader, compare, shared_len};
+use crate::error::Result;
+use crate::limits::SHORT_KEY_MAX_BYTES;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::cmp::Ordering;
+use pavo_api::Mapping;
+use pavo_api::block::{PAYLOAD_BYTES, Payload};
+
+pub(super) const HEADER_BYTES: usize = 8;
+/// A cell's offset and suffix length.
+pub(super) const CELL_OVERHEAD_BYTES: usize = 4;
+pub(super) const LONG: u16 = 0x8000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'a> {
+    bytes: &'a Payload,
+    pub height: u8,
+    pub prefix: &'a [u8],
+    offsets: &'a [[u8; 2]],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cell<'a> {
+    pub suffix: &'a [u8],
+    pub long: Option<LongKey>,
+    pub data: &'a [u8],
+}
+
+impl<'a> Cell<'a> {
+    pub fn child(&self) -> Option<Link> {
+        Reader(self.data).u64().map(Link)
+    }
+
+    pub fn filter(&self) -> &'a [u8] {
+        self.data.get(8..).unwrap_or_default()
+    }
+}
+
+/// How many of a node's keys are below the one sought, and whether the next one is equal to it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rank {
+    pub below: usize,
+    pub found: bool,
+}
+
+impl Rank {
+    /// The last cell whose key is not above the one sought.
+    pub fn floor(self) -> Option<usize> {
+        (self.below + usize::from(self.found)).checked_sub(1)
+    }
+}
+
+impl<'a> Node<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a Payload) -> Option<Self> {
+        let mut header = Reader(&bytes[4..]);
+        let (cells, prefix_len) = (usize::from(header.u16()?), usize::from(header.u16()?));
+        let prefix = header.take(prefix_len)?;
+        let (offsets, _) = header.take(2 * (cells + 1))?.as_chunks();
+        (cells > 0).then_some(Self { bytes, height: bytes[2], prefix, offsets })
+    }
+
+    #[inline]
+    pub fn at_height(bytes: &'a Payload, height: u8) -> Option<Self> {
+        Self::parse(bytes).filter(|node| node.height == height)
+    }
+
+    pub fn level(&self) -> usize {
+        self.bytes[3].into()
+    }
+
+    pub fn cells(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    #[inline]
+    pub fn cell(&self, index: usize) -> Option<Cell<'a>> {
+        let offset = |index: usize| self.offsets.get(index).map(|&bytes| usize::from(u16::from_le_bytes(bytes)));
+        let mut cell = Reader(self.bytes.get(offset(index)?..offset(index + 1)?)?);
+        let len = cell.u16()?;
+        let suffix = cell.take(usize::from(len & !LONG))?;
+        let long = if len & LONG == 0 { None } else { Some(LongKey::decode(&mut cell)?) };
+        Some(Cell { suffix, long, data: cell.0 })
+    }
+
+    /// Finds a key that is not long.
+    #[inline]
+    pub fn rank(&self, key: &[u8]) -> Option<Rank> {
+        let shared = shared_len(key, self.prefix);
+        if shared < self.prefix.len() {
+            let after = key.get(shared) > self.prefix.get(shared);
+            return Some(Rank { below: if after { self.cells() } else { 0 }, found: false });
+        }
+        let wanted = &key[shared..];
+        let (mut low, mut high) = (0, self.cells());
+        while low < high {
+            let middle = low.midpoint(high);
+            let mut cell = Reader(self.bytes.get(usize::from(u16::from_le_bytes(*self.offsets.get(middle)?))..)?);
+            let len = cell.u16()?;
+            match compare(cell.take(usize::from(len & !LONG))?, wanted) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal if len & LONG == 0 => return Some(Rank { below: middle, found: true }),
+                _ => high = middle,
+            }
+        }
+        Some(Rank { below: low, found: false })
+    }
+
+    /// Replaces `key` with as much of a cell's key as the node holds.
+    #[inline]
+    pub fn copy_key(&self, cell: &Cell<'_>, key: &mut Vec<u8>) {
+        key.clear();
+        key.extend_from_slice(self.prefix);
+        key.extend_from_slice(cell.suffix);
+    }
+
+    /// How a cell's key compares with any key. It may read the volume, so the node must be a copy.
+    #[inline]
+    pub fn compare(&self, mapping: &Mapping, cell: &Cell<'_>, key: &[u8]) -> Result<Ordering> {
+        let shared = shared_len(self.prefix, key);
+        if shared < self.prefix.len() {
+            return Ok(self.prefix.get(shared).cmp(&key.get(shared)));
+        }
+        let Some(long) = cell.long else { return Ok(compare(cell.suffix, &key[shared..])) };
+        match compare(cell.suffix, key.get(shared..key.len().min(SHORT_KEY_MAX_BYTES)).unwrap_or_default()) {
+            Ordering::Equal => long.compare(mapping, key),
+            order => Ok(order),
+        }
+    }
+}
+
+/// A node copied out of the mapping, for work that switches fibers while it looks at it.
+pub(crate) struct NodeCopy {
+    link: Link,
+    bytes: Box<Payload>,
+}
+
+impl NodeCopy {
+    pub fn load(mapping: &Mapping, link: Link, height: u8) -> Result<Self> {
+        let mut bytes = Box::new([0; PAYLOAD_BYTES]);
+        link.read(mapping, |payload| {
+            bytes.copy_from_slice(payload);
+            Node::at_height(&bytes, height).map(|_| ())
+        })?;
+        Ok(Self { link, bytes })
+    }
+
+    #[inline]
+    pub fn node(&self) -> Node<'_> {
+        Node::parse(&self.bytes).expect("it was parsed when it was loaded")
+    }
+
+    #[inline]
+    pub fn checked<T>(&self, part: Option<T>) -> Result<T> {
+        part.ok_or_else(|| self.link.damaged("a cell is malformed"))
+    }
+
+    /// Finds any key.
+    pub fn rank(&self, mapping: &Mapping, key: &[u8]) -> Result<Rank> {
+        let node = self.node();
+        let (mut low, mut high) = (0, node.cells());
+        while low < high {
+            let middle = low.midpoint(high);
+            match node.compare(mapping, &self.checked(node.cell(middle))?, key)? {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal => return Ok(Rank { below: middle, found: true }),
+                Ordering::Greater => high = middle,
+            }
+        }
+        Ok(Rank { below: low, found: false })
+    }
+}
+
+/// Runs `look` on a node and the key's rank in it. `look` is bound by the rules of [`Mapping::read`].
+#[inline(always)]
+pub(crate) fn with_rank<R>(
+    mapping: &Mapping,
+    link: Link,
+    height: u8,
+    key: &[u8],
+    mut look: impl FnMut(Node<'_>, Rank) -> Option<R>,
+) -> Result<R> {
+    let known = if key.len() > SHORT_KEY_MAX_BYTES { Some(rank_long(mapping, link, height, key)?) } else { None };
+    link.read(mapping, |payload| {
+        let node = Node::at_height(payload, height)?;
+        look(node, known.or_else(|| node.rank(key))?)
+    })
+}
+
+#[cold]
+fn rank_long(mapping: &Mapping, link: Link, height: u8, key: &[u8]) -> Result<Rank> {
+    NodeCopy::load(mapping, link, height)?.rank(mapping, key)
+}

@@ -1,0 +1,259 @@
+//! Applies sorted edits to a level, writing new copies of just the nodes that they touch.
+//!
+//! The old tree stays whole. Nothing counts until the caller adopts the new root together with its [`Ledger`], so a
+//! rewrite that fails leaves only garbage.
+
+use super::Root;
+use super::build::Builder;
+use super::long_key::{self, LongKey};
+use super::node::{Cell, NodeCopy};
+use crate::address::Link;
+use crate::class;
+use crate::codec::Reader;
+use crate::error::{Error, Result};
+use crate::limits::SHORT_KEY_MAX_BYTES;
+use crate::pairs::Pairs;
+use crate::value;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::cmp::Ordering;
+use core::ops::Range;
+use pavo_api::block::{PAYLOAD_BYTES, Payload};
+use pavo_api::{Mapping, PageNo};
+
+/// What to do with each of the given keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Edit {
+    /// Store its value. In the deepest level in use, nothing is left to shadow.
+    Put {
+        is_deepest: bool,
+    },
+    Remove,
+    /// Change nothing, but move the nodes on the way to it, down to the height that its one byte of data gives. At
+    /// height 0 a long key's blocks move too.
+    Touch,
+}
+
+/// Where a rewrite gets its pages.
+pub(crate) trait Pages {
+    /// Consecutive fresh pages.
+    fn take(&mut self, is_index: bool, count: u32) -> Result<Link>;
+
+    /// Called between nodes, to let other fibers run.
+    fn pause(&mut self);
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub written: Vec<(PageNo, u32)>,
+    pub freed: Vec<(PageNo, u32)>,
+}
+
+pub(crate) struct Rewrite<'a> {
+    pub mapping: &'a Mapping,
+    pub pages: &'a mut dyn Pages,
+    pub ledger: &'a mut Ledger,
+    pub level: usize,
+    pub edit: Edit,
+    pub edits: &'a Pairs,
+    /// Once this many pages are written, no further leaf is started.
+    pub budget_pages: u64,
+}
+
+struct Run<'a> {
+    job: Rewrite<'a>,
+    root: Root,
+    /// The first edit not yet applied.
+    next: usize,
+    written_pages: u64,
+    builders: Vec<Builder>,
+    scratch: Box<Payload>,
+}
+
+impl Rewrite<'_> {
+    /// Applies the first `count` edits, or as many as the budget allows. Gives the new root and that number.
+    pub fn apply(self, root: Root, count: usize) -> Result<(Root, usize)> {
+        let builders = (0..=root.height).map(|_| Builder::default()).collect();
+        let scratch = Box::new([0; PAYLOAD_BYTES]);
+        let mut run = Run { job: self, root, next: 0, written_pages: 0, builders, scratch };
+        match root.link {
+            Some(link) => run.merge(link, root.height, count)?,
+            None => (0..count).try_for_each(|_| run.apply_next(None))?,
+        }
+        run.finish()?;
+        Ok((run.root, run.next))
+    }
+}
+
+impl Run<'_> {
+    /// Feeds the builders a subtree's contents, with the edits before `end` applied.
+    fn merge(&mut self, link: Link, height: u8, end: usize) -> Result<()> {
+        let copy = NodeCopy::load(self.job.mapping, link, height)?;
+        self.free(link, 1);
+        if height == 0 { self.merge_leaf(&copy, end) } else { self.merge_index(&copy, end) }
+    }
+
+    fn merge_leaf(&mut self, copy: &NodeCopy, end: usize) -> Result<()> {
+        let node = copy.node();
+        for index in 0..node.cells() {
+            let cell = copy.checked(node.cell(index))?;
+            let mut order = Ordering::Less;
+            while self.next < end {
+                order = node.compare(self.job.mapping, &cell, self.job.edits.key(self.next))?;
+                if order.is_le() {
+                    break;
+                }
+                self.apply_next(None)?;
+            }
+            if order.is_eq() {
+                self.apply_next(Some(cell))?;
+            } else {
+                self.builders[0].push(node.prefix, cell.suffix, cell.long, cell.data);
+                self.write_ready(0)?;
+            }
+        }
+        (self.next..end).try_for_each(|_| self.apply_next(None))
+    }
+
+    /// Applies one edit. `old` is the cell with the same key.
+    fn apply_next(&mut self, old: Option<Cell<'_>>) -> Result<()> {
+        let (key, new) = self.job.edits.get(self.next);
+        self.next += 1;
+        if let Some(old) = old {
+            self.count(value::is_tombstone(old.data), value::shadows(old.data), -1);
+            old.long.inspect(|long| self.free(long.link, long.pages()));
+        }
+        let (data, shadows) = match (self.job.edit, old) {
+            (Edit::Put { is_deepest }, _) => (new, !is_deepest && value::shadows(old.map_or(new, |old| old.data))),
+            (Edit::Touch, Some(old)) => (old.data, value::shadows(old.data)),
+            _ => return Ok(()),
+        };
+        if value::is_tombstone(data) && !shadows {
+            return Ok(());
+        }
+        let mut long = None;
+        if key.len() > SHORT_KEY_MAX_BYTES {
+            let link = self.take(false, long_key::pages_for(key.len()))?;
+            long = Some(LongKey::write(self.job.mapping, link, self.job.level, key)?);
+        }
+        self.count(value::is_tombstone(data), shadows, 1);
+        let held = &key[..key.len().min(SHORT_KEY_MAX_BYTES)];
+        value::set_shadows(self.builders[0].push(&[], held, long, data), shadows);
+        self.write_ready(0)
+    }
+
+    fn count(&mut self, is_tombstone: bool, shadows: bool, sign: i64) {
+        let root = &mut self.root;
+        root.entries = root.entries.saturating_add_signed(sign);
+        root.tombstones = root.tombstones.saturating_add_signed(sign * i64::from(is_tombstone));
+        root.shadowing = root.shadowing.saturating_add_signed(sign * i64::from(shadows));
+    }
+
+    fn merge_index(&mut self, copy: &NodeCopy, end: usize) -> Result<()> {
+        let (node, mapping) = (copy.node(), self.job.mapping);
+        let height = usize::from(node.height);
+        // Where each child's edits end. Knowing that first lets all the children be read at once.
+        let mut ends = Vec::with_capacity(node.cells());
+        let mut start = self.next;
+        for index in 0..node.cells() {
+            let (mut low, mut high) = (if index + 1 == node.cells() { end } else { start }, end);
+            let mut probe = low;
+            while low < high {
+                let following = copy.checked(node.cell(index + 1))?;
+                match node.compare(mapping, &following, self.job.edits.key(probe))? {
+                    Ordering::Greater => low = probe + 1,
+                    _ => high = probe,
+                }
+                probe = low.midpoint(high);
+            }
+            if self.any_goes_below(start..low, node.height) {
+                mapping.prefetch(copy.checked(node.cell(index).and_then(|cell| cell.child()))?.page(), 1);
+            }
+            ends.push(low);
+            start = low;
+        }
+        for (index, end) in ends.into_iter().enumerate() {
+            let cell = copy.checked(node.cell(index))?;
+            let is_spent = self.next > 0 && self.written_pages >= self.job.budget_pages;
+            let end = if is_spent { self.next } else { end };
+            if !self.any_goes_below(self.next..end, node.height) {
+                self.next = end;
+            }
+            if end > self.next || !self.end_runs_below(height)? {
+                self.merge(copy.checked(cell.child())?, node.height - 1, end)?;
+            } else {
+                self.builders[height].push(node.prefix, cell.suffix, cell.long, cell.data);
+                self.write_ready(height)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn any_goes_below(&self, mut edits: Range<usize>, height: u8) -> bool {
+        edits.any(|edit| self.job.edit != Edit::Touch || self.job.edits.get(edit).1[0] < height)
+    }
+
+    /// Writes out what is held below `height`, unless a run is too short and needs the next subtree.
+    fn end_runs_below(&mut self, height: usize) -> Result<bool> {
+        for below in 0..height {
+            if self.builders[below].is_underfull() {
+                return Ok(false);
+            }
+            self.write_remaining(below)?;
+        }
+        Ok(true)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        (self.root.link, self.root.height) = (None, 0);
+        let mut height = 0;
+        while height < self.builders.len() {
+            let is_top = self.builders[height + 1..].iter().all(|builder| builder.len() == 0);
+            if let Some(data) = self.builders[height].sole_data().filter(|_| is_top && height > 0) {
+                (self.root.link, self.root.height) = (Reader(data).u64().map(Link), height as u8 - 1);
+                break;
+            }
+            self.write_remaining(height)?;
+            height += 1;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_ready(&mut self, height: usize) -> Result<()> {
+        self.builders[height].ready().map_or(Ok(()), |count| self.write_node(height, count))
+    }
+
+    fn write_remaining(&mut self, height: usize) -> Result<()> {
+        while let Some(count) = self.builders[height].remaining() {
+            self.write_node(height, count)?;
+        }
+        Ok(())
+    }
+
+    fn write_node(&mut self, height: usize, count: usize) -> Result<()> {
+        let (link, level) = (self.take(height > 0, 1)?, self.job.level);
+        let built = self.builders[height].take(count, link, level, height as u8, &mut self.scratch);
+        let class = if height == 0 { class::leaf(level) } else { class::index(level) };
+        self.job.mapping.put(link.page(), class, &self.scratch).map_err(Error::ReadOnly)?;
+        self.job.pages.pause();
+        if height + 1 == self.builders.len() {
+            self.builders.push(Builder::default());
+        }
+        self.builders[height + 1].push(&[], &built.key, built.long, &built.data);
+        self.write_ready(height + 1)
+    }
+
+    fn take(&mut self, is_index: bool, count: u32) -> Result<Link> {
+        let link = self.job.pages.take(is_index, count)?;
+        self.job.ledger.written.push((link.page(), count));
+        self.written_pages += u64::from(count);
+        self.root.pages += u64::from(count);
+        Ok(link)
+    }
+
+    fn free(&mut self, link: Link, count: u32) {
+        self.job.ledger.freed.push((link.page(), count));
+        self.root.pages = self.root.pages.saturating_sub(count.into());
+    }
+}

@@ -1,0 +1,267 @@
+//! A transaction: reads of the newest data, and writes that nobody else sees until they are committed together.
+
+use crate::address::Lsn;
+use crate::admission::Tier;
+use crate::batch::{Batch, Old, Savepoint};
+use crate::body::Held;
+use crate::cursor::{Cursor, Direction};
+use crate::error::{Error, Result};
+use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, KEY_MAX_BYTES};
+use crate::log::{self, record::FRAMING_MAX_BYTES, record::NewValue};
+use crate::manifest::Snapshot;
+use crate::memtable::KeyHash;
+use crate::space::Epoch;
+use crate::store::{Store, Version};
+use crate::value::{Body, Record};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::sync::atomic::Ordering;
+use pavo_api::volume::Claim;
+
+const REMEMBERED_KEY_MAX_BYTES: usize = 64;
+
+/// The last key that was read, so that a write which follows need not look it up again.
+struct Remembered {
+    key: [u8; REMEMBERED_KEY_MAX_BYTES],
+    key_len: usize,
+    hash: KeyHash,
+    old: Old,
+}
+
+/// Dropping it aborts it.
+pub struct Txn<'s> {
+    pub(crate) store: &'s Store,
+    epoch: Arc<Epoch>,
+    version: Arc<Version>,
+    /// [`Version::spills`] when the transaction began.
+    spills: u64,
+    snapshot: Option<Arc<Snapshot>>,
+    pub(crate) batch: Batch,
+    remembered: Option<Remembered>,
+    pub(crate) claim: Option<Claim>,
+    pub(crate) seen: core::cell::Cell<Lsn>,
+    uses_reserve: bool,
+}
+
+impl<'s> Txn<'s> {
+    #[inline]
+    pub(crate) fn new(
+        store: &'s Store,
+        epoch: Arc<Epoch>,
+        version: Arc<Version>,
+        snapshot: Option<Arc<Snapshot>>,
+    ) -> Self {
+        let (spills, batch, seen) = (version.spills, Batch::default(), core::cell::Cell::default());
+        Self {
+            store,
+            epoch,
+            version,
+            spills,
+            snapshot,
+            batch,
+            remembered: None,
+            claim: None,
+            seen,
+            uses_reserve: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn version(&mut self) -> &Arc<Version> {
+        if self.store.edition.load(Ordering::Acquire) != self.version.edition && self.snapshot.is_none() {
+            let newest = self.store.state.lock().version.clone();
+            self.version = newest;
+        }
+        &self.version
+    }
+
+    #[inline]
+    pub(crate) fn saw(&self, lsn: Lsn) {
+        self.seen.set(self.seen.get().max(lsn));
+    }
+
+    #[inline]
+    fn lookup(&mut self, key: &[u8], hash: KeyHash, into: &mut Record) -> Result<Old> {
+        let (store, claim) = (self.store, self.claim);
+        let lsn = store.lookup(self.version(), key, hash, claim, into)?;
+        self.saw(lsn);
+        Ok(Old::of(into, key, store.geometry))
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<Record>> {
+        let hash = self.store.hash(key);
+        if let Some(number) = self.batch.find(key, hash) {
+            return Ok(Some(self.batch.writes[number].record(&self.batch.bytes)).filter(Record::is_live));
+        }
+        let mut record = Record::TOMBSTONE;
+        let old = self.lookup(key, hash, &mut record)?;
+        self.remembered = None;
+        if key.len() <= REMEMBERED_KEY_MAX_BYTES {
+            let remembered = Remembered { key: [0; REMEMBERED_KEY_MAX_BYTES], key_len: key.len(), hash, old };
+            self.remembered.insert(remembered).key[..key.len()].copy_from_slice(key);
+        }
+        Ok(old.is_live.then_some(record))
+    }
+
+    /// Appends a part of the body to `out`, or leaves `out` as it was. The record must come from this transaction.
+    #[inline]
+    pub fn read(&self, record: &Record, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        match record.body() {
+            Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
+            Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
+            Body::Logged(pointer) => self.store.read_body(pointer, range, self.claim, out)?,
+        }
+        Ok(())
+    }
+
+    pub fn prefetch_body(&self, record: &Record) {
+        if let Some(pointer) = record.pointer() {
+            self.store.prefetch_range(pointer, 0..pointer.len as usize);
+        }
+    }
+
+    pub fn hold(&self, record: &Record) -> Held {
+        match record.body() {
+            Body::Inline(bytes) => Held::copy_of(bytes),
+            Body::Pending { at, len } => Held::copy_of(&self.batch.bytes[at..at + len]),
+            Body::Logged(pointer) => Held::in_log(self.store, pointer, self.claim),
+        }
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: &[u8], head: &[u8], body: &[u8]) -> Result<()> {
+        if head.len() > HEAD_MAX_BYTES || body.len() > BODY_MAX_BYTES {
+            return Err(Error::ValueTooLong(head.len() + body.len()));
+        }
+        self.write(key, Some((head, body))).map(|_| ())
+    }
+
+    /// Says whether the key was there.
+    pub fn delete(&mut self, key: &[u8]) -> Result<bool> {
+        self.write(key, None)
+    }
+
+    fn write(&mut self, key: &[u8], value: NewValue<'_>) -> Result<bool> {
+        let value_len = value.map_or(0, |(head, body)| head.len() + body.len());
+        let room = log::segment_capacity(self.store.geometry) - FRAMING_MAX_BYTES;
+        if self.snapshot.is_some() {
+            return Err(Error::SnapshotIsReadOnly);
+        } else if key.len() > KEY_MAX_BYTES.min(room) {
+            return Err(Error::KeyTooLong(key.len()));
+        } else if key.len() + value_len > room {
+            return Err(Error::ValueTooLong(value_len));
+        } else if self.batch.size() + key.len() + value_len > self.store.options.batch_max_bytes {
+            return Err(Error::BatchTooLarge(self.store.options.batch_max_bytes));
+        }
+        let known = self.remembered.as_ref().filter(|last| last.key[..last.key_len] == *key);
+        let (hash, known) = known.map_or_else(|| (self.store.hash(key), None), |last| (last.hash, Some(last.old)));
+        let replaces = self.batch.find(key, hash);
+        let (old, was_live) = match (replaces.map(|number| &self.batch.writes[number]), known) {
+            (Some(earlier), _) => (earlier.old, !earlier.is_delete()),
+            (None, Some(old)) => (old, old.is_live),
+            (None, None) => self.lookup(key, hash, &mut { Record::TOMBSTONE }).map(|old| (old, old.is_live))?,
+        };
+        if was_live || value.is_some() {
+            if self.batch.writes.capacity() == 0 {
+                self.batch.borrow_buffers(&mut self.store.spare_batch.lock());
+            }
+            self.batch.push(key, hash, value, old, replaces).claim = self.claim;
+        }
+        Ok(was_live)
+    }
+
+    /// Changes a counter together with the batch. Changes commute, so they need no lock.
+    pub fn add(&mut self, counter: usize, change: i64) {
+        assert!(counter < COUNTERS);
+        self.batch.add(counter as u8, change);
+    }
+
+    /// Takes this batch's change of a counter out of it.
+    pub fn take_change(&mut self, counter: usize) -> i64 {
+        let own = self.batch.changes.iter_mut().find(|(other, _)| usize::from(*other) == counter);
+        own.map_or(0, |(_, change)| core::mem::take(change))
+    }
+
+    pub fn counter(&self, counter: usize) -> i64 {
+        if let Some(snapshot) = &self.snapshot {
+            return snapshot.point.counters.0[counter];
+        }
+        let own = self.batch.changes.iter().find(|(other, _)| usize::from(*other) == counter);
+        let state = self.store.state.lock();
+        self.saw(state.counters_lsn);
+        state.counters.0[counter].wrapping_add(own.map_or(0, |&(_, change)| change))
+    }
+
+    /// The keys from `lower` up to but not including `upper`. Use it with [`Self::next`] of this transaction alone.
+    pub fn cursor(&self, lower: &[u8], upper: Option<&[u8]>, direction: Direction) -> Cursor {
+        Cursor::new(lower, upper, direction)
+    }
+
+    /// Moves to the next live key, which [`Cursor::key`] then gives. It sees this transaction's writes, and all that
+    /// others had committed before its first call.
+    pub fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Record>> {
+        cursor.next(self)
+    }
+
+    /// Sets the cache priority of the leaf and log pages that the following reads and writes go through.
+    pub fn set_claim(&mut self, claim: Option<Claim>) {
+        self.claim = claim;
+    }
+
+    /// Says that the batch frees space on balance, so a full volume takes it. One of deletes alone need not say so.
+    pub fn use_reserve(&mut self) {
+        self.uses_reserve = true;
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        self.batch.savepoint()
+    }
+
+    /// Undoes the writes since the savepoint. Records that they gave must not be read afterwards.
+    pub fn restore(&mut self, savepoint: Savepoint) {
+        self.batch.restore(savepoint);
+    }
+
+    /// The size of the batch, which [`Store::batch_max_bytes`] limits.
+    pub fn bytes(&self) -> usize {
+        self.batch.size()
+    }
+
+    /// The last batch whose writes this transaction has read, if that may not be durable yet.
+    pub fn seen(&self) -> Lsn {
+        self.seen.get()
+    }
+
+    /// Applies the batch, and gives the LSN that must be durable before anyone hears of this transaction. It may wait
+    /// for room, but not for the batch to reach the device.
+    #[inline]
+    pub fn commit(self) -> Result<Lsn> {
+        self.commit_then(&mut |_| {})
+    }
+
+    /// As [`Self::commit`]. If the batch is applied, `then` runs before the next one can be. It runs under the store's
+    /// spin lock, so it must not use the store or drop a [`Held`].
+    #[inline]
+    pub fn commit_then(mut self, then: &mut dyn FnMut(Lsn)) -> Result<Lsn> {
+        self.batch.changes.retain(|&(_, change)| change != 0);
+        if self.batch.changes.is_empty() && !self.batch.writes.iter().any(|write| write.has_effect()) {
+            return Ok(self.seen.get());
+        }
+        if self.snapshot.is_some() {
+            return Err(Error::SnapshotIsReadOnly);
+        }
+        let mut writes = self.batch.writes.iter().filter(|write| !write.is_void);
+        let tier = match self.uses_reserve {
+            true if writes.any(|write| write.has_logged_body()) => Tier::Shrink,
+            false if writes.any(|write| !write.is_delete()) => Tier::Write,
+            _ => Tier::Delete,
+        };
+        // A writer that waits for space must not be what keeps it from being freed.
+        drop((self.epoch, self.version));
+        let result = self.store.write(&mut self.batch, tier, self.spills, then);
+        self.batch.return_buffers(&mut self.store.spare_batch.lock());
+        result
+    }
+}

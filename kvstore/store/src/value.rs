@@ -1,0 +1,173 @@
+//! What the index holds for a key, in L0 and in leaves alike.
+//!
+//! ```text
+//! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32
+//! ```
+//!
+//! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log.
+//! Bit 2, *shadows*, says that the next older version of the key may be a live one. A tombstone without it hides
+//! nothing and is dropped, so a key that comes and goes within one level leaves no trace in the deeper ones.
+
+use crate::address::{Geometry, Link, SegmentId};
+use crate::codec::Reader;
+use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
+
+const TOMBSTONE: u8 = 0;
+const INLINE: u8 = 1;
+const LOGGED: u8 = 2;
+/// The body is still in its transaction's batch. This never reaches L0.
+const PENDING: u8 = 3;
+const KIND: u8 = 3;
+const SHADOWS: u8 = 4;
+
+const POINTER_BYTES: usize = 14;
+const VALUE_MAX_BYTES: usize = 2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES;
+/// About what a log record takes besides its key, head and body.
+const RECORD_OVERHEAD_BYTES: usize = 8;
+
+/// Where a body starts in the log. It runs on through the following blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pointer {
+    pub link: Link,
+    pub offset: u16,
+    pub len: u32,
+}
+
+/// The bytes of a log segment that one record keeps alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Charge {
+    pub segment: SegmentId,
+    pub bytes: u32,
+}
+
+pub(crate) enum Body<'a> {
+    Inline(&'a [u8]),
+    Logged(Pointer),
+    Pending { at: usize, len: usize },
+}
+
+/// A key's head, and its body or the way to it.
+#[derive(Clone)]
+pub struct Record {
+    bytes: [u8; VALUE_MAX_BYTES],
+    len: u8,
+}
+
+pub(crate) fn is_tombstone(value: &[u8]) -> bool {
+    value.first().is_some_and(|flags| flags & KIND == TOMBSTONE)
+}
+
+pub(crate) fn shadows(value: &[u8]) -> bool {
+    value.first().is_some_and(|flags| flags & SHADOWS != 0)
+}
+
+pub(crate) fn set_shadows(value: &mut [u8], shadows: bool) {
+    value[0] = value[0] & !SHADOWS | if shadows { SHADOWS } else { 0 };
+}
+
+impl Record {
+    pub(crate) const TOMBSTONE: Self = Self { bytes: [0; VALUE_MAX_BYTES], len: 2 };
+
+    #[inline]
+    pub(crate) fn new(head: &[u8], body: Body<'_>) -> Self {
+        let pointer = |link: u64, offset: u16, len: u32| {
+            let mut bytes = [0; POINTER_BYTES];
+            bytes[..8].copy_from_slice(&link.to_le_bytes());
+            bytes[8..10].copy_from_slice(&offset.to_le_bytes());
+            bytes[10..].copy_from_slice(&len.to_le_bytes());
+            bytes
+        };
+        let (kind, rest): (u8, &[u8]) = match body {
+            Body::Inline(bytes) => (INLINE, bytes),
+            Body::Logged(at) => (LOGGED, &pointer(at.link.0, at.offset, at.len)),
+            Body::Pending { at, len } => (PENDING, &pointer(at as u64, 0, len as u32)),
+        };
+        let mut record = Self::TOMBSTONE;
+        record.bytes[..2].copy_from_slice(&[kind, head.len() as u8]);
+        record.bytes[2..][..head.len()].copy_from_slice(head);
+        record.bytes[2 + head.len()..][..rest.len()].copy_from_slice(rest);
+        record.len = (2 + head.len() + rest.len()) as u8;
+        record
+    }
+
+    /// Replaces this with an encoded value, if that is well formed.
+    #[inline]
+    pub(crate) fn load(&mut self, value: &[u8]) -> Option<()> {
+        let [flags, head_len, after @ ..] = value else { return None };
+        let rest = after.len().checked_sub(usize::from(*head_len))?;
+        if !(matches!(flags & KIND, TOMBSTONE | INLINE) || flags & KIND == LOGGED && rest == POINTER_BYTES) {
+            return None;
+        }
+        self.bytes.get_mut(..value.len())?.copy_from_slice(value);
+        self.len = value.len() as u8;
+        Some(())
+    }
+
+    pub(crate) fn encoded(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.len)]
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.bytes[0] & KIND != TOMBSTONE
+    }
+
+    #[inline]
+    pub(crate) fn body(&self) -> Body<'_> {
+        let rest = &self.encoded()[2 + usize::from(self.bytes[1])..];
+        let pointer = || {
+            let mut rest = Reader(rest);
+            Some(Pointer { link: Link(rest.u64()?), offset: rest.u16()?, len: rest.u32()? })
+        };
+        match self.bytes[0] & KIND {
+            TOMBSTONE | INLINE => Body::Inline(rest),
+            kind => match pointer().expect("the length was checked") {
+                pointer if kind == LOGGED => Body::Logged(pointer),
+                pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
+            },
+        }
+    }
+
+    pub(crate) fn pointer(&self) -> Option<Pointer> {
+        match self.body() {
+            Body::Logged(pointer) => Some(pointer),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn charge(&self, key: &[u8], geometry: Geometry) -> Option<Charge> {
+        self.pointer().map(|pointer| Charge {
+            segment: geometry.segment_of(pointer.link.page()),
+            bytes: pointer.len + (key.len() + self.head().len() + RECORD_OVERHEAD_BYTES) as u32,
+        })
+    }
+
+    #[inline]
+    pub fn head(&self) -> &[u8] {
+        &self.bytes[2..2 + usize::from(self.bytes[1])]
+    }
+
+    #[inline]
+    pub fn body_len(&self) -> usize {
+        match self.body() {
+            Body::Inline(bytes) => bytes.len(),
+            Body::Logged(pointer) => pointer.len as usize,
+            Body::Pending { len, .. } => len,
+        }
+    }
+
+    /// The body, if it is small enough to have come with the record.
+    #[inline]
+    pub fn inline_body(&self) -> Option<&[u8]> {
+        match self.body() {
+            Body::Inline(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+impl core::fmt::Debug for Record {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Record").field("head", &self.head()).field("body_len", &self.body_len()).finish()
+    }
+}

@@ -1,0 +1,172 @@
+//! Commits a batch: admits it, then adds it to the log and to L0 in one step.
+//!
+//! Each write names the log record that it makes garbage, so every segment's live bytes are exact. The collector takes
+//! no key locks, so it and a writer can race for a key. Both check here, under the lock, whether the pointer that
+//! they looked up is still the current one: the writer then corrects its note, and the collector gives way.
+
+use crate::address::Lsn;
+use crate::admission::{Tier, Verdict};
+use crate::batch::{Batch, Old};
+use crate::error::{Error, Result};
+use crate::limits::SPACE_WAIT_MAX_MS;
+use crate::store::{State, Store};
+use crate::value::{Charge, Record};
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+use pavo_api::{Instant, runtime};
+
+/// Writers that are asked to pause stand still for the start of each such period.
+const PAUSE_PERIOD_NS: u64 = 4_000_000;
+
+impl Store {
+    /// `spills` is what the version said before the batch's first lookup.
+    pub(crate) fn write(
+        &self,
+        batch: &mut Batch,
+        tier: Tier,
+        mut spills: u64,
+        then: &mut dyn FnMut(Lsn),
+    ) -> Result<Lsn> {
+        let cost_bytes = batch.cost_bytes();
+        let (mut has_paused, mut give_up) = (false, None);
+        loop {
+            let mut state = self.state.lock();
+            match state.judge(tier, cost_bytes) {
+                Verdict::Refuse(error) => return Err(error),
+                Verdict::Admit { pause_permille: permille @ 1.. } if !has_paused => {
+                    drop(state);
+                    has_paused = true;
+                    pause(permille);
+                }
+                Verdict::Admit { .. } if state.version.spills != spills => {
+                    drop(state);
+                    spills = self.look_again(batch)?;
+                }
+                Verdict::Admit { .. } => {
+                    let lsn = self.apply(&mut state, batch, tier);
+                    then(lsn);
+                    return Ok(lsn);
+                }
+                Verdict::Busy => {
+                    drop(state);
+                    self.log_work.wake_all();
+                    let is_busy = || matches!(self.state.lock().judge(tier, cost_bytes), Verdict::Busy);
+                    self.room.wait(|| (!is_busy()).then_some(()));
+                }
+                Verdict::NoSpace => {
+                    drop(state);
+                    let limit = Duration::from_millis(SPACE_WAIT_MAX_MS);
+                    self.wait_for_space(tier, cost_bytes, *give_up.get_or_insert_with(|| runtime().now() + limit))?;
+                }
+            }
+        }
+    }
+
+    fn wait_for_space(&self, tier: Tier, cost_bytes: u64, deadline: Instant) -> Result<()> {
+        let outcome = || {
+            let mut state = self.state.lock();
+            match state.judge(tier, cost_bytes) {
+                Verdict::NoSpace if state.is_starved => None,
+                Verdict::NoSpace => {
+                    state.is_starved = true;
+                    self.kick(&mut state);
+                    None
+                }
+                Verdict::Refuse(error) => Some(Err(error)),
+                _ => Some(Ok(())),
+            }
+        };
+        self.room.wait_until(Some(deadline), outcome).unwrap_or(Err(Error::Full))
+    }
+
+    /// A move by the collector may have left L0 since the batch looked, so L0 alone cannot show it.
+    #[cold]
+    fn look_again(&self, batch: &mut Batch) -> Result<u64> {
+        let (_epoch, version) = {
+            let state = self.state.lock();
+            (state.space.epoch.clone(), state.version.clone())
+        };
+        for write in batch.writes.iter_mut().filter(|write| !write.is_void && write.old.pointer.is_some()) {
+            let (key, mut record) = (write.key(&batch.bytes), Record::TOMBSTONE);
+            self.lookup(&version, key, write.hash, None, &mut record)?;
+            write.old = Old::of(&record, key, self.geometry);
+        }
+        Ok(version.spills)
+    }
+
+    fn check_pointers(&self, state: &State, batch: &mut Batch, is_collector: bool) {
+        for write in batch.writes.iter_mut().filter(|write| !write.is_void && write.old.pointer.is_some()) {
+            let (key, mut record) = (write.key(&batch.bytes), Record::TOMBSTONE);
+            if state.version.get_in_l0(key, write.hash, &mut record).is_some() && record.pointer() != write.old.pointer
+            {
+                write.is_void = is_collector;
+                write.old = Old::of(&record, key, self.geometry);
+            }
+        }
+    }
+
+    fn apply(&self, state: &mut State, batch: &mut Batch, tier: Tier) -> Lsn {
+        let is_collector = tier == Tier::LogCollector;
+        self.check_pointers(state, batch, is_collector);
+        state.last_lsn.0 += 1;
+        let State { version, tail, space, active, totals, last_lsn, .. } = state;
+        // Nobody needs to wait for a move: the value was durable before, and stays where it was until the move is.
+        let lsn = if is_collector { Lsn(0) } else { *last_lsn };
+        let written = if is_collector { &mut totals.moved_bytes } else { &mut totals.user_bytes };
+        let mut table = version.active.0.lock();
+        for write in batch.writes.iter().filter(|write| write.has_effect()) {
+            let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
+            let dead = write.old.pointer.map(|pointer| Charge {
+                segment: self.geometry.segment_of(pointer.link.page()),
+                bytes: write.old.charged_bytes,
+            });
+            let record = tail.append(space, key, value, dead, write.claim);
+            table.insert(key, write.hash, &record, write.old.is_live, lsn);
+            if let Some(dead) = dead {
+                space.charge(active.parity, dead, -1);
+                active.dead_bytes += u64::from(dead.bytes);
+            }
+            if let Some(charge) = record.charge(key, self.geometry) {
+                space.charge(active.parity, charge, 1);
+            }
+            *written += (key.len() + value.map_or(0, |(head, body)| head.len() + body.len())) as u64;
+        }
+        active.bytes = table.size().bytes;
+        active.batches += 1;
+        drop(table);
+
+        let next_id = self.next_id.load(Ordering::Relaxed);
+        let is_new_id = core::mem::replace(&mut state.logged_next_id, next_id) != next_id;
+        state.tail.end_batch(&mut state.space, if is_new_id { next_id } else { 0 }, &batch.changes);
+        if !batch.changes.is_empty() {
+            state.counters.apply(&batch.changes);
+            state.counters_lsn = state.last_lsn;
+        }
+        if !is_collector {
+            state.totals.batches += 1;
+            state.is_full = false;
+        }
+        self.after_batch(state);
+        state.last_lsn
+    }
+
+    #[inline]
+    fn after_batch(&self, state: &mut State) {
+        self.nudge_flusher(state.tail.staged.len());
+        if state.frozen.is_none() && state.is_active_full() {
+            self.freeze(state, false);
+        }
+        // Each time the log moves to a new segment, the background fiber may find that it is time to collect.
+        if state.tail.window.len() != state.totals.window_segments {
+            state.totals.window_segments = state.tail.window.len();
+            self.kick(state);
+        }
+    }
+}
+
+fn pause(permille: u32) {
+    let (now, span) = (runtime().now(), PAUSE_PERIOD_NS * u64::from(permille) / 1000);
+    if let Some(left) = span.checked_sub(now.0 % PAUSE_PERIOD_NS) {
+        runtime().sleep(Duration::from_nanos(left));
+    }
+}

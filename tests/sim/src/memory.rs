@@ -1,0 +1,175 @@
+//! Frames and a window with no MMU: mapping a page copies its frame into the window.
+//!
+//! It asserts what real page tables would need: that a frame is neither freed nor changed while a core can reach it.
+
+use crate::world::world;
+use pavo_api::block::{BLOCK_BYTES, Block};
+use pavo_api::{PageNo, Window, Zeros};
+use pavo_cache::{Frame, Memory, NoTableFrame};
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// A simulated disk can grow to 1 GiB. The system backs only the pages that are used.
+const WINDOW_PAGES: usize = 1 << 18;
+
+thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+/// The window, then the frames. Its memory passes from boot to boot, since faulting it in anew would cost the most.
+pub struct Arena {
+    bytes: Vec<u8>,
+    base: NonNull<Block>,
+    frames: u32,
+}
+
+// SAFETY: the arena only hands out pointers, and whoever uses one answers for that.
+unsafe impl Send for Arena {}
+// SAFETY: as above.
+unsafe impl Sync for Arena {}
+
+impl Arena {
+    pub fn new(frames: u32) -> Self {
+        let len = (WINDOW_PAGES + frames.next_multiple_of(1024) as usize) * BLOCK_BYTES;
+        let mut bytes = Some(SPARE.take()).filter(|spare| spare.len() >= len).unwrap_or_else(|| vec![0; len]);
+        Self { base: NonNull::from(&mut bytes[..]).cast(), bytes, frames }
+    }
+
+    fn block(&self, index: usize) -> NonNull<Block> {
+        assert!(index < WINDOW_PAGES + self.frames as usize);
+        // SAFETY: the index is inside the allocation.
+        unsafe { self.base.add(index) }
+    }
+
+    pub fn frame(&self, frame: Frame) -> NonNull<Block> {
+        self.block(WINDOW_PAGES + frame.0 as usize)
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        SPARE.set(std::mem::take(&mut self.bytes));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Entry {
+    Absent,
+    Zeros,
+    Frame(Frame),
+}
+
+thread_local!(static ACCESSED: Cell<Vec<bool>> = const { Cell::new(Vec::new()) });
+
+/// Sets a page's accessed bit, and gives what it was.
+pub fn swap_accessed(page: PageNo, accessed: bool) -> bool {
+    let mut bits = ACCESSED.take();
+    bits.resize(bits.len().max(page.0 as usize + 1), false);
+    let before = std::mem::replace(&mut bits[page.0 as usize], accessed);
+    ACCESSED.set(bits);
+    before
+}
+
+pub struct SimMemory {
+    arena: Arc<Arena>,
+    free: Vec<Frame>,
+    entries: Vec<Entry>,
+    /// For each frame, whether a core may have a translation to it.
+    reachable: Vec<bool>,
+    unmapped: Vec<Frame>,
+}
+
+impl SimMemory {
+    pub fn new(arena: Arc<Arena>) -> Self {
+        let free = (0..arena.frames).map(Frame).collect();
+        Self { free, entries: Vec::new(), reachable: vec![false; arena.frames as usize], unmapped: Vec::new(), arena }
+    }
+
+    fn show(&mut self, page: PageNo, entry: Entry, block: &Block) {
+        let index = page.0 as usize;
+        self.entries.resize(self.entries.len().max(index + 1), Entry::Absent);
+        assert!(self.entries[index] == Entry::Absent, "page {page} is mapped already");
+        assert!(self.unmapped.is_empty(), "page {page} is mapped before a shootdown");
+        self.entries[index] = entry;
+        swap_accessed(page, false);
+        // SAFETY: the page was not mapped, so no fiber is looking at it.
+        unsafe { self.arena.block(index).write(*block) };
+    }
+}
+
+// SAFETY: a frame leaves the free list once until it is freed, and the window gets a copy of each page that is mapped.
+unsafe impl Memory for SimMemory {
+    fn frames(&self) -> u32 {
+        self.arena.frames
+    }
+
+    fn free_frames(&self) -> u32 {
+        self.free.len() as u32
+    }
+
+    fn allocate(&mut self) -> Option<Frame> {
+        self.free.pop()
+    }
+
+    fn free(&mut self, frame: Frame) {
+        assert!(!self.reachable[frame.0 as usize], "{frame:?} is freed while a core can reach it");
+        self.free.push(frame);
+    }
+
+    fn bytes(&self, frame: Frame) -> NonNull<Block> {
+        self.arena.frame(frame)
+    }
+
+    fn window_pages(&self) -> u64 {
+        WINDOW_PAGES as u64
+    }
+
+    fn window(&self, _: Arc<Zeros>) -> Window {
+        // SAFETY: the volume keeps the arena alive, and a page of the window changes only when it is mapped anew.
+        unsafe { Window::touched(self.arena.base.as_ptr().cast(), WINDOW_PAGES as u64) }
+    }
+
+    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), NoTableFrame> {
+        // SAFETY: the cache maps only frames that it has finished filling.
+        self.show(page, Entry::Frame(frame), unsafe { self.arena.frame(frame).as_ref() });
+        self.reachable[frame.0 as usize] = true;
+        Ok(())
+    }
+
+    fn map_zeros(&mut self, page: PageNo) -> Result<(), NoTableFrame> {
+        self.show(page, Entry::Zeros, &[0; _]);
+        Ok(())
+    }
+
+    fn unmap(&mut self, page: PageNo) {
+        match std::mem::replace(&mut self.entries[page.0 as usize], Entry::Absent) {
+            Entry::Absent => panic!("page {page} is not mapped"),
+            Entry::Zeros => {}
+            Entry::Frame(frame) => {
+                // SAFETY: nothing writes to a mapped frame or to its copy.
+                let same = unsafe { self.arena.frame(frame).as_ref() == self.arena.block(page.0 as usize).as_ref() };
+                assert!(same, "page {page} changed while it was mapped");
+                self.unmapped.push(frame);
+            }
+        }
+    }
+
+    fn shoot_down(&mut self) {
+        self.unmapped.drain(..).for_each(|frame| self.reachable[frame.0 as usize] = false);
+    }
+
+    fn take_accessed(&mut self, page: PageNo) -> bool {
+        swap_accessed(page, false)
+    }
+
+    fn table_frames(&self) -> u64 {
+        0
+    }
+
+    fn count_fiber_fault() {
+        world(|world| *world.fiber_faults.entry(pavo_fibers::current()).or_default() += 1);
+    }
+
+    fn fiber_faults() -> u64 {
+        world(|world| world.fiber_faults.get(&pavo_fibers::current()).copied().unwrap_or(0))
+    }
+}

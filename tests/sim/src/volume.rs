@@ -1,0 +1,132 @@
+//! The real pager, with a chance of a fiber switch wherever the API allows one.
+
+use crate::device::SimDevice;
+use crate::memory::{Arena, SimMemory, swap_accessed};
+use crate::world::world;
+use pavo_api::block::Payload;
+use pavo_api::no_yield::assert_may_yield;
+use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
+use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
+use pavo_cache::Pager;
+use std::sync::Arc;
+
+pub struct SimVolume(Pager<SimDevice, SimMemory>);
+
+impl SimVolume {
+    pub(crate) fn new(frames: u32) -> Self {
+        let arena = Arc::new(Arena::new(frames));
+        Self(Pager::new(SimDevice(arena.clone()), SimMemory::new(arena)))
+    }
+
+    pub(crate) fn poll(&self) -> bool {
+        self.0.poll()
+    }
+
+    /// What the kernel's fault handler would do. A failure leaves zeros mapped until [`Volume::settle`].
+    pub fn fault(&self, page: PageNo) {
+        self.0.fault(page);
+    }
+
+    /// What the kernel's heap would do to get frames.
+    pub fn reclaim(&self, frames: u32) -> u32 {
+        self.0.reclaim(frames)
+    }
+
+    /// Some switches last as long as a read and use up an unpark, as a real fault does.
+    fn after_switch(&self) -> &impl Volume {
+        assert_may_yield("an access to the volume");
+        let switch = world(|world| {
+            world.chance(world.config.switch_chance).then(|| world.chance(0.1).then(|| world.after_latency()))
+        });
+        match switch {
+            Some(Some(until)) => pavo_fibers::park(Some(until)),
+            Some(None) => pavo_fibers::yield_now(),
+            None => {}
+        }
+        &self.0
+    }
+}
+
+impl Volume for SimVolume {
+    fn pages(&self) -> u64 {
+        self.0.pages()
+    }
+
+    fn refresh_size(&self) {
+        self.after_switch().refresh_size();
+    }
+
+    fn window(&self) -> Window {
+        self.0.window()
+    }
+
+    fn touch(&self, page: PageNo) -> Result<(), ReadError> {
+        self.after_switch().touch(page)?;
+        swap_accessed(page, true);
+        Ok(())
+    }
+
+    fn settle(&self) -> Result<(), ReadError> {
+        self.0.settle()
+    }
+
+    fn is_resident(&self, page: PageNo) -> bool {
+        self.0.is_resident(page)
+    }
+
+    fn prefetch(&self, first: PageNo, count: u64) {
+        self.0.prefetch(first, count);
+    }
+
+    fn fiber_faults(&self) -> u64 {
+        self.0.fiber_faults()
+    }
+
+    fn put(&self, page: PageNo, class: Class, payload: &Payload) -> Result<(), DeviceError> {
+        self.after_switch().put(page, class, payload)
+    }
+
+    fn sync(&self) -> Result<(), DeviceError> {
+        self.after_switch().sync()
+    }
+
+    fn release(&self, page: PageNo) {
+        self.0.release(page);
+    }
+
+    fn discard(&self, first: PageNo, count: u64) -> Result<(), DeviceError> {
+        self.after_switch().discard(first, count)
+    }
+
+    fn read_raw(&self, first: PageNo, blocks: &mut [u8]) -> Result<(), DeviceError> {
+        self.after_switch().read_raw(first, blocks)
+    }
+
+    fn write_raw(&self, first: PageNo, blocks: &[u8]) -> Result<(), DeviceError> {
+        self.after_switch().write_raw(first, blocks)
+    }
+
+    fn set_priority(&self, class: Class, priority: Priority) {
+        self.0.set_priority(class, priority);
+    }
+
+    fn claim(&self, page: PageNo, claim: Claim) {
+        self.0.claim(page, claim);
+    }
+
+    fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {
+        self.0.revise_claims(revise);
+    }
+
+    fn set_cache_size(&self, bytes: u64) -> u64 {
+        self.0.set_cache_size(bytes)
+    }
+
+    fn holdings(&self) -> Vec<Holding> {
+        self.0.holdings()
+    }
+
+    fn stats(&self) -> VolumeStats {
+        self.0.stats()
+    }
+}
