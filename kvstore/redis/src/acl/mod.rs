@@ -1,0 +1,213 @@
+//! Users. A change is on the volume before it takes effect, and takes effect for clients that are logged in.
+//!
+//! They are stored one to a line: the name and its rules, separated by tabs. The default user is stored only once
+//! `ACL SETUSER` has changed it; until then `requirepass` alone defines it.
+
+mod rules;
+
+pub use rules::{Denial, Rules, Selector, access_needed, hash, hex};
+
+use crate::client::{Client, Nesting};
+use crate::prelude::*;
+use crate::server::Shared;
+use crate::table::Row;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::sync::SpinLock;
+use pavo_api::{Instant, runtime};
+use pavo_store::Store;
+
+const NOTE: &str = "users";
+pub const DEFAULT: &[u8] = b"default";
+const LOG_GROUPING: core::time::Duration = core::time::Duration::from_secs(60);
+
+pub struct User {
+    pub name: Vec<u8>,
+    rules: SpinLock<Arc<Rules>>,
+    is_unrestricted: AtomicBool,
+}
+
+impl User {
+    fn new(name: &[u8], rules: Rules) -> Arc<Self> {
+        let is_unrestricted = AtomicBool::new(rules.allow_everything());
+        Arc::new(Self { name: name.into(), rules: SpinLock::new(Arc::new(rules)), is_unrestricted })
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.lock().clone()
+    }
+
+    fn set_rules(&self, rules: Rules) {
+        self.is_unrestricted.store(rules.allow_everything(), Relaxed);
+        *self.rules.lock() = Arc::new(rules);
+    }
+
+    #[inline]
+    pub fn is_unrestricted(&self) -> bool {
+        self.is_unrestricted.load(Relaxed)
+    }
+
+    pub fn is_open(&self) -> bool {
+        let rules = self.rules.lock();
+        rules.is_enabled && rules.needs_no_password
+    }
+}
+
+/// A refusal, as `ACL LOG` shows it.
+#[derive(Clone)]
+pub struct Refusal {
+    pub count: i64,
+    pub reason: &'static str,
+    pub context: &'static str,
+    pub object: String,
+    pub user: String,
+    pub at: Instant,
+    pub client: String,
+}
+
+pub struct Users {
+    pub default: Arc<User>,
+    default_is_stored: AtomicBool,
+    by_name: SpinLock<BTreeMap<Vec<u8>, Arc<User>>>,
+    /// Newest first.
+    pub refusals: SpinLock<VecDeque<Refusal>>,
+}
+
+fn with_password(mut rules: Rules, password: &[u8]) -> Rules {
+    rules.needs_no_password = password.is_empty();
+    rules.passwords = if password.is_empty() { Vec::new() } else { vec![hash(password)] };
+    rules
+}
+
+/// Methods that change users need `LockId::ADMIN`.
+impl Users {
+    pub fn new() -> Self {
+        let mut rules = Rules::new(true);
+        let everything = ["on", "nopass", "~*", "+@all"].map(str::as_bytes);
+        rules.apply_all(everything.into_iter(), true).expect("these rules are valid");
+        let default = User::new(DEFAULT, rules);
+        let by_name = SpinLock::new(BTreeMap::from([(DEFAULT.into(), default.clone())]));
+        Self { default, default_is_stored: AtomicBool::new(false), by_name, refusals: SpinLock::default() }
+    }
+
+    /// A password from the command line restores the default user whole, which is the way back in after a lockout.
+    pub fn start(&self, store: &Store, password: &[u8], is_from_command_line: bool) -> Result {
+        self.default.set_rules(with_password((*self.default.rules()).clone(), password));
+        for line in store.note(NOTE).unwrap_or_default().split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
+            let mut words = line.split(|&byte| byte == b'\t');
+            let (name, mut rules) = (words.next().unwrap_or_default(), Rules::new(false));
+            rules.apply_all(words, false)?;
+            if name != DEFAULT || !is_from_command_line {
+                self.install(name, rules);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<Arc<User>> {
+        self.by_name.lock().get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<User>> {
+        self.by_name.lock().values().cloned().collect()
+    }
+
+    fn install(&self, name: &[u8], rules: Rules) {
+        self.default_is_stored.fetch_or(name == DEFAULT, Relaxed);
+        match self.get(name) {
+            Some(user) => user.set_rules(rules),
+            None => _ = self.by_name.lock().insert(name.into(), User::new(name, rules)),
+        }
+    }
+
+    /// Stores all users but those in `except`, and `new`.
+    pub fn store(&self, store: &Store, except: &[&[u8]], new: Option<(&[u8], &Rules)>) -> Result {
+        let line = |name: &[u8], rules: &Rules| [name, b"\t", &rules.describe().join(&b'\t'), b"\n"].concat();
+        let mut note = new.map(|(name, rules)| line(name, rules)).unwrap_or_default();
+        for user in self.all().iter().filter(|user| !except.contains(&&user.name[..])) {
+            if user.name != DEFAULT || self.default_is_stored.load(Relaxed) {
+                note.extend(line(&user.name, &user.rules()));
+            }
+        }
+        Ok(store.set_note(NOTE, Some(&note))?)
+    }
+
+    pub fn set(&self, store: &Store, name: &[u8], rules: Rules) -> Result {
+        self.store(store, &[name], Some((name, &rules)))?;
+        self.install(name, rules);
+        Ok(())
+    }
+
+    pub fn set_default_password(&self, store: &Store, password: &[u8]) -> Result {
+        let rules = with_password((*self.default.rules()).clone(), password);
+        if self.default_is_stored.load(Relaxed) {
+            return self.set(store, DEFAULT, rules);
+        }
+        self.default.set_rules(rules);
+        Ok(())
+    }
+
+    pub fn remove(&self, store: &Store, names: &[&[u8]]) -> Result<Vec<Arc<User>>> {
+        self.store(store, names, None)?;
+        let removed: Vec<_> = names.iter().filter_map(|name| self.by_name.lock().remove(*name)).collect();
+        removed.iter().for_each(|user| user.set_rules(Rules::new(false)));
+        Ok(removed)
+    }
+}
+
+pub fn authenticate(server: &Shared, client: &mut Client, name: &[u8], password: &[u8]) -> Result {
+    let is_protected = name == DEFAULT && client.peer.addresses.is_some_and(|(peer, _)| server.is_protected_from(peer));
+    let accepts = |user: &Arc<User>| match &*user.rules() {
+        Rules { is_enabled: false, .. } => false,
+        Rules { needs_no_password: true, .. } => !is_protected || server.is_generated_password(password),
+        Rules { passwords, .. } => passwords.contains(&hash(password)),
+    };
+    let Some(user) = server.users.get(name).filter(accepts) else {
+        log_refusal(server, client, "auth", b"AUTH", name);
+        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
+    };
+    client.log_in(user);
+    Ok(())
+}
+
+#[cold]
+pub fn check(server: &Shared, client: &Client, row: &Row, args: Args) -> Result {
+    let Err(denial) = client.user.rules().check(row, args) else { return Ok(()) };
+    let (reason, object, what) = match denial {
+        Denial::Command => ("command", row.name.as_bytes(), format!("run the '{}' command", row.name)),
+        Denial::Key(index) => ("key", args.at(index), "access one of the keys used as arguments".into()),
+        Denial::Channel(index) => ("channel", args.at(index), "access one of the channels used as arguments".into()),
+    };
+    log_refusal(server, client, reason, object, &client.user.name);
+    Err(format!("NOPERM this user has no permissions to {what}").into())
+}
+
+fn log_refusal(server: &Shared, client: &Client, reason: &'static str, object: &[u8], user: &[u8]) {
+    let context = match client.nesting {
+        Nesting::Script => "lua",
+        Nesting::None if client.queue.is_none() => "toplevel",
+        _ => "multi",
+    };
+    let (at, description) = (runtime().now(), crate::commands::clients::describe(&client.peer));
+    let mut new = Refusal {
+        count: 1,
+        reason,
+        context,
+        object: lossy(object).into(),
+        user: lossy(user).into(),
+        at,
+        client: description,
+    };
+    let mut log = server.users.refusals.lock();
+    let is_same = |old: &Refusal| {
+        (old.reason, old.context, &old.object, &old.user) == (reason, context, &new.object, &new.user)
+            && at.since(old.at) < LOG_GROUPING
+    };
+    if let Some(old) = log.iter().take(10).position(is_same).and_then(|index| log.remove(index)) {
+        new.count += old.count;
+    }
+    log.push_front(new);
+    log.truncate(server.setting(Id::AclLogMaxLen) as usize);
+}

@@ -1,0 +1,169 @@
+//! A command's arguments, and the ways to read them.
+
+use crate::error::{Error, NOT_FLOAT, NOT_INTEGER, Result, SYNTAX};
+use crate::number::parse_double;
+use alloc::vec::Vec;
+use core::ops::{Deref, Index};
+use core::time::Duration;
+use pavo_resp::{Request, Span, parse_integer};
+
+/// The command's name is at index 0.
+#[derive(Clone, Copy)]
+pub struct Args<'a>(pub Request<'a>);
+
+impl<'a> Args<'a> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&'a [u8]> {
+        self.0.get(index)
+    }
+
+    /// An argument that the command's arity, or an earlier check, guarantees.
+    #[inline]
+    pub fn at(&self, index: usize) -> &'a [u8] {
+        self.get(index).expect("the number of arguments was checked")
+    }
+
+    /// An argument that an option needs.
+    pub fn required(&self, index: usize) -> Result<&'a [u8]> {
+        self.get(index).ok_or(SYNTAX)
+    }
+
+    pub fn from(self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + DoubleEndedIterator + Clone {
+        (first.min(self.len())..self.len()).map(move |index| self.at(index))
+    }
+
+    pub fn is(&self, index: usize, word: &str) -> bool {
+        self.get(index).is_some_and(|found| found.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    pub fn word(&self, index: usize) -> Word {
+        Word::new(self.get(index).unwrap_or_default())
+    }
+
+    pub fn int(&self, index: usize) -> Result<i64> {
+        parse_integer(self.required(index)?).ok_or(NOT_INTEGER)
+    }
+
+    pub fn int_or(&self, index: usize, error: &'static str) -> Result<i64> {
+        parse_integer(self.required(index)?).ok_or(Error::text(error))
+    }
+
+    pub fn double(&self, index: usize) -> Result<f64> {
+        parse_double(self.required(index)?).ok_or(NOT_FLOAT)
+    }
+
+    /// A timeout in seconds, with a fraction. `None` is for ever.
+    pub fn timeout(&self, index: usize) -> Result<Option<Duration>> {
+        let seconds = parse_double(self.required(index)?).ok_or("ERR timeout is not a float or out of range")?;
+        let millis = seconds * 1000.0;
+        // A fraction of a millisecond must not turn into "for ever".
+        timeout_of(if millis > 0.0 { (millis as i64).max(1) } else { millis as i64 })
+    }
+
+    pub fn timeout_ms(&self, index: usize) -> Result<Option<Duration>> {
+        timeout_of(self.int_or(index, "ERR timeout is not an integer or out of range")?)
+    }
+}
+
+fn timeout_of(millis: i64) -> Result<Option<Duration>> {
+    match millis {
+        ..0 => Err("ERR timeout is negative".into()),
+        0 => Ok(None),
+        _ if millis.checked_add(crate::call::unix_millis()).is_none() => Err("ERR timeout is out of range".into()),
+        _ => Ok(Some(Duration::from_millis(millis as u64))),
+    }
+}
+
+impl Index<usize> for Args<'_> {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[u8] {
+        self.at(index)
+    }
+}
+
+/// An option's name in lower case. What cannot be one is empty.
+pub struct Word {
+    bytes: [u8; 24],
+    len: usize,
+}
+
+impl Word {
+    pub fn new(text: &[u8]) -> Self {
+        let mut word = Self { bytes: [0; 24], len: 0 };
+        if let Some(room) = word.bytes.get_mut(..text.len()) {
+            room.iter_mut().zip(text).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+            word.len = text.len();
+        }
+        word
+    }
+}
+
+impl Deref for Word {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.len]).unwrap_or_default()
+    }
+}
+
+/// Arguments that outlive the input buffer.
+#[derive(Clone, Default)]
+pub struct OwnedArgs {
+    bytes: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl OwnedArgs {
+    pub fn new(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut owned = Self::default();
+        words.into_iter().for_each(|word| owned.push(word.as_ref()));
+        owned
+    }
+
+    /// A copy of exactly [`Self::size_of`] bytes, if the heap has them.
+    pub fn copy_of(args: Args) -> Result<Self> {
+        let mut owned = Self::default();
+        owned.bytes.try_reserve_exact(args.from(0).map(<[u8]>::len).sum()).map_err(|_| Error::Memory)?;
+        owned.spans.try_reserve_exact(args.len()).map_err(|_| Error::Memory)?;
+        args.from(0).for_each(|word| owned.push(word));
+        Ok(owned)
+    }
+
+    /// A copy of `words`, if they have at most `most` bytes and the heap has those.
+    pub fn within(words: &mut dyn Iterator<Item = &[u8]>, most: usize) -> Result<Self> {
+        let mut owned = Self { bytes: Vec::with_capacity(128), spans: Vec::with_capacity(8) };
+        for word in words {
+            if owned.bytes.len() + word.len() > most || owned.bytes.try_reserve(word.len()).is_err() {
+                return Err(Error::Memory);
+            }
+            owned.push(word);
+        }
+        Ok(owned)
+    }
+
+    pub fn size_of(args: Args) -> usize {
+        args.from(0).map(|word| word.len() + size_of::<Span>()).sum()
+    }
+
+    pub fn try_push(&mut self, word: &[u8]) -> Result {
+        self.bytes.try_reserve(word.len()).and(self.spans.try_reserve(1)).map_err(|_| Error::Memory)?;
+        self.push(word);
+        Ok(())
+    }
+
+    pub fn push(&mut self, word: &[u8]) {
+        self.spans.push(Span::new(self.bytes.len(), word.len()));
+        self.bytes.extend_from_slice(word);
+    }
+
+    pub fn args(&self) -> Args<'_> {
+        Args(Request::new(&self.bytes, &self.spans))
+    }
+}

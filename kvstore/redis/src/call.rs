@@ -1,0 +1,225 @@
+//! What a handler runs in. [`transact`] is the life of one batch: lock, read and write, commit, tell others, unlock.
+
+use crate::client::{Client, Nesting};
+use crate::draft::Draft;
+use crate::effects;
+use crate::error::{Error, Result};
+use crate::layout::Spaces;
+use crate::locks::{Mode, Plan};
+use crate::server::Shared;
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Acquire;
+use pavo_api::runtime;
+use pavo_resp::{Allowance, Reply};
+use pavo_store::{Lsn, Record, Txn};
+
+const STEPS_PER_TURN: u32 = 512;
+
+pub const BUSY: Error =
+    Error::text("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
+
+pub fn unix_millis() -> i64 {
+    (runtime().unix_micros() / 1000) as i64
+}
+
+/// For a command that touches no data.
+pub struct Env<'a> {
+    pub server: &'a Arc<Shared>,
+    pub client: &'a mut Client,
+    pub out: &'a mut Reply,
+}
+
+/// For a command that touches data: its keys are locked, and its writes are private until it succeeds.
+pub struct Call<'a> {
+    pub server: &'a Arc<Shared>,
+    pub client: &'a mut Client,
+    pub out: &'a mut Reply,
+    pub txn: Txn<'a>,
+    /// Whether the command only reads, so that its lookups count as hits and misses.
+    pub is_reading: bool,
+    /// Whether any command in the batch may take more space than it frees.
+    pub may_grow: bool,
+    /// Where a collection keeps a draft that it is rebuilt in. It is dropped with the command.
+    pub rebuild: Option<Box<Draft<'a>>>,
+    /// Whether the batch will be committed.
+    pub is_writing: bool,
+    is_alone: bool,
+    now: Option<i64>,
+    steps: u32,
+    random: u64,
+    charged_bytes: usize,
+}
+
+impl Call<'_> {
+    pub fn env(&mut self) -> Env<'_> {
+        Env { server: self.server, client: self.client, out: self.out }
+    }
+
+    /// Whether no other command runs, so that any key may be touched.
+    pub fn is_alone(&self) -> bool {
+        self.is_alone
+    }
+
+    /// Milliseconds since 1970. It stands still for a command, a transaction or a script.
+    #[inline]
+    pub fn now(&mut self) -> i64 {
+        *self.now.get_or_insert_with(unix_millis)
+    }
+
+    /// For a primary's commands, which may name a moment that has passed here. `None` goes back to the clock.
+    pub(crate) fn set_now(&mut self, now: Option<i64>) {
+        self.now = now;
+    }
+
+    /// A number below `bound`, which is not zero. It is not fit for secrets.
+    pub fn random(&mut self, bound: u64) -> u64 {
+        if self.random == 0 {
+            self.random = runtime().random_u64();
+        }
+        self.random = self.random.wrapping_add(0xa076_1d64_78bd_642f);
+        let wide = u128::from(self.random) * u128::from(self.random ^ 0xe703_7ed1_a0b4_28db);
+        ((u128::from((wide >> 64) as u64 ^ wide as u64) * u128::from(bound)) >> 64) as u64
+    }
+
+    /// Belongs in every loop whose length a client chooses.
+    #[inline]
+    pub fn pace(&mut self) -> Result {
+        self.steps = self.steps.wrapping_add(1);
+        if self.steps.is_multiple_of(STEPS_PER_TURN) {
+            runtime().yield_now();
+            if self.server.is_stopping() {
+                return Err(pavo_store::Error::Closed.into());
+            }
+        }
+        if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) }
+    }
+
+    /// Counts temporary memory against the client, until the command ends.
+    pub fn charge(&mut self, bytes: usize) -> Result {
+        self.client.peer.take(bytes).then(|| self.charged_bytes += bytes).ok_or(Error::Memory)
+    }
+
+    /// An empty vector with room for `len` items, charged as [`Self::charge`] does.
+    pub fn buffer<T>(&mut self, len: usize) -> Result<Vec<T>> {
+        self.charge(len.saturating_mul(size_of::<T>()))?;
+        let mut buffer = Vec::new();
+        buffer.try_reserve_exact(len).map_err(|_| Error::Memory)?;
+        Ok(buffer)
+    }
+
+    pub fn body(&self, record: &Record) -> Result<Vec<u8>> {
+        let mut body = Vec::with_capacity(record.body_len());
+        self.txn.read(record, 0..record.body_len(), &mut body)?;
+        Ok(body)
+    }
+
+    /// Replies with a record's body, copied once.
+    #[inline(always)]
+    pub fn reply_body(&mut self, record: &Record) -> Result {
+        let len = record.body_len();
+        self.out.bulk_header(len);
+        self.out.raw_with(len, |bytes| self.txn.read(record, 0..len, bytes))?;
+        self.out.raw(b"\r\n");
+        Ok(())
+    }
+
+    /// Runs one command of a transaction or a script. If it fails, what it wrote and replied is undone.
+    pub(crate) fn nested(&mut self, body: impl FnOnce(&mut Self) -> Result) -> Result {
+        let savepoint = self.txn.savepoint();
+        let (replied, effects, charged) = (self.out.bytes().len(), self.client.effects.len(), self.charged_bytes);
+        let fed = self.client.feed.as_ref().map(|feed| feed.mark());
+        let result = body(self).and_then(|()| if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) });
+        self.rebuild = None;
+        if result.is_err() {
+            self.txn.restore(savepoint);
+            self.client.feed.iter_mut().for_each(|feed| feed.rewind(fed.unwrap_or_default()));
+            self.client.effects.truncate(effects);
+            self.client.backlog.cut(self.out, replied);
+        }
+        if self.charged_bytes > charged {
+            self.client.peer.give_back(self.charged_bytes - charged);
+            self.charged_bytes = charged;
+        }
+        result
+    }
+}
+
+/// Runs `body` as one batch under the locks of `plan`. Nothing is durable yet when it returns: the reply must wait for
+/// `client.seen`.
+#[inline(always)]
+pub fn transact(env: &mut Env, plan: &mut Plan, body: impl FnOnce(&mut Call) -> Result) -> Result {
+    let (is_alone, is_writing) = (plan.gate == Mode::Alone, plan.keys == Mode::Alone);
+    let Some(_locks) = env.server.locks.enter(plan, env.client.is_internal) else { return Err(BUSY) };
+    run_batch(env, is_alone, is_writing, body)
+}
+
+/// As [`transact`], for a caller that holds the gate alone already, or works where nobody else can.
+pub fn unlocked(env: &mut Env, keys: Mode, body: impl FnOnce(&mut Call) -> Result) -> Result {
+    run_batch(env, true, keys == Mode::Alone, body)
+}
+
+#[inline(always)]
+fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(&mut Call) -> Result) -> Result {
+    let server = env.server;
+    let (txn, now) = match env.client.snapshot {
+        None => (server.store.begin(), None),
+        Some(_) => begin_in_snapshot(server, env.client)?,
+    };
+    let mut call = Call {
+        server,
+        client: env.client,
+        out: env.out,
+        txn,
+        is_reading: false,
+        may_grow: false,
+        rebuild: None,
+        is_writing,
+        is_alone,
+        now,
+        steps: 0,
+        random: 0,
+        charged_bytes: 0,
+    };
+    let mut result = body(&mut call);
+    let Call { client, out, mut txn, may_grow, charged_bytes, rebuild, .. } = call;
+    drop(rebuild);
+    if out.overflowed() && result.is_ok() {
+        result = Err(Error::Memory);
+    }
+    // A flush is seen without reading any record that it wrote.
+    let mut lsn = txn.seen().max(Lsn(server.spaces_lsn.load(Acquire)));
+    if is_writing && result.is_ok() {
+        if !may_grow {
+            txn.use_reserve();
+        }
+        let committed = match client.feed.take() {
+            None => txn.commit().map_err(Error::from),
+            Some(feed) => feed.commit(server, client, txn),
+        };
+        result = committed.map(|committed| lsn = lsn.max(committed));
+    } else {
+        client.feed = None;
+        drop(txn);
+    }
+    client.seen = client.seen.max(lsn);
+    if !client.effects.is_empty() {
+        effects::settle(server, client, result.is_ok());
+    }
+    if client.spaces.is_some() || charged_bytes != 0 {
+        client.spaces = None;
+        client.peer.give_back(charged_bytes);
+    }
+    client.nesting = Nesting::None;
+    result
+}
+
+#[cold]
+fn begin_in_snapshot<'a>(server: &'a Shared, client: &mut Client) -> Result<(Txn<'a>, Option<i64>)> {
+    let snapshot = client.snapshot.as_ref().expect("the caller checked");
+    let mut txn = server.store.begin_snapshot(&snapshot.name)?;
+    let now = snapshot.created_millis;
+    client.spaces = Some(Box::new(Spaces::load(&mut txn)?));
+    Ok((txn, Some(now)))
+}

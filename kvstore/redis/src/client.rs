@@ -1,0 +1,173 @@
+//! A client's own state, which only its fiber touches.
+
+use crate::acl::User;
+use crate::blocking::Blocking;
+use crate::commands::transaction::Queue;
+use crate::draft::Upload;
+use crate::effects::Effect;
+use crate::layout::Spaces;
+use crate::output::Backlog;
+use crate::peer::Peer;
+use crate::replication::{Feed, Handover, Introduction};
+use crate::server::Shared;
+use crate::tracking::Tracker;
+use crate::watch::Watched;
+use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::Instant;
+use pavo_resp::{Protocol, Reply};
+use pavo_store::Lsn;
+
+/// What a command runs inside of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    None,
+    Transaction,
+    Script,
+}
+
+/// What `CLIENT REPLY` asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replies {
+    On,
+    Off,
+    SkipNext,
+    Skip,
+}
+
+pub struct Snapshot {
+    pub name: Vec<u8>,
+    /// Deadlines are judged by this time, so that a snapshot always reads the same.
+    pub created_millis: i64,
+}
+
+pub struct Client {
+    pub peer: Arc<Peer>,
+    pub db: usize,
+    pub user: Arc<User>,
+    pub is_authenticated: bool,
+    /// The server's own, for the reaper and for serving blocked clients. It waits out a busy script.
+    pub is_internal: bool,
+    /// Its commands are left out of the statistics, the slow log and monitors.
+    pub is_quiet: bool,
+    /// Ends the connection once the replies so far are sent.
+    pub is_closing: bool,
+    pub replies: Replies,
+    pub nesting: Nesting,
+    pub queue: Option<Box<Queue>>,
+    pub watched: Vec<Watched>,
+    /// Channels, patterns and shard channels.
+    pub subscriptions: [BTreeSet<Vec<u8>>; 3],
+    pub is_subscribed: bool,
+    pub is_monitor: bool,
+    pub tracker: Option<Arc<Tracker>>,
+    /// `CLIENT CACHING` has turned the tracker's default around, for one command or transaction.
+    pub is_caching_flipped: bool,
+    pub snapshot: Option<Snapshot>,
+    pub blocking: Blocking,
+    /// It acts for a primary or on a dump. So it may write on a replica, and no key expires under it.
+    pub follows_primary: bool,
+    /// It writes where nobody can see yet.
+    pub is_loading: bool,
+    pub introduction: Option<Box<Introduction>>,
+    pub handover: Option<Box<Handover>>,
+    /// The replication offset after its last write.
+    pub offset: u64,
+    /// Arguments of the current request that went to the volume as they arrived.
+    pub uploads: Vec<Upload>,
+    pub backlog: Backlog,
+    /// The highest LSN that the current command wrote or saw.
+    pub seen: Lsn,
+    /// When the current command began.
+    pub clock: Instant,
+    /// The fiber's faults when its last command ended.
+    pub faults: u64,
+    /// Whether a prefetch went to the device for the current command.
+    pub was_cold: bool,
+    /// The priority rule of the key that the current command last looked up.
+    pub rule: Option<u8>,
+
+    // These belong to the running call, and are here so that their memory is reused.
+    pub key: Vec<u8>,
+    pub effects: Vec<Effect>,
+    pub feed: Option<Box<Feed>>,
+    /// Replaces the server's, in a snapshot or after a flush that is not yet committed.
+    pub spaces: Option<Box<Spaces>>,
+}
+
+impl Client {
+    pub fn new(server: &Shared, addresses: Option<(SocketAddr, SocketAddr)>) -> Self {
+        let user = server.users.default.clone();
+        let peer = Peer::new(&server.peers, addresses, user.clone());
+        Self {
+            db: 0,
+            user,
+            is_authenticated: addresses.is_none_or(|(address, _)| server.admits_without_password(address)),
+            is_internal: false,
+            is_quiet: false,
+            is_closing: false,
+            replies: Replies::On,
+            nesting: Nesting::None,
+            queue: None,
+            watched: Vec::new(),
+            subscriptions: Default::default(),
+            is_subscribed: false,
+            is_monitor: false,
+            tracker: None,
+            is_caching_flipped: false,
+            snapshot: None,
+            blocking: Blocking::default(),
+            follows_primary: false,
+            is_loading: false,
+            introduction: None,
+            handover: None,
+            offset: 0,
+            feed: None,
+            uploads: Vec::new(),
+            backlog: Backlog::default(),
+            seen: Lsn(0),
+            clock: peer.created,
+            faults: 0,
+            was_cold: false,
+            rule: None,
+            key: Vec::new(),
+            effects: Vec::new(),
+            spaces: None,
+            peer,
+        }
+    }
+
+    pub fn internal(server: &Shared) -> Self {
+        Self { is_internal: true, ..Self::new(server, None) }
+    }
+
+    pub fn select(&mut self, db: usize) {
+        self.db = db;
+        self.peer.db.store(db as u8, Relaxed);
+    }
+
+    pub fn set_protocol(&mut self, out: &mut Reply, protocol: Protocol) {
+        out.protocol = protocol;
+        self.peer.is_resp3.store(protocol == Protocol::Resp3, Relaxed);
+    }
+
+    pub fn log_in(&mut self, user: Arc<User>) {
+        self.peer.details.lock().user = user.clone();
+        self.user = user;
+        self.is_authenticated = true;
+    }
+
+    /// Leaves every list of the server's that names this client, but the list of clients.
+    pub fn detach(&mut self, server: &Shared) {
+        crate::commands::transaction::discard(server, self);
+        server.channels.leave_all(self);
+        if self.tracker.is_some() {
+            server.tracking.set(self, None);
+        }
+        self.snapshot = None;
+    }
+}

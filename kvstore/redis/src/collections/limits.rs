@@ -1,0 +1,40 @@
+//! The limits of collections.
+
+/// The longest field of a hash, member of a set or sorted set, and name of a group or consumer.
+pub const NAME_MAX_BYTES: usize = 1 << 20;
+
+/// Counts in a tree are 32 bits wide.
+pub const TREE_MAX_ITEMS: u64 = u32::MAX as u64;
+
+/// A hash or set stays inside its metadata record up to this.
+pub const PACKED_MAX_BYTES: usize = 2048;
+
+/// A tree's node splits past this. A change rewrites one node of each level, so nodes are small.
+pub const NODE_MAX_BYTES: usize = 1024;
+
+/// A longer key of a tree is stored outside its node.
+pub const INLINE_KEY_MAX_BYTES: usize = 128;
+
+/// How much of such a key an ordered tree keeps in the node.
+pub const KEY_PREFIX_BYTES: usize = 48;
+
+/// Items at either end of a list stay in its metadata record up to this.
+pub const LIST_END_MAX_BYTES: usize = 512;
+
+/// A long value is cut into records of this size.
+pub const CHUNK_BYTES: usize = 64 << 10;
+
+/// Nodes that one command keeps in memory, so that it writes each only once.
+pub const CACHED_NODES_MAX: usize = 1024;
+
+/// Records asked for at once, ahead of their use.
+pub const PREFETCH_MAX_RECORDS: usize = 32;
+
+/// A smaller buffer is not charged to its client.
+pub const UNCHARGED_MAX_BYTES: usize = 16 << 10;
+
+/// About what the heap spends on one item of a temporary collection, beside the item's bytes.
+pub const ITEM_OVERHEAD_BYTES: usize = 80;
+
+/// Random fields of a hash are exactly uniform up to this many, which are all read.
+pub const UNIFORM_HASH_MAX_FIELDS: u64 = 512;

@@ -1,0 +1,172 @@
+//! A list: a few items at each end, in the metadata record, and a counted tree for those between.
+//!
+//! ```text
+//! body   length, items at the left | length, items at the right | tree
+//! ```
+//!
+//! So most pushes and pops write one record, and items pass to and from the tree in runs.
+
+use super::codec::{Fields, damaged, put_bytes};
+use super::limits::LIST_END_MAX_BYTES;
+use super::node::{self, count_under, items, splice};
+use super::space::Space;
+use super::tree::Tree;
+use super::walk::Leaves;
+use super::{Collection, Summary, prepare};
+use crate::prelude::*;
+use alloc::rc::Rc;
+use core::ops::Range;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Left,
+    Right,
+}
+
+pub struct List {
+    space: Space,
+    /// By [`End`], each in the list's order.
+    ends: [Vec<u8>; 2],
+    middle: Tree,
+    len: u64,
+}
+
+impl Collection for List {
+    const KIND: Kind = Kind::List;
+
+    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+        if body.is_empty() {
+            return Ok(Self { space, ends: Default::default(), middle: Tree::default(), len: 0 });
+        }
+        let mut fields = Fields(&body);
+        let ends = [fields.bytes()?.to_vec(), fields.bytes()?.to_vec()];
+        Ok(Self { space, ends, middle: Tree::decode(&mut fields)?, len: summary.len })
+    }
+
+    fn take_body(&mut self) -> Vec<u8> {
+        let mut body = Vec::with_capacity(4 * LIST_END_MAX_BYTES);
+        self.ends.iter().for_each(|end| put_bytes(&mut body, end));
+        self.middle.encode(&mut body);
+        body
+    }
+
+    fn summary(&self) -> Summary {
+        Summary { len: self.len, ..Summary::default() }
+    }
+
+    fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+}
+
+impl Leaves for List {
+    fn leaf_at(&mut self, c: &mut Call, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
+        let middle_start = count_under(&self.ends[0], true);
+        let middle_end = middle_start + self.middle.len();
+        if rank < middle_start {
+            Ok((Rc::new(self.ends[0].clone()), 0))
+        } else if rank >= middle_end {
+            Ok((Rc::new(self.ends[1].clone()), middle_end))
+        } else {
+            let (leaf, first) = self.middle.leaf_at(c, &mut self.space, rank - middle_start, ahead)?;
+            Ok((leaf, middle_start + first))
+        }
+    }
+
+    fn records(&mut self) -> &mut Space {
+        &mut self.space
+    }
+}
+
+impl List {
+    pub fn push(&mut self, c: &mut Call, end: End, element: &[u8]) -> Result {
+        if self.ends[end as usize].len() >= LIST_END_MAX_BYTES {
+            self.empty_end(c, end)?;
+        }
+        let near = &mut self.ends[end as usize];
+        let before = near.len();
+        node::append(c, &mut self.space, near, element, 0, &[])?;
+        if end == End::Left {
+            let added = near.split_off(before);
+            splice(near, 0..0, &added);
+        }
+        (self.len, self.space.changed) = (self.len + 1, true);
+        Ok(())
+    }
+
+    /// Takes an element from a list that has one, into `element` if that is given.
+    pub fn pop(&mut self, c: &mut Call, end: End, element: Option<&mut Vec<u8>>) -> Result {
+        if self.ends[end as usize].is_empty() && self.middle.len() > 0 {
+            self.refill_end(c, end)?;
+        }
+        let side = end as usize ^ usize::from(self.ends[end as usize].is_empty());
+        let near = &mut self.ends[side];
+        let (offset, item) =
+            if end == End::Left { items(near).next() } else { items(near).last() }.ok_or_else(damaged)?;
+        match (element, item.key()) {
+            (Some(element), (_, Some(blob))) => self.space.read_blob(c, blob, element)?,
+            (Some(element), (key, None)) => prepare(c, element, key.len()).map(|()| element.extend_from_slice(key))?,
+            (None, _) => {}
+        }
+        item.release(c, &mut self.space)?;
+        let end = offset + item.0.len();
+        splice(near, offset..end, &[]);
+        (self.len, self.space.changed) = (self.len - 1, true);
+        Ok(())
+    }
+
+    fn empty_end(&mut self, c: &mut Call, end: End) -> Result {
+        let near = core::mem::take(&mut self.ends[end as usize]);
+        let rank = if end == End::Left { 0 } else { self.middle.len() };
+        if near.is_empty() { Ok(()) } else { self.middle.insert_items(c, &mut self.space, rank, &near) }
+    }
+
+    /// Leaves room, so that a push which follows does not send the items straight back.
+    fn refill_end(&mut self, c: &mut Call, end: End) -> Result {
+        const REFILL_BYTES: usize = LIST_END_MAX_BYTES / 4 * 3;
+        let len = self.middle.len();
+        let (leaf, _) = self.middle.leaf_at(c, &mut self.space, if end == End::Left { 0 } else { len - 1 }, 0)?;
+        let ranks = match end {
+            End::Left => 0..items(&leaf).filter(|(offset, item)| offset + item.0.len() <= REFILL_BYTES).count() as u64,
+            End::Right => {
+                len - items(&leaf).filter(|(offset, _)| leaf.len() - offset <= REFILL_BYTES).count() as u64..len
+            }
+        };
+        let near = &mut self.ends[end as usize];
+        self.middle.remove_items(c, &mut self.space, ranks, |_, _, run| {
+            near.extend_from_slice(run);
+            Ok(())
+        })
+    }
+
+    fn empty_ends(&mut self, c: &mut Call) -> Result {
+        self.empty_end(c, End::Left)?;
+        self.empty_end(c, End::Right)
+    }
+
+    pub fn insert(&mut self, c: &mut Call, rank: u64, element: &[u8]) -> Result {
+        self.empty_ends(c)?;
+        let mut item = Vec::new();
+        node::append(c, &mut self.space, &mut item, element, 0, &[])?;
+        self.len += 1;
+        self.middle.insert_items(c, &mut self.space, rank, &item)
+    }
+
+    pub fn remove(&mut self, c: &mut Call, ranks: Range<u64>) -> Result {
+        /// Up to this many at an end are popped, which mostly spares the tree.
+        const POPS_MAX: u64 = 16;
+        let count = ranks.end - ranks.start;
+        if count <= POPS_MAX && (ranks.start == 0 || ranks.end == self.len) {
+            let end = if ranks.start == 0 { End::Left } else { End::Right };
+            return (0..count).try_for_each(|_| self.pop(c, end, None));
+        }
+        self.empty_ends(c)?;
+        self.len -= count;
+        self.middle.remove_ranks(c, &mut self.space, ranks)
+    }
+
+    /// Gives the key up, and leaves its records to the sweeper. Nothing may be added afterwards.
+    pub fn abandon(&mut self) {
+        (self.len, self.space.changed) = (0, true);
+    }
+}

@@ -1,0 +1,189 @@
+//! A sorted set: an ordered, counted tree, and once that leaves the metadata record, a record for each member.
+//!
+//! ```text
+//! tree key     score (8, in a form that sorts as bytes) | member
+//! tree value   one byte if the score is -0, which sorts as 0
+//! Name | member  ->  the score's bits, byte-swapped so that round numbers are short
+//! ```
+
+use super::codec::{Fields, damaged};
+use super::node::items;
+use super::space::{Space, Stored, Tag};
+use super::tree::Tree;
+use super::walk::{Leaves, Walk};
+use super::{Collection, Summary, check_name};
+use crate::prelude::*;
+use alloc::rc::Rc;
+use core::ops::Range;
+
+const SIGN: u64 = 1 << 63;
+
+fn sortable(score: f64) -> u64 {
+    let bits = (score + 0.0).to_bits();
+    if bits & SIGN == 0 { bits | SIGN } else { !bits }
+}
+
+fn tree_key(score: f64, member: &[u8]) -> Vec<u8> {
+    [&sortable(score).to_be_bytes(), member].concat()
+}
+
+fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
+    let (score, member) = key.split_first_chunk().ok_or_else(damaged)?;
+    let sorted = u64::from_be_bytes(*score);
+    let score = f64::from_bits(if sorted & SIGN == 0 { !sorted } else { sorted ^ SIGN });
+    Ok((member, if value.is_empty() { score } else { -0.0 }))
+}
+
+pub struct SortedSet {
+    space: Space,
+    summary: Summary,
+    tree: Tree,
+}
+
+impl Collection for SortedSet {
+    const KIND: Kind = Kind::SortedSet;
+
+    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+        let tree = if body.is_empty() { Tree::default() } else { Tree::decode(&mut Fields(&body))? };
+        Ok(Self { space, summary, tree })
+    }
+
+    fn take_body(&mut self) -> Vec<u8> {
+        let mut body = Vec::new();
+        self.tree.encode(&mut body);
+        body
+    }
+
+    fn summary(&self) -> Summary {
+        Summary { len: self.tree.len(), ..self.summary }
+    }
+
+    fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+}
+
+impl Leaves for SortedSet {
+    fn leaf_at(&mut self, c: &mut Call, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
+        self.tree.leaf_at(c, &mut self.space, rank, ahead)
+    }
+
+    fn records(&mut self) -> &mut Space {
+        &mut self.space
+    }
+}
+
+impl Walk {
+    pub fn next_member(&mut self, c: &mut Call, set: &mut SortedSet) -> Result<Option<(&[u8], f64)>> {
+        self.next(c, set)?.map(|(key, value)| split(key, value)).transpose()
+    }
+}
+
+impl SortedSet {
+    /// The score in a member's record.
+    pub fn stored_score(stored: &Stored) -> f64 {
+        f64::from_bits(stored.ordinal.swap_bytes())
+    }
+
+    pub fn score(&self, c: &mut Call, member: &[u8]) -> Result<Option<f64>> {
+        if self.summary.indexed {
+            return Ok(self.space.find(c, Tag::Name, member)?.as_ref().map(Self::stored_score));
+        }
+        let mut all = items(self.tree.root_leaf().ok_or_else(damaged)?);
+        let found = all.find(|(_, item)| item.key().0.get(8..) == Some(member));
+        found.map(|(_, item)| Ok(split(item.key().0, item.value())?.1)).transpose()
+    }
+
+    /// Gives a member a score. `old` is what [`Self::score`] says of it.
+    pub fn put(&mut self, c: &mut Call, member: &[u8], old: Option<f64>, mut score: f64) -> Result {
+        check_name(member)?;
+        match old {
+            Some(old) => drop(self.tree.remove(c, &mut self.space, &tree_key(old, member))?),
+            None if self.summary.expanded => {}
+            None => {
+                self.summary.expanded = self.len() as i64 >= c.server.setting(Id::ZsetMaxListpackEntries)
+                    || member.len() as i64 > c.server.setting(Id::ZsetMaxListpackValue);
+            }
+        }
+        if !self.summary.expanded {
+            // Redis's compact encoding holds whole numbers as integers, which have no -0.
+            score += 0.0;
+        }
+        let value: &[u8] = if score.to_bits() == SIGN { &[1] } else { &[] };
+        self.tree.put(c, &mut self.space, &tree_key(score, member), value)?;
+        if self.summary.indexed {
+            self.put_name(c, member, score)?;
+        } else if self.space.has_id() {
+            self.summary.indexed = true;
+            let mut walk = Walk::new(0..self.len(), false);
+            while let Some((member, score)) = walk.next_member(c, self)? {
+                self.put_name(c, member, score)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put_name(&mut self, c: &mut Call, member: &[u8], score: f64) -> Result {
+        self.space.write(c, Tag::Name, member, score.to_bits().swap_bytes(), &[])
+    }
+
+    /// Says whether the member was there.
+    pub fn remove(&mut self, c: &mut Call, member: &[u8]) -> Result<bool> {
+        let Some(score) = self.score(c, member)? else { return Ok(false) };
+        if self.summary.indexed {
+            self.space.delete(c, Tag::Name, member)?;
+        }
+        Ok(self.tree.remove(c, &mut self.space, &tree_key(score, member))?.is_some())
+    }
+
+    /// Removing them all gives the key up and leaves its records to the sweeper. Nothing may be added afterwards.
+    pub fn remove_ranks(&mut self, c: &mut Call, ranks: Range<u64>) -> Result {
+        if !ranks.is_empty() && ranks == (0..self.len()) {
+            (self.tree, self.space.changed) = (Tree::default(), true);
+            return Ok(());
+        }
+        let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
+        self.tree.remove_items(c, &mut self.space, ranks, |c, space, run| {
+            space.prefetch(c, Tag::Name, items(run).filter_map(|(_, item)| item.key().0.get(8..)));
+            for (_, item) in items(run).filter(|_| indexed) {
+                let (member, _) = split(item.whole_key(c, space, &mut buffer)?, &[])?;
+                space.delete(c, Tag::Name, member)?;
+                item.release(c, space)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn rank(&mut self, c: &mut Call, member: &[u8]) -> Result<Option<u64>> {
+        let score = self.score(c, member)?;
+        score.map(|score| self.tree.rank(c, &mut self.space, &tree_key(score, member))).transpose()
+    }
+
+    /// How many scores are below `score`, or equal to it too if `inclusive`.
+    pub fn count_below(&mut self, c: &mut Call, score: f64, inclusive: bool) -> Result<u64> {
+        match (score, inclusive) {
+            (f64::NEG_INFINITY, false) => Ok(0),
+            (f64::INFINITY, true) => Ok(self.len()),
+            _ => self.tree.rank(c, &mut self.space, &(sortable(score) + u64::from(inclusive)).to_be_bytes()),
+        }
+    }
+
+    /// How many members are below `member`, or equal to it too if `inclusive`. It takes the members to be in order.
+    pub fn count_below_member(&mut self, c: &mut Call, member: &[u8], inclusive: bool) -> Result<u64> {
+        let mut walk = Walk::new(0..self.len().min(1), false);
+        let Some((_, score)) = walk.next_member(c, self)? else { return Ok(0) };
+        if self.count_below(c, score, true)? == self.len() {
+            let mut key = tree_key(score, member);
+            key.extend(inclusive.then_some(0));
+            return self.tree.rank(c, &mut self.space, &key);
+        }
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            walk.restart(middle..middle + 1);
+            let (other, _) = walk.next_member(c, self)?.ok_or_else(damaged)?;
+            if other < member || (inclusive && other == member) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+}

@@ -1,0 +1,281 @@
+//! Consumer groups. Pending entries are in counted trees, so acknowledged ones cost a reader nothing.
+//!
+//! ```text
+//! Group | name                          ->  its number, last id | entries read + 1 | consumers | tree of pending
+//! ConsumerName | group's number | name  ->  the consumer's number
+//! Consumer | number                     ->  last seen | length, name | tree of pending ids
+//! pending                                   key: the entry's id; value: consumer's number | delivered at | deliveries
+//! ```
+
+use super::{EntryId, Stream};
+use crate::collections::codec::{Fields, damaged, put_bytes, put_number, put_numbers};
+use crate::collections::space::{Space, Stored, Tag};
+use crate::collections::tree::Tree;
+use crate::collections::{Walk, check_name, keep};
+use crate::prelude::*;
+use core::ops::{Range, RangeInclusive};
+
+#[derive(Clone, Copy)]
+pub struct Pending {
+    pub consumer: u64,
+    pub delivered_ms: i64,
+    pub deliveries: u64,
+}
+
+impl Pending {
+    fn decode(value: &[u8]) -> Result<Self> {
+        let [consumer, delivered_ms, deliveries] = Fields(value).numbers()?;
+        Ok(Self { consumer, delivered_ms: delivered_ms as i64, deliveries })
+    }
+}
+
+pub struct Consumer {
+    pub number: u64,
+    pub name: Vec<u8>,
+    pub seen_ms: i64,
+    pending: Tree,
+}
+
+impl Consumer {
+    pub fn pending_count(&self) -> u64 {
+        self.pending.len()
+    }
+
+    pub fn load(c: &mut Call, stream: &Stream, number: u64) -> Result<Self> {
+        let stored = stream.space.find(c, Tag::Consumer, &number.to_be_bytes())?.ok_or_else(damaged)?;
+        let mut value = Vec::new();
+        stream.space.read(c, &stored, &mut value)?;
+        let mut fields = Fields(&value);
+        let (seen_ms, name) = (fields.number()? as i64, fields.bytes()?.to_vec());
+        Ok(Self { number, name, seen_ms, pending: Tree::decode(&mut fields)? })
+    }
+
+    pub fn save(&self, c: &mut Call, stream: &mut Stream) -> Result {
+        let mut value = Vec::new();
+        put_number(&mut value, self.seen_ms as u64);
+        put_bytes(&mut value, &self.name);
+        self.pending.encode(&mut value);
+        overwrite(c, &mut stream.space, Tag::Consumer, &self.number.to_be_bytes(), 0, &value)
+    }
+}
+
+fn overwrite(c: &mut Call, space: &mut Space, tag: Tag, rest: &[u8], ordinal: u64, value: &[u8]) -> Result {
+    if let Some(old) = space.find(c, tag, rest)? {
+        space.release(c, &old)?;
+    }
+    space.write(c, tag, rest, ordinal, value)
+}
+
+/// A change to a group, or to a consumer, lasts only if it is saved.
+pub struct Group {
+    number: u64,
+    pub name: Vec<u8>,
+    pub last: EntryId,
+    pub entries_read: Option<u64>,
+    pub consumers: u64,
+    pending: Tree,
+}
+
+impl Stream {
+    fn decode_group(&self, c: &mut Call, name: &[u8], stored: &Stored) -> Result<Group> {
+        let mut value = Vec::new();
+        self.space.read(c, stored, &mut value)?;
+        let mut fields = Fields(&value);
+        let (last, [read, consumers]) = (EntryId::from_halves(fields.numbers()?), fields.numbers()?);
+        let (number, pending) = (stored.ordinal, Tree::decode(&mut fields)?);
+        Ok(Group { number, name: name.to_vec(), last, entries_read: read.checked_sub(1), consumers, pending })
+    }
+
+    pub fn group(&self, c: &mut Call, name: &[u8]) -> Result<Option<Group>> {
+        self.space.find(c, Tag::Group, name)?.map(|stored| self.decode_group(c, name, &stored)).transpose()
+    }
+
+    /// In the order of their names.
+    pub fn all_groups(&self, c: &mut Call) -> Result<Vec<Group>> {
+        let (mut records, mut groups) = (self.space.records(Tag::Group, &[], None, Direction::Forward), Vec::new());
+        while let Some((name, stored)) = records.next(c, &self.space)? {
+            c.charge(size_of::<Group>() + name.len() + stored.len())?;
+            groups.push(self.decode_group(c, name, &stored)?);
+        }
+        Ok(groups)
+    }
+
+    /// Starts a group whose name is not taken.
+    pub fn new_group(&mut self, c: &mut Call, name: &[u8], last: EntryId, entries_read: Option<u64>) -> Result<Group> {
+        check_name(name)?;
+        self.create();
+        self.groups += 1;
+        let number = self.space.new_number(c);
+        Ok(Group { number, name: name.to_vec(), last, entries_read, consumers: 0, pending: Tree::default() })
+    }
+}
+
+impl Group {
+    pub fn save(&self, c: &mut Call, stream: &mut Stream) -> Result {
+        let mut value = Vec::new();
+        put_numbers(&mut value, self.last.halves());
+        put_numbers(&mut value, [self.entries_read.map_or(0, |read| read.saturating_add(1)), self.consumers]);
+        self.pending.encode(&mut value);
+        stream.space.write(c, Tag::Group, &self.name, self.number, &value)
+    }
+
+    pub fn destroy(mut self, c: &mut Call, stream: &mut Stream) -> Result {
+        for number in self.consumer_numbers(c, stream)? {
+            let consumer = Consumer::load(c, stream, number)?;
+            self.forget_consumer(c, stream, consumer)?;
+        }
+        self.pending.remove_ranks(c, &mut stream.space, 0..self.pending.len())?;
+        stream.create();
+        stream.groups -= 1;
+        stream.space.delete(c, Tag::Group, &self.name)
+    }
+
+    /// How many entries have yet to be delivered, if that can be told.
+    pub fn lag(&self, stream: &Stream) -> Option<i64> {
+        let read = self.entries_read.filter(|_| stream.added > 0 && !stream.has_gap_from(self.last));
+        read.or_else(|| stream.added_up_to(self.last)).map(|read| stream.added.wrapping_sub(read) as i64)
+    }
+
+    /// Moves the group on to an entry that is being delivered.
+    pub fn advance(&mut self, stream: &Stream, id: EntryId) {
+        let counted = self.entries_read.filter(|_| !stream.has_gap_from(id)).map(|read| read + 1);
+        (self.entries_read, self.last) = (counted.or_else(|| stream.added_up_to(id)), id);
+    }
+
+    fn consumer_key(&self, name: &[u8]) -> Vec<u8> {
+        [&self.number.to_be_bytes(), name].concat()
+    }
+
+    pub fn consumer(&self, c: &mut Call, stream: &Stream, name: &[u8]) -> Result<Option<Consumer>> {
+        let stored = stream.space.find(c, Tag::ConsumerName, &self.consumer_key(name))?;
+        stored.map(|stored| Consumer::load(c, stream, stored.ordinal)).transpose()
+    }
+
+    /// Finds a consumer or starts one, marks it as seen, and says whether it is new.
+    pub fn meet(&mut self, c: &mut Call, stream: &mut Stream, name: &[u8]) -> Result<(Consumer, bool)> {
+        if let Some(consumer) = self.consumer(c, stream, name)? {
+            return Ok((Consumer { seen_ms: c.now(), ..consumer }, false));
+        }
+        check_name(name)?;
+        let number = stream.space.new_number(c);
+        stream.space.write(c, Tag::ConsumerName, &self.consumer_key(name), number, &[])?;
+        self.consumers += 1;
+        Ok((Consumer { number, name: keep(c, name)?, seen_ms: c.now(), pending: Tree::default() }, true))
+    }
+
+    /// In the order of their names.
+    pub fn consumer_numbers(&self, c: &mut Call, stream: &Stream) -> Result<Vec<u64>> {
+        let prefix = self.number.to_be_bytes();
+        let mut records = stream.space.records_with_prefix(Tag::ConsumerName, &prefix, &[], Direction::Forward);
+        let mut numbers = Vec::new();
+        c.charge(self.consumers as usize * 16)?;
+        while let Some((_, stored)) = records.next(c, &stream.space)? {
+            numbers.push(stored.ordinal);
+        }
+        Ok(numbers)
+    }
+
+    /// What was pending for it is no longer pending.
+    pub fn remove_consumer(&mut self, c: &mut Call, stream: &mut Stream, consumer: Consumer) -> Result {
+        let mut walk = Walk::new(0..consumer.pending.len(), false);
+        while let Some((key, _)) = walk.next(c, &mut (&consumer.pending, &mut stream.space))? {
+            self.pending.remove(c, &mut stream.space, key)?;
+        }
+        self.forget_consumer(c, stream, consumer)
+    }
+
+    fn forget_consumer(&mut self, c: &mut Call, stream: &mut Stream, mut consumer: Consumer) -> Result {
+        let (space, key) = (&mut stream.space, consumer.number.to_be_bytes());
+        consumer.pending.remove_ranks(c, space, 0..consumer.pending.len())?;
+        let stored = space.find(c, Tag::Consumer, &key)?.ok_or_else(damaged)?;
+        space.remove(c, Tag::Consumer, &key, &stored)?;
+        self.consumers -= 1;
+        space.delete(c, Tag::ConsumerName, &self.consumer_key(&consumer.name))
+    }
+
+    pub fn pending_count(&self) -> u64 {
+        self.pending.len()
+    }
+
+    pub fn pending(&self, c: &mut Call, stream: &mut Stream, id: EntryId) -> Result<Option<Pending>> {
+        self.pending.get(c, &mut stream.space, &id.key())?.as_deref().map(Pending::decode).transpose()
+    }
+
+    /// The ranks of the group's pending entries in a range, or of one consumer's.
+    pub fn pending_ranks(
+        &self,
+        c: &mut Call,
+        stream: &mut Stream,
+        consumer: Option<&Consumer>,
+        ids: RangeInclusive<EntryId>,
+    ) -> Result<Range<u64>> {
+        let tree = consumer.map_or(&self.pending, |consumer| &consumer.pending);
+        let start = tree.rank(c, &mut stream.space, &ids.start().key())?;
+        let end = ids.end().next().map_or(Ok(tree.len()), |end| tree.rank(c, &mut stream.space, &end.key()))?;
+        Ok(start..end.max(start))
+    }
+
+    /// Takes a step of a walk over [`Self::pending_ranks`].
+    pub fn next_pending(
+        &self,
+        c: &mut Call,
+        stream: &mut Stream,
+        consumer: Option<&Consumer>,
+        walk: &mut Walk,
+    ) -> Result<Option<(EntryId, Pending)>> {
+        let tree = consumer.map_or(&self.pending, |consumer| &consumer.pending);
+        let Some((key, value)) = walk.next(c, &mut (tree, &mut stream.space))? else { return Ok(None) };
+        let id = EntryId::from_key(key)?;
+        let pending = if consumer.is_some() { self.pending(c, stream, id)? } else { Some(Pending::decode(value)?) };
+        Ok(Some((id, pending.ok_or_else(damaged)?)))
+    }
+
+    /// Records a delivery, and touches no consumer.
+    pub fn put_pending(&mut self, c: &mut Call, stream: &mut Stream, id: EntryId, pending: Pending) -> Result {
+        let mut value = Vec::with_capacity(30);
+        put_numbers(&mut value, [pending.consumer, pending.delivered_ms as u64, pending.deliveries]);
+        self.pending.put(c, &mut stream.space, &id.key(), &value)
+    }
+
+    /// Makes an entry pending for `owner`, and takes it from the consumer numbered `previous`, if there is one.
+    pub fn assign(
+        &mut self,
+        c: &mut Call,
+        stream: &mut Stream,
+        (id, previous): (EntryId, Option<u64>),
+        owner: &mut Consumer,
+        (delivered_ms, deliveries): (i64, u64),
+    ) -> Result {
+        if previous != Some(owner.number) {
+            previous.map_or(Ok(()), |previous| take_from(c, stream, previous, id))?;
+            owner.pending.put(c, &mut stream.space, &id.key(), &[])?;
+        }
+        self.put_pending(c, stream, id, Pending { consumer: owner.number, delivered_ms, deliveries })
+    }
+
+    /// Says whether the entry was pending. `open` is a consumer that the caller has loaded and will save.
+    pub fn acknowledge(
+        &mut self,
+        c: &mut Call,
+        stream: &mut Stream,
+        id: EntryId,
+        open: &mut Option<Consumer>,
+    ) -> Result<bool> {
+        let Some(value) = self.pending.remove(c, &mut stream.space, &id.key())? else { return Ok(false) };
+        let number = Pending::decode(&value)?.consumer;
+        if open.is_none() {
+            *open = Some(Consumer::load(c, stream, number)?);
+        }
+        match open {
+            Some(open) if open.number == number => drop(open.pending.remove(c, &mut stream.space, &id.key())?),
+            _ => take_from(c, stream, number, id)?,
+        }
+        Ok(true)
+    }
+}
+
+fn take_from(c: &mut Call, stream: &mut Stream, number: u64, id: EntryId) -> Result {
+    let mut consumer = Consumer::load(c, stream, number)?;
+    consumer.pending.remove(c, &mut stream.space, &id.key())?;
+    consumer.save(c, stream)
+}

@@ -1,0 +1,136 @@
+//! The subcommands of `CLIENT` for client-side caching.
+
+use crate::peer::Charge;
+use crate::prelude::*;
+use crate::tracking::{Mode, Tracker};
+use alloc::sync::Arc;
+
+pub fn tracking(env: &mut Env, a: Args) -> Result {
+    let tracker = match &*a.word(2) {
+        "on" => Some(Arc::new(parse(env, a)?)),
+        "off" => None,
+        _ => return Err(SYNTAX),
+    };
+    env.server.tracking.set(env.client, tracker);
+    env.out.ok();
+    Ok(())
+}
+
+fn parse(env: &Env, a: Args) -> Result<Tracker> {
+    let old = env.client.tracker.as_ref();
+    let (mut redirect, mut added, mut at) = (None, Vec::new(), 3);
+    let (mut broadcast, mut opt_in, mut opt_out, mut skips_own_writes) = (false, false, false, false);
+    while at < a.len() {
+        let word = a.word(at);
+        at += usize::from(matches!(&*word, "redirect" | "prefix"));
+        match &*word {
+            "redirect" if redirect.is_some() => {
+                return Err("ERR A client can only redirect to a single other client".into());
+            }
+            "redirect" => {
+                let id = a.int(at)? as u64;
+                let target = env.server.peers.by_id.lock().get(&id).cloned();
+                redirect = Some(target.ok_or("ERR The client ID you want redirect to does not exist")?);
+            }
+            "prefix" => added.push(a.required(at)?),
+            "bcast" => broadcast = true,
+            "optin" => opt_in = true,
+            "optout" => opt_out = true,
+            "noloop" => skips_own_writes = true,
+            _ => return Err(SYNTAX),
+        }
+        at += 1;
+    }
+    let mode = match (broadcast, opt_in, opt_out) {
+        (false, ..) if !added.is_empty() => return Err("ERR PREFIX option requires BCAST mode to be enabled".into()),
+        (false, false, false) => Mode::Reads,
+        (true, false, false) => Mode::Broadcast,
+        (true, ..) => return Err("ERR OPTIN and OPTOUT are not compatible with BCAST".into()),
+        (_, true, true) => return Err("ERR You can't use both OPTIN and OPTOUT".into()),
+        _ => {
+            if opt_in {
+                Mode::OptIn
+            } else {
+                Mode::OptOut
+            }
+        }
+    };
+    let switched = match (old.map_or(mode, |old| old.mode), mode) {
+        (before, _) if (before == Mode::Broadcast) != broadcast => "BCAST mode on/off",
+        (Mode::OptIn, Mode::OptOut) | (Mode::OptOut, Mode::OptIn) => "OPTIN/OPTOUT mode",
+        _ => "",
+    };
+    if !switched.is_empty() {
+        let advice = "before disabling tracking for this client, and then re-enabling it with a different mode.";
+        return Err(format!("ERR You can't switch {switched} {advice}").into());
+    }
+    let mut prefixes = old.map(|old| old.prefixes.clone()).unwrap_or_default();
+    if prefixes.len() + added.len() > limits::TRACKED_PREFIXES_MAX {
+        return Err(format!("ERR a client may track {} prefixes", limits::TRACKED_PREFIXES_MAX).into());
+    }
+    let peer = env.client.peer.clone();
+    let memory = Charge::new(&peer, OwnedArgs::size_of(a) + prefixes.iter().map(Vec::len).sum::<usize>())?;
+    for prefix in added {
+        if let Some(other) = prefixes.iter().find(|other| other.starts_with(prefix) || prefix.starts_with(other)) {
+            let rule = "Prefixes for a single client must not overlap.";
+            return Err(format!(
+                "ERR Prefix '{}' overlaps with an existing prefix '{}'. {rule}",
+                lossy(prefix),
+                lossy(other)
+            )
+            .into());
+        }
+        prefixes.push(prefix.into());
+    }
+    prefixes.extend((broadcast && prefixes.is_empty()).then(Vec::new));
+    prefixes.sort();
+    Ok(Tracker { peer, mode, redirect, prefixes, skips_own_writes, _memory: memory })
+}
+
+pub fn caching(env: &mut Env, a: Args) -> Result {
+    let refusal = match (&*a.word(2), env.client.tracker.as_ref().map(|tracker| tracker.mode)) {
+        (_, None) => {
+            "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled"
+        }
+        ("yes", Some(Mode::OptIn)) | ("no", Some(Mode::OptOut)) => {
+            env.client.is_caching_flipped = true;
+            env.out.ok();
+            return Ok(());
+        }
+        ("yes", _) => "ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.",
+        ("no", _) => "ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.",
+        _ => return Err(SYNTAX),
+    };
+    Err(refusal.into())
+}
+
+pub fn getredir(env: &mut Env, _: Args) -> Result {
+    let redirect = env.client.peer.details.lock().redirect;
+    env.out.integer(redirect.map_or(-1, |id| id as i64));
+    Ok(())
+}
+
+pub fn trackinginfo(env: &mut Env, a: Args) -> Result {
+    let tracker = env.client.tracker.clone();
+    let (mode, is_flipped) = (tracker.as_ref().map(|tracker| tracker.mode), env.client.is_caching_flipped);
+    let flags = [
+        (true, if mode.is_some() { "on" } else { "off" }),
+        (mode == Some(Mode::Broadcast), "bcast"),
+        (mode == Some(Mode::OptIn), "optin"),
+        (mode == Some(Mode::OptOut), "optout"),
+        (is_flipped, if mode == Some(Mode::OptIn) { "caching-yes" } else { "caching-no" }),
+        (tracker.as_ref().is_some_and(|tracker| tracker.skips_own_writes), "noloop"),
+        (tracker.iter().flat_map(|tracker| &tracker.redirect).any(|peer| peer.is_killed()), "broken_redirect"),
+    ];
+    env.out.map(3);
+    env.out.bulk("flags");
+    env.out.set(flags.iter().filter(|flag| flag.0).count());
+    flags.iter().filter(|flag| flag.0).for_each(|flag| env.out.bulk(flag.1));
+    env.out.bulk("redirect");
+    getredir(env, a)?;
+    env.out.bulk("prefixes");
+    let prefixes = tracker.as_ref().map_or(&[][..], |tracker| &tracker.prefixes);
+    env.out.array(prefixes.len());
+    prefixes.iter().for_each(|prefix| env.out.bulk(prefix));
+    Ok(())
+}

@@ -1,0 +1,225 @@
+//! `CLIENT`.
+
+use super::caching;
+use crate::blocking::{self, Outcome};
+use crate::client::Replies;
+use crate::peer::Peer;
+use crate::prelude::*;
+use crate::server::Pause;
+use crate::session::NO_ADDRESS;
+use crate::table::table;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::runtime;
+
+const OTHERS: u32 = ADMIN | NOSCRIPT;
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    Command::plain("client|id", 2, NOSCRIPT, id, "", "Returns the connection's id."),
+    Command::plain("client|getname", 2, NOSCRIPT, getname, "", "Returns the connection's name."),
+    Command::plain("client|setname", 3, NOSCRIPT, setname, "name", "Names the connection."),
+    Command::plain("client|info", 2, NOSCRIPT, info, "", "Describes the connection."),
+    Command::plain("client|list", -2, OTHERS, list, "[TYPE normal|pubsub] [ID id ...]", "Describes every connection."),
+    Command::plain("client|kill", -3, OTHERS, kill,
+        "address | [ID id] [TYPE type] [USER user] [ADDR address] [LADDR address] [SKIPME yes|no]", "Closes connections."),
+    Command::plain("client|unblock", -3, OTHERS | NO_MULTI, unblock, "id [TIMEOUT|ERROR]", "Ends another client's blocking command."),
+    Command::plain("client|pause", -3, OTHERS, pause, "ms [WRITE|ALL]", "Holds back all commands, or all writes and expiry."),
+    Command::plain("client|unpause", 2, OTHERS, unpause, "", "Ends a pause."),
+    Command::plain("client|reply", 3, NOSCRIPT, reply, "ON|OFF|SKIP", "Turns replies on or off."),
+    Command::plain("client|no-evict", 3, OTHERS, no_evict, "ON|OFF", "Keeps the connection from being closed to free memory for others."),
+    Command::plain("client|tracking", -3, NOSCRIPT, caching::tracking,
+        "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix ...] [OPTIN] [OPTOUT] [NOLOOP]", "Asks to be told when keys that the client caches change."),
+    Command::plain("client|caching", 3, NOSCRIPT, caching::caching, "YES|NO", "Says whether the next command's keys are tracked."),
+    Command::plain("client|getredir", 2, NOSCRIPT, caching::getredir, "", "Returns the id of the client that gets the invalidations."),
+    Command::plain("client|trackinginfo", 2, NOSCRIPT, caching::trackinginfo, "", "Describes the connection's tracking."),
+];
+
+pub fn checked_name(name: &[u8]) -> Result<Vec<u8>> {
+    if name.len() > limits::CLIENT_NAME_MAX_BYTES {
+        return Err(format!("ERR a client's name has at most {} bytes", limits::CLIENT_NAME_MAX_BYTES).into());
+    }
+    let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
+    Ok(name.iter().all(u8::is_ascii_graphic).then(|| name.into()).ok_or(refusal)?)
+}
+
+/// A line of `CLIENT LIST`, without its end.
+pub fn describe(peer: &Peer) -> String {
+    let (now, details) = (runtime().now(), peer.details.lock().clone());
+    let (address, local) = peer.addresses.unwrap_or((NO_ADDRESS, NO_ADDRESS));
+    let [channels, patterns, shards] = details.subscriptions;
+    let flags = [
+        (details.is_monitor, 'O'),
+        (details.is_replica, 'S'),
+        (details.subscriptions != [0; 3], 'P'),
+        (details.queued.is_some(), 'x'),
+        (details.blocked.is_some(), 'b'),
+        (details.redirect.is_some(), 't'),
+        (peer.is_dirty.load(Relaxed), 'd'),
+        (details.no_evict, 'e'),
+    ];
+    let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
+    format!(
+        "id={id} addr={address} laddr={local} fd={id} name={} age={} idle={} flags={} db={} sub={channels} \
+         psub={patterns} ssub={shards} multi={} qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 \
+         omem=0 tot-mem={} events=r cmd={} user={} redir={} resp={}",
+        String::from_utf8_lossy(&details.name),
+        now.since(peer.created).as_secs(),
+        peer.idle(now).as_secs(),
+        if flags.is_empty() { "N" } else { &flags },
+        peer.db.load(Relaxed),
+        details.queued.map_or(-1, |queued| queued as i64),
+        peer.used_bytes(),
+        table().rows.get(usize::from(peer.last_command.load(Relaxed))).map_or("NULL", |row| row.name),
+        lossy(&details.user.name),
+        details.redirect.map_or(-1, |id| id as i64),
+        peer.protocol() as u8,
+        id = peer.id,
+    )
+}
+
+fn id(env: &mut Env, _: Args) -> Result {
+    env.out.integer(env.client.peer.id as i64);
+    Ok(())
+}
+
+fn getname(env: &mut Env, _: Args) -> Result {
+    let name = env.client.peer.details.lock().name.clone();
+    env.out.bulk_or_null(Some(name).filter(|name| !name.is_empty()));
+    Ok(())
+}
+
+fn setname(env: &mut Env, a: Args) -> Result {
+    env.client.peer.details.lock().name = checked_name(&a[2])?;
+    env.out.ok();
+    Ok(())
+}
+
+fn info(env: &mut Env, _: Args) -> Result {
+    env.out.verbatim(describe(&env.client.peer) + "\n");
+    Ok(())
+}
+
+/// A test for the type of client at `index`.
+fn of_type(a: Args, index: usize) -> Result<fn(&Peer) -> bool> {
+    match &*a.word(index) {
+        "normal" => Ok(|peer| {
+            let details = peer.details.lock();
+            details.subscriptions == [0; 3] && !details.is_replica
+        }),
+        "pubsub" => Ok(|peer| peer.details.lock().subscriptions != [0; 3]),
+        "replica" | "slave" => Ok(|peer| peer.details.lock().is_replica),
+        "master" => Ok(|_| false),
+        _ => Err(format!("ERR Unknown client type '{}'", lossy(&a[index])).into()),
+    }
+}
+
+fn list(env: &mut Env, a: Args) -> Result {
+    let mut peers = env.server.peers.listed();
+    if a.len() == 4 && a.is(2, "type") {
+        let is_wanted = of_type(a, 3)?;
+        peers.retain(|peer| is_wanted(peer));
+    } else if a.len() > 3 && a.is(2, "id") {
+        let ids = (3..a.len()).map(|index| a.int_or(index, "ERR Invalid client ID")).collect::<Result<Vec<_>>>()?;
+        peers.retain(|peer| ids.contains(&(peer.id as i64)));
+    } else if a.len() != 2 {
+        return Err(SYNTAX);
+    }
+    env.out.verbatim(peers.iter().map(|peer| describe(peer) + "\n").collect::<String>());
+    Ok(())
+}
+
+/// Closes a connection. The caller's own is closed after its reply.
+pub fn close(env: &mut Env, peer: &Peer) {
+    if peer.id == env.client.peer.id { env.client.is_closing = true } else { peer.kill() }
+}
+
+fn kill(env: &mut Env, a: Args) -> Result {
+    let mut peers = env.server.peers.listed();
+    peers.retain(|peer| !peer.is_killed());
+    let is_at = |peer: &Peer, local: bool, text: &[u8]| {
+        peer.addresses.is_some_and(|pair| if local { pair.1 } else { pair.0 }.to_string().as_bytes() == text)
+    };
+    if a.len() == 3 {
+        close(env, peers.iter().find(|peer| is_at(peer, false, &a[2])).ok_or("ERR No such client")?);
+        env.out.ok();
+        return Ok(());
+    }
+    if a.len() == 4 && a.is(2, "type") && a.is(3, "master") {
+        // The link to the primary is not in the list of clients.
+        env.out.integer(env.server.replication.break_link().into());
+        return Ok(());
+    }
+    let mut skips_caller = true;
+    for at in (2..a.len()).step_by(2) {
+        let value = a.required(at + 1)?;
+        match &*a.word(at) {
+            "id" => {
+                let id = parse_integer(value).filter(|&id| id > 0).ok_or("ERR client-id should be greater than 0")?;
+                peers.retain(|peer| peer.id == id as u64);
+            }
+            "type" => {
+                let is_wanted = of_type(a, at + 1)?;
+                peers.retain(|peer| is_wanted(peer));
+            }
+            "user" => {
+                env.server.users.get(value).ok_or_else(|| format!("ERR No such user '{}'", lossy(value)))?;
+                peers.retain(|peer| peer.details.lock().user.name == value);
+            }
+            option @ ("addr" | "laddr") => peers.retain(|peer| is_at(peer, option == "laddr", value)),
+            "skipme" if a.is(at + 1, "yes") || a.is(at + 1, "no") => skips_caller = a.is(at + 1, "yes"),
+            _ => return Err(SYNTAX),
+        }
+    }
+    peers.retain(|peer| !skips_caller || peer.id != env.client.peer.id);
+    peers.iter().for_each(|peer| close(env, peer));
+    env.out.integer(peers.len() as i64);
+    Ok(())
+}
+
+fn unblock(env: &mut Env, a: Args) -> Result {
+    let outcome = match &*a.word(3) {
+        _ if a.len() > 4 => return Err(SYNTAX),
+        "error" => Outcome::Failed("UNBLOCKED client unblocked via CLIENT UNBLOCK".into()),
+        word if word == "timeout" || a.len() == 3 => Outcome::TimedOut,
+        _ => return Err("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR".into()),
+    };
+    let id = a.int(2)? as u64;
+    let waiter = env.server.peers.by_id.lock().get(&id).and_then(|peer| peer.details.lock().blocked.clone());
+    env.out.integer(waiter.is_some_and(|waiter| blocking::release(env.server, &waiter, outcome)).into());
+    Ok(())
+}
+
+fn pause(env: &mut Env, a: Args) -> Result {
+    if a.len() > 4 || a.len() == 4 && !a.is(3, "write") && !a.is(3, "all") {
+        return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into());
+    }
+    let until = runtime().now() + a.timeout_ms(2)?.unwrap_or_default();
+    env.server.set_pause(Some(Pause { until, is_total: !a.is(3, "write") }));
+    env.out.ok();
+    Ok(())
+}
+
+fn unpause(env: &mut Env, _: Args) -> Result {
+    env.server.set_pause(None);
+    env.out.ok();
+    Ok(())
+}
+
+fn reply(env: &mut Env, a: Args) -> Result {
+    env.client.replies = match &*a.word(2) {
+        "on" => Replies::On,
+        "off" => Replies::Off,
+        "skip" if env.client.replies == Replies::Off => Replies::Off,
+        "skip" => Replies::SkipNext,
+        _ => return Err(SYNTAX),
+    };
+    env.out.ok();
+    Ok(())
+}
+
+fn no_evict(env: &mut Env, a: Args) -> Result {
+    env.client.peer.details.lock().no_evict =
+        if a.is(2, "on") || a.is(2, "off") { a.is(2, "on") } else { return Err(SYNTAX) };
+    env.out.ok();
+    Ok(())
+}

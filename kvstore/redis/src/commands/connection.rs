@@ -1,0 +1,132 @@
+//! The state of a connection.
+
+use super::info::REDIS_VERSION;
+use crate::acl;
+use crate::client::Replies;
+use crate::prelude::*;
+use pavo_resp::Protocol;
+
+const OPENS: u32 = NOSCRIPT | FAST | NO_AUTH | WHILE_BUSY;
+const LEAVES: u32 = OPENS | IMMEDIATE | WHILE_SUBSCRIBED;
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    Command::plain("ping", -1, FAST | WHILE_SUBSCRIBED, ping, "[message]", "Answers `PONG`, or the message."),
+    Command::plain("echo", 2, FAST, echo, "message", "Returns the message."),
+    Command::plain("select", 2, FAST, select, "db", "Chooses a database, from 0 to 15."),
+    Command::plain("auth", -2, OPENS | SECRET, auth, "[user] password", "Logs in."),
+    Command::plain("hello", -1, OPENS | SECRET, hello, "[2|3 [AUTH user password] [SETNAME name]]", "Chooses the protocol, and describes the server."),
+    Command::plain("reset", 1, LEAVES, reset, "", "Makes the connection as good as new."),
+    Command::plain("quit", -1, LEAVES, quit, "", "Closes the connection."),
+];
+
+fn ping(env: &mut Env, a: Args) -> Result {
+    match a.get(1) {
+        _ if a.len() > 2 => return Err(Error::arity("ping")),
+        message if env.client.is_subscribed && !env.out.is_resp3() => {
+            env.out.array(2);
+            env.out.bulk("pong");
+            env.out.bulk(message.unwrap_or_default());
+        }
+        Some(message) => env.out.bulk(message),
+        None => env.out.raw(b"+PONG\r\n"),
+    }
+    Ok(())
+}
+
+fn echo(env: &mut Env, a: Args) -> Result {
+    env.out.bulk(&a[1]);
+    Ok(())
+}
+
+fn select(env: &mut Env, a: Args) -> Result {
+    env.client.select(super::keys::database(a.int(1)?)?);
+    env.out.ok();
+    Ok(())
+}
+
+fn auth(env: &mut Env, a: Args) -> Result {
+    let is_protected = env.client.peer.addresses.is_some_and(|(peer, _)| env.server.is_protected_from(peer));
+    match a.len() {
+        2 if env.server.users.default.rules().needs_no_password && !is_protected => {
+            return Err("ERR AUTH <password> called without any password configured for the default user. \
+                        Are you sure your configuration is correct?"
+                .into());
+        }
+        2 => acl::authenticate(env.server, env.client, acl::DEFAULT, &a[1])?,
+        3 => acl::authenticate(env.server, env.client, &a[1], &a[2])?,
+        _ => return Err(SYNTAX),
+    }
+    env.out.ok();
+    Ok(())
+}
+
+fn hello(env: &mut Env, a: Args) -> Result {
+    let protocol =
+        match a.get(1).map(|_| a.int_or(1, "ERR Protocol version is not an integer or out of range")).transpose()? {
+            None => env.out.protocol,
+            Some(2) => Protocol::Resp2,
+            Some(3) => Protocol::Resp3,
+            Some(_) => return Err("NOPROTO unsupported protocol version".into()),
+        };
+    let (mut login, mut name, mut at) = (None, None, 2);
+    while at < a.len() {
+        match &*a.word(at) {
+            "auth" if at + 2 < a.len() => {
+                login = Some((a.at(at + 1), a.at(at + 2)));
+                at += 3;
+            }
+            "setname" if at + 1 < a.len() => {
+                name = Some(super::clients::checked_name(a.at(at + 1))?);
+                at += 2;
+            }
+            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", lossy(&a[at])).into()),
+        }
+    }
+    if let Some((user, password)) = login {
+        acl::authenticate(env.server, env.client, user, password)?;
+    }
+    if !env.client.is_authenticated {
+        return Err(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH <user> \
+                    <pass> option can be used to authenticate the client and select the RESP protocol version at the \
+                    same time"
+                .into(),
+        );
+    }
+    if let Some(name) = name {
+        env.client.peer.details.lock().name = name;
+    }
+    env.client.set_protocol(env.out, protocol);
+    env.out.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| env.out.bulk(word));
+    env.out.integer(protocol as i64);
+    env.out.bulk("id");
+    env.out.integer(env.client.peer.id as i64);
+    let role = if env.server.replication.is_replica() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| env.out.bulk(word));
+    env.out.array(0);
+    Ok(())
+}
+
+fn reset(env: &mut Env, _: Args) -> Result {
+    let client = &mut *env.client;
+    client.detach(env.server);
+    client.peer.take_mail();
+    client.select(0);
+    client.set_protocol(env.out, Protocol::Resp2);
+    client.replies = Replies::On;
+    client.log_in(env.server.users.default.clone());
+    client.is_authenticated = client.peer.addresses.is_none_or(|(peer, _)| env.server.admits_without_password(peer));
+    let mut details = client.peer.details.lock();
+    (details.name, details.no_evict) = (Vec::new(), false);
+    drop(details);
+    env.out.status("RESET");
+    Ok(())
+}
+
+fn quit(env: &mut Env, _: Args) -> Result {
+    env.client.is_closing = true;
+    env.out.ok();
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! The commands. Each module has its rows of the table, and their handlers.
+
+pub mod admin;
+pub mod bitfield;
+pub mod bitmap;
+mod caching;
+pub mod clients;
+mod combine;
+pub mod connection;
+pub mod dump;
+pub mod expiry;
+pub mod function;
+pub mod geo;
+pub mod hash;
+pub mod hyperloglog;
+pub mod info;
+pub mod introspection;
+pub mod keys;
+pub mod latency;
+pub mod lcs;
+pub mod list;
+pub mod listing;
+pub mod pavo;
+mod popping;
+pub mod pubsub;
+pub mod replication;
+mod sampling;
+pub mod script;
+pub mod set;
+pub mod sort;
+pub mod sorted_set;
+pub mod stream;
+pub mod string;
+pub mod transaction;
+pub mod users;

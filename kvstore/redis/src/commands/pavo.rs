@@ -1,0 +1,160 @@
+//! Pavo's own commands.
+
+use super::listing::each_key;
+use crate::client::Snapshot;
+use crate::locks::{LockId, Mode};
+use crate::prelude::*;
+use core::ops::ControlFlow;
+use core::sync::atomic::Ordering::SeqCst;
+
+const OUTSIDE: u32 = NOSCRIPT | NO_MULTI;
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    Command::data("pavo.range", -3, READ | OPTIMISTIC, Keys::NONE, range,
+        "min max [REV] [LIMIT count]", "Returns keys in order. A bound is `-`, `+`, `[key` or `(key`, as in `ZRANGEBYLEX`."),
+    Command::plain("pavo.priority|set", 4, ADMIN | NOSCRIPT, priority_set, "prefix 0-255", "Gives the pages of keys with a prefix a cache priority; 0 stays longest. Stored at once."),
+    Command::plain("pavo.priority|del", 3, ADMIN | NOSCRIPT, priority_del, "prefix", "Deletes a rule."),
+    Command::plain("pavo.priority|list", 2, ADMIN | NOSCRIPT, priority_list, "", "Returns each rule as its prefix, priority, hits and misses."),
+    Command::plain("pavo.snapshot|create", 3, ADMIN | OUTSIDE, create, "name", "Keeps the present state of every database, without copying it."),
+    Command::plain("pavo.snapshot|list", 2, ADMIN | NOSCRIPT, list, "", "Returns each snapshot's name, time, LSN and the bytes that it holds."),
+    Command::plain("pavo.snapshot|read", 3, DANGEROUS | OUTSIDE, read, "name", "Makes this connection read from a snapshot, with deadlines judged as of then."),
+    Command::plain("pavo.snapshot|live", 2, FAST | OUTSIDE, live, "", "Returns this connection to the live data."),
+    Command::plain("pavo.snapshot|rollback", 3, ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback, "name", "Returns every database to a snapshot. Settings, rules and users stay."),
+    Command::plain("pavo.snapshot|drop", 3, ADMIN | OUTSIDE | FREES, drop_snapshot, "name", "Deletes a snapshot and frees its space."),
+];
+
+/// The first name that is not before the bound, or `None` for after all. `beyond` is the bracket that excludes it.
+fn bound(text: &[u8], beyond: u8) -> Result<Option<Vec<u8>>> {
+    match text {
+        b"-" => Ok(Some(Vec::new())),
+        b"+" => Ok(None),
+        [bracket, name @ ..] if *bracket == beyond => Ok(Some([name, &[0]].concat())),
+        [b'[' | b'(', name @ ..] => Ok(Some(name.into())),
+        _ => Err("ERR min or max not valid string range item".into()),
+    }
+}
+
+fn range(c: &mut Call, a: Args) -> Result {
+    let (lower, upper) = (bound(&a[1], b'(')?, bound(&a[2], b'[')?);
+    let (mut direction, mut limit, mut at) = (Direction::Forward, usize::MAX, 3);
+    while at < a.len() {
+        match &*a.word(at) {
+            "rev" => direction = Direction::Backward,
+            "limit" => {
+                at += 1;
+                limit = usize::try_from(a.int(at)?).map_err(|_| "ERR LIMIT can't be negative")?;
+            }
+            _ => return Err(SYNTAX),
+        }
+        at += 1;
+    }
+    let (start, mut count) = (c.out.bytes().len(), 0);
+    if let Some(lower) = lower.filter(|_| limit > 0) {
+        each_key(c, &lower, upper.as_deref(), direction, |c, name, kind| {
+            if kind.is_some() {
+                c.out.bulk(name);
+                count += 1;
+            }
+            if count < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+    }
+    c.out.insert(start, |out| out.array(count));
+    Ok(())
+}
+
+fn change_rule(env: &Env, prefix: &[u8], priority: Option<u8>) -> Result<bool> {
+    let _admin = env.server.locks.hold(LockId::ADMIN, Mode::Alone);
+    let existed = env.server.priorities.change(&env.server.store, prefix, priority)?;
+    let settings = env.server.settings.lock().clone();
+    env.server.priorities.rank_classes(&env.server.store, &settings);
+    Ok(existed)
+}
+
+fn priority_set(env: &mut Env, a: Args) -> Result {
+    let priority = parse_integer(&a[3]).and_then(|number| u8::try_from(number).ok());
+    change_rule(env, &a[2], Some(priority.ok_or("ERR a priority is an integer from 0 to 255")?))?;
+    env.out.ok();
+    Ok(())
+}
+
+fn priority_del(env: &mut Env, a: Args) -> Result {
+    let existed = change_rule(env, &a[2], None)?;
+    env.out.integer(existed.into());
+    Ok(())
+}
+
+fn priority_list(env: &mut Env, _: Args) -> Result {
+    let rules = env.server.priorities.list();
+    env.out.array(rules.len());
+    for rule in rules {
+        env.out.array(4);
+        env.out.bulk(rule.prefix);
+        [rule.priority.into(), rule.hits, rule.misses].iter().for_each(|&number: &u64| env.out.integer(number as i64));
+    }
+    Ok(())
+}
+
+fn create(env: &mut Env, a: Args) -> Result {
+    env.server.store.create_snapshot(&a[2])?;
+    env.out.ok();
+    Ok(())
+}
+
+fn list(env: &mut Env, _: Args) -> Result {
+    let snapshots = env.server.store.snapshots();
+    env.out.array(snapshots.len());
+    for snapshot in snapshots {
+        env.out.map(4);
+        env.out.bulk("name");
+        env.out.bulk(&snapshot.name);
+        let created = snapshot.created_unix_micros / 1_000_000;
+        for (field, number) in [("created", created), ("lsn", snapshot.lsn.0), ("held_bytes", snapshot.held_bytes)] {
+            env.out.bulk(field);
+            env.out.integer(number as i64);
+        }
+    }
+    Ok(())
+}
+
+fn read(env: &mut Env, a: Args) -> Result {
+    let found = env.server.store.snapshots().into_iter().find(|snapshot| snapshot.name[..] == a[2]);
+    let created_millis = (found.ok_or(pavo_store::Error::NoSuchSnapshot)?.created_unix_micros / 1000) as i64;
+    env.client.snapshot = Some(Snapshot { name: a[2].into(), created_millis });
+    env.out.ok();
+    Ok(())
+}
+
+fn live(env: &mut Env, _: Args) -> Result {
+    env.client.snapshot = None;
+    env.out.ok();
+    Ok(())
+}
+
+fn rollback(env: &mut Env, a: Args) -> Result {
+    let server = env.server;
+    let _locks = [LockId::GATE, LockId::UPKEEP].map(|lock| server.locks.hold(lock, Mode::Alone));
+    if server.replication.is_replica() {
+        return Err(crate::replication::READ_ONLY);
+    }
+    let result = server.store.rollback(&a[2]);
+    if !matches!(result, Err(pavo_store::Error::NoSuchSnapshot)) {
+        server.rollbacks.fetch_add(1, SeqCst);
+        if let Err(error) = server.reload() {
+            // Database numbers would name the wrong keys from here on.
+            pavo_api::log!("stopping, because the databases cannot be read after a rollback: {}", error.message());
+            server.request_shutdown();
+            server.peers.all().iter().for_each(|peer| super::clients::close(env, peer));
+            return Err(error);
+        }
+    }
+    result?;
+    env.out.ok();
+    Ok(())
+}
+
+fn drop_snapshot(env: &mut Env, a: Args) -> Result {
+    env.server.store.drop_snapshot(&a[2])?;
+    env.out.ok();
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Publishing and subscribing.
+
+use crate::client::Nesting;
+use crate::effects::Effect;
+use crate::prelude::*;
+use crate::pubsub::{Topic, subscription_bytes};
+use pavo_resp::{Aggregate, Allowance};
+
+const JOINS: u32 = NOSCRIPT | WHILE_SUBSCRIBED;
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    Command::plain("subscribe", -2, JOINS, |env, a| subscribe(env, a, Topic::Channel), "channel [channel ...]", "Listens to channels."),
+    Command::plain("psubscribe", -2, JOINS, |env, a| subscribe(env, a, Topic::Pattern), "pattern [pattern ...]", "Listens to the channels that match."),
+    Command::plain("ssubscribe", -2, JOINS | NO_MULTI, |env, a| subscribe(env, a, Topic::Shard), "channel [channel ...]", "Listens to shard channels."),
+    Command::plain("unsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Channel), "[channel ...]", "Stops listening to channels."),
+    Command::plain("punsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Pattern), "[pattern ...]", "Stops listening to patterns."),
+    Command::plain("sunsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Shard), "[channel ...]", "Stops listening to shard channels."),
+    Command::plain("publish", 3, FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Channel),
+        "channel message", "Sends a message, which arrives once the sender's earlier writes are durable."),
+    Command::plain("spublish", 3, FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Shard), "channel message", "Sends a message to a shard channel."),
+    Command::plain("pubsub|channels", -2, 0, |env, a| list(env, a, Topic::Channel), "[pattern]", "Lists the channels that have subscribers."),
+    Command::plain("pubsub|numsub", -2, 0, |env, a| count(env, a, Topic::Channel), "[channel ...]", "Counts each channel's subscribers."),
+    Command::plain("pubsub|numpat", 2, 0, numpat, "", "Counts the patterns that have subscribers."),
+    Command::plain("pubsub|shardchannels", -2, 0, |env, a| list(env, a, Topic::Shard), "[pattern]", "Lists the shard channels that have subscribers."),
+    Command::plain("pubsub|shardnumsub", -2, 0, |env, a| count(env, a, Topic::Shard), "[channel ...]", "Counts each shard channel's subscribers."),
+];
+
+fn confirm(env: &mut Env, a: Args, topic: Topic, name: Option<&[u8]>) {
+    let [channels, patterns, shards] = env.client.subscriptions.each_ref().map(|names| names.len());
+    env.out.aggregate(Aggregate::Push, 3);
+    env.out.bulk(&*a.word(0));
+    env.out.bulk_or_null(name);
+    env.out.integer(if topic == Topic::Shard { shards } else { channels + patterns } as i64);
+}
+
+fn subscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
+    if !env.client.peer.take(a.from(1).map(subscription_bytes).sum()) {
+        return Err(Error::Memory);
+    }
+    for name in a.from(1) {
+        env.server.channels.subscribe(env.client, topic, name);
+        confirm(env, a, topic, Some(name));
+    }
+    Ok(())
+}
+
+fn unsubscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
+    let all = if a.len() == 1 { env.client.subscriptions[topic as usize].clone() } else { Default::default() };
+    if a.len() == 1 && all.is_empty() {
+        confirm(env, a, topic, None);
+    }
+    for name in a.from(1).chain(all.iter().map(Vec::as_slice)) {
+        env.server.channels.unsubscribe(env.client, topic, name);
+        // No message may follow the confirmation.
+        if env.client.nesting == Nesting::None && env.client.peer.has_mail() {
+            env.client.backlog.collect_mail(&env.client.peer, env.out);
+        }
+        confirm(env, a, topic, Some(name));
+    }
+    Ok(())
+}
+
+fn publish(env: &mut Env, a: Args, topic: Topic) -> Result {
+    let receivers = if env.client.nesting == Nesting::None {
+        if env.server.replication.is_involved() {
+            crate::replication::announce(env.server, &[&a[0], &a[1], &a[2]]);
+        }
+        env.server.channels.publish(topic, &a[1], &a[2], env.client.backlog.needed)
+    } else {
+        let receivers = env.server.channels.receivers(topic, &a[1]);
+        if receivers > 0 {
+            let memory = crate::peer::Charge::new(&env.client.peer, OwnedArgs::size_of(a) + 2 * size_of::<Effect>())?;
+            env.client.effects.extend([Effect::Message(topic, a[1].into(), a[2].into()), Effect::Charged(memory)]);
+        }
+        receivers
+    };
+    env.out.integer(receivers as i64);
+    Ok(())
+}
+
+fn list(env: &mut Env, a: Args, topic: Topic) -> Result {
+    if a.len() > 3 {
+        return Err(format!(
+            "ERR unknown subcommand or wrong number of arguments for '{}'. Try PUBSUB HELP.",
+            lossy(&a[1])
+        )
+        .into());
+    }
+    let mut names = env.server.channels.names(topic);
+    names.retain(|name| a.get(2).is_none_or(|pattern| glob::matches(pattern, name)));
+    env.out.array(names.len());
+    names.iter().for_each(|name| env.out.bulk(name));
+    Ok(())
+}
+
+fn count(env: &mut Env, a: Args, topic: Topic) -> Result {
+    env.out.array(2 * (a.len() - 2));
+    for name in a.from(2) {
+        env.out.bulk(name);
+        env.out.integer(env.server.channels.subscribers(topic, name).len() as i64);
+    }
+    Ok(())
+}
+
+fn numpat(env: &mut Env, _: Args) -> Result {
+    env.out.integer(env.server.channels.count(Topic::Pattern) as i64);
+    Ok(())
+}

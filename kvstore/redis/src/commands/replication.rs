@@ -1,0 +1,189 @@
+//! The commands of replication, and its part of `INFO`.
+
+use crate::prelude::*;
+use crate::replication::{self, Handover, Link, Phase, primary};
+use crate::server::Shared;
+use core::fmt::Display;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::{Instant, runtime};
+
+const SETS_ROLE: u32 = ADMIN | NOSCRIPT | ALONE;
+const SYNCS: u32 = ADMIN | NOSCRIPT | NO_MULTI;
+const ANNOUNCED_IP_MAX_BYTES: usize = 255;
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    Command::data("replicaof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "Follows a primary, or stops following. The role is stored at once."),
+    Command::data("slaveof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "The older name of `REPLICAOF`."),
+    Command::plain("role", 1, NOSCRIPT | FAST | DANGEROUS, role, "", "Says whether this is a primary or a replica, and how far the stream has got."),
+    Command::plain("wait", 3, NOSCRIPT, wait, "replicas ms", "Waits until so many replicas have this connection's writes, and says how many have."),
+    Command::plain("replconf", -1, ADMIN | NOSCRIPT, replconf, "option value [option value ...]", "Introduces a replica."),
+    Command::plain("psync", -3, SYNCS, psync, "id offset", "Sends the stream from an offset on, after a dump if need be."),
+    Command::plain("sync", 1, SYNCS, |env, _| begin_sync(env, None, None), "", "Sends a dump, and then the stream."),
+];
+
+fn replicaof(c: &mut Call, a: Args) -> Result {
+    let wanted = replication::parse_primary(&a[1], &a[2])?;
+    let current = c.server.replication.state.lock().link.as_ref().map(|link| (link.host.clone(), link.port));
+    if wanted == current {
+        c.out.status(if wanted.is_some() { "OK Already connected to specified master" } else { "OK" });
+        return Ok(());
+    }
+    replication::set_primary(c, wanted)?;
+    c.out.ok();
+    Ok(())
+}
+
+fn role(env: &mut Env, _: Args) -> Result {
+    let (link, replicas, offset) = {
+        let state = env.server.replication.state.lock();
+        (state.link.clone(), state.replicas.clone(), state.history.end() as i64)
+    };
+    let out = &mut *env.out;
+    if let Some(link) = link {
+        out.array(5);
+        out.bulk("slave");
+        out.bulk(link.host);
+        out.integer(link.port.into());
+        out.bulk(["connect", "sync", "connected"][link.phase as usize]);
+        out.integer(if link.phase == Phase::Following { offset } else { -1 });
+        return Ok(());
+    }
+    let online: Vec<_> = replicas.iter().filter(|replica| replica.is_online.load(Relaxed)).collect();
+    out.array(3);
+    out.bulk("master");
+    out.integer(offset);
+    out.array(online.len());
+    for replica in online {
+        out.array(3);
+        out.bulk(&replica.ip);
+        out.bulk(replica.port.to_string());
+        out.bulk(replica.acknowledged.load(Relaxed).to_string());
+    }
+    Ok(())
+}
+
+fn wait(env: &mut Env, a: Args) -> Result {
+    if env.server.replication.is_replica() {
+        return Err("ERR WAIT cannot be used with replica instances.".into());
+    }
+    let (replicas, timeout) = (a.int(1)?, a.timeout_ms(2)?);
+    let caught_up = primary::count_caught_up(env.server, env.client.offset);
+    if caught_up >= replicas || env.client.nesting != crate::client::Nesting::None {
+        env.out.integer(caught_up);
+    } else {
+        let deadline = timeout.map(|timeout| runtime().now() + timeout);
+        env.client.handover = Some(Handover::Wait { replicas, deadline }.into());
+    }
+    Ok(())
+}
+
+fn replconf(env: &mut Env, a: Args) -> Result {
+    if a.len().is_multiple_of(2) {
+        return Err(SYNTAX);
+    }
+    let said = env.client.introduction.get_or_insert_default();
+    for index in (1..a.len()).step_by(2) {
+        let value = a.at(index + 1);
+        match &*a.word(index) {
+            "listening-port" => said.port = a.int(index + 1)?.try_into().map_err(|_| NOT_INTEGER)?,
+            "ip-address" => {
+                let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".:-_".contains(byte);
+                if value.len() > ANNOUNCED_IP_MAX_BYTES || !value.iter().all(is_plain) {
+                    return Err("ERR REPLCONF ip-address is not an address or a name of at most 255 bytes".into());
+                }
+                said.ip = Some(lossy(value).into());
+            }
+            "capa" => {
+                said.takes_end_mark |= a.is(index + 1, "eof");
+                said.takes_new_id |= a.is(index + 1, "psync2");
+            }
+            "rdb-only" => said.wants_dump_only = a.int(index + 1)? != 0,
+            "rdb-filter-only" if a.is(index + 1, "functions") => said.wants_functions_only = true,
+            // These get no reply, and mean something only on a link.
+            "ack" | "getack" => return Ok(()),
+            _ => return Err(format!("ERR Unrecognized REPLCONF option: {}", lossy(&a[index])).into()),
+        }
+    }
+    env.out.ok();
+    Ok(())
+}
+
+fn psync(env: &mut Env, a: Args) -> Result {
+    if a.len() > 3 {
+        return Err("ERR PSYNC FAILOVER is not supported; use REPLICAOF NO ONE".into());
+    }
+    begin_sync(env, Some(a[1].into()), u64::try_from(a.int(2)?.saturating_sub(1)).ok())
+}
+
+fn begin_sync(env: &mut Env, id: Option<Vec<u8>>, offset: Option<u64>) -> Result {
+    let said = env.client.introduction.as_deref().cloned().unwrap_or_default();
+    let is_cut_off =
+        env.server.replication.state.lock().link.as_ref().is_some_and(|link| link.phase != Phase::Following);
+    if is_cut_off && !said.wants_dump_only {
+        return Err("NOMASTERLINK Can't SYNC while not connected with my master".into());
+    } else if said.wants_functions_only && !said.wants_dump_only {
+        return Err("ERR rdb-filter-only needs rdb-only".into());
+    } else if env.client.peer.addresses.is_none() {
+        return Err("ERR a sync needs a network connection".into());
+    } else if env.server.store.snapshots().len() >= pavo_store::limits::SNAPSHOTS_MAX && offset.is_none() {
+        return Err(pavo_store::Error::TooManySnapshots.into());
+    }
+    env.client.handover = Some(Handover::Sync { id, offset }.into());
+    Ok(())
+}
+
+fn seconds_since(moment: Option<Instant>) -> i64 {
+    moment.map_or(-1, |moment| runtime().now().since(moment).as_secs() as i64)
+}
+
+type Put<'a> = &'a mut dyn FnMut(&str, &dyn Display);
+
+fn describe_link(server: &Shared, link: &Link, offset: u64, put: Put) {
+    let is_up = link.phase == Phase::Following;
+    put("master_host", &link.host);
+    put("master_port", &link.port);
+    put("master_link_status", &if is_up { "up" } else { "down" });
+    put("master_last_io_seconds_ago", &seconds_since(link.last_heard.filter(|_| is_up)));
+    put("master_sync_in_progress", &u8::from(link.phase == Phase::Syncing));
+    put("slave_read_repl_offset", &offset);
+    put("slave_repl_offset", &offset);
+    if link.phase == Phase::Syncing {
+        put("master_sync_read_bytes", &link.synced_bytes);
+    }
+    if !is_up {
+        put("master_link_down_since_seconds", &seconds_since(link.down_since));
+    }
+    if let Some(error) = &link.error {
+        put("master_link_error", error);
+    }
+    put("slave_priority", &server.setting(Id::ReplicaPriority));
+    put("slave_read_only", &1);
+    put("replica_announced", &1);
+}
+
+pub fn describe(server: &Shared, put: Put) {
+    let state = server.replication.state.lock();
+    let (start, end) = (state.history.start(), state.history.end());
+    put("role", &if state.link.is_some() { "slave" } else { "master" });
+    if let Some(link) = &state.link {
+        describe_link(server, link, end, put);
+    }
+    put("connected_slaves", &state.replicas.len());
+    for (number, replica) in state.replicas.iter().enumerate() {
+        let (ip, port, offset) = (&replica.ip, replica.port, replica.acknowledged.load(Relaxed));
+        let phase = if replica.is_online.load(Relaxed) { "online" } else { "send_bulk" };
+        let lag = seconds_since(Some(Instant(replica.last_heard.load(Relaxed))));
+        put(&format!("slave{number}"), &format_args!("ip={ip},port={port},state={phase},offset={offset},lag={lag}"));
+    }
+    let earlier = state.identity.as_ref().and_then(|identity| identity.earlier.as_ref());
+    put("master_failover_state", &"no-failover");
+    put("master_replid", state.identity.as_ref().map_or(&server.run_id, |identity| &identity.id));
+    put("master_replid2", &earlier.map_or_else(|| "0".repeat(40), |(id, _)| id.clone()));
+    put("master_repl_offset", &end);
+    put("second_repl_offset", &earlier.map_or(-1, |(_, offset)| *offset as i64 + 1));
+    put("repl_backlog_active", &u8::from(state.identity.is_some()));
+    put("repl_backlog_size", &server.setting(Id::ReplBacklogSize));
+    put("repl_backlog_first_byte_offset", &state.identity.as_ref().map_or(0, |_| start + 1));
+    put("repl_backlog_histlen", &(end - start));
+}

@@ -1,0 +1,132 @@
+//! `XINFO`.
+
+use super::group::ConsumerNames;
+use super::{no_such_group, reply_entries, reply_entry, reply_id, subcommand_syntax};
+use crate::collections::stream::{Consumer, EntryId, Group, Stream};
+use crate::collections::{Collection, Walk, open};
+use crate::prelude::*;
+
+const FULL_DEFAULT_ENTRIES: u64 = 10;
+
+fn open_existing(c: &mut Call, key: &[u8]) -> Result<Stream> {
+    Some(open::<Stream>(c, key)?).filter(|stream| stream.exists).ok_or(NO_SUCH_KEY)
+}
+
+fn number(out: &mut Reply, name: &str, value: impl Into<Option<u64>>) {
+    out.bulk(name);
+    match value.into() {
+        Some(value) => out.integer(value as i64),
+        None => out.null(),
+    }
+}
+
+fn text(out: &mut Reply, name: &str, value: &[u8]) {
+    out.bulk(name);
+    out.bulk(value);
+}
+
+fn progress(out: &mut Reply, stream: &Stream, group: &Group) {
+    text(out, "last-delivered-id", &group.last.text());
+    number(out, "entries-read", group.entries_read);
+    number(out, "lag", group.lag(stream).map(|lag| lag as u64));
+}
+
+pub fn stream(c: &mut Call, a: Args) -> Result {
+    let mut stream = open_existing(c, &a[2])?;
+    let full = match a.len() {
+        3 => None,
+        4 if a.is(3, "full") => Some(FULL_DEFAULT_ENTRIES),
+        6 if a.is(3, "full") && a.is(4, "count") => Some(match a.int(5)? {
+            ..0 => FULL_DEFAULT_ENTRIES,
+            0 => u64::MAX,
+            most => most as u64,
+        }),
+        _ => return Err(subcommand_syntax(a)),
+    };
+    let runs = stream.runs(c)?;
+    c.out.map(if full.is_some() { 9 } else { 10 });
+    number(c.out, "length", stream.len());
+    number(c.out, "radix-tree-keys", runs);
+    number(c.out, "radix-tree-nodes", runs + 1);
+    text(c.out, "last-generated-id", &stream.last.text());
+    text(c.out, "max-deleted-entry-id", &stream.max_deleted.text());
+    number(c.out, "entries-added", stream.added);
+    text(c.out, "recorded-first-entry-id", &stream.first.text());
+    let Some(most) = full else {
+        number(c.out, "groups", stream.groups);
+        for (name, reverse) in [("first-entry", false), ("last-entry", true)] {
+            c.out.bulk(name);
+            match stream.entries(c, EntryId::MIN..=EntryId::MAX, reverse).next(c, &stream)? {
+                Some((id, value)) => reply_entry(c.out, id, value),
+                None => c.out.null(),
+            }
+        }
+        return Ok(());
+    };
+    c.out.bulk("entries");
+    reply_entries(c, &stream, EntryId::MIN..=EntryId::MAX, false, most)?;
+    c.out.bulk("groups");
+    c.out.array(stream.groups as usize);
+    for group in stream.all_groups(c)? {
+        c.out.map(7);
+        text(c.out, "name", &group.name);
+        progress(c.out, &stream, &group);
+        pending(c, &mut stream, &group, None, most)?;
+        c.out.bulk("consumers");
+        c.out.array(group.consumers as usize);
+        for consumer in group.consumer_numbers(c, &stream)? {
+            let consumer = Consumer::load(c, &stream, consumer)?;
+            c.out.map(4);
+            text(c.out, "name", &consumer.name);
+            number(c.out, "seen-time", consumer.seen_ms as u64);
+            pending(c, &mut stream, &group, Some(&consumer), most)?;
+        }
+    }
+    Ok(())
+}
+
+fn pending(c: &mut Call, stream: &mut Stream, group: &Group, consumer: Option<&Consumer>, most: u64) -> Result {
+    let count = consumer.map_or(group.pending_count(), Consumer::pending_count);
+    number(c.out, "pel-count", count);
+    c.out.bulk("pending");
+    c.out.array(count.min(most) as usize);
+    let (mut walk, mut names) = (Walk::new(0..count.min(most), false), ConsumerNames::default());
+    while let Some((id, pending)) = group.next_pending(c, stream, consumer, &mut walk)? {
+        c.out.array(if consumer.is_some() { 3 } else { 4 });
+        reply_id(c.out, id);
+        if consumer.is_none() {
+            names.reply(c, stream, pending.consumer)?;
+        }
+        c.out.integer(pending.delivered_ms);
+        c.out.integer(pending.deliveries as i64);
+    }
+    Ok(())
+}
+
+pub fn groups(c: &mut Call, a: Args) -> Result {
+    let stream = open_existing(c, &a[2])?;
+    c.out.array(stream.groups as usize);
+    for group in stream.all_groups(c)? {
+        c.out.map(6);
+        text(c.out, "name", &group.name);
+        number(c.out, "consumers", group.consumers);
+        number(c.out, "pending", group.pending_count());
+        progress(c.out, &stream, &group);
+    }
+    Ok(())
+}
+
+pub fn consumers(c: &mut Call, a: Args) -> Result {
+    let (stream, now) = (open_existing(c, &a[2])?, c.now());
+    let group = stream.group(c, &a[3])?.ok_or_else(|| no_such_group(&a[2], &a[3]))?;
+    c.out.array(group.consumers as usize);
+    for consumer in group.consumer_numbers(c, &stream)? {
+        let consumer = Consumer::load(c, &stream, consumer)?;
+        c.out.map(3);
+        text(c.out, "name", &consumer.name);
+        number(c.out, "pending", consumer.pending_count());
+        number(c.out, "idle", now.saturating_sub(consumer.seen_ms).max(0) as u64);
+        c.pace()?;
+    }
+    Ok(())
+}

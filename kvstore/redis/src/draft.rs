@@ -1,0 +1,150 @@
+//! Values too large for one batch, built under an id that no key names yet.
+//!
+//! A draft's first batch leaves a note that asks for its id to be swept, and the batch that publishes it deletes the
+//! note. The sweeper passes over the note while a [`DraftId`] lives. So after an error or a power cut, it is swept.
+
+use crate::effects::Effect;
+use crate::layout::Garbage;
+use crate::locks::{LockId, Mode};
+use crate::prelude::*;
+use crate::server::Shared;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Acquire;
+use pavo_store::Txn;
+
+const ROLLED_BACK: Error = Error::text("ERR the volume was rolled back while the value arrived");
+
+pub struct DraftId {
+    server: Arc<Shared>,
+    pub id: u64,
+    rollbacks: u64,
+    has_note: bool,
+}
+
+impl DraftId {
+    pub fn new(server: &Arc<Shared>) -> Self {
+        let id = server.store.unique_id();
+        server.sweeper.drafts.lock().insert(id);
+        Self { server: server.clone(), id, rollbacks: server.rollbacks.load(Acquire), has_note: false }
+    }
+
+    pub fn check(&self) -> Result {
+        if self.rollbacks == self.server.rollbacks.load(Acquire) { Ok(()) } else { Err(ROLLED_BACK) }
+    }
+
+    fn begin<'a>(&mut self, server: &'a Shared) -> Result<Txn<'a>> {
+        self.check()?;
+        let mut txn = server.store.begin();
+        if !core::mem::replace(&mut self.has_note, true) {
+            txn.put(&Garbage::note_key(self.id), &Garbage::Value(self.id).encode(), &[])?;
+        }
+        Ok(txn)
+    }
+}
+
+impl Drop for DraftId {
+    fn drop(&mut self) {
+        self.server.sweeper.drafts.lock().remove(&self.id);
+        self.server.sweeper.expect(self.id);
+    }
+}
+
+/// A value that a command builds while it holds its locks. After an error it is good only for dropping.
+pub struct Draft<'a> {
+    server: &'a Shared,
+    // Dropped before the id, so that nothing is written once the sweeper may start.
+    txn: Option<Txn<'a>>,
+    id: DraftId,
+}
+
+impl<'a> Draft<'a> {
+    pub fn id(&self) -> u64 {
+        self.id.id
+    }
+
+    /// The current batch. A cursor on it does not outlive [`Self::step`].
+    pub fn txn(&mut self) -> Result<&mut Txn<'a>> {
+        let txn = match self.txn.take() {
+            Some(txn) => txn,
+            None => self.id.begin(self.server)?,
+        };
+        Ok(self.txn.insert(txn))
+    }
+
+    pub fn put(&mut self, key: &[u8], head: &[u8], body: &[u8]) -> Result {
+        self.txn()?.put(key, head, body)?;
+        self.step()
+    }
+
+    /// Commits the current batch if it has grown large.
+    pub fn step(&mut self) -> Result {
+        if let Some(txn) = self.txn.take_if(|txn| txn.bytes() >= limits::STEP_BYTES) {
+            txn.commit()?;
+            pavo_api::runtime().yield_now();
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn draft(&self) -> Result<Draft<'a>> {
+        if self.client.snapshot.is_some() {
+            return Err(pavo_store::Error::SnapshotIsReadOnly.into());
+        }
+        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server) })
+    }
+
+    /// Returns the draft's id, which the caller must give to a key in this batch.
+    pub fn publish(&mut self, draft: Draft) -> Result<u64> {
+        let Draft { txn, id, .. } = draft;
+        txn.map(Txn::commit).transpose()?;
+        self.adopt(id)
+    }
+
+    pub fn adopt(&mut self, draft: DraftId) -> Result<u64> {
+        let id = draft.id;
+        draft.check()?;
+        self.txn.delete(&Garbage::note_key(id))?;
+        self.client.effects.push(Effect::Published(draft));
+        Ok(id)
+    }
+
+    /// The id and length of the string that argument `index` was, if it went to the volume as it arrived.
+    pub fn take_upload(&mut self, index: usize) -> Result<Option<(u64, usize)>> {
+        let Some(position) = self.client.uploads.iter().position(|upload| upload.index == index) else {
+            return Ok(None);
+        };
+        let upload = self.client.uploads.swap_remove(position);
+        Ok(Some((self.adopt(upload.draft?)?, upload.len)))
+    }
+}
+
+/// A string that goes to the volume as it arrives, before its command has any lock.
+pub struct Upload {
+    index: usize,
+    len: usize,
+    /// After an error the rest is thrown away, and the command gets the error.
+    draft: Result<DraftId>,
+}
+
+impl Upload {
+    pub fn new(server: &Arc<Shared>, index: usize, permission: Result) -> Self {
+        Self { index, len: 0, draft: permission.map(|()| DraftId::new(server)) }
+    }
+
+    /// Takes whole chunks, or the end of the string.
+    pub fn write(&mut self, server: &Shared, bytes: &[u8]) {
+        let first = self.len / limits::CHUNK_BYTES;
+        self.len += bytes.len();
+        let Ok(draft) = &mut self.draft else { return };
+        let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
+        let written = (first..).zip(bytes.chunks(limits::CHUNK_BYTES)).try_for_each(|(index, chunk)| {
+            let mut txn = draft.begin(server)?;
+            txn.put(&blob::chunk_key(draft.id, index), &[], chunk)?;
+            txn.commit().map(drop).map_err(Error::from)
+        });
+        if let Err(error) = written {
+            self.draft = Err(error);
+        }
+    }
+}

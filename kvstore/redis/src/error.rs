@@ -1,0 +1,93 @@
+//! Why a command failed, and the reply that says so.
+
+use alloc::borrow::Cow;
+use alloc::format;
+use alloc::string::String;
+use pavo_store::Error as StoreError;
+
+pub type Result<T = ()> = core::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub enum Error {
+    /// The command is refused with this text, which starts with its code.
+    Reply(Cow<'static, str>),
+    Store(StoreError),
+    /// A record passed its checksum and does not decode.
+    Damaged(&'static str),
+    /// The reply, or the work for it, needs more memory than the client may have.
+    Memory,
+    /// The command must start over with the gate held alone.
+    NeedsGate,
+}
+
+pub const SYNTAX: Error = Error::text("ERR syntax error");
+pub const WRONG_TYPE: Error = Error::text("WRONGTYPE Operation against a key holding the wrong kind of value");
+pub const NOT_INTEGER: Error = Error::text("ERR value is not an integer or out of range");
+pub const NOT_FLOAT: Error = Error::text("ERR value is not a valid float");
+pub const NO_SUCH_KEY: Error = Error::text("ERR no such key");
+
+impl Error {
+    pub const fn text(text: &'static str) -> Self {
+        Self::Reply(Cow::Borrowed(text))
+    }
+
+    pub fn arity(command: &str) -> Self {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+
+    pub const fn damaged(what: &'static str) -> Self {
+        Self::Damaged(what)
+    }
+
+    /// Whether it undoes the whole transaction or script around the command, and not just the command.
+    pub fn is_fatal(&self) -> bool {
+        !matches!(self, Self::Reply(_) | Self::Store(StoreError::KeyTooLong(_) | StoreError::ValueTooLong(_)))
+    }
+
+    /// The message, for a log or a terminal.
+    pub fn cause(&self) -> String {
+        let message = self.message();
+        message.strip_prefix("ERR ").unwrap_or(&message).into()
+    }
+
+    pub fn message(&self) -> Cow<'static, str> {
+        match self {
+            Self::Reply(text) => text.clone(),
+            Self::Store(error @ (StoreError::Read(_) | StoreError::Damaged { .. })) => format!("IOERR {error}").into(),
+            Self::Store(StoreError::Full) => {
+                "OOM the volume is full; delete keys, drop snapshots or grow the device".into()
+            }
+            Self::Store(StoreError::ReadOnly(cause)) => {
+                format!("MISCONF the volume is read-only until a restart, because a write failed: {cause}").into()
+            }
+            Self::Store(error @ StoreError::SnapshotIsReadOnly) => format!("READONLY {error}").into(),
+            Self::Store(error) => format!("ERR {error}").into(),
+            Self::Damaged(what) => format!("IOERR a stored record is damaged: {what}").into(),
+            Self::Memory => "ERR the command or its reply needs more memory than this client may use".into(),
+            Self::NeedsGate => "ERR this command cannot run here, because its keys are not known beforehand".into(),
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<&'static str> for Error {
+    fn from(text: &'static str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<String> for Error {
+    fn from(text: String) -> Self {
+        Self::Reply(text.into())
+    }
+}
+
+/// The start of a client's bytes, fit to quote in an error.
+pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(128)])
+}

@@ -1,0 +1,55 @@
+//! The limits of the Redis layer. docs/limits.md says what a client sees at each.
+
+pub const DATABASES: usize = 16;
+pub const KEY_MAX_BYTES: usize = 64 << 10;
+
+/// A string that is written whole and is no longer than this is one record.
+pub const WHOLE_STRING_MAX_BYTES: usize = 64 << 10;
+/// The pieces of any other string, and so the most that changing one byte rewrites.
+pub const CHUNK_BYTES: usize = 16 << 10;
+/// A longer value of a `SET` goes to the volume as it arrives.
+pub const BUFFERED_VALUE_MAX_BYTES: usize = 256 << 10;
+/// A longer string is sent from the volume, a chunk at a time.
+pub const BUFFERED_REPLY_MAX_BYTES: usize = 1 << 20;
+pub const READ_AHEAD_CHUNKS: usize = 16;
+/// A batch of a draft, of the sweeper or of the reaper is committed at about this size.
+pub const STEP_BYTES: usize = 256 << 10;
+pub const STEP_RECORDS: usize = 256;
+
+/// Requests that are parsed, prefetched and run before other connections get a turn.
+pub const PIPELINE_MAX_REQUESTS: usize = 256;
+/// Replies are sent once this much waits, even in the middle of a pipeline.
+pub const OUTPUT_FLUSH_BYTES: usize = 256 << 10;
+pub const OUTPUT_KEPT_BYTES: usize = 64 << 10;
+
+/// What each client may hold whatever the others do.
+pub const CLIENT_BASE_BYTES: usize = 48 << 10;
+/// Beyond that, one client may hold this share of the machine's memory...
+pub const CLIENT_MEMORY_DIVISOR: u64 = 4;
+/// ...and all of them together this share.
+pub const CLIENTS_MEMORY_DIVISOR: u64 = 3;
+pub const MEMORY_WAIT_MS: u64 = 2000;
+/// Messages that a subscriber or a monitor has not taken.
+pub const MAILBOX_MAX_BYTES: usize = 32 << 20;
+pub const CLIENT_NAME_MAX_BYTES: usize = 1 << 10;
+
+/// The Lua state of `EVAL`, and that of `FCALL`, may each take this share of the machine's memory.
+pub const SCRIPT_MEMORY_DIVISOR: u64 = 8;
+/// The sources that `EVAL` keeps may take this share of that.
+pub const SCRIPT_SOURCES_DIVISOR: usize = 4;
+
+/// The names of the keys that clients cache.
+pub const TRACKED_MAX_BYTES: usize = 4 << 20;
+pub const TRACKED_PREFIXES_MAX: usize = 256;
+
+pub const KEY_LOCKS: usize = 4096;
+pub const CURSORS_MAX: usize = 16 << 10;
+pub const CURSORS_MAX_BYTES: usize = 2 << 20;
+/// The most records that one step of a scan examines.
+pub const SCAN_COUNT_MAX: usize = 1 << 20;
+
+pub const PRIORITY_RULES_MAX: usize = 64;
+pub const PRIORITY_PREFIX_MAX_BYTES: usize = 256;
+pub const SLOWLOG_ARGUMENTS_MAX: usize = 32;
+pub const SLOWLOG_ARGUMENT_MAX_BYTES: usize = 128;
+pub const LATENCY_SAMPLES_MAX: usize = 160;

@@ -1,0 +1,155 @@
+//! Writes all the data as one dump, from a snapshot, in bounded memory and without holding up anybody.
+
+use super::file::opcode;
+use super::save::{Writer, format_of};
+use super::{CHECKSUM, WRITTEN_VERSION};
+use crate::call::{unix_millis, unlocked};
+use crate::client::{Client, Snapshot};
+use crate::layout::{deadlines_counter, keys_counter};
+use crate::locks::Mode;
+use crate::prelude::*;
+use crate::replication::{Identity, OFFSET_COUNTER};
+use crate::server::Shared;
+use alloc::sync::Arc;
+use core::cell::Cell;
+
+/// Starts the name of a snapshot that lasts only as long as its dump takes.
+pub const SNAPSHOT_PREFIX: &str = "pavo-dump-";
+/// The values of so many keys are read side by side.
+const KEYS_AHEAD: usize = 64;
+
+/// Takes the next bytes, and the number of keys so far.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8], u64) -> Result;
+
+pub struct Export<'a> {
+    server: &'a Arc<Shared>,
+    /// A store that takes no writes needs none.
+    snapshot: Option<Vec<u8>>,
+    libraries: Vec<Vec<u8>>,
+    created_millis: i64,
+    stream_db: usize,
+    /// Where in the replication stream the dump stands.
+    pub offset: u64,
+    pub keys: u64,
+}
+
+/// Drops the snapshots of dumps that a power cut interrupted.
+pub fn tidy(server: &Shared) {
+    for snapshot in server.store.snapshots().iter().filter(|it| it.name.starts_with(SNAPSHOT_PREFIX.as_bytes())) {
+        // It fails only if the store is read-only, and then the space is of no use.
+        let _ = server.store.drop_snapshot(&snapshot.name);
+    }
+}
+
+impl<'a> Export<'a> {
+    /// Runs `body` on the data as it is now.
+    pub fn with<T>(server: &'a Arc<Shared>, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let name = format!("{SNAPSHOT_PREFIX}{}", server.store.unique_id()).into_bytes();
+        let result = Self::begin(server, name.clone()).and_then(|export| body(&export));
+        // If it is there and cannot be dropped, the next start does that.
+        let _ = server.store.drop_snapshot(&name);
+        result
+    }
+
+    fn begin(server: &'a Arc<Shared>, name: Vec<u8>) -> Result<Self> {
+        // Libraries are not part of a snapshot, so it is taken again if they changed meanwhile.
+        let mut libraries = crate::commands::function::stored_code(server)?;
+        let snapshot = loop {
+            if server.store.stats().read_only.is_some() {
+                break None;
+            }
+            server.store.create_snapshot(&name)?;
+            if core::mem::replace(&mut libraries, crate::commands::function::stored_code(server)?) == libraries {
+                break Some(name);
+            }
+            server.store.drop_snapshot(&name)?;
+        };
+        let mut export =
+            Self { server, snapshot, libraries, created_millis: unix_millis(), stream_db: 0, offset: 0, keys: 0 };
+        let mut txn =
+            export.snapshot.as_ref().map_or(Ok(server.store.begin()), |name| server.store.begin_snapshot(name))?;
+        export.offset = txn.counter(OFFSET_COUNTER) as u64;
+        export.keys = (0..limits::DATABASES).map(|db| txn.counter(keys_counter(db)) as u64).sum();
+        export.stream_db = Identity::load(&mut txn)?.map_or(0, |identity| identity.db);
+        Ok(export)
+    }
+
+    /// Gives the same bytes each time. Keys that have expired are left for the reader to drop.
+    pub fn write(&self, has_keys: bool, sink: Sink) -> Result {
+        let (server, mut client) = (self.server, Client::internal(self.server));
+        client.snapshot = self.snapshot.clone().map(|name| Snapshot { name, created_millis: 0 });
+        (client.follows_primary, client.is_quiet) = (true, true);
+        let (mut out, mut digest, done) = (Reply::new(client.peer.clone()), CHECKSUM.digest(), Cell::new(0));
+        let mut summed = |bytes: &[u8]| {
+            digest.update(bytes);
+            sink(bytes, done.get())
+        };
+        unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Shared, |c| {
+            let writer = &mut Writer::to(&mut summed);
+            self.header(c, writer)?;
+            for db in (0..limits::DATABASES).filter(|_| has_keys) {
+                c.in_db(db, |c| database(c, writer, &done))?;
+            }
+            writer.raw(c, &[&[opcode::END]])?;
+            writer.flush()
+        })?;
+        sink(&digest.finalize().to_le_bytes(), done.get())
+    }
+
+    fn header(&self, c: &mut Call, writer: &mut Writer) -> Result {
+        writer.raw(c, &[format!("REDIS{WRITTEN_VERSION:04}").as_bytes()])?;
+        let properties = [
+            ("redis-ver", "7.0.15".into()),
+            ("redis-bits", "64".into()),
+            ("ctime", (self.created_millis / 1000).to_string()),
+            ("repl-stream-db", self.stream_db.to_string()),
+        ];
+        for (name, value) in properties {
+            writer.raw(c, &[&[opcode::PROPERTY]])?;
+            [name, &value].iter().try_for_each(|text| writer.string(c, &[text.as_bytes()]))?;
+        }
+        for code in &self.libraries {
+            writer.raw(c, &[&[opcode::LIBRARY]])?;
+            writer.string(c, &[code])?;
+        }
+        Ok(())
+    }
+}
+
+fn database(c: &mut Call, writer: &mut Writer, done: &Cell<u64>) -> Result {
+    let (db, prefix) = (c.client.db, c.keyspace().prefix());
+    let counts = [keys_counter(db), deadlines_counter(db)].map(|counter| c.txn.counter(counter) as u64);
+    if counts[0] == 0 {
+        return Ok(());
+    }
+    writer.raw(c, &[&[opcode::DATABASE, db as u8, opcode::SIZE_HINT]])?;
+    writer.lengths(c, counts)?;
+    let (mut cursor, mut ahead) = (c.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward), Vec::new());
+    loop {
+        while let Some(record) = if ahead.len() < KEYS_AHEAD { c.txn.next(&mut cursor)? } else { None } {
+            c.txn.prefetch_body(&record);
+            ahead.push((cursor.key()[prefix.len()..].to_vec(), record));
+        }
+        if ahead.is_empty() {
+            return Ok(());
+        }
+        for (name, record) in ahead.drain(..) {
+            c.nested(|c| key(c, writer, &name, record))?;
+            c.pace()?;
+            done.set(done.get() + 1);
+        }
+    }
+}
+
+fn key(c: &mut Call, writer: &mut Writer, name: &[u8], record: Record) -> Result {
+    let Head { kind, deadline, id, .. } = Head::decode(record.head())?;
+    if let Some(deadline) = deadline {
+        writer.raw(c, &[&[opcode::DEADLINE_MS], &deadline.to_le_bytes()])?;
+    }
+    writer.raw(c, &[&[format_of(kind)]])?;
+    writer.string(c, &[name])?;
+    writer.value(c, &Entry { kind, deadline, id, record }).map_err(|error| match error {
+        Error::Store(_) | Error::Damaged(_) => super::file::blame(name, c.client.db, error),
+        other => other,
+    })
+}

@@ -1,0 +1,171 @@
+//! Storing a value that is being read. It goes through the same code as a client's commands, and what no commands could
+//! have built is refused.
+
+use super::MALFORMED;
+use super::read::{Element, Reader, Source, kind_of};
+use crate::collections::stream::{Consumer, Group, Pending, Stream};
+use crate::collections::{Collection, End, Hash, List, Set, SortedSet, replace, replace_once};
+use crate::prelude::*;
+
+pub const FIELD_DEADLINE: Error =
+    Error::text("ERR Bad data format: a field of the hash expires, and Pavo's fields cannot");
+pub const RELEASED: Error =
+    Error::text("ERR Bad data format: a pending entry has no consumer, and Pavo's must have one");
+
+/// No consumer has this number.
+const NOBODY: u64 = 0;
+
+fn require(holds: bool) -> Result {
+    if holds { Ok(()) } else { Err(MALFORMED) }
+}
+
+/// Replaces `key` with the value that follows a `format` byte. A value too large for a batch is read twice.
+pub fn load<'a, S: Source<'a> + Clone>(
+    c: &mut Call,
+    key: &[u8],
+    deadline: Option<i64>,
+    format: u8,
+    reader: &mut Reader<S>,
+) -> Result {
+    let kind = kind_of(format)?;
+    if kind == Kind::String {
+        return blob::put(c, key, &reader.string()?, deadline);
+    }
+    let start = reader.clone();
+    store(c, Target { key, deadline, is_read_once: false }, kind, &mut |c, take| {
+        *reader = start.clone();
+        reader.value(format, &mut |element| c.pace().and_then(|()| take(c, element)))
+    })
+}
+
+/// As [`load`], for a large collection from a source that cannot go back.
+pub fn load_once<'a>(
+    c: &mut Call,
+    key: &[u8],
+    deadline: Option<i64>,
+    format: u8,
+    reader: &mut Reader<impl Source<'a>>,
+) -> Result {
+    store(c, Target { key, deadline, is_read_once: true }, kind_of(format)?, &mut |c, take| {
+        reader.value(format, &mut |element| c.pace().and_then(|()| take(c, element)))
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    key: &'a [u8],
+    deadline: Option<i64>,
+    is_read_once: bool,
+}
+
+impl Target<'_> {
+    fn replace<C: Collection>(self, c: &mut Call, fill: impl FnMut(&mut Call, &mut C) -> Result) -> Result {
+        if self.is_read_once {
+            replace_once(c, self.key, self.deadline, fill)
+        } else {
+            replace(c, self.key, self.deadline, fill)
+        }
+    }
+}
+
+fn store(c: &mut Call, target: Target, kind: Kind, read: Read) -> Result {
+    match kind {
+        Kind::List => fill(c, target, read, |c, list: &mut List, element| match element {
+            Element::Bytes(element) => list.push(c, End::Right, element),
+            _ => Err(MALFORMED),
+        }),
+        Kind::Set => fill(c, target, read, |c, set: &mut Set, element| match element {
+            Element::Bytes(member) => require(set.put(c, member, &[])?),
+            _ => Err(MALFORMED),
+        }),
+        Kind::Hash => fill(c, target, read, |c, hash: &mut Hash, element| match element {
+            Element::Field { name, value, deadline_ms: None } => require(hash.put(c, name, value)?),
+            _ => Err(FIELD_DEADLINE),
+        }),
+        Kind::SortedSet => fill(c, target, read, |c, set: &mut SortedSet, element| match element {
+            Element::Scored(member, score) if !score.is_nan() && set.score(c, member)?.is_none() => {
+                set.put(c, member, None, score)
+            }
+            _ => Err(MALFORMED),
+        }),
+        _ => target.replace(c, |c, stream: &mut Stream| {
+            let mut groups = Groups::default();
+            read(c, &mut |c, element| groups.take(c, stream, element))?;
+            groups.close_group(c, stream)
+        }),
+    }
+}
+
+type Read<'r> = &'r mut dyn FnMut(&mut Call, &mut dyn FnMut(&mut Call, Element) -> Result) -> Result;
+
+fn fill<C: Collection>(
+    c: &mut Call,
+    target: Target,
+    read: Read,
+    add: fn(&mut Call, &mut C, Element) -> Result,
+) -> Result {
+    target.replace(c, |c, collection: &mut C| {
+        read(c, &mut |c, element| add(c, collection, element))?;
+        require(!collection.is_empty())
+    })
+}
+
+/// The group and the consumer that are being read.
+#[derive(Default)]
+struct Groups {
+    group: Option<Group>,
+    consumer: Option<Consumer>,
+    owned: u64,
+}
+
+impl Groups {
+    fn close_consumer(&mut self, c: &mut Call, stream: &mut Stream) -> Result {
+        self.consumer.take().map_or(Ok(()), |consumer| consumer.save(c, stream))
+    }
+
+    fn close_group(&mut self, c: &mut Call, stream: &mut Stream) -> Result {
+        self.close_consumer(c, stream)?;
+        let Some(group) = self.group.take() else { return Ok(()) };
+        require(group.pending_count() == core::mem::take(&mut self.owned))?;
+        group.save(c, stream)
+    }
+
+    fn take(&mut self, c: &mut Call, stream: &mut Stream, element: Element) -> Result {
+        match element {
+            Element::Entry(id, parts) if id > stream.last && !parts.is_empty() => {
+                stream.append(c, id, parts.iter().map(|part| &**part))?;
+            }
+            Element::StreamEnd { len, last, max_deleted, added } => {
+                require(len == stream.len() && last >= stream.last && (len..=i64::MAX as u64).contains(&added))?;
+                stream.create();
+                (stream.last, stream.max_deleted, stream.added) = (last, max_deleted, added);
+            }
+            Element::Group { name, last, entries_read } => {
+                self.close_group(c, stream)?;
+                require(stream.group(c, name)?.is_none())?;
+                let entries_read = entries_read.map_or(stream.added_up_to(last), |read| read.try_into().ok());
+                self.group = Some(stream.new_group(c, name, last, entries_read)?);
+            }
+            Element::Pending { id, delivered_ms, deliveries } => {
+                let group = self.group.as_mut().ok_or(MALFORMED)?;
+                require(group.pending(c, stream, id)?.is_none())?;
+                group.put_pending(c, stream, id, Pending { consumer: NOBODY, delivered_ms, deliveries })?;
+            }
+            Element::Consumer { name, seen_ms } => {
+                self.close_consumer(c, stream)?;
+                let (mut consumer, is_new) = self.group.as_mut().ok_or(MALFORMED)?.meet(c, stream, name)?;
+                consumer.seen_ms = seen_ms;
+                self.consumer = Some(require(is_new).map(|()| consumer)?);
+            }
+            Element::Owned(id) => {
+                let (group, owner) = self.group.as_mut().zip(self.consumer.as_mut()).ok_or(MALFORMED)?;
+                let pending = group.pending(c, stream, id)?.filter(|it| it.consumer == NOBODY).ok_or(MALFORMED)?;
+                group.assign(c, stream, (id, None), owner, (pending.delivered_ms, pending.deliveries))?;
+                self.owned += 1;
+            }
+            Element::Released => return Err(RELEASED),
+            _ => return Err(MALFORMED),
+        }
+        Ok(())
+    }
+}

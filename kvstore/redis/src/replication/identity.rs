@@ -1,0 +1,60 @@
+//! The name of the stream that the data follows. It is a record like any other, so it changes with the data.
+//!
+//! ```text
+//! 'r'    body:  id (40) | the id before (40) | the offset up to which the two agree: u64 LE | selected database: u8
+//! ```
+
+use crate::prelude::*;
+use crate::server::random_hex;
+use pavo_store::Txn;
+
+const KEY: &[u8] = b"r";
+pub const ID_BYTES: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub id: String,
+    pub earlier: Option<(String, u64)>,
+    /// The database that the stream has selected. One that Pavo writes is back at 0 after each batch.
+    pub db: usize,
+}
+
+impl Identity {
+    pub fn new(id: Option<String>, db: usize) -> Self {
+        Self { id: id.unwrap_or_else(|| random_hex(ID_BYTES)), earlier: None, db }
+    }
+
+    /// The same stream up to `offset`, under a new name. A random one if none is given, for a stream of our own.
+    pub fn branched(&self, id: Option<String>, offset: u64) -> Self {
+        let db = if id.is_some() { self.db } else { 0 };
+        Self { earlier: Some((self.id.clone(), offset)), ..Self::new(id, db) }
+    }
+
+    /// Whether a replica that has `offset` bytes of the stream `id` has a prefix of this one.
+    pub fn continues(&self, id: &[u8], offset: u64) -> bool {
+        let is = |known: &String| known.as_bytes().eq_ignore_ascii_case(id);
+        is(&self.id) || self.earlier.as_ref().is_some_and(|(earlier, end)| is(earlier) && offset <= *end)
+    }
+
+    pub fn load(txn: &mut Txn) -> Result<Option<Self>> {
+        let Some(record) = txn.get(KEY)? else { return Ok(None) };
+        let decode = |body: &[u8]| {
+            let (id, rest) = body.split_at_checked(ID_BYTES)?;
+            let (earlier, rest) = rest.split_at_checked(ID_BYTES)?;
+            let (end, &[db]) = rest.split_first_chunk()? else { return None };
+            let earlier = (earlier[0] != 0).then(|| (lossy(earlier).into(), u64::from_le_bytes(*end)));
+            Some(Self { id: lossy(id).into(), earlier, db: usize::from(db) % limits::DATABASES })
+        };
+        record.inline_body().and_then(decode).map(Some).ok_or(Error::damaged("the replication id"))
+    }
+
+    pub fn save(&self, txn: &mut Txn) -> Result {
+        let (earlier, end) = self.earlier.as_ref().map_or((&[0; ID_BYTES][..], 0), |(id, end)| (id.as_bytes(), *end));
+        Ok(txn.put(KEY, &[], &[self.id.as_bytes(), earlier, &end.to_le_bytes(), &[self.db as u8]].concat())?)
+    }
+
+    /// For a change to the data that is not part of the stream.
+    pub fn forget(txn: &mut Txn) -> Result {
+        Ok(txn.delete(KEY).map(drop)?)
+    }
+}

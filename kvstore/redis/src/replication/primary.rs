@@ -1,0 +1,230 @@
+//! Serves a replica, on the fiber of the connection that asked. Nothing here holds a lock while it waits for the socket.
+
+use super::socket::Socket;
+use super::{Identity, OFFSET_COUNTER, Phase, feed, on_own_behalf, outside_ip};
+use crate::client::Client;
+use crate::locks::Mode;
+use crate::peer::Peer;
+use crate::prelude::*;
+use crate::rdb::export::Export;
+use crate::server::{Shared, random_hex};
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::time::Duration;
+use pavo_api::net::{Interest, Stream};
+use pavo_api::{Instant, log, runtime};
+use pavo_resp::Value;
+
+const ACK_MAX_BYTES: usize = 256;
+
+/// What a client has said of itself with `REPLCONF`.
+#[derive(Clone, Default)]
+pub struct Introduction {
+    pub ip: Option<String>,
+    pub port: u16,
+    pub takes_end_mark: bool,
+    pub takes_new_id: bool,
+    pub wants_dump_only: bool,
+    pub wants_functions_only: bool,
+}
+
+/// What a command leaves for its connection to do, once the earlier replies are sent.
+pub enum Handover {
+    /// `SYNC` has no id. The offset is the number of bytes that the replica has.
+    Sync {
+        id: Option<Vec<u8>>,
+        offset: Option<u64>,
+    },
+    Wait {
+        replicas: i64,
+        deadline: Option<Instant>,
+    },
+}
+
+pub struct Replica {
+    pub peer: Arc<Peer>,
+    pub ip: String,
+    pub port: u16,
+    /// The history is kept from here on.
+    pub sent: AtomicU64,
+    pub acknowledged: AtomicU64,
+    pub last_heard: AtomicU64,
+    pub is_online: AtomicBool,
+}
+
+/// How many replicas have the stream up to `offset`.
+pub fn count_caught_up(server: &Shared, offset: u64) -> i64 {
+    let has_it =
+        |replica: &&Arc<Replica>| replica.is_online.load(SeqCst) && replica.acknowledged.load(SeqCst) >= offset;
+    server.replication.state.lock().replicas.iter().filter(has_it).count() as i64
+}
+
+pub fn ask_for_acknowledgements(server: &Arc<Shared>) {
+    if !server.replication.state.lock().replicas.is_empty() {
+        feed::announce(server, &[b"REPLCONF", b"GETACK", b"*"]);
+    }
+}
+
+/// Leaves the list of replicas when it is dropped.
+struct Enlisted<'a>(&'a Shared, Arc<Replica>);
+
+impl Drop for Enlisted<'_> {
+    fn drop(&mut self) {
+        self.0.replication.state.lock().replicas.retain(|other| !Arc::ptr_eq(other, &self.1));
+    }
+}
+
+/// Returns when the connection is to be closed.
+pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id: Option<&[u8]>, offset: Option<u64>) {
+    let (peer, introduction) = (&client.peer, client.introduction.as_deref().cloned().unwrap_or_default());
+    let ip = introduction.ip.clone().unwrap_or_else(|| outside_ip(server, stream.peer_address()));
+    let mut socket = Socket { server, stream, is_wanted: &|| !peer.is_killed() };
+    peer.details.lock().is_replica = true;
+    let result = if introduction.wants_dump_only {
+        Export::with(server, |export| send_dump(&mut socket, export, &introduction, id.is_some()))
+    } else {
+        let (sent, acknowledged, last_heard, is_online) = Default::default();
+        let (ip, port) = (ip.clone(), introduction.port);
+        let replica = Replica { peer: peer.clone(), ip, port, sent, acknowledged, last_heard, is_online };
+        follow(server, &mut socket, Arc::new(replica), &introduction, (id, offset))
+    };
+    if let Err(error) = result {
+        log!("replica {}:{} is gone: {}", ip.escape_debug(), introduction.port, error.cause());
+    }
+}
+
+fn follow(
+    server: &Arc<Shared>,
+    socket: &mut Socket,
+    replica: Arc<Replica>,
+    introduction: &Introduction,
+    (id, offset): (Option<&[u8]>, Option<u64>),
+) -> Result {
+    let replication = &server.replication;
+    let mut state = replication.state.lock();
+    if state.identity.is_none() {
+        drop(state);
+        on_own_behalf(server, Mode::Alone, |c| {
+            let offset = c.txn.counter(OFFSET_COUNTER) as u64;
+            replication.change(|state| {
+                if state.identity.is_none() && state.link.is_none() {
+                    state.restart_history(Some(Identity::new(None, 0)), offset);
+                    state.is_unsaved = true;
+                }
+            });
+            Ok(())
+        })?;
+        state = replication.state.lock();
+    }
+    let is_following = state.link.as_ref().is_none_or(|link| link.phase == Phase::Following);
+    let identity = state.identity.clone().filter(|_| is_following).ok_or("ERR this replica has lost its primary")?;
+    let kept = state.history.start()..=state.history.end();
+    let resumed = id.zip(offset).filter(|&(id, offset)| identity.continues(id, offset) && kept.contains(&offset));
+    replica.sent.store(resumed.map_or(*kept.end(), |(_, offset)| offset), SeqCst);
+    replica.last_heard.store(runtime().now().0, Relaxed);
+    state.replicas.push(replica.clone());
+    drop(state);
+    let enlisted = Enlisted(server, replica);
+    let replica = &*enlisted.1;
+
+    if resumed.is_some() {
+        replication.partial_syncs.fetch_add(1, Relaxed);
+        let new_id = if introduction.takes_new_id { format!(" {}", identity.id) } else { String::new() };
+        socket.send(format!("+CONTINUE{new_id}\r\n").as_bytes())?;
+    } else {
+        replication.full_syncs.fetch_add(1, Relaxed);
+        replication.refused_partial_syncs.fetch_add(id.is_some_and(|id| id != b"?").into(), Relaxed);
+        Export::with(server, |export| {
+            replica.sent.store(export.offset, SeqCst);
+            send_dump(socket, export, introduction, id.is_some())
+        })?;
+    }
+    replica.last_heard.store(runtime().now().0, Relaxed);
+    // A replica finds the mark only at the very end of what it has read, so nothing may follow until it answers.
+    let must_answer_first = resumed.is_none() && introduction.takes_end_mark;
+    replica.is_online.store(!must_answer_first, SeqCst);
+    stream_to(socket, replica, id.is_some())
+}
+
+fn send_dump(socket: &mut Socket, export: &Export, introduction: &Introduction, is_psync: bool) -> Result {
+    let server = socket.server;
+    if is_psync {
+        let id = server.replication.state.lock().identity.as_ref().map(|identity| identity.id.clone());
+        socket
+            .send(format!("+FULLRESYNC {} {}\r\n", id.as_ref().unwrap_or(&server.run_id), export.offset).as_bytes())?;
+    }
+    let has_keys = !introduction.wants_functions_only;
+    let end_mark = if introduction.takes_end_mark { random_hex(40) } else { String::new() };
+    if introduction.takes_end_mark {
+        socket.send(format!("$EOF:{end_mark}\r\n").as_bytes())?;
+    } else {
+        // The length has to come first, and the dump is the same each time.
+        let (mut len, mut last_sign) = (0, runtime().now());
+        export.write(has_keys, &mut |bytes, _| {
+            len += bytes.len();
+            if runtime().now().since(last_sign) < Duration::from_secs(1) {
+                return Ok(());
+            }
+            last_sign = runtime().now();
+            socket.send(b"\n")
+        })?;
+        socket.send(format!("${len}\r\n").as_bytes())?;
+    }
+    export.write(has_keys, &mut |bytes, _| socket.send(bytes))?;
+    socket.send(end_mark.as_bytes())
+}
+
+fn take_acknowledgements(socket: &mut Socket, replica: &Replica, unread: &mut Vec<u8>) -> Result {
+    let mut buffer = [0; ACK_MAX_BYTES];
+    while let len @ 1.. = socket.receive(&mut buffer)? {
+        replica.last_heard.store(runtime().now().0, Relaxed);
+        unread.extend_from_slice(&buffer[..len]);
+        loop {
+            // A replica sends empty lines while it loads.
+            let mut rest = unread.trim_ascii_start();
+            let is_flat = rest.starts_with(b"*") && rest.iter().filter(|&&byte| byte == b'*').count() < 16;
+            let command = if is_flat { Value::take(&mut rest) } else { None };
+            let left = if command.is_some() { rest.len() } else { unread.trim_ascii_start().len() };
+            unread.drain(..unread.len() - left);
+            let Some(Value::Array(words)) = command else { break };
+            if let [_, Value::Bulk(kind), Value::Bulk(offset), ..] = &words[..]
+                && kind.eq_ignore_ascii_case(b"ack")
+            {
+                replica.acknowledged.fetch_max(parse_integer(offset).unwrap_or(0).max(0) as u64, SeqCst);
+                replica.is_online.store(true, SeqCst);
+                socket.server.replication.acknowledged.wake_all();
+            }
+        }
+        if unread.len() > ACK_MAX_BYTES {
+            return Err("ERR it sent something that is not an acknowledgement".into());
+        }
+    }
+    Ok(())
+}
+
+fn stream_to(socket: &mut Socket, replica: &Replica, acknowledges: bool) -> Result {
+    let (server, mut unread) = (socket.server, Vec::new());
+    loop {
+        take_acknowledgements(socket, replica, &mut unread)?;
+        let sent = replica.sent.load(SeqCst);
+        let (part, lsn) = {
+            let history = &server.replication.state.lock().history;
+            (replica.is_online.load(SeqCst).then(|| history.part_at(sent)).flatten(), history.lsn)
+        };
+        let Some(part) = part else {
+            let since = if acknowledges { Instant(replica.last_heard.load(Relaxed)) } else { runtime().now() };
+            // Reading acknowledgements does not fault, so a wake-up that came since the look above is still there.
+            socket.wait(Interest::Read, since)?;
+            continue;
+        };
+        if server.syncs_always() {
+            server.store.wait_durable(lsn)?;
+        }
+        let bytes = part.into_bytes()?;
+        socket.require_wanted()?;
+        socket.send(&bytes)?;
+        replica.sent.store(sent + bytes.len() as u64, SeqCst);
+        runtime().yield_now();
+    }
+}

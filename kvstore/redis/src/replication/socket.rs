@@ -1,0 +1,101 @@
+//! Either end of a replication link: a socket that gives up when the other side is silent for `repl-timeout`.
+
+use crate::prelude::*;
+use crate::rdb::input::{Input, Pull};
+use crate::server::Shared;
+use core::time::Duration;
+use pavo_api::net::{Interest, NetError, Stream};
+use pavo_api::{Instant, runtime};
+
+/// How soon a wait notices that the link is no longer wanted.
+pub const POLL: Duration = Duration::from_millis(100);
+const LINE_MAX_BYTES: usize = 1024;
+const TIMED_OUT: Error = Error::text("ERR the other side was silent for longer than repl-timeout");
+
+pub struct Socket<'a> {
+    pub server: &'a Shared,
+    pub stream: &'a mut dyn Stream,
+    pub is_wanted: &'a dyn Fn() -> bool,
+}
+
+pub fn broken(error: NetError) -> Error {
+    format!("ERR {error}").into()
+}
+
+pub fn encode(words: &[&[u8]]) -> Vec<u8> {
+    let mut bytes = format!("*{}\r\n", words.len()).into_bytes();
+    for word in words {
+        bytes.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
+    }
+    bytes
+}
+
+impl Socket<'_> {
+    pub fn require_wanted(&self) -> Result {
+        if (self.is_wanted)() && !self.server.is_stopping() {
+            Ok(())
+        } else {
+            Err("ERR the link was closed here".into())
+        }
+    }
+
+    /// Waits a little. `since` is when the other side last did anything.
+    pub fn wait(&mut self, interest: Interest, since: Instant) -> Result {
+        self.require_wanted()?;
+        let now = runtime().now();
+        if now.since(since) > Duration::from_secs(self.server.setting(Id::ReplTimeout) as u64) {
+            return Err(TIMED_OUT);
+        }
+        self.stream.wait(interest, Some(now + POLL));
+        Ok(())
+    }
+
+    pub fn send(&mut self, mut bytes: &[u8]) -> Result {
+        let mut since = None;
+        while !bytes.is_empty() {
+            match self.stream.write(bytes) {
+                Ok(len) => (bytes, since) = (&bytes[len..], None),
+                Err(NetError::WouldBlock) => {
+                    self.wait(Interest::Write, *since.get_or_insert_with(|| runtime().now()))?
+                }
+                Err(error) => return Err(broken(error)),
+            }
+        }
+        self.require_wanted()
+    }
+
+    /// `Ok(0)` means that nothing has come yet.
+    pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        match self.stream.read(buffer) {
+            Ok(0) => Err("ERR the other side closed the connection".into()),
+            Ok(len) => Ok(len),
+            Err(NetError::WouldBlock) => Ok(0),
+            Err(error) => Err(broken(error)),
+        }
+    }
+}
+
+impl<P: Pull + ?Sized> Input<P> {
+    /// The next line that is not empty. A primary sends empty ones while it prepares a dump.
+    pub fn line(&mut self) -> Result<Vec<u8>> {
+        let mut line = Vec::new();
+        loop {
+            match self.bytes(1)?[0] {
+                b'\n' if line.is_empty() => {}
+                b'\n' => return Ok(line),
+                b'\r' => {}
+                _ if line.len() == LINE_MAX_BYTES => {
+                    return Err("ERR the other side does not speak Redis's protocol".into());
+                }
+                byte => line.push(byte),
+            }
+        }
+    }
+
+    /// The number in a line such as `*3` or `$14`.
+    pub fn count(&mut self, kind: u8) -> Result<usize> {
+        let line = self.line()?;
+        let count = line.strip_prefix(&[kind]).and_then(parse_integer).and_then(|count| count.try_into().ok());
+        count.ok_or_else(|| format!("ERR the stream has '{}' where a command should be", line.escape_ascii()).into())
+    }
+}

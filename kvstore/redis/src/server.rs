@@ -1,0 +1,330 @@
+//! What all clients share.
+
+use crate::acl::Users;
+use crate::background::{Reaper, Sweeper};
+use crate::blocking::Waiters;
+use crate::client::Client;
+use crate::layout::{Keyspace, Spaces};
+use crate::limits::DATABASES;
+use crate::locks::{LockId, Locks, Mode};
+use crate::peer::Peers;
+use crate::prelude::*;
+use crate::priority::{Priorities, Rule};
+use crate::pubsub::Channels;
+use crate::replication::Replication;
+use crate::scan::Cursors;
+use crate::scripting::Scripts;
+use crate::session::Session;
+use crate::settings::{Settings, TABLE};
+use crate::stats::{Latency, Stats};
+use crate::table::Row;
+use crate::tracking::Tracking;
+use crate::watch::Watchers;
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::net::SocketAddr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use pavo_api::sync::{SpinLock, WaitQueue};
+use pavo_api::{Instant, runtime};
+use pavo_store::{Lsn, Store};
+
+pub const SETTINGS_NOTE: &str = "settings";
+const PASSWORD_NOTE: &str = "password";
+
+/// Conditions that take every command off the fast path.
+pub mod alert {
+    pub const BUSY: u32 = 1;
+    pub const PAUSED: u32 = 2;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    pub until: Instant,
+    pub is_total: bool,
+}
+
+pub struct Shared {
+    pub store: Arc<Store>,
+    pub locks: Locks,
+    pub peers: Arc<Peers>,
+    pub users: Users,
+    pub channels: Channels,
+    pub watchers: Watchers,
+    pub waiters: Waiters,
+    pub tracking: Tracking,
+    pub cursors: Cursors,
+    pub scripts: Scripts,
+    pub priorities: Priorities,
+    pub reaper: Reaper,
+    pub sweeper: Sweeper,
+    pub replication: Replication,
+    pub stats: Stats,
+    pub settings: SpinLock<Settings>,
+    /// Whether the command line gave `protected-mode`, which `CONFIG REWRITE` must then leave as it is stored.
+    pub protection_is_overridden: bool,
+    /// The batch that last changed which keyspace a database names.
+    pub spaces_lsn: AtomicU64,
+    pub rollbacks: AtomicU64,
+    pub started: Instant,
+    pub run_id: String,
+    numbers: Box<[AtomicI64]>,
+    spaces: [AtomicU32; DATABASES],
+    default_l0_bytes: usize,
+    /// What protected mode asks of other hosts, while the default user has no password.
+    generated_password: SpinLock<Option<Vec<u8>>>,
+    alerts: AtomicU32,
+    pause: SpinLock<Pause>,
+    stopping: AtomicBool,
+    /// Woken at the end of a pause, and at shutdown.
+    pub changes: WaitQueue,
+}
+
+pub fn random_hex(digits: usize) -> String {
+    let mut bytes = vec![0; digits];
+    runtime().fill_random(&mut bytes);
+    bytes.iter().map(|byte| char::from(b"0123456789abcdef"[usize::from(byte % 16)])).collect()
+}
+
+impl Shared {
+    pub fn new(store: Arc<Store>, settings: Settings, default_l0_bytes: usize, protection_is_overridden: bool) -> Self {
+        Self {
+            store,
+            locks: Locks::new(),
+            peers: Arc::new(Peers::new(runtime().stats().memory_bytes)),
+            users: Users::new(),
+            channels: Channels::default(),
+            watchers: Watchers::default(),
+            waiters: Waiters::default(),
+            tracking: Tracking::default(),
+            cursors: Cursors::new(),
+            scripts: Scripts::default(),
+            priorities: Priorities::new(),
+            reaper: Reaper::default(),
+            sweeper: Sweeper::default(),
+            replication: Replication::default(),
+            stats: Stats::new(),
+            settings: SpinLock::new(settings),
+            protection_is_overridden,
+            spaces_lsn: AtomicU64::new(0),
+            rollbacks: AtomicU64::new(0),
+            started: runtime().now(),
+            run_id: random_hex(40),
+            numbers: TABLE.iter().map(|_| AtomicI64::new(0)).collect(),
+            spaces: Default::default(),
+            default_l0_bytes,
+            generated_password: SpinLock::new(None),
+            alerts: AtomicU32::new(0),
+            pause: SpinLock::default(),
+            stopping: AtomicBool::new(false),
+            changes: WaitQueue::new(),
+        }
+    }
+
+    /// As [`Settings::number`].
+    #[inline]
+    pub fn setting(&self, id: Id) -> i64 {
+        self.numbers[id as usize].load(Relaxed)
+    }
+
+    #[inline]
+    pub fn syncs_always(&self) -> bool {
+        self.setting(Id::AppendFsync) == 0
+    }
+
+    pub fn chunks_ahead(&self) -> usize {
+        limits::READ_AHEAD_CHUNKS.min(self.setting(Id::ReadAhead) as usize)
+    }
+
+    /// Puts `settings` in force. With `is_first`, those that have not changed too.
+    pub fn apply(&self, settings: Settings, is_first: bool) {
+        let old = core::mem::replace(&mut *self.settings.lock(), settings.clone());
+        self.numbers.iter().zip(settings.iter()).for_each(|(cell, (_, number, _))| cell.store(number, Relaxed));
+        let changed = |id: Id| (is_first || old.text(id) != settings.text(id)).then(|| settings.number(id));
+        if let Some(bytes) = changed(Id::CacheSize).filter(|&bytes| bytes != 0 || !is_first) {
+            self.store.mapping().set_cache_size(bytes as u64);
+        }
+        if let Some(bytes) = changed(Id::L0Size) {
+            self.store.set_l0_bytes(if bytes == 0 { self.default_l0_bytes } else { bytes as usize });
+        }
+        if let Some(reads) = changed(Id::ReadAhead) {
+            self.store.set_read_ahead(reads as u32 / 16);
+        }
+        self.priorities.rank_classes(&self.store, &settings);
+        self.stats.set_thresholds(&settings);
+    }
+
+    #[inline]
+    pub fn keyspace(&self, db: usize) -> Keyspace {
+        Keyspace(self.spaces[db].load(Relaxed))
+    }
+
+    /// The caller holds the gate alone.
+    pub fn set_spaces(&self, spaces: &Spaces, lsn: Lsn) {
+        self.spaces.iter().zip(spaces.of).for_each(|(cell, space)| cell.store(space.0, Relaxed));
+        self.spaces_lsn.store(lsn.0, Release);
+    }
+
+    /// Forgets what is cached of the data, at the start and after a rollback.
+    pub fn reload(&self) -> Result {
+        self.set_spaces(&Spaces::load(&mut self.store.begin())?, Lsn(0));
+        (0..DATABASES).for_each(|db| self.reaper.expect(db, 0));
+        self.sweeper.expect(0);
+        self.watchers.touch_all();
+        self.tracking.invalidate_all(Lsn(0));
+        self.waiters.signal_all();
+        self.replication.reload(self)
+    }
+
+    /// Whether a client at `address` must give the generated password in place of the default user's.
+    pub fn is_protected_from(&self, address: SocketAddr) -> bool {
+        self.setting(Id::ProtectedMode) != 0 && !address.ip().is_loopback()
+    }
+
+    pub fn admits_without_password(&self, address: SocketAddr) -> bool {
+        self.users.default.is_open() && !self.is_protected_from(address)
+    }
+
+    pub fn is_generated_password(&self, given: &[u8]) -> bool {
+        let hash = crate::acl::hash;
+        self.generated_password.lock().as_ref().is_some_and(|password| hash(password) == hash(given))
+    }
+
+    /// If protected mode has come to need a password, finds or makes one and shows it.
+    pub fn protect(&self) {
+        if self.setting(Id::ProtectedMode) == 0 || !self.users.default.is_open() {
+            *self.generated_password.lock() = None;
+        } else if self.generated_password.lock().is_none() {
+            let password = self.store.note(PASSWORD_NOTE).unwrap_or_else(|| {
+                let password = random_hex(32).into_bytes();
+                if let Err(error) = self.store.set_note(PASSWORD_NOTE, Some(&password)) {
+                    pavo_api::log!("the generated password lasts only until a restart: {error}");
+                }
+                password
+            });
+            pavo_api::log!("protected mode is on and no password is set, so use this password: {}", lossy(&password));
+            *self.generated_password.lock() = Some(password);
+        }
+    }
+
+    #[inline]
+    pub fn is_alerted(&self) -> bool {
+        (self.alerts.load(Relaxed) != 0) | self.channels.has_monitors()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.alerts.load(Relaxed) & alert::BUSY != 0
+    }
+
+    pub fn set_alert(&self, alert: u32, is_on: bool) {
+        if is_on {
+            self.alerts.fetch_or(alert, SeqCst)
+        } else {
+            self.alerts.fetch_and(!alert, SeqCst)
+        };
+    }
+
+    /// Pauses, or with `None` resumes. A new pause never shortens or weakens one in force.
+    pub fn set_pause(&self, new: Option<Pause>) {
+        let old = self.pause();
+        let stronger =
+            |old: Pause, new: Pause| Pause { until: old.until.max(new.until), is_total: old.is_total | new.is_total };
+        let mut pause = self.pause.lock();
+        *pause = new.map(|new| stronger(old.unwrap_or_default(), new)).unwrap_or_default();
+        self.set_alert(alert::PAUSED, new.is_some());
+        self.changes.wake_all();
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        let pause = self.pause.lock();
+        let is_on = runtime().now() < pause.until && !self.is_stopping();
+        self.set_alert(alert::PAUSED, is_on);
+        is_on.then_some(*pause)
+    }
+
+    pub fn wait_out_pause(&self, is_write: bool) {
+        let in_force = || self.pause().filter(|pause| pause.is_total || is_write);
+        while let Some(pause) = (self.alerts.load(Relaxed) & alert::PAUSED != 0).then(in_force).flatten() {
+            self.changes.wait_until(Some(pause.until), || in_force().is_none().then_some(()));
+        }
+    }
+
+    pub fn wait_while_paused(&self, client: &mut Client, row: &Row) {
+        if self.alerts.load(Relaxed) & alert::PAUSED != 0 && !client.is_quiet {
+            let has_queued_write = row.name == "exec" && client.queue.as_ref().is_some_and(|queue| queue.may_write());
+            self.wait_out_pause(row.has(WRITE | MAY_WRITE) || has_queued_write);
+            client.clock = runtime().now();
+        }
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Acquire)
+    }
+
+    pub fn request_shutdown(&self) {
+        self.stopping.store(true, Release);
+        self.changes.wake_all();
+        self.reaper.work.wake_all();
+        self.sweeper.work.wake_all();
+        self.replication.news.wake_all();
+    }
+}
+
+/// A running server.
+#[derive(Clone)]
+pub struct Server(pub(crate) Arc<Shared>);
+
+impl Server {
+    /// Does not switch fibers.
+    pub fn request_shutdown(&self) {
+        self.0.request_shutdown();
+    }
+
+    /// Waits for a request to shut down, lets running commands end, makes every write durable and closes the store.
+    pub fn wait_for_shutdown(&self) -> core::result::Result<(), pavo_store::Error> {
+        let shared = &self.0;
+        shared.changes.wait(|| shared.is_stopping().then_some(()));
+        let _locks = [LockId::GATE, LockId::UPKEEP].map(|lock| shared.locks.hold(lock, Mode::Alone));
+        let closed = shared.store.close();
+        // Replies that waited for the last flush get a turn to go out.
+        runtime().yield_now();
+        shared.peers.all().iter().for_each(|peer| peer.kill());
+        closed
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.is_stopping()
+    }
+
+    /// A session that is logged in as the default user.
+    pub fn session(&self) -> Session {
+        Session::new(&self.0, None)
+    }
+
+    /// A session that must authenticate as a connection from `peer` would.
+    pub fn session_for(&self, peer: SocketAddr) -> Session {
+        Session::new(&self.0, Some(peer))
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.0.store
+    }
+
+    pub fn port(&self) -> u16 {
+        self.0.setting(Id::Port) as u16
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.0.settings.lock().clone()
+    }
+
+    /// How long requests have taken, from being read until their replies could be sent.
+    pub fn latency(&self) -> Latency {
+        self.0.stats.request_latency.read()
+    }
+
+    pub fn rules(&self) -> Vec<Rule> {
+        self.0.priorities.list()
+    }
+}

@@ -1,0 +1,147 @@
+//! Every setting. The command line, `CONFIG` and docs/settings.md all come from these rows.
+
+use super::Initial::{Fixed, Scaled};
+use super::Kind::{Choice, Events, Integer, Only, Size, Text};
+use super::{Kind, Setting, YES_NO};
+
+const KIB: i64 = 1 << 10;
+const MIB: i64 = 1 << 20;
+
+const COUNT: Kind = Integer(0, i32::MAX as i64);
+
+const fn priority(name: &'static str, initial: &'static str, help: &'static str) -> Setting {
+    Setting::new(name, Integer(0, 255), Fixed(initial), help)
+}
+
+macro_rules! settings {
+    ($($id:ident: $row:expr;)*) => {
+        /// Names a row of [`TABLE`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Id { $($id),* }
+
+        pub static TABLE: &[Setting] = &[$($row),*];
+    };
+}
+
+settings! {
+    AppendFsync: Setting::new("appendfsync", Choice(&["always", "everysec", "no"]), Fixed("always"),
+        "When writes reach flash. `always`: before the reply. `everysec`: once a second. `no`: at the store's next \
+         commit, at `SAVE` and at shutdown. With any of them, a power cut leaves a prefix of whole commands.");
+    CacheSize: Setting::new("cache-size", Size(0, |memory| memory), Fixed("0"),
+        "Memory for cached pages of the volume. 0 means all that nothing else needs.");
+    ReadAhead: Setting::new("read-ahead", Integer(0, 4096), Fixed("256"),
+        "How many reads one client may start before it needs them: keys of a pipeline or of one command, a sixteenth \
+         as many leaves in a scan, or up to 32 chunks of a large string. 0 turns that off.");
+    PriorityIndex1: priority("priority-index-1", "1", "Eviction priority of the index nodes of level 1; the highest number goes first. So that nothing starves the index, \
+         the nodes of every level take the lowest number of any rule or other class, if that is below their own.");
+    PriorityIndex2: priority("priority-index-2", "2", "Eviction priority of the index nodes of level 2.");
+    PriorityIndex3: priority("priority-index-3", "3", "Eviction priority of the index nodes of level 3.");
+    PriorityIndex4: priority("priority-index-4", "4", "Eviction priority of the index nodes of level 4.");
+    PriorityIndex5: priority("priority-index-5", "5", "Eviction priority of the index nodes of level 5.");
+    PriorityIndex6: priority("priority-index-6", "6", "Eviction priority of the index nodes of level 6.");
+    PriorityLeaf1: priority("priority-leaf-1", "101", "Eviction priority of the leaves of level 1.");
+    PriorityLeaf2: priority("priority-leaf-2", "102", "Eviction priority of the leaves of level 2.");
+    PriorityLeaf3: priority("priority-leaf-3", "103", "Eviction priority of the leaves of level 3.");
+    PriorityLeaf4: priority("priority-leaf-4", "104", "Eviction priority of the leaves of level 4.");
+    PriorityLeaf5: priority("priority-leaf-5", "105", "Eviction priority of the leaves of level 5.");
+    PriorityLeaf6: priority("priority-leaf-6", "106", "Eviction priority of the leaves of level 6.");
+    PriorityLongKeys: priority("priority-long-keys", "150", "Eviction priority of keys too long for a node.");
+    PriorityLog: priority("priority-log", "200", "Eviction priority of the log, which holds values over 128 bytes.");
+    L0Size: Setting::new("l0-size", Size(64 * KIB, |memory| memory / 4), Fixed("0"),
+        "Memory for the index of recent writes, up to a quarter of the machine's. More means fewer spills and a \
+         longer restart after a crash. 0 lets the store choose.");
+    LogDamage: Setting::new("log-damage", Choice(&["refuse", "truncate"]), Fixed("refuse"),
+        "What to do on finding damage in the middle of the log. `refuse` stops with an error and changes nothing. \
+         `truncate` starts, and loses every write from the damage on.").at_boot();
+    Port: Setting::new("port", Integer(1, 65535), Fixed("6379"),
+        "The TCP port on which the appliance serves Redis clients.").at_boot();
+    ConsolePort: Setting::new("console-port", Integer(0, 65535), Fixed("8080"),
+        "The TCP port of the web console. 0 turns it off.").at_boot();
+    ConsoleHosts: Setting::new("console-hosts", Text, Fixed(""),
+        "DNS names by which the console may be reached, separated by spaces. IP addresses and `localhost` always work.");
+    RequirePass: Setting::new("requirepass", Text, Fixed(""),
+        "The password of the `default` user, for `AUTH` and the console. Empty means none.").secret();
+    ProtectedMode: Setting::new("protected-mode", YES_NO, Fixed("yes"),
+        "With no `requirepass`, clients that are not on a loopback address need a random password, which Pavo \
+         stores on the volume and prints on the serial line.");
+    MaxClients: Setting::new("maxclients", Integer(1, 1_000_000),
+        Scaled(|memory| (memory / (48 * KIB)).clamp(1, 10_000), "one per 48 KiB of memory, up to 10000"),
+        "The most connections at once. One more gets an error and is closed.");
+    Timeout: Setting::new("timeout", COUNT, Fixed("0"),
+        "Seconds after which an idle connection is closed. 0 means never.");
+    StallTimeout: Setting::new("client-stall-timeout", COUNT, Fixed("60"),
+        "Seconds after which a connection is closed if it takes none of the replies that wait for it, or sends none \
+         of the rest of a large value. 0 means never.");
+    ProtoMaxBulkLen: Setting::new("proto-max-bulk-len", Size(MIB, |_| 4096 * MIB), Fixed("512mb"),
+        "The longest argument, and the longest string.");
+    ReplicaOf: Setting::new("replicaof", Text, Fixed(""),
+        "The primary's address and port, with a space between. At boot it wins over the role that `REPLICAOF` stored, and \
+         `no one` makes a primary.").alias("slaveof").at_boot();
+    MasterUser: Setting::new("masteruser", Text, Fixed(""), "The user as whom a replica logs in to its primary.");
+    MasterAuth: Setting::new("masterauth", Text, Fixed(""), "The password with which a replica logs in.").secret();
+    ReplicaPriority: Setting::new("replica-priority", COUNT, Fixed("100"),
+        "Sentinel promotes the replica with the lowest, and never one with 0.").alias("slave-priority");
+    ReplicaAnnounceIp: Setting::new("replica-announce-ip", Text, Fixed(""),
+        "The address that a replica gives its primary, if not the one that it connects from.").alias("slave-announce-ip");
+    ReplicaAnnouncePort: Setting::new("replica-announce-port", Integer(0, 65535), Fixed("0"),
+        "The port that a replica gives its primary, if not `port`.").alias("slave-announce-port");
+    ReplicaReadOnly: Setting::new("replica-read-only", Only("a replica's data is exactly its primary's"), Fixed("yes"),
+        "For tools that ask. A replica takes no writes.").alias("slave-read-only");
+    ReplicaMaxLag: Setting::new("replica-max-lag", Size(MIB, |_| 1 << 40), Fixed("1gb"),
+        "A replica that is this many bytes behind is dropped. What it has yet to take is kept on the volume.");
+    ReplBacklogSize: Setting::new("repl-backlog-size", Size(16 * KIB, |memory| memory / 8),
+        Scaled(|memory| memory / 32, "a 32nd of memory"),
+        "How much of the stream stays in memory for partial syncs, up to an eighth of memory.");
+    ReplBacklogTtl: Setting::new("repl-backlog-ttl", COUNT, Fixed("3600"),
+        "Seconds without a replica after which a primary stops keeping the stream. 0 means never.");
+    ReplTimeout: Setting::new("repl-timeout", Integer(1, i32::MAX as i64), Fixed("60"),
+        "Seconds after which either side gives up a link on which the other sends or takes nothing.");
+    ReplPingPeriod: Setting::new("repl-ping-replica-period", Integer(1, i32::MAX as i64), Fixed("10"),
+        "Seconds between a primary's signs of life.").alias("repl-ping-slave-period");
+    HostForward: Setting::new("host-forward", Text, Fixed(""),
+        "Set by `pavo run`: the guest's address for the host's 127.0.0.1, a colon, and the port that leads to the guest there. \
+         So replication can use the host's addresses.").at_boot();
+    NotifyKeyspaceEvents: Setting::new("notify-keyspace-events", Events, Fixed(""),
+        "Which changes to keys are published, in Redis's letters.");
+    SlowlogLogSlowerThan: Setting::new("slowlog-log-slower-than", Integer(-1, i32::MAX as i64), Fixed("10000"),
+        "Microseconds from which a command enters the slow log. Waits for locks and reads count, and the wait for a \
+         flush does not. -1 turns it off.");
+    SlowlogMaxLen: Setting::new("slowlog-max-len", Integer(0, 1024), Fixed("128"), "Entries that the slow log keeps.");
+    LatencyMonitorThreshold: Setting::new("latency-monitor-threshold", COUNT, Fixed("0"),
+        "Milliseconds from which a command is an event for `LATENCY`. 0 turns it off.");
+    BusyReplyThreshold: Setting::new("busy-reply-threshold", COUNT, Fixed("5000"),
+        "Milliseconds that a script may run before other clients get `BUSY`. 0 means for ever.").alias("lua-time-limit");
+    AclLogMaxLen: Setting::new("acllog-max-len", Integer(0, 1024), Fixed("128"), "Entries that `ACL LOG` keeps.");
+    AclPubsubDefault: Setting::new("acl-pubsub-default", Choice(&["resetchannels", "allchannels"]), Fixed("resetchannels"),
+        "The channels that a new user may use.");
+    HashMaxListpackEntries: Setting::new("hash-max-listpack-entries", COUNT, Fixed("128"),
+        "A hash with more fields is no longer packed into one record.").alias("hash-max-ziplist-entries");
+    HashMaxListpackValue: Setting::new("hash-max-listpack-value", COUNT, Fixed("64"),
+        "A hash with a longer field or value is no longer packed.").alias("hash-max-ziplist-value");
+    SetMaxIntsetEntries: Setting::new("set-max-intset-entries", COUNT, Fixed("512"),
+        "A set of integers with more members is no longer packed.");
+    ZsetMaxListpackEntries: Setting::new("zset-max-listpack-entries", COUNT, Fixed("128"),
+        "A sorted set with more members is no longer packed.").alias("zset-max-ziplist-entries");
+    ZsetMaxListpackValue: Setting::new("zset-max-listpack-value", COUNT, Fixed("64"),
+        "A sorted set with a longer member is no longer packed.").alias("zset-max-ziplist-value");
+    ListMaxListpackSize: Setting::new("list-max-listpack-size", Integer(i32::MIN as i64, i32::MAX as i64), Fixed("-2"),
+        "For tools that set it. Lists are laid out for flash whatever it says.").alias("list-max-ziplist-size");
+    ListCompressDepth: Setting::new("list-compress-depth", COUNT, Fixed("0"),
+        "For tools that set it. Lists are never compressed.");
+    StreamNodeMaxEntries: Setting::new("stream-node-max-entries", COUNT, Fixed("100"),
+        "The step in which `~` trims a stream.");
+    StreamNodeMaxBytes: Setting::new("stream-node-max-bytes", COUNT, Fixed("4096"),
+        "For tools that set it. Streams are laid out for flash whatever it says.");
+    HllSparseMaxBytes: Setting::new("hll-sparse-max-bytes", COUNT, Fixed("3000"),
+        "A larger HyperLogLog takes the dense form, of 12 KiB.");
+    AppendOnly: Setting::new("appendonly", Only("every write goes to the log; see appendfsync"), Fixed("yes"),
+        "For tools that ask. Every write goes to the log.");
+    Save: Setting::new("save", Only("the volume is always up to date, so there are no timed dumps"), Fixed(""),
+        "For tools that ask. There are no timed dumps.");
+    Databases: Setting::new("databases", Only("the number of databases is fixed"), Fixed("16"),
+        "The number of databases.");
+    MaxMemory: Setting::new("maxmemory", Only("data lives on the volume; see cache-size"), Fixed("0"),
+        "For tools that ask. Data is limited by the volume, not by memory.");
+    MaxMemoryPolicy: Setting::new("maxmemory-policy", Only("keys are never evicted"), Fixed("noeviction"),
+        "For tools that ask. Keys are never evicted: a full volume refuses writes.");
+}

@@ -1,0 +1,177 @@
+//! From a device and a command line to a running server.
+
+use crate::client::Client;
+use crate::connection::Connection;
+use crate::prelude::*;
+use crate::server::{SETTINGS_NOTE, Server, Shared};
+use crate::settings::{SettingError, Settings};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+use pavo_api::net::{Listener, NetError, Network, Stream};
+use pavo_api::runtime::OutOfMemory;
+use pavo_api::sync::SpinLock;
+use pavo_api::{DeviceError, Mapping, ReadError, Volume, log, runtime};
+use pavo_store::{Contents, OpenError, Options, Store};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error(
+        "device {0} holds data that is not a Pavo volume, and was left as it is; \
+         use another device, or erase this one by booting with format={0}"
+    )]
+    Foreign(String),
+    #[error("format={named} names no device: this one is {serial}; nothing was changed")]
+    WrongDevice { named: String, serial: String },
+    #[error("the device could not be read: {0}")]
+    Device(#[from] DeviceError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error("the volume cannot be used: {0}")]
+    Unusable(String),
+    #[error(transparent)]
+    Listen(#[from] NetError),
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
+}
+
+/// Present while every boot since the volume was formatted has had `format=`. So one that is left in a settings file
+/// does not erase the data at each boot.
+const FORMAT_NOTE: &str = "format";
+
+type Started<T> = core::result::Result<T, StartError>;
+
+/// Opens the volume and serves it. `overrides` are settings that win over the stored ones. The device is formatted if
+/// it is blank, or if `format` is its serial number.
+pub fn start(
+    volume: Arc<dyn Volume>,
+    network: Arc<dyn Network>,
+    overrides: &[(String, String)],
+    format: Option<&str>,
+) -> Started<Server> {
+    start_with(volume, Some(network), overrides, format, None)
+}
+
+/// As [`start`], with no listener if there is no network, and with `options` in place of those that suit the machine.
+pub fn start_with(
+    volume: Arc<dyn Volume>,
+    network: Option<Arc<dyn Network>>,
+    overrides: &[(String, String)],
+    format: Option<&str>,
+    options: Option<Options>,
+) -> Started<Server> {
+    let memory = runtime().stats().memory_bytes;
+    let overridden = |mut settings: Settings| {
+        overrides.iter().try_for_each(|(name, value)| settings.set(name, value.as_bytes())).map(|()| settings)
+    };
+    let is_overridden = |name: &str| overrides.iter().any(|(given, _)| given.eq_ignore_ascii_case(name));
+    // Whatever can be refused is refused before the device is touched.
+    let boot = overridden(Settings::new(memory))?;
+    let listener = network.as_ref().map(|network| network.listen(boot.number(Id::Port) as u16)).transpose()?;
+
+    let mut options = options.unwrap_or_else(|| Options::for_memory(memory));
+    options.truncate_damaged_log |= boot.number(Id::LogDamage) != 0;
+    let default_l0_bytes = options.l0_bytes;
+    let store = open(volume, format, options)?;
+
+    let mut stored = Settings::new(memory);
+    for error in stored.load(&store.note(SETTINGS_NOTE).unwrap_or_default()) {
+        log!("a stored setting is ignored: {error}");
+    }
+    let settings = overridden(stored)?;
+    let server = Arc::new(Shared::new(store, settings.clone(), default_l0_bytes, is_overridden("protected-mode")));
+    server.priorities.load(&server.store);
+    server.apply(settings.clone(), true);
+    let unusable = |error: Error| StartError::Unusable(error.message().into());
+    server
+        .users
+        .start(&server.store, settings.text(Id::RequirePass), is_overridden("requirepass"))
+        .map_err(unusable)?;
+    crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
+        .map_err(unusable)?;
+    crate::rdb::export::tidy(&server);
+    server.reload().map_err(unusable)?;
+    crate::background::start(&server)?;
+    if let Some(listener) = listener {
+        server.protect();
+        let server = server.clone();
+        runtime().spawn("redis-listener", Box::new(move || accept(&server, listener)))?;
+    }
+    Ok(Server(server))
+}
+
+fn open(volume: Arc<dyn Volume>, format: Option<&str>, options: Options) -> Started<Arc<Store>> {
+    let serial = volume.stats().serial;
+    if let Some(named) = format.filter(|&named| named != serial) {
+        return Err(StartError::WrongDevice { named: named.into(), serial });
+    }
+    let mapping = Arc::new(Mapping::new(volume));
+    let is_erased = match pavo_store::probe(&mapping)? {
+        Contents::Foreign if format.is_none() => return Err(StartError::Foreign(serial)),
+        Contents::Pavo if format.is_some() && has_obeyed_format(&mapping)? => {
+            log!("format={serial} has been done already, so the data is kept; boot once without it to use it again");
+            false
+        }
+        contents => format.is_some() || contents == Contents::Blank,
+    };
+    if is_erased {
+        log!("formatting device {serial}");
+        pavo_store::format(&mapping, &options)?;
+    }
+    let store = Store::open(mapping, options)?;
+    match (format, store.note(FORMAT_NOTE)) {
+        (Some(_), None) => store.set_note(FORMAT_NOTE, Some(&[])).map_err(OpenError::from)?,
+        // If the note cannot be removed, all that follows is that `format=` stays without effect.
+        (None, Some(_)) => _ = store.set_note(FORMAT_NOTE, None),
+        _ => {}
+    }
+    Ok(store)
+}
+
+fn has_obeyed_format(mapping: &Mapping) -> Started<bool> {
+    match pavo_store::read_note(mapping, FORMAT_NOTE) {
+        Err(error @ (OpenError::Device(_) | OpenError::Store(pavo_store::Error::Read(ReadError::Device(..))))) => {
+            Err(error.into())
+        }
+        note => Ok(matches!(note, Ok(Some(_)))),
+    }
+}
+
+fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
+    while !server.is_stopping() {
+        match listener.accept() {
+            Ok(stream) => welcome(server, stream),
+            Err(_) => runtime().sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
+    // The stream is shared, so that it is still here to be told if no fiber can be had.
+    let slot = Arc::new(SpinLock::new(Some(stream)));
+    let (shared, handed) = (server.clone(), slot.clone());
+    let body = Box::new(move || {
+        let Some(stream) = handed.lock().take() else { return };
+        let client = Client::new(&shared, Some((stream.peer_address(), stream.local_address())));
+        Connection::new(shared.clone(), stream, client).serve();
+        shared.stats.sockets.fetch_sub(1, Relaxed);
+    });
+    let refusal: &[u8] = if server.stats.sockets.fetch_add(1, Relaxed) >= server.setting(Id::MaxClients) as u64 {
+        b"-ERR max number of clients reached\r\n"
+    } else if runtime().spawn("redis-client", body).is_err() {
+        b"-ERR no memory for another client\r\n"
+    } else {
+        server.stats.connections.fetch_add(1, Relaxed);
+        return;
+    };
+    server.stats.sockets.fetch_sub(1, Relaxed);
+    server.stats.rejected_connections.fetch_add(1, Relaxed);
+    let stream = slot.lock().take();
+    if let Some(mut stream) = stream {
+        // The client is turned away whether or not it hears why.
+        let _ = stream.write(refusal);
+    }
+}

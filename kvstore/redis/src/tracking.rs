@@ -1,0 +1,164 @@
+//! Client-side caching: telling clients when keys that they have read, or that have a prefix, change.
+//!
+//! A read is noted under its key's lock, so the writer that follows sees it. Keys are remembered by name, whatever
+//! their database, and forgotten once invalidated. When the table is full, a key is invalidated to make room.
+
+use crate::client::Client;
+use crate::peer::{Charge, Peer};
+use crate::prelude::*;
+use crate::server::Shared;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::sync::SpinLock;
+use pavo_resp::{Aggregate, Protocol};
+use pavo_store::Lsn;
+
+const ENTRY_BYTES: usize = 96;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Reads,
+    /// Only the reads after `CLIENT CACHING YES`.
+    OptIn,
+    /// All reads but those after `CLIENT CACHING NO`.
+    OptOut,
+    Broadcast,
+}
+
+pub struct Tracker {
+    pub peer: Arc<Peer>,
+    pub mode: Mode,
+    /// The client that gets the messages instead.
+    pub redirect: Option<Arc<Peer>>,
+    pub prefixes: Vec<Vec<u8>>,
+    pub skips_own_writes: bool,
+    pub _memory: Charge,
+}
+
+#[derive(Default)]
+struct Table {
+    trackers: BTreeMap<u64, Arc<Tracker>>,
+    broadcast: Vec<Arc<Tracker>>,
+    /// The ids of the clients that have read each key. Some may have gone.
+    readers: BTreeMap<Vec<u8>, Vec<u64>>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Tracking {
+    any: AtomicBool,
+    table: SpinLock<Table>,
+}
+
+impl Tracker {
+    /// `None` stands for every key.
+    fn invalidate(&self, key: Option<&[u8]>, lsn: Lsn) {
+        let mut message = Reply::new(Arc::new(pavo_resp::Unlimited));
+        let target = self.redirect.as_ref().filter(|target| !target.is_killed()).unwrap_or(&self.peer);
+        message.protocol = target.protocol();
+        let is_broken = self.redirect.as_ref().is_some_and(|redirect| !Arc::ptr_eq(redirect, target));
+        match (message.protocol, &self.redirect) {
+            (Protocol::Resp3, Some(gone)) if is_broken => {
+                message.aggregate(Aggregate::Push, 2);
+                message.bulk("tracking-redir-broken");
+                message.integer(gone.id as i64);
+                return target.post(&[message.bytes()], lsn);
+            }
+            (Protocol::Resp3, _) => {
+                message.aggregate(Aggregate::Push, 2);
+                message.bulk("invalidate");
+            }
+            (_, Some(_)) if !is_broken && target.details.lock().subscriptions != [0; 3] => {
+                message.array(3);
+                message.bulk("message");
+                message.bulk("__redis__:invalidate");
+            }
+            // RESP2 has no way to tell a message from a reply.
+            _ => return,
+        }
+        key.inspect(|_| message.array(1));
+        message.bulk_or_null(key);
+        target.post(&[message.bytes()], lsn);
+    }
+}
+
+impl Table {
+    fn tell_readers(&mut self, key: &[u8], ids: &[u64], writer: u64, lsn: Lsn) {
+        self.bytes -= ENTRY_BYTES + key.len() + size_of_val(ids);
+        let trackers = ids.iter().filter_map(|id| self.trackers.get(id)).filter(|each| each.mode != Mode::Broadcast);
+        trackers
+            .filter(|each| !each.skips_own_writes || each.peer.id != writer)
+            .for_each(|each| each.invalidate(Some(key), lsn));
+    }
+}
+
+impl Tracking {
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.any.load(Relaxed)
+    }
+
+    pub fn clients(&self) -> usize {
+        self.table.lock().trackers.len()
+    }
+
+    pub fn set(&self, client: &mut Client, tracker: Option<Arc<Tracker>>) {
+        let (id, table) = (client.peer.id, &mut *self.table.lock());
+        table.trackers.remove(&id);
+        table.broadcast.retain(|other| other.peer.id != id);
+        table.trackers.extend(tracker.clone().map(|tracker| (id, tracker)));
+        table.broadcast.extend(tracker.clone().filter(|tracker| tracker.mode == Mode::Broadcast));
+        if table.trackers.is_empty() {
+            *table = Table::default();
+        }
+        self.any.store(!table.trackers.is_empty(), Relaxed);
+        client.peer.details.lock().redirect =
+            tracker.as_ref().map(|tracker| tracker.redirect.as_ref().map_or(0, |peer| peer.id));
+        (client.tracker, client.is_caching_flipped) = (tracker, false);
+    }
+
+    pub fn invalidate(&self, key: &[u8], writer: u64, lsn: Lsn) {
+        let mut table = self.table.lock();
+        if let Some(ids) = table.readers.remove(key) {
+            table.tell_readers(key, &ids, writer, lsn);
+        }
+        for tracker in table.broadcast.iter().filter(|each| !each.skips_own_writes || each.peer.id != writer) {
+            if tracker.prefixes.iter().any(|prefix| key.starts_with(prefix)) {
+                tracker.invalidate(Some(key), lsn);
+            }
+        }
+    }
+
+    pub fn invalidate_all(&self, lsn: Lsn) {
+        let mut table = self.table.lock();
+        (table.readers, table.bytes) = (BTreeMap::new(), 0);
+        table.trackers.values().for_each(|tracker| tracker.invalidate(None, lsn));
+    }
+}
+
+/// Notes that a tracking client has looked up `key`.
+#[cold]
+pub fn note_read(server: &Shared, client: &Client, key: &[u8]) {
+    let is_wanted = |tracker: &Arc<Tracker>| match tracker.mode {
+        Mode::Reads => true,
+        Mode::OptIn => client.is_caching_flipped,
+        Mode::OptOut => !client.is_caching_flipped,
+        Mode::Broadcast => false,
+    };
+    if !client.tracker.as_ref().is_some_and(is_wanted) || key.len() > limits::KEY_MAX_BYTES {
+        return;
+    }
+    let table = &mut *server.tracking.table.lock();
+    while table.bytes > limits::TRACKED_MAX_BYTES
+        && let Some((old, ids)) = table.readers.pop_first()
+    {
+        table.tell_readers(&old, &ids, 0, Lsn(0));
+    }
+    let ids = table.readers.entry(key.into()).or_default();
+    if !ids.contains(&client.peer.id) {
+        table.bytes += size_of::<u64>() + if ids.is_empty() { ENTRY_BYTES + key.len() } else { 0 };
+        ids.push(client.peer.id);
+    }
+}

@@ -1,0 +1,117 @@
+//! Whole dumps: a round trip, power cuts during an import, and a fuzzer for the file's parser.
+
+mod common;
+
+use common::{ask, boot, machine, pattern, records};
+use pavo_redis::{Server, verify_dump};
+use pavo_sim::{Cut, Rng, for_seeds, set_cut};
+
+const CONTENTS: [&str; 9] = [
+    "SET string value PXAT 40000000000000",
+    "RPUSH list a 1 b",
+    "HSET hash a 1 b 2",
+    "SADD set 1 2 3",
+    "ZADD sorted 1.5 a -inf b",
+    "XADD stream 1-1 a b",
+    "XGROUP CREATE stream group 0",
+    "XREADGROUP GROUP group reader STREAMS stream >",
+    "COPY hash hash DB 9",
+];
+
+fn reader(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize, String> {
+    // Short reads put the buffer's edge inside every kind of item.
+    move |buffer| {
+        let len = buffer.len().min(bytes.len()).min(1 + bytes.len() % 1000);
+        buffer[..len].copy_from_slice(bytes.split_off(..len).unwrap());
+        Ok(len)
+    }
+}
+
+/// Without its header, which has the time, and its checksum.
+fn body(dump: &[u8]) -> &[u8] {
+    &dump[dump.iter().position(|&byte| byte == 0xfe).unwrap_or(dump.len() - 9)..dump.len() - 8]
+}
+
+fn export(server: &Server) -> Vec<u8> {
+    let mut dump = Vec::new();
+    let mut keep = |bytes: &[u8], _, _| {
+        dump.extend_from_slice(bytes);
+        true
+    };
+    server.export(&mut keep).unwrap();
+    dump
+}
+
+fn sample(is_large: bool) -> Vec<u8> {
+    boot(&mut machine(1), &[], |server| {
+        let mut session = server.session();
+        CONTENTS.iter().for_each(|command| assert!(!ask(&mut session, command).starts_with('-')));
+        for number in (0..6).filter(|_| is_large) {
+            session.call(&[b"APPEND", &b"long"[..], &pattern(100_000, number)]);
+            session.call(&[b"RPUSH", &b"list"[..], &pattern(50_000, number)]);
+        }
+        export(server)
+    })
+}
+
+#[test]
+fn a_power_cut_leaves_all_of_an_import_or_none() {
+    let dump = sample(true);
+    let wholes = std::sync::atomic::AtomicU32::new(0);
+    for_seeds(0..24, |seed| {
+        let mut sim = machine(seed);
+        sim.boot(Cut::Never, |volume| {
+            let server = pavo_redis::start_with(volume, None, &[], None, None).unwrap();
+            server.store().checkpoint().unwrap();
+            set_cut(Cut::AfterEvents(seed * 5));
+            assert_eq!(server.import(&mut reader(&dump)), Ok(8));
+        });
+        boot(&mut sim, &[], |server| match ask(&mut server.session(), "DBSIZE").as_str() {
+            "0" => assert!(records(server) <= 1, "what was loaded is swept"),
+            _ => {
+                assert!(body(&export(server)) == body(&dump));
+                wholes.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+            }
+        });
+    });
+    assert!((1..24).contains(&wholes.into_inner()), "the cuts fall both before and after the last batch");
+}
+
+fn mutate(rng: &mut Rng, dump: &[u8]) -> Vec<u8> {
+    let mut bytes = dump[..dump.len() - 8].to_vec();
+    for _ in 0..rng.u8(1..4) {
+        let at = rng.usize(..bytes.len());
+        match rng.u8(..6) {
+            0 => bytes.insert(at, rng.u8(243..)),
+            1 => drop(bytes.splice(at..=at, [0x81].into_iter().chain((u64::MAX >> rng.u8(..64)).to_be_bytes()))),
+            2 => drop(bytes.splice(at..=at, [0xc3, rng.u8(..64), 0x80, 0, rng.u8(..4), 0, 0])),
+            3 => bytes[at] = rng.u8(..30),
+            _ => bytes[at] ^= 1 << rng.u8(..8),
+        }
+    }
+    // A checksum of zeros is not verified, so the change reaches the parser.
+    bytes.extend([0; 8]);
+    bytes
+}
+
+/// `PAVO_FUZZ_SEEDS` makes it longer.
+#[test]
+fn a_fuzzed_dump_is_loaded_whole_or_refused() {
+    let (dump, seeds) = (sample(false), std::env::var("PAVO_FUZZ_SEEDS").map_or(8, |seeds| seeds.parse().unwrap()));
+    for_seeds(0..seeds, |seed| {
+        let rng = &mut Rng::with_seed(seed);
+        boot(&mut machine(seed), &[], |server| {
+            let mut session = server.session();
+            for mutant in (0..250).map(|_| mutate(rng, &dump)) {
+                let (verified, imported) = (verify_dump(&mut reader(&mutant)), server.import(&mut reader(&mutant)));
+                match imported {
+                    Ok(keys) => {
+                        assert_eq!((verified, verify_dump(&mut reader(&export(server))).is_ok()), (Ok(keys), true))
+                    }
+                    Err(_) => assert_eq!(ask(&mut session, "DBSIZE"), "0"),
+                }
+                assert_eq!(ask(&mut session, "FLUSHALL"), "OK");
+            }
+        });
+    });
+}

@@ -1,0 +1,72 @@
+//! The Redis wire protocol, with no I/O in it.
+//!
+//! [`Requests`] is a connection's input buffer and parser. [`Reply`] is its output buffer, in RESP2 or RESP3.
+//! Both ask an [`Allowance`] before they grow.
+
+#![no_std]
+
+extern crate alloc;
+
+mod inline;
+mod integer;
+mod reader;
+mod reply;
+mod request;
+mod value;
+
+pub use integer::{Digits, parse_integer};
+pub use reply::{Aggregate, Protocol, Reply};
+pub use request::{LINE_MAX_BYTES, Limits, ProtocolError, Request, Requests, Span, Stop};
+pub use value::{Token, Value};
+
+/// Decides how much memory a connection's buffers may have. What is not given back lapses with the allowance.
+pub trait Allowance: Send + Sync {
+    /// Asks for `bytes` more. It may wait.
+    fn take(&self, bytes: usize) -> bool;
+
+    fn give_back(&self, bytes: usize);
+}
+
+/// An allowance that refuses nothing.
+pub struct Unlimited;
+
+impl Allowance for Unlimited {
+    fn take(&self, _: usize) -> bool {
+        true
+    }
+
+    fn give_back(&self, _: usize) {}
+}
+
+/// Makes room for `more` items, if the allowance and the heap both agree.
+#[inline]
+pub fn reserve<T>(items: &mut alloc::vec::Vec<T>, more: usize, allowance: &dyn Allowance) -> bool {
+    items.capacity() - items.len() >= more || grow(items, more, allowance)
+}
+
+#[cold]
+fn grow<T>(items: &mut alloc::vec::Vec<T>, more: usize, allowance: &dyn Allowance) -> bool {
+    let old = items.capacity();
+    // Large buffers grow in smaller steps, so that little of an allowance goes unused.
+    let step = if old * size_of::<T>() < 256 << 10 { old.max(32) } else { old / 4 };
+    let new = items.len().saturating_add(more).max(old + step);
+    let bytes = (new - old).saturating_mul(size_of::<T>());
+    if !allowance.take(bytes) {
+        return false;
+    }
+    let grown = items.try_reserve_exact(new - items.len()).is_ok();
+    if !grown {
+        allowance.give_back(bytes);
+    }
+    grown
+}
+
+/// Gives up capacity beyond `keep` items and those in use.
+#[inline]
+pub fn shrink<T>(items: &mut alloc::vec::Vec<T>, keep: usize, allowance: &dyn Allowance) {
+    let old = items.capacity();
+    if old > keep {
+        items.shrink_to(keep);
+        allowance.give_back((old - items.capacity()) * size_of::<T>());
+    }
+}
