@@ -1,0 +1,85 @@
+//! An in-process Redis connection whose errors are HTTP refusals.
+
+use crate::http::{Refusal, Result};
+use crate::limits::REPLY_MAX_BYTES;
+use alloc::format;
+use alloc::string::ToString;
+use alloc::vec::Vec;
+use pavo_redis::{Session, Value};
+
+pub struct Redis(Session);
+
+impl Redis {
+    pub fn new(session: Session) -> Self {
+        Self(session.quiet().with_output_limit(REPLY_MAX_BYTES))
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.0.is_authenticated()
+    }
+
+    /// Whether a reply was over the limit, which ends the connection.
+    pub fn is_overwhelmed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    pub fn authenticate(&mut self, user: &[u8], password: &[u8]) -> bool {
+        self.call(&[b"AUTH", user, password]).is_ok()
+    }
+
+    pub fn may(&self, words: &[&[u8]]) -> bool {
+        self.0.may(words)
+    }
+
+    pub fn call(&mut self, words: &[&[u8]]) -> Result<Value> {
+        match self.0.call(words) {
+            Value::Error(_) if self.is_overwhelmed() => {
+                Err(Refusal::new(503, format!("the answer is over the console's limit of {REPLY_MAX_BYTES} bytes")))
+            }
+            Value::Error(text) => Err(refusal(&text)),
+            value => Ok(value),
+        }
+    }
+
+    /// Errors stay in place, as values.
+    pub fn pipeline(&mut self, commands: &[Vec<&[u8]>]) -> Vec<Value> {
+        self.0.pipeline(commands)
+    }
+
+    pub fn select(&mut self, database: u64) -> Result<()> {
+        self.call(&[b"SELECT", database.to_string().as_bytes()]).map(drop)
+    }
+}
+
+fn refusal(error: &str) -> Refusal {
+    match error.split_once(' ') {
+        Some(("ERR", cause)) => Refusal::new(422, cause),
+        Some(("NOPERM", _)) => Refusal::new(403, error),
+        _ => Refusal::new(503, error),
+    }
+}
+
+/// A reply's parts. One of another shape has none.
+pub trait Parts {
+    fn bytes(&self) -> &[u8];
+    fn items(&self) -> &[Value];
+    fn integer(&self) -> Option<i64>;
+}
+
+impl Parts for Value {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bulk(bytes) => bytes,
+            Self::Status(text) => text.as_bytes(),
+            _ => &[],
+        }
+    }
+
+    fn items(&self) -> &[Value] {
+        if let Self::Array(items) = self { items } else { &[] }
+    }
+
+    fn integer(&self) -> Option<i64> {
+        if let Self::Integer(number) = self { Some(*number) } else { None }
+    }
+}

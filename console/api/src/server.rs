@@ -1,0 +1,99 @@
+//! The console's fibers: one that accepts, one for each connection, and one that keeps the history.
+
+use crate::access::Access;
+use crate::history::{History, Reading};
+use crate::http::{Channel, Refusal};
+use crate::info::Info;
+use crate::limits::CONNECTIONS_MAX;
+use crate::redis::Redis;
+use crate::{endpoints, http};
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::sync::atomic::{AtomicUsize, Ordering};
+use core::time::Duration;
+use pavo_api::net::{Listener, NetError, Network};
+use pavo_api::sync::SpinLock;
+use pavo_api::{Instant, runtime};
+use pavo_redis::Server;
+use pavo_redis::settings::Id;
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Gives the latest lines of the system's log, oldest first.
+pub type SystemLog = Box<dyn Fn() -> Vec<(Instant, String)> + Send + Sync>;
+
+pub struct Console {
+    pub server: Server,
+    pub access: Access,
+    pub history: SpinLock<History>,
+    pub log: SystemLog,
+    connections: AtomicUsize,
+}
+
+/// Starts the console on the port that `console-port` names. Gives that port, or `None` if the console is off.
+pub fn start(server: Server, network: &dyn Network, log: SystemLog) -> Result<Option<u16>, NetError> {
+    let Ok(port @ 1..) = u16::try_from(server.settings().number(Id::ConsolePort)) else { return Ok(None) };
+    let listener = network.listen(port)?;
+    let (access, history, connections) = Default::default();
+    let console = Arc::new(Console { server, access, history, log, connections });
+    let historian = console.clone();
+    runtime().spawn("console history", Box::new(move || historian.keep_history())).or(Err(NetError::OutOfMemory))?;
+    runtime().spawn("console listener", Box::new(move || console.accept(listener))).or(Err(NetError::OutOfMemory))?;
+    Ok(Some(port))
+}
+
+impl Console {
+    fn accept(self: Arc<Self>, mut listener: Box<dyn Listener>) {
+        loop {
+            let Ok(stream) = listener.accept() else {
+                runtime().sleep(ACCEPT_RETRY);
+                continue;
+            };
+            let (peer, mut channel) = (stream.peer_address(), Channel::new(stream));
+            if self.connections.load(Ordering::Relaxed) >= CONNECTIONS_MAX {
+                let refusal = Refusal::new(503, format!("the console is limited to {CONNECTIONS_MAX} connections"));
+                channel.send(&refusal.into(), false, false);
+                continue;
+            }
+            self.connections.fetch_add(1, Ordering::Relaxed);
+            let console = self.clone();
+            let body = move || {
+                console.serve(channel, peer);
+                console.connections.fetch_sub(1, Ordering::Relaxed);
+            };
+            if runtime().spawn("console", Box::new(body)).is_err() {
+                self.connections.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+    }
+
+    fn serve(&self, mut channel: Channel, peer: SocketAddr) {
+        while let Some(received) = channel.receive() {
+            let (answer, head_only, keep_alive) = match received {
+                Ok(request) => (endpoints::answer(self, &request, peer), request.method == "HEAD", request.keep_alive),
+                Err(refusal) => (Err(refusal), false, false),
+            };
+            if !(channel.send(&answer.unwrap_or_else(http::Response::from), head_only, keep_alive) && keep_alive) {
+                return;
+            }
+            // A client that pipelines requests must not keep the core from Redis's clients.
+            runtime().yield_now();
+        }
+    }
+
+    fn keep_history(&self) {
+        loop {
+            if let Ok(info) = Info::fetch(&mut Redis::new(self.server.session()), Reading::SECTIONS) {
+                let reading = Reading::new(runtime().now(), &info, self.server.latency().buckets);
+                let unix_seconds = runtime().unix_micros() / 1_000_000;
+                self.history.lock().record(unix_seconds, reading);
+            }
+            // Aiming for the middle of the next second keeps one sample in each, however late this one was.
+            runtime().sleep(Duration::from_micros(1_500_000 - runtime().unix_micros() % 1_000_000));
+        }
+    }
+}

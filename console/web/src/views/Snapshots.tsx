@@ -1,0 +1,86 @@
+import { useState } from "preact/hooks";
+import { type Snapshot, withQuery } from "../api";
+import { useConfirm } from "../components/Confirm";
+import { Bytes, Card, type Column, Problem, Table } from "../components/Parts";
+import { bytes, date } from "../format";
+import { submitting, useAction } from "../hooks";
+
+export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; changed: () => void }) {
+  const [draft, setDraft] = useState("");
+  const [outcome, setOutcome] = useState("");
+  const action = useAction(changed);
+  const [dialog, ask] = useConfirm();
+  const run = (done: string, method: string, path: string, body?: object) => {
+    setOutcome("");
+    action.run(method, path, body, () => {
+      setOutcome(done);
+      setDraft("");
+    });
+  };
+  const rollBack = ({ name, created }: Snapshot) =>
+    ask({
+      title: "Roll back every database?",
+      text: (
+        <>
+          All data returns to snapshot <Bytes text={name} />. Every write since {date(created)} is lost.
+        </>
+      ),
+      verb: "Roll back",
+      act: () => run(`Rolled back to ${name}.`, "POST", "/api/snapshots/rollback", { name }),
+    });
+  const drop = ({ name }: Snapshot) =>
+    ask({
+      title: "Drop this snapshot?",
+      text: (
+        <>
+          You will no longer be able to read <Bytes text={name} /> or roll back to it.
+        </>
+      ),
+      verb: "Drop",
+      act: () => run(`Dropped ${name}.`, "DELETE", withQuery("/api/snapshots", { name })),
+    });
+  const columns: Column<Snapshot>[] = [
+    { title: "Name", kind: "grow", cell: ({ name }) => <Bytes text={name} /> },
+    { title: "Taken", kind: "wide", cell: ({ created }) => date(created) },
+    { title: "Holds", kind: "number wide", cell: (snapshot) => bytes(snapshot.held_bytes) },
+    {
+      title: "Actions",
+      hideTitle: true,
+      kind: "actions",
+      cell: (snapshot) => (
+        <>
+          <button class="small" aria-label={`Roll back to ${snapshot.name}`} onClick={() => rollBack(snapshot)}>
+            Roll back
+          </button>
+          <button class="small" aria-label={`Drop ${snapshot.name}`} onClick={() => drop(snapshot)}>
+            Drop
+          </button>
+        </>
+      ),
+    },
+  ];
+  const create = () => run(`Took ${draft}.`, "POST", "/api/snapshots", { name: draft });
+  return (
+    <Card title="Snapshots" aside={<span role="status">{action.busy ? "Working…" : outcome}</span>}>
+      <Table columns={columns} rows={snapshots} id={({ name }) => name} empty="No snapshots yet." />
+      <form class="inline" onSubmit={submitting(create)}>
+        <label class="grow">
+          Snapshot name
+          <input
+            placeholder="e.g. nightly"
+            required
+            spellcheck={false}
+            autocapitalize="off"
+            value={draft}
+            onInput={(event) => setDraft(event.currentTarget.value)}
+          />
+        </label>
+        <button class="primary" disabled={action.busy}>
+          Take snapshot
+        </button>
+      </form>
+      <Problem text={action.error} />
+      {dialog}
+    </Card>
+  );
+}
