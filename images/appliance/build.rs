@@ -1,0 +1,19 @@
+//! Links the image as a kernel: no system libraries, Pavo's layout, and musl for the pure functions that C code calls.
+
+use std::env;
+
+fn main() {
+    println!("cargo::rustc-check-cfg=cfg(pavo_spdk)");
+    if env::var_os("CARGO_CFG_PAVO_KERNEL").is_none() {
+        return;
+    }
+    if env::var_os("DEP_PAVO_SPDK_LINKED").is_some() {
+        println!("cargo::rustc-cfg=pavo_spdk");
+    }
+    let script = env::var("DEP_PAVO_X86_LINKER_SCRIPT").expect("pavo-x86 names its linker script");
+    let musl = env::var("DEP_PAVO_X86_MUSL").expect("pavo-x86 names musl");
+    let layout = "-Wl,--build-id=none,-z,norelro,--no-eh-frame-hdr";
+    for argument in ["-nostdlib", "-static", "-no-pie", layout, "-T", &script, &musl] {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
+}

@@ -1,0 +1,218 @@
+//! Self-tests, chosen with `probe=`. Each ends the machine, and says `probe NAME passed` first if it did.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::hint::black_box;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+use pavo_api::block::{BLOCK_BYTES, PAYLOAD_BYTES};
+use pavo_api::sync::{SpinLock, WaitQueue};
+use pavo_api::{Class, Mapping, PageNo, log, runtime};
+
+const MIB_PAGES: u64 = 256;
+const READERS: u64 = 50;
+/// With a page table each, these take twice the memory of a 128 MiB machine.
+const SCATTERED_PAGES: u64 = 32_768;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    /// Serves as usual, with the profiler on.
+    Profile,
+    Faults,
+    Memory,
+    Crash(Crash),
+}
+
+/// Bugs that the kernel must stop at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Crash {
+    ReadNull,
+    WriteCode,
+    RunData,
+    OverflowStack,
+    FaultUnderLock,
+}
+
+impl Probe {
+    pub const NAMES: &str =
+        "profile, faults, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Some(match name {
+            "profile" => Self::Profile,
+            "faults" => Self::Faults,
+            "memory" => Self::Memory,
+            "read-null" => Self::Crash(Crash::ReadNull),
+            "write-code" => Self::Crash(Crash::WriteCode),
+            "run-data" => Self::Crash(Crash::RunData),
+            "overflow-stack" => Self::Crash(Crash::OverflowStack),
+            "fault-under-lock" => Self::Crash(Crash::FaultUnderLock),
+            _ => return None,
+        })
+    }
+}
+
+/// Runs `work` on that many fibers and waits for them all.
+fn in_parallel(fibers: u64, work: impl Fn(u64) + Send + Sync + 'static) {
+    let shared = Arc::new((work, AtomicU64::new(0), WaitQueue::new()));
+    for index in 0..fibers {
+        let shared = shared.clone();
+        let body = move || {
+            shared.0(index);
+            shared.1.fetch_add(1, Relaxed);
+            shared.2.wake_all();
+        };
+        runtime().spawn("probe", Box::new(body)).expect("there is memory for a fiber");
+    }
+    shared.2.wait(|| (shared.1.load(Relaxed) == fibers).then_some(()));
+}
+
+/// Blocks spread evenly between the first and the last MiB of a blank device, which therefore stays blank.
+#[derive(Clone)]
+struct Scattered {
+    volume: Arc<Mapping>,
+    count: u64,
+    stride: u64,
+}
+
+impl Scattered {
+    fn write(volume: Arc<Mapping>) -> Result<Self, String> {
+        let span =
+            volume.pages().checked_sub(2 * MIB_PAGES).filter(|&span| span > 0).ok_or("the device is too small")?;
+        let mut edge = vec![0; MIB_PAGES as usize * BLOCK_BYTES];
+        for first in [0, MIB_PAGES + span] {
+            volume.read_raw(PageNo(first), &mut edge).map_err(|error| format!("{error}"))?;
+            if edge.iter().any(|&byte| byte != 0) {
+                return Err("this probe writes to the device, so it needs a blank one".into());
+            }
+        }
+        let count = span.min(SCATTERED_PAGES);
+        let blocks = Self { volume, count, stride: span / count };
+        let mut payload = Box::new([0; PAYLOAD_BYTES]);
+        for page in (0..count).map(|index| blocks.page(index)) {
+            payload.as_chunks_mut().0.fill(page.0.to_le_bytes());
+            blocks.volume.put(page, Class(0), &payload).map_err(|error| format!("{error}"))?;
+        }
+        Ok(blocks)
+    }
+
+    fn page(&self, index: u64) -> PageNo {
+        PageNo(MIB_PAGES + index * self.stride)
+    }
+
+    /// Reads every block through the mapping, out of order, and says how long that took.
+    fn verify(&self) -> Duration {
+        let (blocks, start) = (self.clone(), runtime().now());
+        in_parallel(READERS, move |reader| {
+            for index in (reader..blocks.count).step_by(READERS as usize) {
+                let page = blocks.page(index * 1_000_003 % blocks.count);
+                let right = |payload: &[u8; _]| {
+                    payload.as_chunks().0.iter().step_by(85).all(|word| *word == page.0.to_le_bytes())
+                };
+                assert_eq!(blocks.volume.read(page, right), Ok(true), "block {page}");
+            }
+        });
+        runtime().now().since(start)
+    }
+
+    fn discard(self) -> Result<(), String> {
+        self.volume.discard(self.page(0), self.count * self.stride).map_err(|error| format!("{error}"))
+    }
+}
+
+pub fn faults(volume: Arc<Mapping>) -> Result<(), String> {
+    let blocks = Scattered::write(volume.clone())?;
+    let (count, elapsed) = (blocks.count, blocks.verify());
+    let busy = volume.stats();
+    blocks.discard()?;
+    assert_eq!(volume.stats().page_table_bytes, 0, "empty page tables are freed");
+    log!(
+        "probe faults passed: blocks={count} volume_pages={} faults={} evicted={} queue_depth_peak={} ms={}",
+        volume.pages(),
+        busy.faults_major,
+        busy.pages_evicted,
+        busy.queue_depth_peak,
+        elapsed.as_millis(),
+    );
+    Ok(())
+}
+
+/// Uses about that many KiB of stack, and parks at the deepest point.
+fn descend(kibibytes: u64) -> u64 {
+    let frame = black_box([kibibytes; 120]);
+    if kibibytes == 0 {
+        runtime().sleep(Duration::from_millis(20));
+        return 0;
+    }
+    black_box(descend(kibibytes - 1)) + frame.iter().min().expect("the frame is not empty")
+}
+
+/// Takes the heap's memory from a full cache until it is refused, and checks that the machine goes on and recovers.
+pub fn memory(volume: Arc<Mapping>) -> Result<(), String> {
+    let blocks = Scattered::write(volume)?;
+    blocks.verify();
+    let before = runtime().stats();
+    in_parallel(2000, |_| assert_eq!(descend(8), 36));
+    in_parallel(8, |_| assert_eq!(descend(800), 800 * 801 / 2));
+
+    let mut held: Vec<Vec<u8>> = Vec::with_capacity((before.memory_bytes >> 18) as usize);
+    loop {
+        let mut block = Vec::new();
+        if block.try_reserve_exact(1 << 18).is_err() {
+            break;
+        }
+        block.resize(1 << 18, held.len() as u8);
+        held.push(block);
+    }
+    let taken = (held.len() as u64) << 18;
+    assert!(taken > before.heap_available_bytes * 9 / 10, "{taken} bytes of {}", before.heap_available_bytes);
+    assert!(runtime().spawn("probe", Box::new(|| ())).is_err() || runtime().stats().heap_available_bytes < 1 << 20);
+    assert!((0..).zip(&held).all(|(index, block): (usize, _)| block.iter().step_by(512).all(|&it| it == index as u8)));
+
+    // Short blocks wait for memory, and a fiber that frees some lets them go on.
+    held.truncate(held.len() - 8);
+    blocks.verify();
+    let held = SpinLock::new(held);
+    in_parallel(2, move |index| match index {
+        0 => assert_eq!((0..4096).map(|_| vec![1u8; 4000]).collect::<Vec<_>>().concat().len(), 4096 * 4000),
+        _ => {
+            runtime().sleep(Duration::from_millis(100));
+            drop(core::mem::take(&mut *held.lock()));
+        }
+    });
+
+    let mut growing = Vec::new();
+    (0..2 << 20).for_each(|word: u64| growing.push(black_box(word)));
+    assert!(growing.into_iter().eq(0..2 << 20));
+    blocks.verify();
+    runtime().sleep(Duration::from_millis(1200));
+    let after = runtime().stats();
+    assert!(after.heap_used_bytes < before.heap_used_bytes + (1 << 20), "{before:?} became {after:?}");
+    blocks.discard()?;
+    log!("probe memory passed: heap_taken_bytes={taken} memory_bytes={}", before.memory_bytes);
+    Ok(())
+}
+
+pub fn crash(crash: Crash, volume: &Mapping) -> Result<(), String> {
+    let code = black_box(descend as *const () as *mut u8);
+    let data = black_box(Box::new(0xc3u8));
+    // SAFETY: none of these is safe. Each must fault before it has any effect.
+    unsafe {
+        match crash {
+            Crash::ReadNull => _ = black_box(core::ptr::without_provenance::<u8>(8)).read_volatile(),
+            Crash::WriteCode => code.write_volatile(code.read()),
+            Crash::RunData => core::mem::transmute::<*const u8, extern "C" fn()>(&raw const *data)(),
+            Crash::OverflowStack => _ = descend(1 << 20),
+            Crash::FaultUnderLock => {
+                let lock = SpinLock::new(());
+                let _held = lock.lock();
+                let _ = volume.read(PageNo(0), |payload| payload[0]);
+            }
+        }
+    }
+    Err("the kernel did not stop the probe".into())
+}

@@ -1,0 +1,46 @@
+//! `pavo check`: verifies a volume that nothing is using. The file is opened without write access.
+
+use crate::limits::CHECK_MEMORY;
+use crate::say;
+use crate::transfer::progress_bar;
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use pavo_api::Mapping;
+use pavo_hosted::{Access, FileVolume};
+use pavo_store::Report;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(Args)]
+pub struct CheckOptions {
+    /// A volume's file, or the block device that holds one
+    volume: PathBuf,
+}
+
+pub fn check(options: &CheckOptions) -> Result<()> {
+    let path = &options.volume;
+    let volume =
+        FileVolume::open(path, Access::ReadOnly).with_context(|| format!("cannot open the volume {path:?}"))?;
+    let outcome = pavo_hosted::run(CHECK_MEMORY.0, move || {
+        let bar = progress_bar("checking");
+        let outcome = pavo_store::check(&Mapping::new(Arc::new(volume)), &mut |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        });
+        bar.finish_and_clear();
+        outcome
+    });
+    let Report { problems, problems_total, blocks, records, snapshots, .. } =
+        outcome.map_err(|error| anyhow!("{path:?}: {error}"))?;
+
+    problems.iter().for_each(say);
+    if let unlisted @ 1.. = problems_total - problems.len() as u64 {
+        say(format_args!("and {unlisted} more"));
+    }
+    let counts = format!("blocks: {blocks}, records: {records}, snapshots: {snapshots}");
+    if problems_total != 0 {
+        bail!("{path:?} is damaged (problems: {problems_total}, {counts})");
+    }
+    say(format_args!("{path:?} is whole ({counts})"));
+    Ok(())
+}

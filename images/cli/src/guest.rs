@@ -1,0 +1,89 @@
+//! The QEMU process: its output as events, and its end.
+//!
+//! QEMU never outlives this process, and holds the volume's lock for as long as it lives.
+
+use anyhow::{Context, Result, bail};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::Sender;
+use std::thread;
+
+/// The byte on the serial line that asks the guest to shut down.
+const SHUTDOWN_REQUEST: u8 = 0x03;
+
+pub enum Event {
+    /// A line from the guest's serial port.
+    Serial(String),
+    /// A line from QEMU itself.
+    Diagnostic(String),
+    /// QEMU has ended, and all its lines have been sent.
+    Ended,
+    /// The user asks to stop.
+    Signal,
+}
+
+pub struct Guest {
+    qemu: Child,
+}
+
+impl Guest {
+    /// Call on the main thread: Linux kills QEMU when the thread that started it ends.
+    pub fn start(mut command: Command, volume_lock: BorrowedFd<'_>, events: Sender<Event>) -> Result<Self> {
+        // In a group of its own, QEMU does not get the terminal's Ctrl-C, which would be a power cut to the guest.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        fcntl_setfd(volume_lock, FdFlags::empty())?;
+        let parent = getpid();
+        let die_with_parent = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+        };
+        // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(die_with_parent) };
+
+        let program = command.get_program().to_owned();
+        let mut qemu = match command.spawn() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("QEMU is missing: {program:?} was not found; install it (on Debian, the package qemu-system-x86)")
+            }
+            qemu => qemu.with_context(|| format!("cannot start {program:?}"))?,
+        };
+        let (serial, diagnostics) = qemu.stdout.take().zip(qemu.stderr.take()).expect("both are piped");
+        thread::spawn(move || {
+            thread::scope(|scope| {
+                scope.spawn(|| send_lines(diagnostics, Event::Diagnostic, &events));
+                send_lines(serial, Event::Serial, &events);
+            });
+            let _ = events.send(Event::Ended);
+        });
+        Ok(Self { qemu })
+    }
+
+    pub fn request_shutdown(&mut self) {
+        // A failure means that QEMU has ended, which is an event of its own.
+        let _ = self.qemu.stdin.as_mut().expect("it is piped").write_all(&[SHUTDOWN_REQUEST]);
+    }
+
+    pub fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.qemu.wait()
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let _ = self.qemu.kill();
+        let _ = self.qemu.wait();
+    }
+}
+
+fn send_lines(pipe: impl Read, event: fn(String) -> Event, events: &Sender<Event>) {
+    for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(line.trim_ascii_end());
+        if !line.is_empty() {
+            let _ = events.send(event(line.into_owned()));
+        }
+    }
+}

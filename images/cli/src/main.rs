@@ -1,0 +1,58 @@
+//! `pavo`, the host command.
+
+mod boot;
+mod check;
+mod front;
+mod guest;
+mod limits;
+mod options;
+mod qemu;
+mod run;
+mod settings;
+mod size;
+mod transfer;
+mod volume;
+
+use clap::Parser;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// A storage appliance that speaks the Redis protocol and holds more data than it has memory
+#[derive(Parser)]
+#[command(name = "pavo", version)]
+enum Command {
+    /// Boot the appliance in QEMU and serve until Ctrl-C
+    Run(options::RunOptions),
+    /// Verify a volume without changing it; exit with 0 if it is whole, and 1 if not
+    Check(check::CheckOptions),
+    /// Add the keys of a Redis or Valkey dump to a volume
+    Import(transfer::ImportOptions),
+    /// Write a volume's keys as a dump that Redis and Valkey load
+    Export(transfer::ExportOptions),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(options) => run::run(&options),
+        Command::Check(options) => check::check(&options),
+        Command::Import(options) => transfer::import(&options),
+        Command::Export(options) => transfer::export(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            warn(format_args!("pavo: error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints a line. Unlike `println!` it survives a closed pipe or terminal, which must not cut a shutdown short.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// As [`say`], on standard error.
+fn warn(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

@@ -1,0 +1,96 @@
+//! The flags of `pavo run`.
+
+use crate::size::Size;
+use clap::{Args, ValueEnum};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+#[derive(Args)]
+#[command(after_help = "The environment variables PAVO_QEMU and PAVO_OVMF name another QEMU and UEFI firmware.")]
+pub struct RunOptions {
+    /// The volume; a missing one is created as a sparse file
+    #[arg(long, value_name = "FILE", default_value = "pavo.vol")]
+    pub volume: PathBuf,
+
+    /// The size of a new volume [default: 4G]; a smaller volume grows to it, and none shrinks
+    #[arg(long)]
+    pub size: Option<Size>,
+
+    /// The guest's memory, 64M or more
+    #[arg(long, value_name = "SIZE", default_value = "512M")]
+    pub memory: Size,
+
+    /// The guest's cores
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = ["1"])]
+    pub cpus: String,
+
+    /// The Redis port on 127.0.0.1; 0 takes any free one
+    #[arg(long, default_value_t = 6379, conflicts_with = "tap")]
+    pub port: u16,
+
+    /// The console's port on 127.0.0.1 [default: 8080, or any free one if that is taken or --port is 0]
+    #[arg(long, value_name = "PORT", conflicts_with = "tap")]
+    pub console_port: Option<u16>,
+
+    /// A CONFIG setting, or ip=ADDRESS/PREFIX, gateway=ADDRESS or format=SERIAL; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE")]
+    pub settings: Vec<OsString>,
+
+    /// Put the guest on this tap interface, where it is reached at its own address
+    #[arg(long, value_name = "NAME")]
+    pub tap: Option<String>,
+
+    /// Let the guest open no connection, which it does only to follow a primary
+    #[arg(long, conflicts_with = "tap")]
+    pub isolate: bool,
+
+    /// The guest's network card
+    #[arg(long, value_enum, default_value_t = Nic::Virtio)]
+    pub nic: Nic,
+
+    /// How the kernel is loaded
+    #[arg(long, value_enum, default_value_t = Boot::Direct)]
+    pub boot: Boot,
+
+    /// What the volume is to the guest
+    #[arg(long, value_enum, default_value_t = Device::Nvme)]
+    pub device: Device,
+
+    /// How QEMU runs the guest; auto takes KVM where it works, and else emulates
+    #[arg(long, value_enum, default_value_t = Accel::Auto)]
+    pub accel: Accel,
+
+    /// Added to the end of QEMU's command line
+    #[arg(last = true, value_name = "QEMU ARGUMENTS")]
+    pub qemu_arguments: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Nic {
+    Virtio,
+    E1000e,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Boot {
+    /// QEMU loads it, which is quickest
+    Direct,
+    /// SeaBIOS starts GRUB from the disk image
+    Bios,
+    /// OVMF starts GRUB from the disk image
+    Uefi,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Device {
+    Nvme,
+    /// Durable against a kill of QEMU, but not against a crash of the host
+    Nvdimm,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Accel {
+    Auto,
+    Kvm,
+    Tcg,
+}

@@ -1,0 +1,210 @@
+//! `pavo run`: checks what it can, starts QEMU, and watches the guest until it ends.
+
+use crate::front::Front;
+use crate::guest::{Event, Guest};
+use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
+use crate::options::{Boot, RunOptions};
+use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
+use crate::settings::Settings;
+use crate::volume::VolumeFile;
+use crate::{say, warn};
+use anyhow::{Result, bail, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use std::process::ExitStatus;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Instant;
+
+pub fn run(options: &RunOptions) -> Result<()> {
+    check_sizes(options)?;
+    let mut settings = Settings::parse(&options.settings)?;
+    let (network, front, console) = match &options.tap {
+        Some(name) => (Network::tap(name)?, None, None),
+        None => {
+            let front = Front::bind(options.port, "--port")?;
+            let console = bind_console(options, &settings)?;
+            settings.trust_clients();
+            settings.describe_forwarding(front.address()?.port());
+            let console_backend = console.as_ref().map(Front::backend).transpose()?;
+            (Network::forwarded(front.backend()?, console_backend, &settings)?, Some(front), console)
+        }
+    };
+    let machine = Machine::new(options, network, &settings)?;
+    raise_descriptor_limit();
+
+    let (sender, events) = mpsc::channel();
+    send_signals(sender.clone())?;
+    let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
+    let has_boot_loader = options.boot != Boot::Direct;
+    let mut watcher = Watcher { volume, front, console, events, sender, stopping_since: None, has_boot_loader };
+    let mut ending = watcher.boot(&machine, Aio::IoUring)?;
+    if ending.lacks_io_uring() {
+        ending = watcher.boot(&machine, Aio::Threads)?;
+    }
+    ending.into_result()
+}
+
+/// So much else listens on 8080 that only a port which the user chose is worth refusing to start for.
+fn bind_console(options: &RunOptions, settings: &Settings) -> Result<Option<Front>> {
+    let bind = |port| Front::bind(port, "--console-port").map(Some);
+    match options.console_port {
+        _ if settings.console_port == Some(0) => Ok(None),
+        Some(port) => bind(port),
+        None if options.port == 0 => bind(0),
+        None => bind(CONSOLE_PORT).or_else(|_| bind(0)),
+    }
+}
+
+fn check_sizes(options: &RunOptions) -> Result<()> {
+    let (memory, size) = (options.memory, options.size.unwrap_or(VOLUME_MIN));
+    ensure!(memory >= MEMORY_MIN, "{memory} is too little memory; give --memory {MEMORY_MIN} or more");
+    ensure!(size >= VOLUME_MIN, "{size} is too small for a volume; give --size {VOLUME_MIN} or more");
+    for (flag, size) in [("--memory", memory), ("--size", size)] {
+        ensure!(size.is_whole_mebibytes(), "{flag} {size} is not a multiple of 1M");
+    }
+    Ok(())
+}
+
+/// A client costs two descriptors here and one in QEMU, which inherits the limit.
+fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        warn(format_args!("pavo: cannot raise the limit on open files, so fewer clients can connect: {error}"));
+    }
+}
+
+fn send_signals(events: Sender<Event>) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    thread::spawn(move || signals.forever().try_for_each(|_| events.send(Event::Signal)));
+    Ok(())
+}
+
+struct Watcher {
+    volume: VolumeFile,
+    /// Taken when the guest is ready.
+    front: Option<Front>,
+    console: Option<Front>,
+    events: Receiver<Event>,
+    sender: Sender<Event>,
+    stopping_since: Option<Instant>,
+    has_boot_loader: bool,
+}
+
+impl Watcher {
+    /// Runs QEMU once, to its end.
+    fn boot(&mut self, machine: &Machine<'_>, aio: Aio) -> Result<Ending> {
+        let command = machine.command(&self.volume, aio);
+        let mut guest = Guest::start(command, self.volume.lock(), self.sender.clone())?;
+        let mut ending = Ending::default();
+        loop {
+            if let Some(since) = self.stopping_since {
+                ensure!(
+                    since.elapsed() < SHUTDOWN_WAIT,
+                    "the guest did not stop within {SHUTDOWN_WAIT:?} and was killed; the next start recovers its log"
+                );
+                guest.request_shutdown();
+            }
+            let event = match self.stopping_since {
+                Some(_) => self.events.recv_timeout(SHUTDOWN_REPEAT).ok(),
+                None => self.events.recv().ok(),
+            };
+            match event {
+                Some(Event::Serial(line)) => self.on_serial(&line, &mut ending)?,
+                Some(Event::Diagnostic(line)) if ending.booted => warn(line),
+                Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),
+                Some(Event::Signal) => self.on_signal()?,
+                Some(Event::Ended) => return Ok(Ending { status: guest.wait()?, ..ending }),
+                None => {}
+            }
+        }
+    }
+
+    fn on_serial(&mut self, line: &str, ending: &mut Ending) -> Result<()> {
+        // Firmware and GRUB draw on the serial line too, until the kernel's first word. Only their errors matter.
+        let line = match (line.find("pavo: "), line.find("error: ")) {
+            _ if ending.booted || !self.has_boot_loader => line,
+            (Some(start), _) => &line[start..],
+            (None, Some(start)) => bail!("the boot loader failed: {}", line[start + "error: ".len()..].escape_debug()),
+            (None, None) => return Ok(()),
+        };
+        ending.booted = true;
+        ending.diagnostics.drain(..).for_each(warn);
+        if let Some(cause) = line.strip_prefix("pavo: error: ") {
+            ending.failure = Some(cause.into());
+        } else if let Some(reason) = line.strip_prefix("pavo: panic: ") {
+            ending.failure.get_or_insert(format!("the guest panicked: {reason}"));
+        } else {
+            say(line);
+        }
+        ending.stopped |= line == "pavo: stopped";
+        if line.starts_with("pavo: ready") {
+            self.volume.keep();
+            if let Some(front) = self.front.take() {
+                let address = front.address()?;
+                front.serve()?;
+                say(format_args!("pavo: listening on {address} (try: redis-cli -p {}); Ctrl-C stops", address.port()));
+            }
+            if let Some(console) = self.console.take() {
+                let address = console.address()?;
+                console.serve()?;
+                say(format_args!("pavo: the console is at http://{address}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn on_signal(&mut self) -> Result<()> {
+        match self.stopping_since {
+            None => {
+                say("pavo: shutting down; a second Ctrl-C kills the guest");
+                self.stopping_since = Some(Instant::now());
+            }
+            // `make` and `timeout` pass on a signal that their whole group has had, so one request can arrive twice.
+            Some(since) if since.elapsed() < SHUTDOWN_REPEAT => {}
+            Some(_) => bail!("the guest was killed on a second signal; the next start recovers its log"),
+        }
+        Ok(())
+    }
+}
+
+/// What one run of QEMU came to.
+#[derive(Default)]
+struct Ending {
+    status: ExitStatus,
+    /// The guest has said something.
+    booted: bool,
+    /// The guest has said that it closed the store.
+    stopped: bool,
+    /// The guest's refusal or panic.
+    failure: Option<String>,
+    /// What QEMU said before the guest said anything.
+    diagnostics: Vec<String>,
+}
+
+impl Ending {
+    /// QEMU may be built without io_uring, and a container or a sysctl may forbid it. Only trying tells.
+    fn lacks_io_uring(&self) -> bool {
+        let about_aio = |line: &String| cause(line).contains("io_uring") || cause(line).contains("aio");
+        !self.booted && self.diagnostics.iter().any(about_aio)
+    }
+
+    fn into_result(self) -> Result<()> {
+        match self.failure {
+            Some(failure) => bail!(failure),
+            None if self.stopped => Ok(()),
+            None if self.diagnostics.is_empty() => bail!("QEMU ended before the guest had shut down ({})", self.status),
+            None => bail!(
+                "QEMU could not start: {}",
+                self.diagnostics.iter().map(|line| cause(line)).collect::<Vec<_>>().join("; ")
+            ),
+        }
+    }
+}
+
+/// One of QEMU's messages, without the program's name and the argument that it repeats.
+fn cause(line: &str) -> &str {
+    let Some((_, rest)) = line.split_once(": ").filter(|(program, _)| program.contains("qemu")) else { return line };
+    rest.split_once(": ").filter(|(argument, _)| argument.starts_with('-')).map_or(rest, |(_, cause)| cause)
+}

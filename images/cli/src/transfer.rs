@@ -1,0 +1,147 @@
+//! `pavo import` and `pavo export`: between a dump file and a volume that nothing is using.
+
+use crate::limits::{TRANSFER_MEMORY, VOLUME_DEFAULT, VOLUME_MIN};
+use crate::say;
+use crate::size::Size;
+use crate::volume::VolumeFile;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use pavo_api::Mapping;
+use pavo_hosted::{Access, FileVolume};
+use pavo_redis::Server;
+use pavo_store::{Contents, Options};
+use std::fs::{self, File};
+use std::io::{BufWriter, Read, Seek, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A new volume is this many times its dump, if that is more than the default. A dump is compressed and has no index.
+const ROOM_FACTOR: u64 = 8;
+
+#[derive(Args)]
+pub struct ImportOptions {
+    /// A dump from Redis, Valkey or Pavo
+    dump: PathBuf,
+
+    /// The volume; a missing one is created. Its keys stay, unless the dump has one of the same name
+    volume: PathBuf,
+
+    /// The size of a new volume [default: 4G, or 8 times the dump]; a smaller volume grows to it
+    #[arg(long)]
+    size: Option<Size>,
+}
+
+#[derive(Args)]
+pub struct ExportOptions {
+    /// A volume's file, or the block device that holds one; it is only read
+    volume: PathBuf,
+
+    /// The dump to write, in the format of Redis 7.0
+    dump: PathBuf,
+}
+
+/// It draws only on a terminal.
+pub fn progress_bar(doing: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {{percent:>3}}% ({{eta}} left)"));
+    ProgressBar::no_length().with_style(style.expect("the template is valid"))
+}
+
+type ReadDump<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize, String>;
+
+fn pass(file: &File, doing: &str, take: impl FnOnce(ReadDump) -> Result<u64, String>) -> Result<u64> {
+    let bar = progress_bar(doing);
+    bar.set_length(file.metadata()?.len());
+    let mut reader = bar.wrap_read(file);
+    let outcome = take(&mut |buffer| reader.read(buffer).map_err(|error| error.to_string()));
+    bar.finish_and_clear();
+    outcome.map_err(|cause| anyhow!(cause))
+}
+
+fn start(path: &Path, access: Access) -> Result<Server> {
+    let volume = Arc::new(FileVolume::open(path, access).with_context(|| format!("cannot open the volume {path:?}"))?);
+    match pavo_store::probe(&Mapping::new(volume.clone()))? {
+        Contents::Foreign => bail!("{path:?} is not a Pavo volume, and was left as it is"),
+        Contents::Blank if access == Access::ReadOnly => bail!("{path:?} is blank"),
+        _ => {}
+    }
+    // What is left in the log must fit the memory of whatever boots the volume.
+    let options = Options { l0_bytes: Options::for_memory(0).l0_bytes * 4, ..Options::for_memory(TRANSFER_MEMORY.0) };
+    pavo_redis::start_with(volume, None, &[], None, Some(options)).with_context(|| format!("cannot use {path:?}"))
+}
+
+fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
+    let (path, metadata) = (&options.volume, dump.metadata()?);
+    let refused = || format!("{:?} was not imported", options.dump);
+    // A bad dump is found before the volume is touched. A pipe can be read only once, and is judged as it loads.
+    if metadata.is_file() {
+        pass(&dump, "verifying", pavo_redis::verify_dump).with_context(refused)?;
+        dump.rewind()?;
+    }
+    let is_new = !path.exists();
+    if is_new || options.size.is_some() {
+        let roomy = Size((metadata.len() * ROOM_FACTOR).next_multiple_of(1 << 30).max(VOLUME_DEFAULT.0));
+        VolumeFile::prepare(path, options.size.or(Some(roomy)), false)?.keep();
+    }
+    let outcome = start(path, Access::ReadWrite).and_then(|server| {
+        let keys = pass(&dump, "importing", |read| server.import(read)).with_context(refused);
+        server.request_shutdown();
+        let closed = server.wait_for_shutdown();
+        keys.and_then(|keys| Ok(closed.map(|()| keys)?))
+    });
+    if outcome.is_err() && is_new {
+        let _ = fs::remove_file(path);
+    }
+    outcome
+}
+
+pub fn import(options: &ImportOptions) -> Result<()> {
+    let size = options.size.unwrap_or(VOLUME_MIN);
+    ensure!(size >= VOLUME_MIN && size.is_whole_mebibytes(), "--size must be a multiple of 1M, from {VOLUME_MIN} up");
+    let dump = File::open(&options.dump).with_context(|| format!("cannot open the dump {:?}", options.dump))?;
+    let keys = pavo_hosted::run_quietly(TRANSFER_MEMORY.0, || load(dump, options))?;
+    say(format_args!("imported {keys} keys into {:?}", options.volume));
+    Ok(())
+}
+
+fn save(server: &Server, file: &File) -> Result<u64> {
+    let (bar, mut writer, mut failure) = (progress_bar("exporting"), BufWriter::new(file), None);
+    let keys = server.export(&mut |bytes, done, keys| {
+        bar.set_length(keys);
+        bar.set_position(done);
+        failure = writer.write_all(bytes).err();
+        failure.is_none()
+    });
+    bar.finish_and_clear();
+    failure.map_or_else(|| writer.flush(), Err)?;
+    keys.map_err(|cause| anyhow!(cause))
+}
+
+/// An earlier dump of the same name is replaced only by a whole one.
+fn save_as(server: &Server, path: &Path) -> Result<u64> {
+    let mut open = File::options();
+    open.write(true).mode(0o600);
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return save(server, &open.open(path)?);
+    }
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let file = open.create_new(true).open(&partial)?;
+    let outcome = save(server, &file).and_then(|keys| {
+        file.sync_all()?;
+        fs::rename(&partial, path)?;
+        Ok(keys)
+    });
+    outcome.inspect_err(|_| _ = fs::remove_file(&partial))
+}
+
+pub fn export(options: &ExportOptions) -> Result<()> {
+    let ExportOptions { volume, dump } = options;
+    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    ensure!(identity(dump).is_none() || identity(dump) != identity(volume), "{dump:?} is the volume itself");
+    let keys = pavo_hosted::run_quietly(TRANSFER_MEMORY.0, || {
+        save_as(&start(volume, Access::ReadOnly)?, dump).with_context(|| format!("{dump:?} was not written"))
+    })?;
+    crate::warn(format_args!("exported {keys} keys to {dump:?}"));
+    Ok(())
+}

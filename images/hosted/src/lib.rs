@@ -1,0 +1,15 @@
+//! [`pavo_api`] on Linux: fibers on one thread, sockets through epoll, and a volume that is a mapped file.
+//!
+//! A miss or a flush blocks the thread, and so every fiber. That is the cost which Pavo's kernel exists to avoid.
+
+mod heap;
+mod net;
+mod reactor;
+mod runtime;
+mod volume;
+
+pub use heap::CountingHeap;
+pub use net::HostNetwork;
+pub use reactor::StopSignals;
+pub use runtime::{run, run_quietly};
+pub use volume::{Access, FileVolume};

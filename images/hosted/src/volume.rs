@@ -1,0 +1,234 @@
+//! A volume in a file or a block device, read through `mmap` and written with `pwrite`.
+//!
+//! Linux owns the cache, so priorities and claims do nothing here. A block is verified on its first access.
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
+use pavo_api::no_yield::assert_may_yield;
+use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
+use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+
+/// How many times its size at the start a volume can grow to.
+const GROWTH_MAX_TIMES: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The file is opened without write access, and whatever would write gives [`DeviceError::ReadOnly`].
+    ReadOnly,
+    ReadWrite,
+}
+
+#[derive(Default)]
+struct State {
+    pages: u64,
+    /// A bit for each page.
+    verified: Vec<u64>,
+    failure: Option<DeviceError>,
+    stats: VolumeStats,
+}
+
+impl State {
+    fn is_verified(&self, page: PageNo) -> bool {
+        self.verified.get(page.0 as usize / 64).is_some_and(|word| word >> (page.0 % 64) & 1 == 1)
+    }
+
+    fn set_verified(&mut self, page: PageNo, verified: bool) {
+        let word = &mut self.verified[page.0 as usize / 64];
+        *word = *word & !(1 << (page.0 % 64)) | u64::from(verified) << (page.0 % 64);
+    }
+}
+
+pub struct FileVolume {
+    file: File,
+    map: MmapRaw,
+    state: Mutex<State>,
+}
+
+fn device_error(error: io::Error) -> DeviceError {
+    DeviceError::Status(error.raw_os_error().unwrap_or(libc::EIO) as u16)
+}
+
+/// Takes both kinds of lock, because QEMU uses byte-range locks and those do not see `flock`.
+fn lock(file: &File, access: Access) -> io::Result<()> {
+    let in_use = || io::Error::new(ErrorKind::ResourceBusy, "another process is using it");
+    match if access == Access::ReadOnly { file.try_lock_shared() } else { file.try_lock() } {
+        Err(TryLockError::WouldBlock) => return Err(in_use()),
+        result => result?,
+    }
+    let mut whole = libc::flock { l_type: libc::F_WRLCK as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    let command = if access == Access::ReadOnly { libc::F_OFD_GETLK } else { libc::F_OFD_SETLK };
+    // SAFETY: the descriptor is open, and both commands take a `flock`.
+    let refused = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut whole) } != 0;
+    let held = access == Access::ReadOnly && whole.l_type != libc::F_UNLCK as i16;
+    if refused || held { Err(in_use()) } else { Ok(()) }
+}
+
+impl FileVolume {
+    /// Fails with [`ErrorKind::ResourceBusy`] if QEMU or another of Pavo's programs has the file.
+    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
+        let file = File::options().read(true).write(access == Access::ReadWrite).open(path)?;
+        if file.metadata()?.is_dir() {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        lock(&file, access)?;
+        let size_bytes = (&file).seek(SeekFrom::End(0))?.max(BLOCK_BYTES as u64);
+        let window_bytes = if access == Access::ReadOnly { size_bytes } else { size_bytes * GROWTH_MAX_TIMES };
+        let map = MmapOptions::new().len(window_bytes as usize).map_raw_read_only(&file)?;
+        map.advise(Advice::Random)?;
+        let failure = (access == Access::ReadOnly).then_some(DeviceError::ReadOnly);
+        let volume = Self { file, map, state: Mutex::new(State { failure, ..State::default() }) };
+        volume.refresh_size();
+        Ok(volume)
+    }
+
+    /// Opens a volume for writing. One that is missing is first made, as a sparse file of `size_bytes`.
+    pub fn open_or_create(path: &Path, size_bytes: u64) -> io::Result<Self> {
+        match File::create_new(path) {
+            Ok(file) => file.set_len(size_bytes).inspect_err(|_| drop(std::fs::remove_file(path)))?,
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        Self::open(path, Access::ReadWrite)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics under this lock")
+    }
+
+    fn assert_in_range(&self, first: PageNo, count: u64) {
+        assert!(first.0 + count <= self.pages(), "{count} blocks at {first} pass the end of the volume");
+    }
+
+    /// Runs a write or a flush. The first that fails is the last.
+    fn change(&self, call: impl FnOnce(&mut State) -> io::Result<()>) -> Result<(), DeviceError> {
+        assert_may_yield("a change to the volume");
+        let mut state = self.state();
+        state.failure.map_or(Ok(()), Err)?;
+        call(&mut state).map_err(|error| {
+            state.stats.write_errors += 1;
+            *state.failure.insert(device_error(error))
+        })
+    }
+}
+
+impl Volume for FileVolume {
+    fn pages(&self) -> u64 {
+        self.state().pages
+    }
+
+    fn refresh_size(&self) {
+        let size_bytes = (&self.file).seek(SeekFrom::End(0)).unwrap_or(0).min(self.map.len() as u64);
+        let state = &mut *self.state();
+        state.pages = state.pages.max(size_bytes / BLOCK_BYTES as u64);
+        state.verified.resize(state.pages.div_ceil(64) as usize, 0);
+    }
+
+    fn window(&self) -> Window {
+        // SAFETY: the map lives as long as the volume. `touch` accepts only pages inside the file, which is locked
+        // against other writers, and this one changes a page only after it has been discarded.
+        unsafe { Window::touched(self.map.as_ptr(), (self.map.len() / BLOCK_BYTES) as u64) }
+    }
+
+    fn touch(&self, page: PageNo) -> Result<(), ReadError> {
+        assert_may_yield("an access to the volume");
+        let pages = match self.state() {
+            state if state.is_verified(page) => return Ok(()),
+            state => state.pages,
+        };
+        if page.0 >= pages {
+            return Err(ReadError::OutOfRange(page));
+        }
+        // Through the map, a bad sector would be a SIGBUS.
+        let mut block = [0; BLOCK_BYTES];
+        self.read_raw(page, &mut block).map_err(|error| ReadError::Device(page, error))?;
+        let (mut state, verified) = (self.state(), block::verify(&block, page).is_some());
+        state.stats.faults_major += 1;
+        state.stats.checksum_errors += u64::from(!verified);
+        state.set_verified(page, verified);
+        if verified { Ok(()) } else { Err(ReadError::Checksum(page)) }
+    }
+
+    fn is_resident(&self, page: PageNo) -> bool {
+        self.state().is_verified(page)
+    }
+
+    fn prefetch(&self, first: PageNo, count: u64) {
+        let count = count.min(self.pages().saturating_sub(first.0));
+        if (0..count).any(|index| !self.is_resident(first.plus(index))) {
+            let _ = self.map.advise_range(Advice::WillNeed, first.byte_offset() as usize, count as usize * BLOCK_BYTES);
+        }
+    }
+
+    fn put(&self, page: PageNo, class: Class, payload: &Payload) -> Result<(), DeviceError> {
+        let mut block = [0; BLOCK_BYTES];
+        block[..PAYLOAD_BYTES].copy_from_slice(payload);
+        block::seal(&mut block, page, class);
+        self.write_raw(page, &block)?;
+        self.state().set_verified(page, true);
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<(), DeviceError> {
+        self.change(|state| self.file.sync_data().inspect(|()| state.stats.flushes += 1))?;
+        // A real flush takes time, in which other fibers gather their writes for the next.
+        pavo_fibers::yield_now();
+        Ok(())
+    }
+
+    fn release(&self, _: PageNo) {}
+
+    fn discard(&self, first: PageNo, count: u64) -> Result<(), DeviceError> {
+        self.assert_in_range(first, count);
+        self.change(|state| {
+            (0..count).for_each(|index| state.set_verified(first.plus(index), false));
+            let (mode, len) = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, count * BLOCK_BYTES as u64);
+            // SAFETY: the descriptor is open. A file system that cannot punch holes keeps the old bytes.
+            if unsafe { libc::fallocate(self.file.as_raw_fd(), mode, first.byte_offset() as i64, len as i64) } == 0 {
+                state.stats.deallocated_bytes += len;
+            }
+            Ok(())
+        })
+    }
+
+    fn read_raw(&self, first: PageNo, blocks: &mut [u8]) -> Result<(), DeviceError> {
+        let result = self.file.read_exact_at(blocks, first.byte_offset()).map_err(device_error);
+        let stats = &mut self.state().stats;
+        stats.reads += 1;
+        stats.read_bytes += blocks.len() as u64;
+        stats.read_errors += u64::from(result.is_err());
+        result
+    }
+
+    fn write_raw(&self, first: PageNo, blocks: &[u8]) -> Result<(), DeviceError> {
+        self.assert_in_range(first, (blocks.len() / BLOCK_BYTES) as u64);
+        self.change(|state| {
+            state.stats.writes += 1;
+            state.stats.written_bytes += blocks.len() as u64;
+            self.file.write_all_at(blocks, first.byte_offset())
+        })
+    }
+
+    fn set_priority(&self, _: Class, _: Priority) {}
+
+    fn claim(&self, _: PageNo, _: Claim) {}
+
+    fn revise_claims(&self, _: &dyn Fn(Claim) -> Option<Claim>) {}
+
+    fn set_cache_size(&self, _: u64) -> u64 {
+        0
+    }
+
+    fn holdings(&self) -> Vec<Holding> {
+        Vec::new()
+    }
+
+    fn stats(&self) -> VolumeStats {
+        VolumeStats { driver: "mmap", serial: "file".into(), ..self.state().stats }
+    }
+}
