@@ -1,0 +1,82 @@
+# make          build/pavo (the host command, with the kernel inside), build/pavo.elf and build/pavo.img
+# make run      boot on ./pavo.vol; ARGS goes to `pavo run`
+# make test     the linters and every test; ARGS goes to pytest
+# make soak     the long variants of the tests; ARGS goes to pytest
+# make bench    Pavo beside its peers; ARGS goes to the benchmark (try ARGS=--help)
+# make lint     the linters alone
+# make install  copy into PREFIX, which is /usr/local unless given
+# make dist     a Debian package, in build/
+#
+# Each target first installs what it needs and the machine lacks.
+
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+PREFIX ?= /usr/local
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+TRIPLE := x86_64-unknown-linux-gnu
+KERNEL_CARGO := RUSTFLAGS="--cfg pavo_kernel -C relocation-model=static" cargo
+KERNEL_FLAGS := --locked -p pavo-appliance --profile kernel --target $(TRIPLE)
+CLI_FLAGS := --release -p pavo-cli
+CLI_DIR := release
+VENV := build/venv/bin
+
+.PHONY: all run test soak bench lint install dist clean needs-build needs-run needs-test needs-bench
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+all: build/pavo
+
+# Cargo knows what is out of date. The kernel is replaced only when it differs, since all the rest follows from it.
+build/pavo.elf: needs-build
+	@mkdir -p build
+	spdk=$$(ci/find-spdk.sh) && SPDK_DIR=$$spdk $(KERNEL_CARGO) build $(KERNEL_FLAGS)
+	@objcopy --strip-debug $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+build/pavo.img: build/pavo.elf ci/disk-image.sh $(wildcard buildroot-config/board/pavo/* buildroot-config/configs/*)
+	ci/disk-image.sh
+
+build/pavo: build/pavo.img needs-build
+	PAVO_BUILD="$(CURDIR)/build" cargo build --locked $(CLI_FLAGS)
+	@install -s $(TARGET_DIR)/$(CLI_DIR)/pavo $@
+
+run: needs-run all
+	@exec build/pavo run $(ARGS)
+
+# The host command is built with the Rust tests here, which saves compiling the store and the server once more.
+test: CLI_FLAGS := --workspace --bins --tests
+test: CLI_DIR := debug
+test: lint all
+	@PAVO_BUILD="$(CURDIR)/build" ci/test.sh $(ARGS)
+
+soak: needs-test all
+	PAVO_SIM_CUTS=1000000 cargo test --locked -p pavo-sim -p pavo-store
+	ci/mutate.sh
+	@$(VENV)/pytest --soak $(ARGS)
+
+bench: needs-bench all
+	@PYTHONPATH=tests python3 -m bench $(ARGS)
+
+lint: needs-test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	spdk=$$(ci/find-spdk.sh) && SPDK_DIR=$$spdk $(KERNEL_CARGO) clippy $(KERNEL_FLAGS) -- -D warnings
+	npm --prefix console/web run --silent lint
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+	shellcheck .ci/run $(wildcard ci/*.sh tests/*/*.sh buildroot-config/board/*/*.sh)
+
+install: all
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/pavo
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pavo" build/pavo.img build/pavo.elf
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md docs/*.md docs/*.png)
+
+dist: all
+	ci/package.sh build
+
+clean:
+	rm -rf build $(TARGET_DIR) console/web/node_modules
+
+needs-build needs-run needs-test needs-bench:
+	@ci/install.sh $(@:needs-%=%)

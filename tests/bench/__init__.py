@@ -1,0 +1,1 @@
+"""Pavo beside its peers, in the same QEMU. docs/performance.md has the method."""

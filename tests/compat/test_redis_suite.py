@@ -1,0 +1,39 @@
+"""Redis's own tests. A unit passes if exactly the tests in expected-failures.txt fail, and all the others ran."""
+
+import pytest
+
+from compat.redis_suite import UNITS, expected_failures, run_unit
+from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
+
+# The others send tens of thousands of commands one at a time, or sleep.
+QUICK = [
+    "type/incr",
+    "type/stream-cgroups",
+    "keyspace",
+    "expire",
+    "multi",
+    "pubsub",
+    "scripting",
+    "protocol",
+    "bitfield",
+    "other",
+]
+PASSED_MIN = 1430
+
+
+@pytest.mark.parametrize("unit", [pytest.param(u, marks=[] if u in QUICK else [pytest.mark.soak]) for u in UNITS])
+def test_unit(boot, namespace, unit):
+    # A unit may leave settings changed, so each has a server of its own. The tests send one command at a time, so
+    # flushing each would take most of their time.
+    settings = ("appendfsync=no", "protected-mode=no", f"ip={GUEST_ADDRESS}/{PREFIX}")
+    # Some tests count on the order in which several connections sent their commands, which only a tap keeps.
+    boot("--tap", TAP, *(word for setting in settings for word in ("--set", setting)), launcher=namespace.enter)
+    outcome, expected = run_unit((GUEST_ADDRESS, 6379), unit, launcher=namespace.enter), expected_failures(unit)
+    print(f"{unit}: {outcome.passed} passed")
+    assert [report for name, report in outcome.failed if name not in expected] == []
+    assert {name for name, always in expected.items() if always} <= {name for name, _ in outcome.failed}
+    assert outcome.passed + len(outcome.failed) == UNITS[unit], outcome.output
+
+
+def test_few_failures_are_expected():
+    assert sum(count - len(expected_failures(unit)) for unit, count in UNITS.items()) >= PASSED_MIN

@@ -1,0 +1,57 @@
+"""The guest's address: leased or static, behind QEMU's stack or on a tap."""
+
+import subprocess
+
+import pytest
+
+from harness import MIB
+from harness.namespace import GUEST_ADDRESS, HOST_ADDRESS, PREFIX, TAP
+from harness.waiting import PATIENCE_SECONDS
+
+
+def assert_serves(namespace, address):
+    def redis_cli(*words, stdin=b""):
+        command = [*namespace.enter, "redis-cli", "-h", address, "--pass", "secret", "--no-auth-warning", *words]
+        return subprocess.check_output(command, input=stdin, timeout=PATIENCE_SECONDS)
+
+    value = bytes(range(256)) * (4 * MIB // 256)
+    assert redis_cli("-x", "SET", "k", stdin=value) == b"OK\n"
+    assert redis_cli("GET", "k") == value + b"\n"
+
+
+ON_TAP = ("--tap", TAP, "--set", "requirepass=secret")
+
+
+@pytest.mark.parametrize("nic", ["virtio", "e1000e"])
+def test_a_static_address_on_a_tap(boot, namespace, nic):
+    appliance = boot(*ON_TAP, "--nic", nic, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}", launcher=namespace.enter)
+    assert GUEST_ADDRESS in appliance.log
+    assert_serves(namespace, GUEST_ADDRESS)
+    appliance.stop()
+
+
+def test_a_client_beyond_the_gateway(boot, namespace):
+    # The host now speaks from another subnet, and answers ARP only for the gateway's address.
+    far = "192.168.78.1"
+    routing = (
+        f"ip address add {far}/32 dev lo && ip route add {GUEST_ADDRESS} dev {TAP} src {far}"
+        f" && echo 1 >/proc/sys/net/ipv4/conf/{TAP}/arp_ignore && echo 2 >/proc/sys/net/ipv4/conf/{TAP}/arp_announce"
+    )
+    subprocess.run([*namespace.enter, "sh", "-c", routing], check=True)
+    boot(*ON_TAP, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", f"gateway={HOST_ADDRESS}", launcher=namespace.enter)
+    assert_serves(namespace, GUEST_ADDRESS)
+
+
+def test_dhcp_on_a_tap(boot, namespace):
+    leased = "192.168.77.50"
+    options = ["--no-daemon", "--conf-file=/dev/null", "--port=0", "--leasefile-ro", "--no-ping", f"--interface={TAP}"]
+    with subprocess.Popen([*namespace.enter, "dnsmasq", *options, f"--dhcp-range={leased},{leased}"]) as dnsmasq:
+        try:
+            boot(*ON_TAP, launcher=namespace.enter).wait_for(leased)
+            assert_serves(namespace, leased)
+        finally:
+            dnsmasq.kill()
+
+
+def test_a_static_address_without_a_tap(boot):
+    assert boot("--set", "ip=10.0.2.99/24").connect()("PING") == "PONG"

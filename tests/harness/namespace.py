@@ -1,0 +1,43 @@
+"""A private network with a tap in it, and no route anywhere."""
+
+import os
+import subprocess
+
+TAP = "tap0"
+HOST_ADDRESS = "192.168.77.1"
+GUEST_ADDRESS = "192.168.77.2"
+PREFIX = 24
+
+# An ordinary user becomes root of a user namespace, which is enough to own a network.
+_AS_ROOT = os.geteuid() == 0
+UNSHARE = ("unshare", "--net") if _AS_ROOT else ("unshare", "--net", "--map-root-user")
+SET_UP_TAP = (
+    f"ip link set lo up && ip tuntap add {TAP} mode tap"
+    f" && ip address add {HOST_ADDRESS}/{PREFIX} dev {TAP} && ip link set {TAP} up"
+)
+
+
+class NotPermitted(Exception):
+    """This machine does not let us make a namespace or a tap."""
+
+
+class Namespace:
+    """It lasts until `close`, or until this process ends. `enter` goes in front of a command to run it inside."""
+
+    def __init__(self) -> None:
+        self._holder = subprocess.Popen(
+            [*UNSHARE, "sh", "-c", f"{SET_UP_TAP} && echo up && exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert self._holder.stdout
+        if (line := self._holder.stdout.readline().strip()) != "up":
+            self.close()
+            raise NotPermitted(line)
+        user = () if _AS_ROOT else ("--user", "--preserve-credentials")
+        self.enter = ("nsenter", "--target", str(self._holder.pid), "--net", *user)
+
+    def close(self) -> None:
+        self._holder.communicate()
