@@ -10,6 +10,7 @@ extern crate alloc;
 extern crate std;
 
 pub mod block;
+pub mod cores;
 mod mapping;
 pub mod net;
 pub mod no_yield;

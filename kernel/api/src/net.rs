@@ -47,6 +47,11 @@ pub trait Stream: Send {
     fn local_address(&self) -> SocketAddr;
 
     fn peer_address(&self) -> SocketAddr;
+
+    /// The core that handles its packets, and so the best one for its fiber. Any other may use it too.
+    fn core(&self) -> usize {
+        0
+    }
 }
 
 pub trait Listener: Send {

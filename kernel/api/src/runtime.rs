@@ -47,7 +47,21 @@ pub type FiberBody = Box<dyn FnOnce() + Send>;
 
 /// Fibers may run in parallel on several cores. On one core they switch only when they park, yield or fault.
 pub trait Runtime: Sync {
+    /// Starts a fiber on the calling core.
     fn spawn(&self, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory>;
+
+    /// Starts a fiber on a core below [`Self::cores`].
+    fn spawn_on(&self, _core: usize, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
+        self.spawn(name, body)
+    }
+
+    fn cores(&self) -> usize {
+        1
+    }
+
+    /// Called by a core that has spun for long, since a hypervisor may be keeping the core that it waits for from
+    /// running. Never switches fibers.
+    fn relax(&self) {}
 
     fn current(&self) -> FiberId;
 

@@ -1,44 +1,70 @@
 //! A lock for short sections, and a queue for fibers that wait.
 
-use crate::no_yield;
 use crate::runtime::{FiberId, Instant, runtime};
+use crate::{cores, no_yield};
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicU8, Ordering};
 
 /// Holding one is a no-yield section: no parking, and no access to the volume.
 pub type SpinLock<T> = lock_api::Mutex<RawSpinLock, T>;
 pub type SpinGuard<'a, T> = lock_api::MutexGuard<'a, RawSpinLock, T>;
 
-pub struct RawSpinLock(AtomicBool);
-
-impl RawSpinLock {
-    #[cold]
-    fn wait_until_free(&self) {
-        while self.0.load(Ordering::Relaxed) {
-            #[cfg(pavo_kernel)]
-            core::hint::spin_loop();
-            // Linux may have preempted the holder.
-            #[cfg(not(pavo_kernel))]
-            std::thread::yield_now();
-        }
+/// Waits for another core without switching fibers.
+#[cold]
+pub fn spin_until(mut is_done: impl FnMut() -> bool) {
+    let mut spins = 0u32;
+    while !is_done() {
+        spins = spins.wrapping_add(1);
+        pause(spins);
     }
 }
 
-// SAFETY: the swap lets one caller at a time see `false`, and acquire and release order the data with it.
+#[cfg(pavo_kernel)]
+fn pause(spins: u32) {
+    if spins.is_multiple_of(16_384) {
+        runtime().relax();
+    } else if spins.is_multiple_of(1024) {
+        // Only now and then, because an emulator takes its global lock for each.
+        core::hint::spin_loop();
+    }
+}
+
+/// Linux may have preempted the other thread.
+#[cfg(not(pavo_kernel))]
+fn pause(_: u32) {
+    std::thread::yield_now();
+}
+
+/// Zero, or one more than the number of the core that holds it.
+pub struct RawSpinLock(AtomicU8);
+
+#[inline(always)]
+fn holder() -> u8 {
+    cores::current() as u8 + 1
+}
+
+/// For code that may have interrupted a holder of the lock, and must then not wait for it.
+#[inline]
+pub fn is_held_here<T>(lock: &SpinLock<T>) -> bool {
+    // SAFETY: the raw lock is only looked at.
+    unsafe { lock.raw() }.0.load(Ordering::Relaxed) == holder()
+}
+
+// SAFETY: the exchange lets one caller at a time see zero, and acquire and release order the data with it.
 unsafe impl lock_api::RawMutex for RawSpinLock {
-    const INIT: Self = Self(AtomicBool::new(false));
+    const INIT: Self = Self(AtomicU8::new(0));
     type GuardMarker = lock_api::GuardNoSend;
 
     #[inline]
     fn lock(&self) {
         while !self.try_lock() {
-            self.wait_until_free();
+            spin_until(|| !self.is_locked());
         }
     }
 
     #[inline]
     fn try_lock(&self) -> bool {
-        let taken = !self.0.swap(true, Ordering::Acquire);
+        let taken = self.0.compare_exchange(0, holder(), Ordering::Acquire, Ordering::Relaxed).is_ok();
         if taken {
             no_yield::add(1);
         }
@@ -47,8 +73,13 @@ unsafe impl lock_api::RawMutex for RawSpinLock {
 
     #[inline]
     unsafe fn unlock(&self) {
-        self.0.store(false, Ordering::Release);
+        self.0.store(0, Ordering::Release);
         no_yield::add(-1);
+    }
+
+    #[inline]
+    fn is_locked(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
     }
 }
 
