@@ -1,0 +1,37 @@
+"""What a row of the benchmark yields. The table and the charts are made from these."""
+
+from dataclasses import dataclass
+from statistics import median
+
+
+@dataclass(frozen=True)
+class Result:
+    """`ours` and `theirs` have one sample for each round. `unit` follows a figure directly, as in "/s" or " ms".
+
+    `target` is for the ratio of ours to theirs: a ceiling if `lower_is_better`, else a floor.
+    """
+
+    name: str
+    title: str
+    unit: str
+    section: str
+    ours: list[float]
+    peer: str
+    theirs: list[float]
+    target: float | None
+    lower_is_better: bool = False
+
+    @property
+    def ratios(self) -> list[float]:
+        """Each round gives a ratio of its own, so a machine that slows down for a while moves both sides of it."""
+        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+    @property
+    def ratio(self) -> float:
+        return median(self.ratios)
+
+    @property
+    def is_missed(self) -> bool:
+        if self.target is None:
+            return False
+        return self.ratio > self.target if self.lower_is_better else self.ratio < self.target
