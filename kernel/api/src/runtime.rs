@@ -63,6 +63,9 @@ pub trait Runtime: Sync {
     /// running. Never switches fibers.
     fn relax(&self) {}
 
+    /// Ends that core's halt, or its next one. Never switches fibers.
+    fn wake_core(&self, _core: usize) {}
+
     fn current(&self) -> FiberId;
 
     /// Suspends this fiber until it is unparked or the deadline passes. An unpark that came since the last park ends

@@ -1,7 +1,7 @@
 //! One TCP connection: its socket, and who waits for it.
 
 use crate::frame::Tuple;
-use crate::limits::{HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, SILENCE_TIMEOUT_MS, Tier};
+use crate::limits::{HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, LINGER_MS, SILENCE_TIMEOUT_MS, Tier};
 use alloc::vec::Vec;
 use pavo_api::net::Interest;
 use pavo_api::{FiberId, runtime};
@@ -110,6 +110,14 @@ impl Connection {
             self.waiter = None;
             runtime().unpark(fiber);
         }
+    }
+
+    /// Lets go of a held connection, which closes by itself from its next turn to send.
+    pub fn release(&mut self, now: Instant) {
+        self.phase = Phase::Closing(now + Duration::from_millis(LINGER_MS));
+        self.waiter = None;
+        self.discard_input();
+        self.socket().close();
     }
 
     /// Drops what has arrived, so that a peer that is still sending gets to read the last reply.

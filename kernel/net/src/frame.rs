@@ -15,12 +15,28 @@ pub struct Tuple {
     pub port: u16,
 }
 
+impl Tuple {
+    /// The secret keeps a peer from choosing ports that collide.
+    #[inline]
+    pub fn hash(self, secret: u64) -> u64 {
+        let bits = u64::from(self.peer.to_bits()) << 32 | u64::from(self.peer_port) << 16 | u64::from(self.port);
+        let product = u128::from(bits ^ secret) * u128::from(secret.rotate_left(32) ^ 0x9e37_79b9_7f4a_7c15);
+        (product >> 64) as u64 ^ product as u64
+    }
+}
+
+pub const ARP_FRAME_BYTES: usize = 42;
+
+#[derive(Clone, Copy)]
 pub enum Kind {
     /// A TCP segment for this host, with a good checksum.
     Segment {
         tuple: Tuple,
-        opens: bool,
         payload_bytes: usize,
+    },
+    /// The same, but a SYN that asks for a new connection.
+    Opening {
+        tuple: Tuple,
     },
     /// An ARP packet aimed at this host, which may name a neighbour that connections wait for.
     Neighbour,
@@ -51,21 +67,32 @@ pub fn classify(frame: &Frame<'_>, address: Option<Ipv4Addr>) -> Kind {
         let tcp = TcpPacket::new_checked(ip.payload()).ok()?;
         let (peer, local) = (ip.src_addr(), ip.dst_addr());
         (Some(local) == address && (frame.verified || tcp.verify_checksum(&peer.into(), &local.into()))).then(|| {
-            Kind::Segment {
-                tuple: Tuple { peer, peer_port: tcp.src_port(), port: tcp.dst_port() },
-                opens: tcp.syn() && !tcp.ack() && !tcp.rst(),
-                payload_bytes: tcp.payload().len(),
+            let tuple = Tuple { peer, peer_port: tcp.src_port(), port: tcp.dst_port() };
+            if tcp.syn() && !tcp.ack() && !tcp.rst() {
+                Kind::Opening { tuple }
+            } else {
+                Kind::Segment { tuple, payload_bytes: tcp.payload().len() }
             }
         })
     };
     inspect().unwrap_or(Kind::Unwanted)
 }
 
+/// An ARP frame, turned into a reply if it is a request. `None` if it is too short for Ethernet and IPv4.
+pub fn as_arp_reply(frame: &[u8]) -> Option<[u8; ARP_FRAME_BYTES]> {
+    let mut ethernet = EthernetFrame::new_unchecked(*frame.first_chunk()?);
+    let mut arp = ArpPacket::new_unchecked(ethernet.payload_mut());
+    if arp.operation() == ArpOperation::Request {
+        arp.set_operation(ArpOperation::Reply);
+    }
+    Some(ethernet.into_inner())
+}
+
 /// The ARP reply that the sender of an IPv4 frame would give.
-pub fn introduction(frame: &[u8]) -> [u8; 42] {
+pub fn introduction(frame: &[u8]) -> [u8; ARP_FRAME_BYTES] {
     let ethernet = EthernetFrame::new_unchecked(frame);
     let ip = Ipv4Packet::new_unchecked(ethernet.payload());
-    let mut bytes = [0; 42];
+    let mut bytes = [0; ARP_FRAME_BYTES];
     let mut reply = EthernetFrame::new_unchecked(&mut bytes[..]);
     let (src_addr, dst_addr): (EthernetAddress, _) = (ethernet.src_addr(), ethernet.dst_addr());
     EthernetRepr { src_addr, dst_addr, ethertype: EthernetProtocol::Arp }.emit(&mut reply);

@@ -5,6 +5,9 @@
 //!
 //! Fibers only move bytes in and out of socket buffers. Frames move in [`Stack::poll`], which the scheduler calls
 //! after each round of fibers, so that a round's replies leave with one notification to the device.
+//!
+//! Each core has an engine, with its own interface, connections and lock. Core 0 takes frames from the device and
+//! passes on those of other cores. Every core transmits.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,15 +15,24 @@
 extern crate alloc;
 
 mod address;
+mod backlog;
+mod batch;
 mod connection;
+mod dispatch;
 mod engine;
 mod frame;
+mod host;
+mod inbox;
 pub mod limits;
 mod link;
 pub mod nic;
+mod outbox;
+mod shared;
 mod socket;
+mod stack;
+mod steering;
 mod table;
 
 pub use address::{AddressError, Addressing};
 pub use nic::Nic;
-pub use socket::Stack;
+pub use stack::Stack;

@@ -7,7 +7,18 @@ pub const LARGE_FRAME_MAX_BYTES: usize = 65535;
 /// How many frames one poll takes, so that a flood cannot keep fibers from running.
 pub const POLL_MAX_FRAMES: usize = 256;
 
-/// Handshakes in progress. Past this, a new one ends the oldest.
+/// What may wait for a core other than core 0. Past either limit, core 0 processes the frames itself.
+pub const INBOX_MAX_FRAMES: usize = 512;
+pub const INBOX_MAX_BYTES: usize = 128 << 10;
+/// What one of several cores builds before it takes the transmitter's lock. There is room for a largest frame more.
+pub const OUTBOX_MAX_FRAMES: usize = 64;
+pub const OUTBOX_MAX_BYTES: usize = (32 << 10) + LARGE_FRAME_MAX_BYTES;
+/// A power of two. Connections whose tuples hash to one bucket share a core.
+pub const STEERING_BUCKETS: usize = 16384;
+/// How long other cores are not told again of the same neighbour.
+pub const INTRODUCTION_REPEAT_MS: u64 = 1_000;
+
+/// Handshakes in progress on all cores. Past this, a new one ends the oldest of a core that has more than its share.
 pub const HALF_OPEN_MAX_CONNECTIONS: usize = 2048;
 /// Connections that wait to be accepted. Past this, a port ignores new ones, and their clients try again.
 pub const BACKLOG_MAX_CONNECTIONS: usize = 4096;

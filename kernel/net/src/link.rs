@@ -62,14 +62,17 @@ impl Link {
         core::mem::take(&mut self.output.inquired)
     }
 
-    /// Tells the device of queued frames, and gives whether there were any.
+    #[inline]
+    pub fn has_queued(&self) -> bool {
+        self.output.queued
+    }
+
+    /// Tells the device of queued frames, and gives whether there were some and it took them all.
     #[inline]
     pub fn flush(&mut self) -> bool {
-        let queued = core::mem::take(&mut self.output.queued);
-        if queued {
-            self.output.transmitter.flush();
-        }
-        queued
+        let left = self.output.queued && self.output.transmitter.flush();
+        self.output.queued &= !left;
+        left
     }
 }
 

@@ -67,6 +67,6 @@ pub trait Transmitter: Send {
     /// Queues the frame that was just built.
     fn send(&mut self, offload: Option<Offload>);
 
-    /// Tells the device of the queued frames.
-    fn flush(&mut self);
+    /// Tells the device of the queued frames. Gives `false` if some must wait for another flush.
+    fn flush(&mut self) -> bool;
 }

@@ -1,92 +1,78 @@
-//! The stack as the scheduler and as fibers see it.
+//! Listeners and streams, which a fiber on any core may use.
 
-use crate::address::Addressing;
+use crate::backlog::Ticket;
 use crate::connection::is_opening;
-use crate::engine::{Backlog, Engine, Host};
+use crate::engine::{Engine, EngineLock};
 use crate::limits::UNACKNOWLEDGED_MAX_BYTES;
-use crate::nic::Nic;
-use crate::table::Id;
+use crate::stack::{Stack, smoltcp_time};
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::sync::Arc;
-use core::net::{Ipv4Addr, SocketAddr};
-use pavo_api::net::{Interest, Listener, NetError, Network, Stream};
-use pavo_api::sync::SpinLock;
-use pavo_api::{Instant, runtime};
+use core::net::{SocketAddr, SocketAddrV4};
+use pavo_api::net::{Interest, Listener, NetError, Stream};
+use pavo_api::sync::SpinGuard;
+use pavo_api::{Instant, cores, runtime};
 use smoltcp::socket::tcp::RecvError;
 
-/// One interface and its connections. Clones share them.
-#[derive(Clone)]
-pub struct Stack(Arc<SpinLock<Engine>>);
-
-#[inline]
-fn smoltcp_time(at: Instant) -> smoltcp::time::Instant {
-    smoltcp::time::Instant::from_micros((at.0 / 1000) as i64)
+pub struct TcpListener {
+    stack: Stack,
+    port: u16,
 }
 
-impl Stack {
-    /// `memory_bytes` is the machine's memory, of which connections may hold a share.
-    pub fn new(nic: Nic, addressing: Addressing, memory_bytes: u64) -> Self {
-        Self(Arc::new(SpinLock::new(Engine::new(nic, addressing, memory_bytes, smoltcp_time(runtime().now())))))
-    }
-
-    /// Sends what fibers have written, takes what has arrived, and unparks the fibers concerned. Gives whether any
-    /// frame moved. Never switches fibers.
-    pub fn poll(&self, now: Instant) -> bool {
-        self.0.lock().poll(smoltcp_time(now))
-    }
-
-    /// Makes the next frame raise an interrupt, until the next poll. Gives the time at which to poll without one,
-    /// which is in the past if work is waiting.
-    pub fn prepare_halt(&self) -> Option<Instant> {
-        self.0.lock().prepare_halt().map(|at| Instant((at.total_micros() as u64).saturating_mul(1000)))
-    }
-
-    /// `None` while DHCP has given no lease.
-    pub fn address(&self) -> Option<Ipv4Addr> {
-        self.0.lock().host.address()
-    }
-
-    /// Whether peers have acknowledged every byte written to them.
-    pub fn is_drained(&self) -> bool {
-        let table = &mut self.0.lock().host.table;
-        table.sending.is_empty() && table.connections().all(|each| each.is_over() || each.socket().send_queue() == 0)
-    }
-
-    /// The memory that connections hold.
-    pub fn held_bytes(&self) -> u64 {
-        self.0.lock().host.table.held_bytes
+impl TcpListener {
+    pub fn open(stack: &Stack, port: u16) -> Result<Self, NetError> {
+        stack.shared.backlogs.lock().open(port)?;
+        Ok(Self { stack: stack.clone(), port })
     }
 }
 
-impl Network for Stack {
-    fn listen(&self, port: u16) -> Result<Box<dyn Listener>, NetError> {
-        let host = &mut self.0.lock().host;
-        if port == 0 || host.backlog(port).is_some() {
-            return Err(NetError::PortInUse(port));
+impl Listener for TcpListener {
+    fn accept(&mut self) -> Result<Box<dyn Stream>, NetError> {
+        loop {
+            let mut backlogs = self.stack.shared.backlogs.lock();
+            let backlog = backlogs.find(self.port).expect("a listener has a backlog");
+            let ticket = backlog.connections.pop_front();
+            backlog.waiter = ticket.is_none().then(|| runtime().current());
+            drop(backlogs);
+            match ticket {
+                Some(ticket) => return Ok(Box::new(TcpStream::new(&self.stack, ticket))),
+                None => runtime().park(None),
+            }
         }
-        host.backlogs.try_reserve(1).map_err(|_| NetError::OutOfMemory)?;
-        host.backlogs.push(Backlog { port, connections: VecDeque::new(), waiter: None });
-        Ok(Box::new(TcpListener { stack: self.clone(), port }))
+    }
+}
+
+impl Drop for TcpListener {
+    fn drop(&mut self) {
+        let unaccepted = self.stack.shared.backlogs.lock().close(self.port);
+        for ticket in unaccepted {
+            drop(TcpStream::new(&self.stack, ticket));
+        }
+    }
+}
+
+pub struct TcpStream {
+    engine: Arc<EngineLock>,
+    ticket: Ticket,
+}
+
+impl TcpStream {
+    fn new(stack: &Stack, ticket: Ticket) -> Self {
+        Self { engine: stack.engines[ticket.core].clone(), ticket }
     }
 
-    fn connect(&self, to: SocketAddr, deadline: Instant) -> Result<Box<dyn Stream>, NetError> {
-        let SocketAddr::V4(to) = to else { return Err(NetError::Unreachable) };
+    pub fn connect(stack: &Stack, to: SocketAddrV4, deadline: Instant) -> Result<Self, NetError> {
         let random = runtime().random_u64() as usize;
-        let mut stream = {
-            let host = &mut self.0.lock().host;
-            let id = host.connect(*to.ip(), to.port(), random)?;
-            TcpStream::new(self, host, id)
-        };
+        let ticket = stack.engines[cores::current()].lock().host.connect(*to.ip(), to.port(), random)?;
+        let mut stream = Self::new(stack, ticket);
         loop {
             stream.wait(Interest::Write, Some(deadline));
             let is_late = runtime().now() >= deadline;
-            let mut engine = self.0.lock();
-            let socket = engine.host.table.get(stream.id).socket();
+            let mut engine = stream.engine.lock();
+            let socket = engine.host.table.get(ticket.id).socket();
             if socket.may_send() {
                 // The handshake's last ACK.
-                engine.host.table.send_soon(stream.id);
-                return Ok(Box::new(stream));
+                stream.send_soon(engine);
+                return Ok(stream);
             } else if is_late {
                 return Err(NetError::TimedOut);
             } else if !is_opening(socket) {
@@ -94,59 +80,24 @@ impl Network for Stack {
             }
         }
     }
-}
 
-struct TcpListener {
-    stack: Stack,
-    port: u16,
-}
-
-impl Listener for TcpListener {
-    fn accept(&mut self) -> Result<Box<dyn Stream>, NetError> {
-        loop {
-            let mut engine = self.stack.0.lock();
-            let host = &mut engine.host;
-            let backlog = host.backlog(self.port).expect("a listener has a backlog");
-            if let Some(id) = backlog.connections.pop_front() {
-                return Ok(Box::new(TcpStream::new(&self.stack, host, id)));
-            }
-            backlog.waiter = Some(runtime().current());
-            drop(engine);
-            runtime().park(None);
+    /// Gives the connection a turn to send, and unlocks its engine.
+    #[inline(always)]
+    fn send_soon(&self, mut engine: SpinGuard<'_, Engine>) {
+        // Whoever put the first connection in the list has seen to it that the core will poll.
+        let must_wake = self.ticket.core != cores::current() && engine.host.table.sending.is_empty();
+        engine.host.table.send_soon(self.ticket.id);
+        drop(engine);
+        if must_wake {
+            runtime().wake_core(self.ticket.core);
         }
-    }
-}
-
-impl Drop for TcpListener {
-    fn drop(&mut self) {
-        let now = smoltcp_time(runtime().now());
-        let host = &mut self.stack.0.lock().host;
-        while let Some(id) = host.backlog(self.port).and_then(|backlog| backlog.connections.pop_front()) {
-            host.release(id, now);
-        }
-        host.backlogs.retain(|backlog| backlog.port != self.port);
-    }
-}
-
-struct TcpStream {
-    stack: Stack,
-    id: Id,
-    local: SocketAddr,
-    peer: SocketAddr,
-}
-
-impl TcpStream {
-    fn new(stack: &Stack, host: &mut Host, id: Id) -> Self {
-        let tuple = host.table.get(id).tuple;
-        let local = (host.address().unwrap_or(Ipv4Addr::UNSPECIFIED), tuple.port).into();
-        Self { stack: stack.clone(), id, local, peer: (tuple.peer, tuple.peer_port).into() }
     }
 }
 
 impl Stream for TcpStream {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, NetError> {
-        let table = &mut self.stack.0.lock().host.table;
-        let connection = table.get(self.id);
+        let mut engine = self.engine.lock();
+        let connection = engine.host.table.get(self.ticket.id);
         let socket = connection.socket();
         if !socket.can_recv() && socket.may_recv() {
             return Err(NetError::WouldBlock);
@@ -155,7 +106,7 @@ impl Stream for TcpStream {
             Ok(bytes) => {
                 connection.unacknowledged_bytes += bytes;
                 if connection.unacknowledged_bytes >= UNACKNOWLEDGED_MAX_BYTES {
-                    table.send_soon(self.id);
+                    self.send_soon(engine);
                 }
                 Ok(bytes)
             }
@@ -165,11 +116,11 @@ impl Stream for TcpStream {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError> {
-        let table = &mut self.stack.0.lock().host.table;
-        match table.get(self.id).socket().send_slice(bytes) {
+        let mut engine = self.engine.lock();
+        match engine.host.table.get(self.ticket.id).socket().send_slice(bytes) {
             Ok(0) if !bytes.is_empty() => Err(NetError::WouldBlock),
             Ok(queued) => {
-                table.send_soon(self.id);
+                self.send_soon(engine);
                 Ok(queued)
             }
             Err(_) => Err(NetError::Reset),
@@ -180,32 +131,38 @@ impl Stream for TcpStream {
         let runtime = runtime();
         let fiber = runtime.current();
         {
-            let table = &mut self.stack.0.lock().host.table;
-            let connection = table.get(self.id);
+            let mut engine = self.engine.lock();
+            let connection = engine.host.table.get(self.ticket.id);
             if connection.is_ready(interest) {
                 return;
             }
             connection.waiter = Some((fiber, interest));
             // No reply is coming for the ACK to ride on, and a client that uses Nagle's algorithm waits for it.
             if connection.unacknowledged_bytes > 0 {
-                table.send_soon(self.id);
+                self.send_soon(engine);
             }
         }
         runtime.park(deadline);
     }
 
     fn local_address(&self) -> SocketAddr {
-        self.local
+        self.ticket.local.into()
     }
 
     fn peer_address(&self) -> SocketAddr {
-        self.peer
+        self.ticket.peer.into()
+    }
+
+    fn core(&self) -> usize {
+        self.ticket.core
     }
 }
 
 impl Drop for TcpStream {
     fn drop(&mut self) {
         let now = smoltcp_time(runtime().now());
-        self.stack.0.lock().host.release(self.id, now);
+        let mut engine = self.engine.lock();
+        engine.host.table.get(self.ticket.id).release(now);
+        self.send_soon(engine);
     }
 }

@@ -1,14 +1,18 @@
-//! The connections: found by tuple or by id, with the lists of those that need attention.
+//! One core's connections: found by tuple or by id, with the lists of those that need attention.
 //!
 //! 1. An id is in `sending` or `watched` exactly when its connection's flag says so, and at most once.
 //! 2. Every list has room for every slot, so only [`Table::open`] allocates, and it may fail.
 //! 3. A connection that has timers is watched, or has the earliest of them in `alarms`.
+//! 4. The machine's totals count each connection, which holds a steering claim until it is removed.
 
 use crate::connection::{Connection, Phase};
 use crate::frame::Tuple;
 use crate::limits::{HEAP_SHARE, TIERS};
+use crate::shared::Shared;
 use alloc::collections::VecDeque;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashTable;
 use pavo_api::runtime;
 use smoltcp::time::Instant;
@@ -26,21 +30,12 @@ pub struct Table {
     pub next_alarm: Instant,
     free: Vec<Id>,
     index: HashTable<(Tuple, Id)>,
-    /// Keeps a peer from choosing ports that collide.
     secret: u64,
     /// Oldest first.
     pub half_open: VecDeque<Id>,
     pub sending: VecDeque<Id>,
     pub watched: VecDeque<Id>,
-    memory_bytes: u64,
-    pub held_bytes: u64,
-}
-
-#[inline]
-fn hash(secret: u64, tuple: Tuple) -> u64 {
-    let bits = u64::from(tuple.peer.to_bits()) << 32 | u64::from(tuple.peer_port) << 16 | u64::from(tuple.port);
-    let product = u128::from(bits ^ secret) * u128::from(secret.rotate_left(32) ^ 0x9e37_79b9_7f4a_7c15);
-    (product >> 64) as u64 ^ product as u64
+    shared: Arc<Shared>,
 }
 
 fn unlist(list: &mut VecDeque<Id>, id: Id) {
@@ -50,7 +45,7 @@ fn unlist(list: &mut VecDeque<Id>, id: Id) {
 }
 
 impl Table {
-    pub fn new(memory_bytes: u64, secret: u64) -> Self {
+    pub fn new(shared: Arc<Shared>, secret: u64) -> Self {
         Self {
             slots: Vec::new(),
             alarms: Vec::new(),
@@ -61,14 +56,13 @@ impl Table {
             half_open: VecDeque::new(),
             sending: VecDeque::new(),
             watched: VecDeque::new(),
-            memory_bytes,
-            held_bytes: 0,
+            shared,
         }
     }
 
     #[inline]
     pub fn find(&self, tuple: Tuple) -> Option<Id> {
-        self.index.find(hash(self.secret, tuple), |entry| entry.0 == tuple).map(|entry| entry.1)
+        self.index.find(tuple.hash(self.secret), |entry| entry.0 == tuple).map(|entry| entry.1)
     }
 
     #[inline]
@@ -94,24 +88,27 @@ impl Table {
         Some(())
     }
 
-    /// Makes a half-open connection with the largest buffers that its tier and the heap allow.
+    /// Makes a half-open connection with the largest buffers that its tier and the heap allow. It takes over the
+    /// caller's claim on the tuple.
     pub fn open(&mut self, tuple: Tuple, now: Instant) -> Option<Id> {
         // A poll cannot wait for memory, so the heap would serve it from the kernel's reserve.
         let available_bytes = runtime().stats().heap_available_bytes;
+        let held_bytes = self.shared.held_bytes.load(Relaxed);
         let mut tiers = TIERS.iter().filter(|tier| {
-            self.held_bytes < self.memory_bytes / tier.memory_share
+            held_bytes < self.shared.memory_bytes / tier.memory_share
                 && (tier.receive_bytes + tier.send_bytes) as u64 * HEAP_SHARE <= available_bytes
         });
         let mut connection = tiers.find_map(|tier| Connection::new(tuple, tier, now))?;
         let secret = self.secret;
-        let rehash = |entry: &(Tuple, Id)| hash(secret, entry.0);
+        let rehash = |entry: &(Tuple, Id)| entry.0.hash(secret);
         self.index.try_reserve(1, rehash).ok()?;
         if self.free.is_empty() {
             self.add_slot()?;
         }
         let id = self.free.pop()?;
-        self.index.insert_unique(hash(secret, tuple), (tuple, id), rehash);
-        self.held_bytes += connection.memory_bytes();
+        self.index.insert_unique(tuple.hash(secret), (tuple, id), rehash);
+        self.shared.held_bytes.fetch_add(connection.memory_bytes(), Relaxed);
+        self.shared.half_open.fetch_add(1, Relaxed);
         self.slots[id.0 as usize] = Some(connection);
         self.half_open.push_back(id);
         Some(id)
@@ -120,12 +117,13 @@ impl Table {
     pub fn establish(&mut self, id: Id) {
         self.get(id).phase = Phase::Held;
         unlist(&mut self.half_open, id);
+        self.shared.half_open.fetch_sub(1, Relaxed);
     }
 
     /// Frees a connection's tuple for another, while its owner may still read from it.
     pub fn unindex(&mut self, id: Id) {
         let tuple = self.get(id).tuple;
-        if let Ok(entry) = self.index.find_entry(hash(self.secret, tuple), |entry| entry.1 == id) {
+        if let Ok(entry) = self.index.find_entry(tuple.hash(self.secret), |entry| entry.1 == id) {
             entry.remove();
         }
     }
@@ -135,6 +133,7 @@ impl Table {
         let mut connection = self.slots[id.0 as usize].take().expect("a connection is removed once");
         if matches!(connection.phase, Phase::HalfOpen(_)) {
             unlist(&mut self.half_open, id);
+            self.shared.half_open.fetch_sub(1, Relaxed);
         }
         if connection.sending {
             unlist(&mut self.sending, id);
@@ -142,7 +141,8 @@ impl Table {
         if connection.watched {
             unlist(&mut self.watched, id);
         }
-        self.held_bytes -= connection.memory_bytes();
+        self.shared.held_bytes.fetch_sub(connection.memory_bytes(), Relaxed);
+        self.shared.steering.release(connection.tuple);
         self.alarms[id.0 as usize] = NEVER;
         self.free.push(id);
     }

@@ -276,7 +276,8 @@ impl Transmitter for TransmitRing {
         self.next += 1;
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> bool {
         self.ring.set_tail(self.next);
+        true
     }
 }

@@ -316,7 +316,8 @@ impl Transmitter for TransmitQueue {
         self.next = self.next.wrapping_add(1);
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> bool {
         self.queue.publish();
+        true
     }
 }

@@ -9,7 +9,13 @@ use pavo_net::nic::Offloads;
 use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr, IpProtocol, checksum};
 use std::net::Ipv4Addr;
 
-#[test]
+test_on_any_machine! {
+    a_ping_is_answered,
+    many_neighbours_are_answered_without_asking_for_each,
+    a_distant_client_is_answered_through_the_gateway_once_that_is_found,
+    dhcp_retries_then_gives_an_address_until_the_lease_ends,
+}
+
 fn a_ping_is_answered() {
     let (_stack, mut listener) = start();
     let _introduced = (Client::connect(PORT), listener.accept().unwrap());
@@ -22,7 +28,6 @@ fn a_ping_is_answered() {
     assert_eq!((reply[23], reply[34], &reply[38..]), (1, 0, &request[4..]));
 }
 
-#[test]
 fn many_neighbours_are_answered_without_asking_for_each() {
     let _server = start();
     wire(|wire| wire.unplugged = true);
@@ -34,7 +39,6 @@ fn many_neighbours_are_answered_without_asking_for_each() {
     assert_eq!(answers, 190);
 }
 
-#[test]
 fn a_distant_client_is_answered_through_the_gateway_once_that_is_found() {
     let _server = start();
     wire(|wire| wire.to_server.push_back(tcp(Ipv4Addr::new(198, 51, 100, 1), &syn(5000))));
@@ -71,7 +75,6 @@ fn serve_dhcp(expected: DhcpMessageType, answer: DhcpMessageType) {
     wire(|wire| wire.to_server.push_back(ip(CLIENT, IpProtocol::Udp, &datagram)));
 }
 
-#[test]
 fn dhcp_retries_then_gives_an_address_until_the_lease_ends() {
     let stack = start_with(1, Addressing::Dhcp, Offloads::None, MEMORY_BYTES);
     let mut listener = stack.listen(PORT).unwrap();
@@ -83,8 +86,10 @@ fn dhcp_retries_then_gives_an_address_until_the_lease_ends() {
     step();
     assert!(stack.address() == Some(SERVER) && now_ms() < 2100);
     wire(|wire| wire.unplugged = false);
-    let (_client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
-    assert_eq!(stream.local_address(), (SERVER, PORT).into());
-    assert_eq!(read_some(&mut *stream), Err(NetError::Reset));
-    assert!(stack.address().is_none() && now_ms() > 600_000);
+    let pairs: Vec<_> = (0..CORES.get()).map(|_| (Client::connect(PORT), listener.accept().unwrap())).collect();
+    for (_, mut stream) in pairs {
+        assert_eq!(stream.local_address(), (SERVER, PORT).into());
+        assert_eq!(read_some(&mut *stream), Err(NetError::Reset));
+    }
+    assert!(stack.address().is_none() && (600_000..603_000).contains(&now_ms()));
 }

@@ -7,7 +7,12 @@ use pavo_net::limits::{HANDSHAKE_TIMEOUT_MS, LINGER_MS};
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 use std::net::Ipv4Addr;
 
-#[test]
+test_on_any_machine! {
+    a_flood_of_syns_keeps_nobody_out_and_leaves_nothing_behind,
+    no_segment_panics_or_leaks,
+    mangled_frames_do_no_harm,
+}
+
 fn a_flood_of_syns_keeps_nobody_out_and_leaves_nothing_behind() {
     let (stack, mut listener) = start();
     let flood = |count: u32| {
@@ -31,7 +36,6 @@ fn a_flood_of_syns_keeps_nobody_out_and_leaves_nothing_behind() {
 }
 
 /// Segments near the edges of both windows, with any flags, while the server reads, writes and closes at random.
-#[test]
 fn no_segment_panics_or_leaks() {
     let (stack, mut listener) = start();
     wire(|wire| wire.unplugged = true);
@@ -96,7 +100,6 @@ fn no_segment_panics_or_leaks() {
     assert_eq!(stack.held_bytes(), 0);
 }
 
-#[test]
 fn mangled_frames_do_no_harm() {
     let (_stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());

@@ -2,9 +2,25 @@
 
 use crate::world::*;
 use pavo_api::net::{Interest, NetError, Network, Stream};
-use pavo_net::limits::{LINGER_MS, SILENCE_TIMEOUT_MS};
+use pavo_net::limits::{KEEP_ALIVE_MS, LINGER_MS, SILENCE_TIMEOUT_MS};
 use pavo_net::nic::Offloads;
 use smoltcp::socket::tcp::State;
+
+test_on_any_machine! {
+    bytes_survive_loss_damage_repeats_and_reordering,
+    a_bulk_transfer_never_waits_for_a_timer,
+    a_round_of_replies_carries_the_acks_and_takes_one_notification_a_core,
+    part_of_a_request_is_acknowledged_at_once_and_an_unread_one_soon,
+    a_waiter_is_unparked_only_when_it_can_go_on,
+    a_burst_of_connections_is_answered_without_a_retry_and_fits_in_memory,
+    past_its_share_of_memory_the_stack_refuses_and_then_recovers,
+    a_short_heap_gives_small_buffers_and_an_empty_one_refuses,
+    a_dropped_stream_delivers_its_last_words_to_a_client_that_is_still_sending,
+    a_client_that_never_reads_keeps_its_connection_until_the_stream_is_dropped,
+    an_idle_client_is_kept_and_a_vanished_one_is_not,
+    a_port_has_one_listener_and_refuses_without_it,
+    a_connection_outward_works_or_says_why_not,
+}
 
 pub fn read_some(stream: &mut dyn Stream) -> Result<Vec<u8>, NetError> {
     let mut buffer = vec![0; 4096];
@@ -17,7 +33,7 @@ pub fn read_some(stream: &mut dyn Stream) -> Result<Vec<u8>, NetError> {
 }
 
 /// Sends `bytes` through the server and back.
-fn echo(client: Client, stream: &mut dyn Stream, bytes: usize) {
+pub fn echo(client: Client, stream: &mut dyn Stream, bytes: usize) {
     let data: Vec<u8> = (0..bytes).map(|_| fastrand::u8(..)).collect();
     let (mut sent, mut pending, mut back) = (0, Vec::new(), Vec::new());
     let mut buffer = vec![0; 16 << 10];
@@ -39,7 +55,6 @@ fn echo(client: Client, stream: &mut dyn Stream, bytes: usize) {
     assert!(back == data);
 }
 
-#[test]
 fn bytes_survive_loss_damage_repeats_and_reordering() {
     for seed in 0..24 {
         let offloads = [Offloads::None, Offloads::Checksum, Offloads::Segmentation][seed as usize % 3];
@@ -53,7 +68,6 @@ fn bytes_survive_loss_damage_repeats_and_reordering() {
     }
 }
 
-#[test]
 fn a_bulk_transfer_never_waits_for_a_timer() {
     for offloads in [Offloads::None, Offloads::Segmentation] {
         let mut listener = start_with(1, fixed_address(), offloads, MEMORY_BYTES).listen(PORT).unwrap();
@@ -63,8 +77,7 @@ fn a_bulk_transfer_never_waits_for_a_timer() {
     }
 }
 
-#[test]
-fn a_round_of_replies_carries_the_acks_and_takes_one_notification() {
+fn a_round_of_replies_carries_the_acks_and_takes_one_notification_a_core() {
     let (_stack, mut listener) = start();
     let mut pairs: Vec<_> = (0..20).map(|_| (Client::connect(PORT), listener.accept().unwrap())).collect();
     run_for_ms(100);
@@ -78,10 +91,9 @@ fn a_round_of_replies_carries_the_acks_and_takes_one_notification() {
         step();
         pairs.iter().for_each(|(client, _)| assert_eq!(client.receive(), b"pong"));
     }
-    assert_eq!(wire(|wire| (wire.sent_frames - before.0, wire.flushes - before.1)), (20 * 500, 500));
+    assert_eq!(wire(|wire| (wire.sent_frames - before.0, wire.flushes - before.1)), (20 * 500, 500 * CORES.get()));
 }
 
-#[test]
 fn part_of_a_request_is_acknowledged_at_once_and_an_unread_one_soon() {
     let (_stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
@@ -94,7 +106,6 @@ fn part_of_a_request_is_acknowledged_at_once_and_an_unread_one_soon() {
     assert_eq!(client.with(|socket| socket.send_queue()), 0);
 }
 
-#[test]
 fn a_waiter_is_unparked_only_when_it_can_go_on() {
     let (_stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
@@ -110,7 +121,6 @@ fn a_waiter_is_unparked_only_when_it_can_go_on() {
     assert_eq!(stream.write(b"x"), Err(NetError::Reset));
 }
 
-#[test]
 fn a_burst_of_connections_is_answered_without_a_retry_and_fits_in_memory() {
     let (stack, mut listener) = start();
     let clients: Vec<_> = (0..1500).map(|_| Client::connect(PORT)).collect();
@@ -124,11 +134,14 @@ fn a_burst_of_connections_is_answered_without_a_retry_and_fits_in_memory() {
     drop(streams);
     run_for_ms(50);
     assert_eq!(stack.held_bytes(), 0);
-    run_for_ms(2000);
-    assert_eq!(stack.prepare_halt(), None);
+    // The alarm for a keep-alive may ring once after its connection has gone.
+    run_for_ms(KEEP_ALIVE_MS + 1000);
+    for core in 0..CORES.get() {
+        move_to_core(core);
+        assert_eq!(stack.prepare_halt(), None);
+    }
 }
 
-#[test]
 fn past_its_share_of_memory_the_stack_refuses_and_then_recovers() {
     let stack = start_with(1, fixed_address(), Offloads::None, 2 << 20);
     let mut listener = stack.listen(PORT).unwrap();
@@ -150,7 +163,6 @@ fn past_its_share_of_memory_the_stack_refuses_and_then_recovers() {
     echo(Client::connect(PORT), &mut *listener.accept().unwrap(), 100_000);
 }
 
-#[test]
 fn a_short_heap_gives_small_buffers_and_an_empty_one_refuses() {
     let (stack, mut listener) = start();
     HEAP_BYTES.set(200 << 10);
@@ -162,7 +174,6 @@ fn a_short_heap_gives_small_buffers_and_an_empty_one_refuses() {
     assert_eq!(refused.state(), State::Closed);
 }
 
-#[test]
 fn a_dropped_stream_delivers_its_last_words_to_a_client_that_is_still_sending() {
     let (stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
@@ -181,7 +192,6 @@ fn a_dropped_stream_delivers_its_last_words_to_a_client_that_is_still_sending() 
     assert_eq!((client.state(), stack.held_bytes()), (State::Closed, 0));
 }
 
-#[test]
 fn a_client_that_never_reads_keeps_its_connection_until_the_stream_is_dropped() {
     let (stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
@@ -197,7 +207,6 @@ fn a_client_that_never_reads_keeps_its_connection_until_the_stream_is_dropped() 
     assert!(client.receive().len() <= 32 << 10);
 }
 
-#[test]
 fn an_idle_client_is_kept_and_a_vanished_one_is_not() {
     let (_stack, mut listener) = start();
     let (client, mut stream) = (Client::connect(PORT), listener.accept().unwrap());
@@ -210,7 +219,6 @@ fn an_idle_client_is_kept_and_a_vanished_one_is_not() {
     assert_eq!((stream.read(&mut [0]), UNPARKS.get()), (Err(NetError::Reset), 1));
 }
 
-#[test]
 fn a_port_has_one_listener_and_refuses_without_it() {
     let (stack, listener) = start();
     assert_eq!(stack.listen(PORT).err(), Some(NetError::PortInUse(PORT)));
@@ -223,7 +231,6 @@ fn a_port_has_one_listener_and_refuses_without_it() {
     assert!(stack.listen(PORT).is_ok());
 }
 
-#[test]
 fn a_connection_outward_works_or_says_why_not() {
     let (stack, _listener) = start();
     let connect = |to: &str| stack.connect(to.parse().unwrap(), pavo_api::Instant((now_ms() + 5000) * 1_000_000));

@@ -2,7 +2,7 @@
 
 use pavo_api::net::Network;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
-use pavo_api::{FiberId, Instant, Runtime};
+use pavo_api::{FiberId, Instant, Runtime, cores};
 use pavo_net::nic::{Frame, Offload, Offloads, Receiver, Transmitter};
 use pavo_net::{Addressing, Nic, Stack};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
@@ -26,6 +26,14 @@ thread_local! {
     static NOW_NS: Cell<u64> = const { Cell::new(0) };
     pub static UNPARKS: Cell<u32> = const { Cell::new(0) };
     pub static HEAP_BYTES: Cell<u64> = const { Cell::new(MEMORY_BYTES) };
+    pub static CORES: Cell<usize> = const { Cell::new(1) };
+    /// A bit for each core whose halt has been ended.
+    static WOKEN: Cell<u64> = const { Cell::new(0) };
+    pub static WAKES: Cell<usize> = const { Cell::new(0) };
+    /// A core that does not poll, as in a long command.
+    pub static BUSY_CORE: Cell<Option<usize>> = const { Cell::new(None) };
+    /// Other threads are the other cores, and the clock stands still.
+    pub static ON_THREADS: Cell<bool> = const { Cell::new(false) };
     static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
 }
 
@@ -35,6 +43,13 @@ struct OneFiber;
 impl Runtime for OneFiber {
     fn spawn(&self, _: &'static str, _: FiberBody) -> Result<FiberId, OutOfMemory> {
         Err(OutOfMemory)
+    }
+    fn cores(&self) -> usize {
+        CORES.get()
+    }
+    fn wake_core(&self, core: usize) {
+        WOKEN.set(WOKEN.get() | 1 << core);
+        WAKES.set(WAKES.get() + 1);
     }
     fn current(&self) -> FiberId {
         FiberId(1)
@@ -72,6 +87,7 @@ pub struct Wire {
     pub faults_per_mille: u32,
     /// The client is off the wire, and frames for it stay in `to_client`.
     pub unplugged: bool,
+    pub card_is_full: bool,
 }
 
 fn carry(queue: &mut VecDeque<Vec<u8>>, mut frame: Vec<u8>, faults_per_mille: u32) {
@@ -129,7 +145,7 @@ fn finish(mut frame: Vec<u8>, offload: Offload) -> Vec<Vec<u8>> {
 
 impl Transmitter for Half {
     fn has_room(&mut self) -> bool {
-        self.queued.len() < TRANSMIT_QUEUE_FRAMES
+        self.queued.len() < TRANSMIT_QUEUE_FRAMES && !self.wire.lock().unwrap().card_is_full
     }
     fn buffer(&mut self, bytes: usize) -> &mut [u8] {
         assert!(self.has_room());
@@ -143,7 +159,7 @@ impl Transmitter for Half {
             None => self.queued.push(frame),
         }
     }
-    fn flush(&mut self) {
+    fn flush(&mut self) -> bool {
         let wire = &mut *self.wire.lock().unwrap();
         wire.flushes += 1;
         for frame in self.queued.drain(..) {
@@ -151,6 +167,7 @@ impl Transmitter for Half {
             wire.sent_frames += 1;
             carry(&mut wire.to_client, frame, wire.faults_per_mille);
         }
+        true
     }
 }
 
@@ -201,16 +218,30 @@ struct World {
     client: Interface,
     sockets: SocketSet<'static>,
     next_port: u16,
+    /// When each halted core asked to be polled.
+    due: Vec<Option<Instant>>,
 }
 
 fn with_world<R>(act: impl FnOnce(&mut World) -> R) -> R {
     WORLD.with_borrow_mut(|world| act(world.as_mut().unwrap()))
 }
 
+pub fn become_core(core: usize, count: usize) {
+    CORES.set(count);
+    cores::set_current(core);
+    pavo_api::runtime::install(&OneFiber);
+}
+
+/// Goes on as a fiber of another core. The core that is left has a last round before it halts.
+pub fn move_to_core(core: usize) {
+    WOKEN.set(WOKEN.get() | 1 << cores::current());
+    cores::set_current(core);
+}
+
 pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_bytes: u64) -> Stack {
     fastrand::seed(seed);
     NOW_NS.set(0);
-    pavo_api::runtime::install(&OneFiber);
+    become_core(0, CORES.get());
     let wire = Arc::new(Mutex::new(Wire::default()));
     let half = || Box::new(Half { wire: wire.clone(), frame: Vec::new(), queued: Vec::new() });
     let nic = Nic { name: "test", mac: SERVER_MAC, offloads, receiver: half(), transmitter: half() };
@@ -219,7 +250,8 @@ pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_
     config.random_seed = seed;
     let mut client = Interface::new(config, &mut ClientPort(&mut Wire::default()), smoltcp::time::Instant::ZERO);
     client.update_ip_addrs(|addresses| addresses.push(IpCidr::new(CLIENT.into(), 24)).unwrap());
-    WORLD.set(Some(World { stack: stack.clone(), wire, client, sockets: SocketSet::new(vec![]), next_port: 1024 }));
+    let (sockets, due) = (SocketSet::new(vec![]), vec![None; CORES.get()]);
+    WORLD.set(Some(World { stack: stack.clone(), wire, client, sockets, next_port: 1024, due }));
     stack
 }
 
@@ -237,21 +269,46 @@ pub fn now_ms() -> u64 {
     NOW_NS.get() / 1_000_000
 }
 
-/// Runs both hosts until the wire is still, or else moves the clock a millisecond. As in the kernel, a halted stack
-/// is polled only for a frame or at the time it asked for, so a timer that it forgot is never run.
+impl World {
+    /// As in the kernel, a halted core runs only when it is woken, by the card if it is core 0, or at the time it
+    /// asked for. So a timer or a wake-up that the stack forgot is missed.
+    fn run_core(&mut self, core: usize, has_fiber: bool, now: Instant) -> bool {
+        let interrupted = core == 0 && !self.wire.lock().unwrap().to_server.is_empty();
+        let is_due = self.due[core].is_some_and(|due| due <= now);
+        if BUSY_CORE.get() == Some(core) || !(has_fiber || interrupted || is_due || WOKEN.get() & 1 << core != 0) {
+            return false;
+        }
+        WOKEN.set(WOKEN.get() & !(1 << core));
+        cores::set_current(core);
+        let moved = self.stack.prepare_halt().is_some_and(|due| due <= now) && self.stack.poll(now);
+        self.due[core] = self.stack.prepare_halt();
+        moved
+    }
+}
+
+/// Runs both hosts until the wire is still, or else moves the clock a millisecond.
 pub fn step() {
     assert!(now_ms() < 3_600_000, "stuck");
     with_world(|world| {
-        let now = Instant(NOW_NS.get());
-        let mut moved = world.stack.prepare_halt().is_some_and(|due| due <= now) && world.stack.poll(now);
+        let (now, here) = (Instant(NOW_NS.get()), cores::current());
+        let mut moved = false;
+        for core in 0..if ON_THREADS.get() { 1 } else { CORES.get() } {
+            moved |= world.run_core(core, core == here, now);
+        }
+        cores::set_current(here);
         let wire = &mut *world.wire.lock().unwrap();
         if !wire.unplugged {
             let now = smoltcp::time::Instant::from_micros(now.0 as i64 / 1000);
             world.client.poll(now, &mut ClientPort(wire), &mut world.sockets);
         }
         moved |= !wire.to_server.is_empty();
-        NOW_NS.set(now.0 + if moved { 20_000 } else { 1_000_000 });
+        if !ON_THREADS.get() {
+            NOW_NS.set(now.0 + if moved { 20_000 } else { 1_000_000 });
+        }
     });
+    if ON_THREADS.get() {
+        std::thread::yield_now();
+    }
 }
 
 pub fn run_for_ms(span: u64) {
@@ -270,11 +327,18 @@ pub struct Client(SocketHandle);
 
 impl Client {
     pub fn connect(port: u16) -> Self {
+        let from = with_world(|world| {
+            world.next_port += 1;
+            world.next_port
+        });
+        Self::connect_from(from, port)
+    }
+
+    pub fn connect_from(from: u16, port: u16) -> Self {
         let buffer = || tcp::SocketBuffer::new(vec![0; 32 << 10]);
         let mut socket = tcp::Socket::new(buffer(), buffer());
         with_world(|world| {
-            world.next_port += 1;
-            socket.connect(world.client.context(), (SERVER, port), world.next_port).unwrap();
+            socket.connect(world.client.context(), (SERVER, port), from).unwrap();
             Self(world.sockets.add(socket))
         })
     }
