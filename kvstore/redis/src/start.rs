@@ -12,7 +12,7 @@ use core::time::Duration;
 use pavo_api::net::{Listener, NetError, Network, Stream};
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::sync::SpinLock;
-use pavo_api::{DeviceError, Mapping, ReadError, Volume, log, runtime};
+use pavo_api::{DeviceError, Mapping, ReadError, Volume, cores, log, runtime};
 use pavo_store::{Contents, OpenError, Options, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -151,17 +151,18 @@ fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
 
 fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
     // The stream is shared, so that it is still here to be told if no fiber can be had.
-    let slot = Arc::new(SpinLock::new(Some(stream)));
+    let (best, slot) = (stream.core(), Arc::new(SpinLock::new(Some(stream))));
     let (shared, handed) = (server.clone(), slot.clone());
-    let body = Box::new(move || {
+    let body = move || {
         let Some(stream) = handed.lock().take() else { return };
         let client = Client::new(&shared, Some((stream.peer_address(), stream.local_address())));
         Connection::new(shared.clone(), stream, client).serve();
         shared.stats.sockets.fetch_sub(1, Relaxed);
-    });
+    };
+    let starts_on = |core| runtime().spawn_on(core, "redis-client", Box::new(body.clone())).is_ok();
     let refusal: &[u8] = if server.stats.sockets.fetch_add(1, Relaxed) >= server.setting(Id::MaxClients) as u64 {
         b"-ERR max number of clients reached\r\n"
-    } else if runtime().spawn("redis-client", body).is_err() {
+    } else if !(best..cores::count()).chain(0..best).any(starts_on) {
         b"-ERR no memory for another client\r\n"
     } else {
         server.stats.connections.fetch_add(1, Relaxed);

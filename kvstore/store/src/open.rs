@@ -22,7 +22,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use pavo_api::block::BLOCK_BYTES;
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_api::{Mapping, runtime};
+use pavo_api::{Mapping, cores, runtime};
 
 const READ_AHEAD_PAGES: u32 = 16;
 
@@ -152,14 +152,14 @@ impl Store {
         if let Err(error) = settled {
             store.end(Error::ReadOnly(error));
         }
-        store.spawn("store-log", Self::run_flusher)?;
-        store.spawn("store-levels", Self::run_engine)?;
+        store.spawn_on(0, "store-log", Self::run_flusher)?;
+        store.spawn_on(cores::count() - 1, "store-levels", Self::run_engine)?;
         Ok(store)
     }
 
-    fn spawn(self: &Arc<Self>, name: &'static str, body: fn(&Self)) -> Result<(), OpenError> {
+    fn spawn_on(self: &Arc<Self>, core: usize, name: &'static str, body: fn(&Self)) -> Result<(), OpenError> {
         let store = self.clone();
-        runtime().spawn(name, Box::new(move || body(&store))).map(|_| ()).map_err(|_| {
+        runtime().spawn_on(core, name, Box::new(move || body(&store))).map(|_| ()).map_err(|_| {
             self.end(Error::Closed);
             OpenError::OutOfMemory
         })
