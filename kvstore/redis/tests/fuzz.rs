@@ -115,7 +115,8 @@ fn random_commands() {
                     continue;
                 }
                 // In a transaction nothing blocks.
-                let replies = session.pipeline(&[&["MULTI"][..], &command, &["EXEC"], &["ECHO", "end"]]);
+                let mut replies = session.pipeline(&[&["MULTI"][..], &command, &["EXEC"], &["ECHO", "end"]]);
+                replies.retain(|reply| !show(reply).starts_with("[invalidate "));
                 assert!(replies.len() == 4 && show(&replies[3]) == "end", "{command:?} gave {replies:?}");
                 assert!(!show(&replies[2]).starts_with("-IOERR"), "{command:?} gave {replies:?}");
             }

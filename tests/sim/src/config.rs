@@ -16,7 +16,8 @@ pub enum Deallocation {
 pub struct Config {
     /// The size of a new disk.
     pub volume_pages: u64,
-    /// At least [`pavo_cache::limits::CACHE_MIN_PAGES`].
+    pub cores: usize,
+    /// A machine gets more if this is less than 16 for each core.
     pub cache_frames: u32,
     /// What [`pavo_api::Runtime::stats`] reports.
     pub memory_bytes: u64,
@@ -40,6 +41,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             volume_pages: 2048,
+            cores: 1,
             cache_frames: 32,
             memory_bytes: 128 << 20,
             switch_chance: 0.1,
@@ -56,7 +58,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// A machine whose cache, scheduler and device are drawn from the seed.
+    /// A machine whose cores, cache, scheduler and device are drawn from the seed.
     pub fn varied(seed: u64, volume_pages: u64) -> Self {
         fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
             choices[rng.usize(..choices.len())]
@@ -70,6 +72,7 @@ impl Config {
             queue_depth: pick(rng, &[1, 4, 32, 256]),
             transfer_max_pages: pick(rng, &[1, 4, 64]),
             deallocation: pick(rng, &[Deallocation::Zeroes, Deallocation::Ignored, Deallocation::Unsupported]),
+            cores: pick(rng, &[1, 2, 4]),
             ..Self::default()
         }
     }

@@ -6,13 +6,14 @@ use crate::runtime::SimRuntime;
 use crate::volume::SimVolume;
 use crate::world::{Progress, WORLD, World, set_cut, world};
 use fastrand::Rng;
-use pavo_api::Instant;
+use pavo_api::{Instant, cores};
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 const STEP_NANOS: u64 = 1000;
 const FIRST_BOOT_UNIX_MICROS: u64 = 1_800_000_000_000_000;
+const CORE_MIN_FRAMES: u32 = 16;
 const LOG_LINES_SHOWN: usize = 20;
 
 pub struct Sim {
@@ -61,11 +62,13 @@ impl Sim {
             progress: Progress::default(),
             cut_at: Progress::default(),
             fiber_faults: BTreeMap::new(),
+            spawned: 0,
             log: Vec::new(),
         }));
         set_cut(cut);
+        let frames = self.config.cache_frames.max(CORE_MIN_FRAMES * self.config.cores as u32);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            let volume = Arc::new(SimVolume::new(self.config.cache_frames));
+            let volume = Arc::new(SimVolume::new(frames));
             let result = pavo_fibers::scope(|| main(volume.clone()), |done| schedule(&volume, done));
             assert!(Arc::strong_count(&volume) == 1, "the volume outlives its boot, in a cycle or in a result");
             result
@@ -91,14 +94,27 @@ impl Sim {
 fn schedule(volume: &SimVolume, done: &dyn Fn() -> bool) {
     while !done() && !world(|world| world.is_cut()) {
         // Skipping some polls lets commands pile up and merge, as they do in a round of the kernel's scheduler.
-        if pavo_fibers::ready_count() == 0 || world(|world| world.chance(0.5)) {
-            volume.poll();
+        if pavo_fibers::ready_count() == 0 {
+            poll_all(volume);
+        } else if let Some(core) = world(|world| world.chance(0.5).then(|| world.some_core())) {
+            poll(volume, core);
         }
         pavo_fibers::wake_due(world(|world| world.now));
         if let Some(place) = world(advance) {
             pavo_fibers::run(place);
         }
     }
+}
+
+fn poll(volume: &SimVolume, core: usize) -> bool {
+    cores::set_current(core);
+    volume.poll()
+}
+
+/// One core's poll may leave work for a core that was polled before it.
+fn poll_all(volume: &SimVolume) {
+    let round = || (0..cores::count()).filter(|&core| poll(volume, core)).count();
+    while round() > 0 && pavo_fibers::ready_count() == 0 && !world(|world| world.is_cut()) {}
 }
 
 /// Moves the clock on, and chooses a ready fiber if there is one.

@@ -17,6 +17,15 @@ impl Runtime for SimRuntime {
         pavo_fibers::spawn(name, body)
     }
 
+    fn spawn_on(&self, core: usize, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
+        assert!(core < self.cores(), "there is no core {core}");
+        pavo_fibers::spawn_on(core, name, body)
+    }
+
+    fn cores(&self) -> usize {
+        world(|world| world.config.cores)
+    }
+
     fn current(&self) -> FiberId {
         pavo_fibers::current()
     }
@@ -59,8 +68,8 @@ impl Runtime for SimRuntime {
 
     fn stats(&self) -> MachineStats {
         let memory_bytes = world(|world| world.config.memory_bytes);
-        let fibers = pavo_fibers::count() as u64;
-        MachineStats { cores: 1, memory_bytes, heap_available_bytes: memory_bytes, fibers, ..MachineStats::default() }
+        let (cores, fibers) = (self.cores() as u32, pavo_fibers::count() as u64);
+        MachineStats { cores, memory_bytes, heap_available_bytes: memory_bytes, fibers, ..MachineStats::default() }
     }
 }
 
@@ -73,8 +82,12 @@ impl<T> Task<T> {
     }
 }
 
-/// Starts a fiber. It stays on this thread, so it may share an `Rc` with others.
+/// Starts a fiber on the next core in turn. It stays on this thread, so it may share an `Rc` with others.
 pub fn spawn<T: 'static>(name: &'static str, body: impl FnOnce() -> T + 'static) -> Task<T> {
+    let core = world(|world| {
+        world.spawned += 1;
+        world.spawned % world.config.cores
+    });
     let task = Task(Arc::new((SpinLock::new(None), WaitQueue::new())));
     let shared = task.0.clone();
     let body = Box::new(move || {
@@ -82,6 +95,6 @@ pub fn spawn<T: 'static>(name: &'static str, body: impl FnOnce() -> T + 'static)
         *shared.0.lock() = Some(result);
         shared.1.wake_all();
     });
-    pavo_fibers::spawn(name, body).expect("there is memory for a stack");
+    pavo_fibers::spawn_on(core, name, body).expect("there is memory for a stack");
     task
 }

@@ -26,12 +26,18 @@ pub struct World {
     pub progress: Progress,
     pub cut_at: Progress,
     pub fiber_faults: BTreeMap<FiberId, u64>,
+    /// How many fibers [`crate::spawn`] has started.
+    pub spawned: usize,
     pub log: Vec<String>,
 }
 
 impl World {
     pub fn chance(&mut self, chance: f32) -> bool {
         chance > 0.0 && self.rng.f32() < chance
+    }
+
+    pub fn some_core(&mut self) -> usize {
+        if self.config.cores == 1 { 0 } else { self.rng.usize(..self.config.cores) }
     }
 
     /// When something that starts now, and takes as long as a command, will end.

@@ -6,7 +6,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{FiberId, Instant};
+use pavo_api::{FiberId, Instant, cores};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
@@ -28,6 +28,7 @@ struct Slot {
     /// The low half is the slot's index, and the high half counts the fibers that have had it.
     id: FiberId,
     name: &'static str,
+    core: usize,
     state: State,
     unparked: bool,
     /// Absent while the fiber runs.
@@ -67,6 +68,11 @@ thread_local! {
 }
 
 pub fn spawn(name: &'static str, body: Box<dyn FnOnce()>) -> Result<FiberId, OutOfMemory> {
+    spawn_on(cores::current(), name, body)
+}
+
+/// This thread stands in for `core` whenever the fiber runs.
+pub fn spawn_on(core: usize, name: &'static str, body: Box<dyn FnOnce()>) -> Result<FiberId, OutOfMemory> {
     let spare = TABLE.with_borrow_mut(|table| table.stacks.pop());
     let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok).map_err(|_| OutOfMemory)?;
     let coroutine = Some(Coroutine::with_stack(stack, |yielder: &Yielder<(), ()>, ()| {
@@ -75,7 +81,7 @@ pub fn spawn(name: &'static str, body: Box<dyn FnOnce()>) -> Result<FiberId, Out
     }));
     TABLE.with_borrow_mut(|table| {
         let mut slot =
-            Slot { id: FiberId(table.slots.len() as u64), name, state: State::Awake, unparked: false, coroutine };
+            Slot { id: FiberId(table.slots.len() as u64), name, core, state: State::Awake, unparked: false, coroutine };
         let index = table.free.pop().unwrap_or(slot.id.0 as u32);
         match table.slots.get_mut(index as usize) {
             Some(old) => {
@@ -173,6 +179,7 @@ pub fn run(place: usize) {
         let index = table.ready.swap_remove_front(place).expect("that many fibers are ready");
         let slot = &mut table.slots[index as usize];
         CURRENT.set(slot.id);
+        cores::set_current(slot.core);
         (index, slot.coroutine.take().expect("a ready fiber is not running"))
     });
     let result = coroutine.resume(());
@@ -190,14 +197,18 @@ pub fn run(place: usize) {
 /// Ends every fiber where it stands, running its destructors, and starts the ids afresh.
 fn unwind_all() {
     YIELDER.set(ptr::null());
-    let take = |slot: &mut Slot| Some((slot.id, slot.coroutine.take()?));
-    while let Some((id, mut coroutine)) = TABLE.with_borrow_mut(|table| table.slots.iter_mut().rev().find_map(take)) {
+    let take = |slot: &mut Slot| Some((slot.id, slot.core, slot.coroutine.take()?));
+    while let Some((id, core, mut coroutine)) =
+        TABLE.with_borrow_mut(|table| table.slots.iter_mut().rev().find_map(take))
+    {
         CURRENT.set(id);
+        cores::set_current(core);
         UNWINDING_SWITCHES.set(Some(0));
         coroutine.force_unwind();
         TABLE.with_borrow_mut(|table| table.recycle(coroutine));
     }
     UNWINDING_SWITCHES.set(None);
+    cores::set_current(0);
     TABLE.with_borrow_mut(|table| *table = Table { stacks: mem::take(&mut table.stacks), ..Table::default() });
 }
 
