@@ -14,7 +14,8 @@ peers=(python3:python3 redis-server:redis-server iproute2:ip util-linux:unshare 
 test=(prometheus-redis-exporter:prometheus-redis-exporter tcl:tclsh shellcheck:shellcheck dnsmasq-base:dnsmasq
   procps:ps ovmf:/usr/share/ovmf/OVMF.fd chromium:chromium
   nutcracker:nutcracker)
-bench=(busybox-static:busybox cpio:cpio)
+bench=(busybox-static:busybox cpio:cpio librocksdb-dev:/usr/include/rocksdb/c.h liblmdb-dev:/usr/include/lmdb.h
+  libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2)
 
 fail() {
   echo "ci/install.sh: $*" >&2
@@ -101,13 +102,23 @@ install_newer_peers() {
     micromamba create -qy -p "$PWD/build/peers/valkey" -c conda-forge 'valkey-server>=9,<10' || true
 }
 
+# Debian builds RocksDB with its assertions on, so the benchmark also runs a release build if it can get one.
+install_release_rocksdb() {
+  command -v micromamba >/dev/null || return 0
+  [ -e build/peers/rocksdb/lib/librocksdb.so ] ||
+    micromamba create -qy -p "$PWD/build/peers/rocksdb" -c conda-forge 'rocksdb>=11,<12' || true
+}
+
 case "${1-}" in
 build)
   check_rust
   install_missing "${build[@]}"
   ;;
 run) install_missing "${build[@]}" "${run[@]}" ;;
-bench) install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${bench[@]}" ;;
+bench)
+  install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${bench[@]}"
+  install_release_rocksdb
+  ;;
 test)
   check_rust
   install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${test[@]}"
