@@ -16,9 +16,11 @@ SOAK_TIMEOUT_SECONDS = 4 * 3600
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--soak", action="store_true", help="run the long tests, and the others at full size")
+    parser.addoption("--cpus", type=int, default=1, help="the cores of each guest whose test does not choose")
 
 
-def pytest_configure() -> None:
+def pytest_configure(config: pytest.Config) -> None:
+    Appliance.default_cpus = config.getoption("--cpus")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 

@@ -44,6 +44,9 @@ class Appliance:
     A guest that is not `isolated` belongs in a network namespace.
     """
 
+    # For a guest whose flags do not say.
+    default_cpus = 1
+
     def __init__(
         self,
         volume: Path,
@@ -59,8 +62,9 @@ class Appliance:
         self._on_tap = "--tap" in flags
         port = () if self._on_tap or "--port" in flags else ("--port", "0")
         isolate = ("--isolate",) if isolated and not self._on_tap else ()
+        cpus = () if "--cpus" in flags else ("--cpus", str(self.default_cpus))
         self.process = subprocess.Popen(
-            [*launcher, program, "run", "--volume", volume, *port, *isolate, *flags, "--", *qemu],
+            [*launcher, program, "run", "--volume", volume, *port, *isolate, *cpus, *flags, "--", *qemu],
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

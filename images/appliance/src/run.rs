@@ -76,7 +76,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     // DHCP goes on while the volume is opened.
     let stack = network::start(&functions, addressing);
     let disk = storage.open(&functions)?.ok_or_else(|| none_usable("NVMe device or NVDIMM", &functions))?;
-    let volume = memory::mount(disk);
+    let volume = memory::mount(disk.queues());
     let mapping = || Arc::new(Mapping::new(volume.clone()));
     let result = match (probe, stack) {
         (Some(Probe::Faults), _) => probe::faults(mapping()),

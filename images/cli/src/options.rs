@@ -20,9 +20,9 @@ pub struct RunOptions {
     #[arg(long, value_name = "SIZE", default_value = "512M")]
     pub memory: Size,
 
-    /// The guest's cores
-    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = ["1"])]
-    pub cpus: String,
+    /// The guest's cores, 1 to 64
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub cpus: u8,
 
     /// The Redis port on 127.0.0.1; 0 takes any free one
     #[arg(long, default_value_t = 6379, conflicts_with = "tap")]

@@ -98,7 +98,7 @@ impl<'a> Machine<'a> {
             "-cpu",
             if self.kvm { "max" } else { EMULATED_CPU },
             "-smp",
-            &options.cpus,
+            &options.cpus.to_string(),
             "-m",
             &format!("{}M", options.memory.0 >> 20),
         ]);

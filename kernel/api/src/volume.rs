@@ -70,6 +70,9 @@ pub struct VolumeStats {
     pub written_bytes: u64,
     pub flushes: u64,
     pub deallocated_bytes: u64,
+    /// The device's queues in use: one for each core, if it has that many.
+    pub queues: u64,
+    /// Commands in flight, over all queues.
     pub queue_depth: u64,
     pub queue_depth_peak: u64,
     pub read_errors: u64,

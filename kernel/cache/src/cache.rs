@@ -1,19 +1,23 @@
-//! The state behind the pager's lock, and how pages enter and leave it. Nothing here waits or allocates.
+//! One shard, and how pages enter and leave it. Nothing here waits or allocates.
 //!
-//! - A page has one frame at most, so it has one read in flight at most.
-//! - A frame goes back to the pool only after the shootdown that follows its unmapping, and never while it is pinned
-//!   or with the device.
-//! - Unwritten pages take a quarter of the cache at most and awaited ones a half. So whatever the priorities are,
-//!   some frame can be evicted once the reads in flight have completed.
+//! - A page has one frame at most, in all shards together, so it has one read in flight at most.
+//! - A mapped page stays listed, and its frame stays unused, until the shootdown that follows its unmapping. So no core
+//!   can map new contents while another still reaches the old.
+//! - A frame is never reused while it is pinned or with the device.
+//! - Of a shard's share of the cache, unwritten pages take a quarter at most and awaited ones a half. So whatever the
+//!   priorities are, some frame can be evicted once the reads in flight have completed.
 
+use crate::common::Common;
 use crate::device::Device;
 use crate::evict::Clean;
 use crate::io::Commands;
-use crate::limits::{ARRIVALS_MAX_PAGES, CACHE_MIN_PAGES, STAND_INS_MAX, UNWRITTEN_MAX_PAGES, WAITERS_MAX};
-use crate::memory::{Frame, Memory};
+use crate::limits::{ARRIVALS_MAX_PAGES, STAND_INS_MAX, UNWRITTEN_MAX_PAGES, WAITERS_MAX};
+use crate::memory::{Frame, MapError, Memory};
 use crate::table::{Failure, List, State, Table};
 use crate::waiters::{WaitList, Waiters};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 use pavo_api::volume::{Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, FiberId, PageNo, ReadError};
 
@@ -25,12 +29,14 @@ pub struct StandIn {
 }
 
 pub struct Cache<D, M> {
+    pub common: Arc<Common>,
     pub device: D,
     pub memory: M,
     pub table: Table,
     pub waiters: Waiters,
     pub commands: Commands,
     pub priorities: [Priority; 256],
+    pub spare: List,
     pub clean: Clean,
     pub urgent_reads: List,
     pub prefetches: List,
@@ -41,10 +47,14 @@ pub struct Cache<D, M> {
     pub starved: WaitList,
     /// Syncs whose flush has not been submitted.
     pub syncs: WaitList,
-    /// The first write or flush that failed.
-    pub failure: Option<DeviceError>,
+    /// Other cores' syncs, which wait for this shard's writes before they flush.
+    pub foreign_syncs: WaitList,
     pub puts: u64,
-    pub limit_pages: u32,
+    /// The common tick, when the shard last looked.
+    pub now: u32,
+    /// The cache's capacity over the number of shards, when the shard last looked.
+    pub share_pages: u32,
+    /// Frames that are not spare.
     pub used_pages: u32,
     pub unwritten_pages: u32,
     pub arriving_pages: u32,
@@ -54,16 +64,15 @@ pub struct Cache<D, M> {
 }
 
 impl<D: Device, M: Memory> Cache<D, M> {
-    pub fn new(device: D, memory: M, transfer_max_pages: usize) -> Self {
-        let frames = memory.frames();
-        assert!(frames >= CACHE_MIN_PAGES, "{frames} frames are too few for a cache");
-        Self {
+    pub fn new(common: Arc<Common>, shard: usize, device: D, memory: M, transfer_max_pages: usize) -> Self {
+        let mut cache = Self {
             device,
             memory,
-            table: Table::new(frames),
-            waiters: Waiters::new(WAITERS_MAX.min(frames as usize)),
+            table: Table::new(common.clone(), shard),
+            waiters: Waiters::new(WAITERS_MAX.min((common.directory.frames() / common.shards()) as usize)),
             commands: Commands::new(transfer_max_pages),
             priorities: [Priority(0); 256],
+            spare: List::EMPTY,
             clean: Clean::EMPTY,
             urgent_reads: List::EMPTY,
             prefetches: List::EMPTY,
@@ -71,63 +80,57 @@ impl<D: Device, M: Memory> Cache<D, M> {
             stand_ins: Vec::with_capacity(STAND_INS_MAX),
             starved: WaitList::EMPTY,
             syncs: WaitList::EMPTY,
-            failure: None,
+            foreign_syncs: WaitList::EMPTY,
             puts: 0,
-            limit_pages: frames,
+            now: 0,
+            share_pages: 0,
             used_pages: 0,
             unwritten_pages: 0,
             arriving_pages: 0,
             pinned_pages: 0,
             stats: VolumeStats::default(),
-        }
+            common,
+        };
+        cache.update_share();
+        cache
     }
 
-    /// The size that the cache can reach, given its limit and the other users of the pool.
+    /// Updates what is read without the lock. Whoever queues I/O or ranks pages calls this before letting the lock go.
     #[inline]
-    pub fn capacity(&self) -> u32 {
-        (self.used_pages + self.memory.free_frames()).min(self.limit_pages).max(CACHE_MIN_PAGES)
+    pub fn publish(&self) {
+        let gauges = &self.common.gauges[self.table.shard()];
+        gauges.is_busy.store(self.has_io(), Relaxed);
+        gauges.reclaimable.store(self.reclaimable(), Relaxed);
+        if self.common.shards() > 1 {
+            gauges.has_unwritten.store(self.unwritten_pages > 0, Release);
+            gauges.next_victim.store(self.next_victim(), Relaxed);
+        }
     }
 
     #[inline]
     pub fn arrivals_max(&self) -> u32 {
-        (self.capacity() / 4).min(ARRIVALS_MAX_PAGES)
+        (self.share_pages / 4).min(ARRIVALS_MAX_PAGES)
     }
 
     #[inline]
     pub fn may_dirty(&self) -> bool {
-        self.unwritten_pages < (self.capacity() / 4).min(UNWRITTEN_MAX_PAGES)
+        self.unwritten_pages < (self.share_pages / 4).min(UNWRITTEN_MAX_PAGES)
     }
 
-    pub fn reclaimable(&self) -> u32 {
-        self.used_pages.saturating_sub(self.unwritten_pages + self.arriving_pages + CACHE_MIN_PAGES)
+    #[inline]
+    pub fn may_pin(&self) -> bool {
+        self.pinned_pages < self.share_pages / 2
     }
 
+    /// Not while so many pages are arriving that they would push each other out.
+    #[inline]
+    pub fn may_prefetch(&self) -> bool {
+        self.arriving_pages < self.arrivals_max() && self.starved.is_empty()
+    }
+
+    #[inline]
     pub fn check_writable(&self) -> Result<(), DeviceError> {
-        self.failure.map_or(Ok(()), Err)
-    }
-
-    #[inline]
-    pub fn allocate(&mut self) -> Option<Frame> {
-        loop {
-            // Pages that can never be written may exceed a limit that was lowered, and reads must go on.
-            let room = self.used_pages < self.limit_pages.max(self.unwritten_pages + CACHE_MIN_PAGES / 2);
-            if room && let Some(frame) = self.memory.allocate() {
-                self.used_pages += 1;
-                return Some(frame);
-            }
-            if !self.evict_batch() {
-                return None;
-            }
-        }
-    }
-
-    #[inline]
-    pub fn free(&mut self, frame: Frame) {
-        let slot = &mut self.table[frame];
-        debug_assert!(slot.pins == 0 && !slot.mapped);
-        slot.state = State::Outside;
-        self.used_pages -= 1;
-        self.memory.free(frame);
+        self.common.failure.get().map_or(Ok(()), |&failure| Err(failure))
     }
 
     #[inline]
@@ -159,30 +162,18 @@ impl<D: Device, M: Memory> Cache<D, M> {
         failure
     }
 
-    /// Queues the read of an absent page that a fiber will wait for.
+    /// Queues a page's read into a fresh frame, or frees that if some shard has the page. A fiber will wait for an
+    /// `urgent` one.
     #[inline]
-    pub fn queue_urgent(&mut self, page: PageNo) -> Option<Frame> {
-        if self.pinned_pages >= self.capacity() / 2 {
-            return None;
+    pub fn queue_read(&mut self, page: PageNo, frame: Frame, urgent: bool) -> bool {
+        if !self.table.insert(page, frame, State::Queued { urgent, merge: !urgent }) {
+            self.free(frame);
+            return false;
         }
-        let frame = self.allocate()?;
-        self.table.insert(page, frame, State::Queued { urgent: true, merge: false });
-        self.urgent_reads.push(&mut self.table, frame);
+        if urgent { &mut self.urgent_reads } else { &mut self.prefetches }.push(&mut self.table, frame);
         self.arriving_pages += 1;
-        Some(frame)
-    }
-
-    /// Queues the read of an absent page, unless so many are arriving that they would push each other out.
-    pub fn queue_prefetch(&mut self, page: PageNo) -> Option<Frame> {
-        if self.arriving_pages >= self.arrivals_max() || !self.starved.is_empty() {
-            return None;
-        }
-        let frame = self.allocate()?;
-        self.table.insert(page, frame, State::Queued { urgent: false, merge: true });
-        self.prefetches.push(&mut self.table, frame);
-        self.arriving_pages += 1;
-        self.stats.pages_prefetched += 1;
-        Some(frame)
+        self.stats.pages_prefetched += u64::from(!urgent);
+        true
     }
 
     /// Puts a prefetch that a fiber now waits for ahead of the others.
@@ -195,28 +186,35 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    /// Makes a sealed frame the page's contents.
-    pub fn insert_dirty(&mut self, page: PageNo, class: Class, frame: Frame) {
-        // Reading ahead, or a recovery, may have brought in what the page held before.
-        if let Some(old) = self.table.find(page) {
-            let unwritten = matches!(self.table[old].state, State::Dirty(_) | State::Writing);
-            assert!(!unwritten, "block {page} was put twice");
-            let mut unmapped = List::EMPTY;
-            self.drop_page(old, &mut unmapped);
-            self.shoot_down(unmapped);
+    /// Makes a sealed frame the page's contents, unless some shard has the page.
+    pub fn insert_dirty(&mut self, page: PageNo, class: Class, frame: Frame) -> bool {
+        if !self.table.insert(page, frame, State::Dirty(self.puts as u32)) {
+            return false;
         }
-        self.table.insert(page, frame, State::Dirty(self.puts as u32));
         self.table[frame].class = class;
         self.dirty.push(&mut self.table, frame);
         self.puts += 1;
         self.unwritten_pages += 1;
+        true
+    }
+
+    /// Forgets what a page held before it is put.
+    pub fn drop_outdated(&mut self, frame: Frame) {
+        let slot = &self.table[frame];
+        assert!(!matches!(slot.state, State::Dirty(_) | State::Writing), "block {} was put twice", slot.page);
+        let mut unmapped = List::EMPTY;
+        self.drop_page(frame, &mut unmapped);
+        self.shoot_down(unmapped);
+        self.publish();
     }
 
     /// Forgets a page that is not being written. If it was mapped, it joins `unmapped` for [`Self::shoot_down`].
     #[inline]
     pub fn drop_page(&mut self, frame: Frame, unmapped: &mut List) {
         self.leave_list(frame);
-        self.table.remove(frame);
+        if !self.table[frame].mapped {
+            self.table.remove(frame);
+        }
         let slot = &mut self.table[frame];
         self.waiters.wake_all(&mut slot.waiters);
         match slot.state {
@@ -251,6 +249,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             self.memory.shoot_down();
         }
         while let Some(frame) = unmapped.pop(&mut self.table) {
+            self.table.remove(frame);
             self.retire(frame, None);
         }
     }
@@ -265,12 +264,15 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    /// Drops the pages in a range, and says whether none was left because it is being written.
+    /// Drops the shard's pages in a range, and says whether none was left because it is being written.
     pub fn drop_range(&mut self, first: PageNo, count: u64) -> bool {
-        let by_page = count < u64::from(self.table.frames());
+        let frames = u64::from(self.common.directory.frames());
         let (mut unmapped, mut all) = (List::EMPTY, true);
-        for index in 0..count.min(self.table.frames().into()) {
-            let found = if by_page { self.table.find(first.plus(index)) } else { Some(Frame(index as u32)) };
+        for index in 0..count.min(frames) {
+            let found = match count < frames {
+                true => self.table.find(first.plus(index)),
+                false => Some(Frame(index as u32)).filter(|&frame| self.table.has(frame)),
+            };
             let Some(frame) = found else { continue };
             let slot = &self.table[frame];
             if slot.page.0.wrapping_sub(first.0) >= count || !(slot.is_readable() || slot.is_arriving()) {
@@ -283,6 +285,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             }
         }
         self.shoot_down(unmapped);
+        self.trim_spares();
         self.wake_starved();
         all
     }
@@ -292,11 +295,10 @@ impl<D: Device, M: Memory> Cache<D, M> {
         self.stand_ins.iter().any(|stand_in| stand_in.page == page)
     }
 
-    /// Maps a readable page, if the pool has the frames for its page tables.
+    /// Maps a readable page. Its place is occupied only while zeros stand in for it.
     #[inline]
-    pub fn try_map(&mut self, frame: Frame) -> bool {
+    pub fn map(&mut self, frame: Frame) -> Result<(), MapError> {
         let slot = &mut self.table[frame];
-        slot.mapped = self.memory.map(slot.page, frame).is_ok();
-        slot.mapped
+        self.memory.map(slot.page, frame).map(|()| slot.mapped = true)
     }
 }

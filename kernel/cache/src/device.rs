@@ -5,7 +5,7 @@ use alloc::string::String;
 use pavo_api::{DeviceError, PageNo};
 
 /// Names a command from its submission to its completion. It is below [`crate::limits::COMMANDS_MAX`], and no two
-/// commands in flight share one.
+/// commands in flight on one queue share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(pub u16);
 
@@ -16,7 +16,7 @@ pub enum Command<'a> {
     Read { first: PageNo, frames: &'a [Frame] },
     /// Writes `frames[i]` to page `first + i`.
     Write { first: PageNo, frames: &'a [Frame] },
-    /// Makes durable every write that completed before this was submitted.
+    /// Makes durable every write that completed, on any queue, before this was submitted.
     Flush,
     /// Says that the pages' contents are no longer needed.
     Deallocate { first: PageNo, pages: u64 },
@@ -43,7 +43,9 @@ pub struct DeviceInfo {
     pub deallocate_max_pages: u64,
 }
 
-/// Every method but [`Self::info`] is called under the cache's spin lock, so none may switch fibers or call the cache.
+/// One of a device's queues. Each core uses its own, side by side with the others.
+///
+/// Every method but [`Self::info`] is called under that core's spin lock, so none may switch fibers or call the cache.
 ///
 /// Each accepted command completes exactly once, in any order. A command that times out completes with an error, and
 /// only when the device can no longer touch its frames.

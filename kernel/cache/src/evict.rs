@@ -6,9 +6,9 @@
 
 use crate::cache::Cache;
 use crate::device::Device;
-use crate::limits::EVICTION_BATCH_MAX_PAGES;
 use crate::memory::{Frame, Memory};
 use crate::table::{List, Queue, Slot, State, Table};
+use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::volume::Priority;
 
 /// The rank above every priority.
@@ -69,6 +69,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     #[inline]
     pub fn enter_rank(&mut self, frame: Frame) {
         let rank = self.rank(frame);
+        self.table[frame].ranked_at = self.now;
         self.clean.push(&mut self.table, rank, frame);
     }
 
@@ -105,6 +106,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             return;
         }
         self.table[frame].released = true;
+        self.common.directory.note_claim(frame, None);
         self.take_accessed(frame);
         if let State::Clean(_) = self.table[frame].state {
             self.move_to_rank(frame);
@@ -117,14 +119,18 @@ impl<D: Device, M: Memory> Cache<D, M> {
         slot.mapped && self.memory.take_accessed(slot.page)
     }
 
-    /// Says whether any frame went back to the pool.
-    #[inline(never)]
-    pub fn evict_batch(&mut self) -> bool {
-        self.evict((self.capacity() / 64).clamp(1, EVICTION_BATCH_MAX_PAGES)) > 0
+    /// As [`crate::common::Gauges::next_victim`].
+    #[inline]
+    pub fn next_victim(&self) -> u64 {
+        let describe = |rank: usize| {
+            Some((rank as u64 + 1) << 32 | u64::from(self.table[self.clean.ranks[rank].first()?].ranked_at))
+        };
+        self.clean.worst_below(RANKS).and_then(describe).unwrap_or(0)
     }
 
-    /// Evicts up to `wanted` pages with one shootdown, and says how many. Wakes no fiber.
+    /// Makes up to `wanted` pages' frames spare, with one shootdown, and says how many. Wakes no fiber.
     pub fn evict(&mut self, wanted: u32) -> u32 {
+        self.now = self.common.ticks.load(Relaxed);
         self.age_arrivals();
         let (mut unmapped, mut evicted, mut end) = (List::EMPTY, 0, RANKS);
         while evicted < wanted

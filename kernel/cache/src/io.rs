@@ -2,8 +2,9 @@
 //!
 //! - Reads and write-backs wait in their lists until a poll, which merges neighbours and rings the doorbell once.
 //! - A page is verified when its read completes, before it is mapped.
-//! - A sync's flush is submitted only after every write put before that sync has completed.
-//! - After a write or flush has failed, no other is submitted.
+//! - A sync's flush is submitted only after every write put before that sync has completed. The sync first waits for
+//!   those of other shards.
+//! - After a write or flush has failed, no shard that has heard of it submits another.
 
 use crate::cache::Cache;
 use crate::device::{Command, Completion, Device, QueueFull, Tag};
@@ -14,6 +15,7 @@ use crate::waiters::WaitList;
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::block::{self, BLOCK_BYTES};
 use pavo_api::{DeviceError, PageNo};
 
@@ -98,8 +100,13 @@ impl<D: Device, M: Memory> Cache<D, M> {
     #[inline]
     pub fn has_io(&self) -> bool {
         let reads = self.arriving_pages > 0;
-        let writes = !(self.dirty.is_empty() && self.syncs.is_empty()) && self.failure.is_none();
+        let writes = self.has_syncs() || !self.dirty.is_empty() && self.check_writable().is_ok();
         self.commands.in_flight > 0 || self.commands.blocked_count > 0 || reads || writes
+    }
+
+    #[inline]
+    fn has_syncs(&self) -> bool {
+        !(self.syncs.is_empty() && self.foreign_syncs.is_empty())
     }
 
     /// Says whether anything completed or was submitted.
@@ -115,24 +122,40 @@ impl<D: Device, M: Memory> Cache<D, M> {
         if completed {
             self.wake_starved();
         }
+        let released = self.has_syncs() && self.release_syncs();
         if self.commands.blocked_count == 0 {
             // What a full queue refuses stays in its list for the next poll.
             let _ = self.submit_queued();
         } else if completed || self.commands.in_flight == 0 {
             self.waiters.wake_all(&mut self.commands.blocked);
         }
-        let submitted = self.commands.unrung;
+        let submitted = core::mem::take(&mut self.commands.unrung);
+        self.common.gauges[self.table.shard()].in_flight.store(self.commands.in_flight, Relaxed);
         if submitted {
-            self.commands.unrung = false;
-            self.stats.queue_depth_peak = self.stats.queue_depth_peak.max(self.commands.in_flight.into());
+            let in_flight: u32 = self.common.gauges.iter().map(|gauges| gauges.in_flight.load(Relaxed)).sum();
+            self.stats.queue_depth_peak = self.stats.queue_depth_peak.max(in_flight.into());
             self.device.ring();
         }
-        completed || submitted
+        completed || released || submitted
+    }
+
+    /// Wakes the syncs that have no more to wait for here, and says whether there were any.
+    fn release_syncs(&mut self) -> bool {
+        let mut ready = WaitList::EMPTY;
+        if self.check_writable().is_ok() {
+            self.waiters.move_up_to(self.written_puts(), &mut self.foreign_syncs, &mut ready);
+        } else {
+            self.waiters.move_up_to(u64::MAX, &mut self.foreign_syncs, &mut ready);
+            self.waiters.move_up_to(u64::MAX, &mut self.syncs, &mut ready);
+        }
+        let any = !ready.is_empty();
+        self.waiters.wake_all(&mut ready);
+        any
     }
 
     #[inline]
     fn submit_queued(&mut self) -> Result<(), QueueFull> {
-        if self.failure.is_none() {
+        if self.check_writable().is_ok() {
             if !self.syncs.is_empty() && self.commands.flushes < FLUSHES_MAX {
                 self.submit_flush()?;
             }
@@ -150,7 +173,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     fn should_write_back(&self) -> bool {
         let in_flight = self.commands.write_backs.len();
         let whole = self.dirty.len() as usize >= self.commands.transfer_max_pages;
-        in_flight < WRITES_MAX && (in_flight == 0 || whole || !self.syncs.is_empty() || !self.starved.is_empty())
+        in_flight < WRITES_MAX && (in_flight == 0 || whole || self.has_syncs() || !self.starved.is_empty())
     }
 
     #[inline]
@@ -228,9 +251,13 @@ impl<D: Device, M: Memory> Cache<D, M> {
         Ok(())
     }
 
+    /// Write-backs start oldest first, so every put below this number has completed or been discarded.
+    pub fn written_puts(&self) -> u64 {
+        self.commands.write_backs.first().copied().unwrap_or_else(|| self.oldest_dirty_put())
+    }
+
     fn submit_flush(&mut self) -> Result<(), QueueFull> {
-        // Write-backs start oldest first, so every put below this number has completed or been discarded.
-        let written = self.commands.write_backs.first().copied().unwrap_or_else(|| self.oldest_dirty_put());
+        let written = self.written_puts();
         let (tag, mut ready) = (self.commands.next_tag()?, WaitList::EMPTY);
         self.waiters.move_up_to(written, &mut self.syncs, &mut ready);
         if ready.is_empty() {
@@ -309,8 +336,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     fn note_write(&mut self, result: Result<(), DeviceError>) {
         if let Err(error) = result {
             self.stats.write_errors += 1;
-            self.failure.get_or_insert(error);
-            self.waiters.wake_all(&mut self.syncs);
+            self.common.failure.call_once(|| error);
         }
     }
 
@@ -329,9 +355,8 @@ impl<D: Device, M: Memory> Cache<D, M> {
             Ok(Some(class)) => {
                 slot.class = class;
                 // Mapping now saves a prefetched page its fault. If this fails, the fault makes room.
-                if !self.has_stand_in(page) {
-                    self.try_map(frame);
-                }
+                let _ = self.map(frame);
+                self.common.directory.note_readable(frame);
                 return self.enter_arrivals(frame);
             }
             Ok(None) => {

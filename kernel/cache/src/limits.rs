@@ -1,4 +1,4 @@
-//! The cache's limits.
+//! The cache's limits. Each is for one shard, so for one core.
 
 /// The cache never shrinks below this, whatever it is asked.
 pub const CACHE_MIN_PAGES: u32 = 16;
@@ -30,8 +30,11 @@ pub const WAITERS_MAX: usize = 16384;
 /// Pages that zeros stand in for at one moment. A core has one at most.
 pub const STAND_INS_MAX: usize = 64;
 
-/// How often a fiber looks again at a pool that the heap has emptied.
-pub const POOL_RETRY_MS: u64 = 10;
+/// How often a fiber looks again for a frame, while the heap or other cores have them all.
+pub const FRAME_RETRY_MS: u64 = 10;
 
-/// Attempts at the lock before a reclaim concludes that its own caller holds it.
-pub const RECLAIM_LOCK_TRIES: u32 = 1 << 16;
+/// How long a reclaim waits for a shard's lock.
+pub const RECLAIM_LOCK_WAIT_MS: u64 = 100;
+
+/// Pages that a reclaim takes from one shard before it compares the shards again.
+pub const RECLAIM_STEP_PAGES: u32 = 512;

@@ -10,19 +10,24 @@ use pavo_api::{PageNo, Window, Zeros};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Frame(pub u32);
 
-/// The pool had no frame for a page table. The cache frees some and tries again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NoTableFrame;
+pub enum MapError {
+    /// The pool had no frame for a page table. The cache frees some and tries again.
+    NoTable,
+    /// The page is mapped already.
+    Occupied,
+}
 
 /// A pool of frames, shared with the heap and the page tables, and the window in which the volume is mapped.
 ///
-/// Methods that take `self` are called under the cache's spin lock, so none may switch fibers or call the cache.
+/// Each shard has a value of this type, over the same pool and window, and shards use theirs side by side. Methods that
+/// take `self` are called under that shard's spin lock, so none may switch fibers or call the cache.
 ///
 /// # Safety
 /// An allocated frame must be the cache's alone until it is freed, with its bytes at [`Self::bytes`] all that time.
 /// The window must show what was mapped, and after [`Self::shoot_down`] no core may reach what was unmapped.
 pub unsafe trait Memory: Send + 'static {
-    /// One more than the highest frame number. The cache keeps about 56 bytes for each number.
+    /// One more than the highest frame number. The cache keeps about 70 bytes for each number.
     fn frames(&self) -> u32;
 
     /// How many frames [`Self::allocate`] could give now. Called often.
@@ -41,14 +46,14 @@ pub unsafe trait Memory: Send + 'static {
     /// The whole window. One that faults is made with `zeros`.
     fn window(&self, zeros: Arc<Zeros>) -> Window;
 
-    /// Maps a page that is not mapped: read-only, not executable, and with its accessed bit clear.
-    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), NoTableFrame>;
+    /// Maps a page: read-only, not executable, and with its accessed bit clear.
+    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), MapError>;
 
     /// As [`Self::map`], to a frame that always holds zeros.
-    fn map_zeros(&mut self, page: PageNo) -> Result<(), NoTableFrame>;
+    fn map_zeros(&mut self, page: PageNo) -> Result<(), MapError>;
 
     /// Unmaps a mapped page. Cores may go on reaching it until [`Self::shoot_down`], which follows under the same
-    /// hold of the lock and before any other page is mapped.
+    /// hold of the lock and before this shard maps another page.
     fn unmap(&mut self, page: PageNo);
 
     /// Makes every core drop the translations unmapped since the last call, then returns to the pool the page tables

@@ -1,19 +1,28 @@
-//! The lock around the cache, the ways in which fibers wait for it, and the system's entry points.
+//! The shards' locks, the ways in which fibers wait under them, and the system's entry points.
+//!
+//! Each core has a shard: a queue of the device, spare frames, and the clean and dirty pages that it read or put. A
+//! core takes another's lock only to wait for a page that the other is reading, or to evict, drop or sync its pages.
 
 use crate::cache::{Cache, StandIn};
+use crate::common::Common;
 use crate::device::{Command, Device, DeviceInfo, Tag};
-use crate::limits::{POOL_RETRY_MS, RECLAIM_LOCK_TRIES, STAND_INS_MAX};
-use crate::memory::{Frame, Memory};
+use crate::directory::Listing;
+use crate::limits::{FRAME_RETRY_MS, STAND_INS_MAX};
+use crate::memory::{Frame, MapError, Memory};
 use crate::table::Failure;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
+use pavo_api::cores::{self, Padded};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{DeviceError, PageNo, ReadError, Zeros, runtime};
 
 pub(crate) type Locked<'a, D, M> = SpinGuard<'a, Cache<D, M>>;
+type Shard<D, M> = Padded<SpinLock<Cache<D, M>>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -22,31 +31,53 @@ pub(crate) enum Event {
     Frame,
     QueueRoom,
     Completion(Tag),
-    /// A flush that covers this many puts has completed, or writing has failed.
+    /// This many of the shard's puts have reached the device, or writing has failed.
+    Written(u64),
+    /// A flush that covers this many of the shard's puts has completed, or writing has failed.
     Flush(u64),
 }
 
-/// A cached, mapped volume. It allocates its tables when it is made, and never while it holds its lock.
+/// A cached, mapped volume. It allocates its tables when it is made, and never while it holds a lock.
 pub struct Pager<D, M> {
-    pub(crate) cache: SpinLock<Cache<D, M>>,
+    pub(crate) shards: Box<[Shard<D, M>]>,
+    pub(crate) common: Arc<Common>,
     pub(crate) info: DeviceInfo,
     pub(crate) zeros: Arc<Zeros>,
     pub(crate) pages: AtomicU64,
-    busy: AtomicBool,
-    reclaimable: AtomicU32,
 }
 
 impl<D: Device, M: Memory> Pager<D, M> {
-    /// Starts with no limit on its size and every class at priority 0.
-    pub fn new(mut device: D, memory: M) -> Self {
-        let info = device.info();
-        Self {
-            pages: AtomicU64::new(device.pages().min(memory.window_pages())),
-            cache: SpinLock::new(Cache::new(device, memory, info.transfer_max_pages)),
-            info,
-            zeros: Arc::default(),
-            busy: AtomicBool::new(false),
-            reclaimable: AtomicU32::new(0),
+    /// Takes the queues of one device. If they are fewer than the cores, core `n` uses queue `n` modulo their number.
+    /// It starts with no limit on its size and every class at priority 0.
+    pub fn new(mut queues: Vec<D>, memory: impl Fn() -> M) -> Self {
+        let (info, first) = (queues[0].info(), memory());
+        let common = Arc::new(Common::new(first.frames(), queues.len()));
+        let pages = AtomicU64::new(queues[0].pages().min(first.window_pages()));
+        let shard = |(index, queue)| {
+            Padded(SpinLock::new(Cache::new(common.clone(), index, queue, memory(), info.transfer_max_pages)))
+        };
+        Self { shards: queues.into_iter().enumerate().map(shard).collect(), common, info, zeros: Arc::default(), pages }
+    }
+
+    /// The calling core's shard.
+    #[inline]
+    pub(crate) fn own(&self) -> usize {
+        let core = cores::current();
+        if core < self.shards.len() { core } else { core % self.shards.len() }
+    }
+
+    #[inline]
+    pub(crate) fn lock_own(&self) -> Locked<'_, D, M> {
+        self.shards[self.own()].lock()
+    }
+
+    /// The shard that has a page, and the page's frame.
+    pub(crate) fn lock_holder(&self, page: PageNo) -> Option<(Locked<'_, D, M>, Frame)> {
+        loop {
+            let cache = self.shards[self.common.directory.find(page)?.shard].lock();
+            if let Some(frame) = cache.table.find(page) {
+                return Some((cache, frame));
+            }
         }
     }
 
@@ -54,92 +85,63 @@ impl<D: Device, M: Memory> Pager<D, M> {
     /// repeated: it finds the page, or zeros if the page could not be read.
     pub fn fault(&self, page: PageNo) {
         assert_may_yield("a fault on the volume");
-        let mut cache = self.cache.lock();
-        while let Err(error) = self.bring_in(&mut cache, page) {
-            if self.map_zeros(&mut cache, page, error) {
-                return;
-            }
-            self.wait(&mut cache, Event::Frame);
+        if let Err(error) = self.bring_in(page) {
+            self.map_zeros(page, error);
         }
     }
 
-    /// Takes completions, wakes their fibers, submits what is queued, and rings the doorbell once. Nothing reaches
-    /// the device otherwise, so the scheduler calls this every round and before it halts. Says whether it did anything.
+    /// On the calling core's queue: takes completions, wakes their fibers, submits what is queued, and rings the
+    /// doorbell once. Nothing reaches the device otherwise, so each core's scheduler calls this every round and before
+    /// it halts. Says whether it did anything.
     #[inline]
     pub fn poll(&self) -> bool {
         self.is_busy() && {
-            let mut cache = self.cache.lock();
+            let mut cache = self.lock_own();
             let progress = cache.poll();
-            self.publish(&cache);
+            cache.publish();
             progress
         }
     }
 
-    /// Whether I/O is queued or in flight, so that [`Self::poll`] must be called again.
+    /// Whether the calling core has I/O queued or in flight, so that it must call [`Self::poll`] again.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.busy.load(Relaxed)
+        self.common.gauges[self.own()].is_busy.load(Relaxed)
     }
 
-    /// Evicts up to `frames` clean pages into the pool, and says how many.
-    ///
-    /// It does not switch fibers, wake them or allocate, so the heap may call it. If the heap was itself called under
-    /// the cache's lock, by a driver or the scheduler, this gives 0.
-    pub fn reclaim(&self, frames: u32) -> u32 {
-        let Some(mut cache) = (0..RECLAIM_LOCK_TRIES).find_map(|_| self.cache.try_lock()) else { return 0 };
-        let wanted = frames.min(cache.reclaimable());
-        let mut evicted = 0;
-        while evicted < wanted
-            && let more @ 1.. = cache.evict(wanted - evicted)
-        {
-            evicted += more;
-        }
-        self.publish(&cache);
-        evicted
-    }
-
-    /// About how many frames [`Self::reclaim`] could give.
-    pub fn reclaimable(&self) -> u32 {
-        self.reclaimable.load(Relaxed)
-    }
-
-    /// Runs `action` on the device, under the cache's lock. It must not submit or take commands.
+    /// Runs `action` on the calling core's queue, under its lock. It must not submit or take commands.
     pub fn with_device<R>(&self, action: impl FnOnce(&mut D) -> R) -> R {
-        action(&mut self.cache.lock().device)
-    }
-
-    /// Updates what is read without the lock. Whoever queues I/O calls this before letting the lock go.
-    #[inline]
-    pub(crate) fn publish(&self, cache: &Cache<D, M>) {
-        self.busy.store(cache.has_io(), Relaxed);
-        self.reclaimable.store(cache.reclaimable(), Relaxed);
+        action(&mut self.lock_own().device)
     }
 
     /// Waits without the lock, and says whether the event came. With too many fibers waiting it only yields.
     #[inline]
     pub(crate) fn wait(&self, locked: &mut Locked<'_, D, M>, event: Event) -> bool {
         let (runtime, cache) = (runtime(), &mut **locked);
-        let puts = if let Event::Flush(puts) = event { puts } else { 0 };
+        let puts = if let Event::Written(puts) | Event::Flush(puts) = event { puts } else { 0 };
         let Some(waiter) = cache.waiters.take(runtime.current(), puts) else {
-            self.publish(cache);
+            cache.publish();
             SpinGuard::unlocked(locked, || runtime.yield_now());
             return false;
         };
-        // The heap does not say when it gives frames back.
-        let deadline = (matches!(event, Event::Frame) && cache.capacity() < cache.limit_pages)
-            .then(|| runtime.now() + Duration::from_millis(POOL_RETRY_MS));
+        // Neither the heap nor another core says when it gives frames back.
+        let is_untold = || runtime.cores() > 1 || cache.capacity() < self.common.limit_pages.load(Relaxed);
+        let deadline = (matches!(event, Event::Frame) && is_untold())
+            .then(|| runtime.now() + Duration::from_millis(FRAME_RETRY_MS));
         let list = match event {
             Event::Read(frame) => &mut cache.table[frame].waiters,
             Event::Frame => &mut cache.starved,
             Event::QueueRoom => &mut cache.commands.blocked,
             Event::Completion(tag) => cache.commands.waiters(tag),
+            Event::Written(_) => &mut cache.foreign_syncs,
             Event::Flush(_) => &mut cache.syncs,
         };
         cache.waiters.push(list, waiter);
-        self.publish(cache);
+        cache.publish();
         while !locked.waiters.is_woken(waiter) {
             SpinGuard::unlocked(locked, || runtime.park(deadline));
             if deadline.is_some_and(|deadline| runtime.now() >= deadline) {
+                locked.update_share();
                 locked.wake_starved();
             }
         }
@@ -147,56 +149,80 @@ impl<D: Device, M: Memory> Pager<D, M> {
         true
     }
 
-    /// Ends with the page mapped, or another fiber's zeros in its place, or with nothing mapped there and an error.
+    /// Ends with the page mapped, or another fiber's zeros in its place, or with an error.
     #[inline]
-    pub(crate) fn bring_in(&self, cache: &mut Locked<'_, D, M>, page: PageNo) -> Result<(), ReadError> {
-        let mut failure = None;
+    pub(crate) fn bring_in(&self, page: PageNo) -> Result<(), ReadError> {
+        let (own, mut failure) = (self.own(), None);
+        let mut cache = self.shards[own].lock();
         while !cache.has_stand_in(page) {
-            let frame = match (cache.table.find(page), failure) {
-                (Some(frame), _) if cache.table[frame].mapped => break,
-                (Some(frame), _) => Some(frame),
+            let listing = self.common.directory.find(page);
+            let shard = listing.map_or(own, |listing| listing.shard);
+            if shard != cache.table.shard() {
+                drop(cache);
+                cache = self.shards[shard].lock();
+                continue;
+            }
+            let frame = match (listing, failure) {
+                (Some(Listing { frame, .. }), _) => frame,
                 (None, Some(Failure::Device(error))) => return Err(ReadError::Device(page, error)),
                 (None, Some(Failure::Checksum)) => return Err(ReadError::Checksum(page)),
                 (None, None) if page.0 >= self.pages.load(Relaxed) => return Err(ReadError::OutOfRange(page)),
-                (None, None) => cache.queue_urgent(page),
+                (None, None) => match cache.may_pin().then(|| self.take_frame(&mut cache)).flatten() {
+                    Some(frame) if cache.queue_read(page, frame, true) => frame,
+                    Some(_) => continue,
+                    None => {
+                        self.wait(&mut cache, Event::Frame);
+                        continue;
+                    }
+                },
             };
-            let Some(frame) = frame else {
-                self.wait(cache, Event::Frame);
-                continue;
-            };
+            if cache.table[frame].mapped
+                || cache.table[frame].is_readable() && cache.map(frame) != Err(MapError::NoTable)
+            {
+                break;
+            }
             cache.pin(frame);
             if cache.table[frame].is_arriving() {
                 cache.hurry(frame);
                 cache.stats.faults_major += 1;
                 M::count_fiber_fault();
                 while cache.table[frame].is_arriving() {
-                    self.wait(cache, Event::Read(frame));
+                    self.wait(&mut cache, Event::Read(frame));
                 }
-            } else if !cache.try_map(frame) && !cache.evict_batch() {
-                self.wait(cache, Event::Frame);
+            } else if !self.refill_pool(&mut cache) {
+                self.wait(&mut cache, Event::Frame);
             }
+            let is_mapped = cache.table[frame].mapped;
             failure = cache.unpin(frame);
+            if is_mapped {
+                break;
+            }
         }
         Ok(())
     }
 
+    /// Maps nothing if the page or other zeros have been mapped meanwhile.
     #[cold]
-    fn map_zeros(&self, cache: &mut Cache<D, M>, page: PageNo, error: ReadError) -> bool {
-        if cache.stand_ins.len() == STAND_INS_MAX {
-            return false;
-        }
-        self.zeros.mapping();
-        while cache.memory.map_zeros(page).is_err() {
-            if !cache.evict_batch() {
+    fn map_zeros(&self, page: PageNo, error: ReadError) {
+        let mut cache = self.lock_own();
+        loop {
+            if cache.stand_ins.len() < STAND_INS_MAX {
+                self.zeros.mapping();
+                let Err(refusal) = cache.memory.map_zeros(page) else {
+                    return cache.stand_ins.push(StandIn { page, fiber: runtime().current(), error });
+                };
                 self.zeros.unmapped();
-                return false;
+                if refusal == MapError::Occupied {
+                    return;
+                } else if self.refill_pool(&mut cache) {
+                    continue;
+                }
             }
+            self.wait(&mut cache, Event::Frame);
         }
-        cache.stand_ins.push(StandIn { page, fiber: runtime().current(), error });
-        true
     }
 
-    /// Submits a command that bypasses the cache, and waits for it.
+    /// Submits a command that bypasses the cache to the calling core's shard, and waits for it.
     pub(crate) fn run_direct(&self, cache: &mut Locked<'_, D, M>, command: Command<'_>) -> Result<(), DeviceError> {
         let tag = loop {
             if !matches!(command, Command::Read { .. }) {

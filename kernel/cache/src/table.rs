@@ -1,12 +1,13 @@
-//! What each frame holds, and which frame holds a page.
+//! What each frame holds, as one shard sees it, and the lists that are threaded through the frames.
 //!
-//! Everything is threaded through one array with a slot for each frame. So nothing here allocates after the start,
-//! and the size follows memory, not the volume.
+//! A frame belongs to one shard from when that takes it, from the pool or from another, until it gives it up. Only
+//! that shard touches the frame's slot, under its own lock.
 
+use crate::common::Common;
+use crate::directory::Listing;
 use crate::memory::Frame;
 use crate::waiters::WaitList;
-use alloc::boxed::Box;
-use alloc::vec;
+use alloc::sync::Arc;
 use core::ops::{Index, IndexMut};
 use pavo_api::volume::Claim;
 use pavo_api::{Class, DeviceError, PageNo};
@@ -34,7 +35,7 @@ pub enum Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// Not the cache's, or lent to one fiber that is filling it.
+    /// Not the cache's, or spare, or lent to one fiber that is filling it.
     Outside,
     /// To be read. A fiber waits for an `urgent` page. Only prefetched pages `merge` with their neighbours.
     Queued {
@@ -64,13 +65,14 @@ pub struct Slot {
     pub claim: Option<Claim>,
     pub mapped: bool,
     pub released: bool,
+    /// The tick at which it entered its rank.
+    pub ranked_at: u32,
     previous: Frame,
     next: Frame,
-    same_bucket: Frame,
 }
 
 impl Slot {
-    const EMPTY: Self = Self {
+    pub const EMPTY: Self = Self {
         page: PageNo(0),
         state: State::Outside,
         pins: 0,
@@ -79,9 +81,9 @@ impl Slot {
         claim: None,
         mapped: false,
         released: false,
+        ranked_at: 0,
         previous: NONE,
         next: NONE,
-        same_bucket: NONE,
     };
 
     pub fn is_readable(&self) -> bool {
@@ -94,62 +96,46 @@ impl Slot {
 }
 
 pub struct Table {
-    slots: Box<[Slot]>,
-    buckets: Box<[Frame]>,
-    bucket_shift: u32,
+    common: Arc<Common>,
+    shard: usize,
 }
 
 impl Table {
-    pub fn new(frames: u32) -> Self {
-        let buckets = (frames as usize).next_power_of_two();
-        Self {
-            slots: vec![Slot::EMPTY; frames as usize].into(),
-            buckets: vec![NONE; buckets].into(),
-            bucket_shift: u64::BITS - buckets.ilog2(),
-        }
+    pub fn new(common: Arc<Common>, shard: usize) -> Self {
+        Self { common, shard }
     }
 
-    pub fn frames(&self) -> u32 {
-        self.slots.len() as u32
-    }
-
-    /// Fibonacci hashing, which spreads runs of pages evenly.
     #[inline]
-    fn bucket(&self, page: PageNo) -> usize {
-        (page.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.bucket_shift) as usize
+    pub fn shard(&self) -> usize {
+        self.shard
     }
 
+    /// Whether the frame holds one of this shard's pages.
+    pub fn has(&self, frame: Frame) -> bool {
+        self.common.directory.is_listed_by(frame, self.shard)
+    }
+
+    /// The page's frame, if this shard has the page.
     #[inline]
     pub fn find(&self, page: PageNo) -> Option<Frame> {
-        let mut frame = present(self.buckets[self.bucket(page)])?;
-        while self[frame].page != page {
-            frame = present(self[frame].same_bucket)?;
-        }
-        Some(frame)
+        self.common.directory.find(page).filter(|listing| listing.shard == self.shard).map(|listing| listing.frame)
     }
 
-    /// Gives an absent page a frame, in a slot that keeps nothing of its last use.
+    /// Gives a page a frame, in a slot that keeps nothing of its last use, unless some shard has the page.
     #[inline]
-    pub fn insert(&mut self, page: PageNo, frame: Frame, state: State) {
-        debug_assert!(self.find(page).is_none() && self[frame].state == State::Outside && self[frame].pins == 0);
-        let bucket = self.bucket(page);
-        self[frame] = Slot { page, state, same_bucket: self.buckets[bucket], ..Slot::EMPTY };
-        self.buckets[bucket] = frame;
+    pub fn insert(&mut self, page: PageNo, frame: Frame, state: State) -> bool {
+        debug_assert!(self[frame].state == State::Outside && self[frame].pins == 0);
+        let slot = Slot { page, state, ..Slot::EMPTY };
+        let is_new = self.common.directory.insert(page, Listing { frame, shard: self.shard }, slot.is_readable());
+        if is_new {
+            self[frame] = slot;
+        }
+        is_new
     }
 
     #[inline]
     pub fn remove(&mut self, frame: Frame) {
-        let bucket = self.bucket(self[frame].page);
-        let after = self[frame].same_bucket;
-        let mut before = self.buckets[bucket];
-        if before == frame {
-            self.buckets[bucket] = after;
-            return;
-        }
-        while self[before].same_bucket != frame {
-            before = self[before].same_bucket;
-        }
-        self[before].same_bucket = after;
+        self.common.directory.remove(frame);
     }
 }
 
@@ -158,14 +144,16 @@ impl Index<Frame> for Table {
 
     #[inline]
     fn index(&self, frame: Frame) -> &Slot {
-        &self.slots[frame.0 as usize]
+        // SAFETY: a shard names only its own frames, and has one table.
+        unsafe { &*self.common.directory.slot(frame) }
     }
 }
 
 impl IndexMut<Frame> for Table {
     #[inline]
     fn index_mut(&mut self, frame: Frame) -> &mut Slot {
-        &mut self.slots[frame.0 as usize]
+        // SAFETY: as in `index`.
+        unsafe { &mut *self.common.directory.slot(frame) }
     }
 }
 

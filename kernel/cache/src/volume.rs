@@ -1,12 +1,13 @@
 //! The pager as applications see it.
 
+use crate::cache::Cache;
 use crate::device::{Command, Device};
-use crate::limits::{CACHE_MIN_PAGES, TRANSFER_MAX_PAGES};
+use crate::limits::TRANSFER_MAX_PAGES;
 use crate::memory::{Frame, Memory};
 use crate::pager::{Event, Locked, Pager};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::sync::SpinGuard;
@@ -38,11 +39,12 @@ impl<D: Device, M: Memory> Pager<D, M> {
         assert!(len.is_multiple_of(BLOCK_BYTES), "{len} bytes are not whole blocks");
         let (count, mut done) = (len / BLOCK_BYTES, 0);
         self.assert_in_range(first, count as u64);
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_own();
         while done < count {
-            let wanted = (count - done).min(cache.commands.transfer_max_pages).min(cache.capacity() as usize / 4);
+            let wanted = (count - done).min(cache.commands.transfer_max_pages).min(cache.share_pages as usize / 4);
             let mut frames = [Frame(0); TRANSFER_MAX_PAGES];
-            let taken = frames[..wanted].iter_mut().map_while(|place| cache.allocate().map(|it| *place = it)).count();
+            let fill = |place: &mut Frame| self.take_frame(&mut cache).map(|frame| *place = frame);
+            let taken = frames[..wanted].iter_mut().map_while(fill).count();
             if taken == 0 {
                 self.wait(&mut cache, Event::Frame);
                 continue;
@@ -55,6 +57,49 @@ impl<D: Device, M: Memory> Pager<D, M> {
         }
         Ok(())
     }
+
+    /// Visits each cached page under its shard's lock, which `visit` may let go. `between` runs with no lock held.
+    fn sweep<S>(
+        &self,
+        state: &mut S,
+        mut visit: impl FnMut(&mut S, &mut Locked<'_, D, M>, Frame),
+        mut between: impl FnMut(&mut S),
+    ) {
+        let frames = self.common.directory.frames();
+        for start in (0..frames).step_by(SWEEP_FRAMES as usize) {
+            for shard in &self.shards {
+                let mut cache = shard.lock();
+                for frame in (start..frames).take(SWEEP_FRAMES as usize).map(Frame) {
+                    if cache.table.has(frame) {
+                        visit(state, &mut cache, frame);
+                    }
+                }
+                cache.publish();
+                drop(cache);
+                between(state);
+            }
+        }
+    }
+}
+
+impl<D: Device, M: Memory> Cache<D, M> {
+    fn set_claim(&mut self, frame: Frame, claim: Option<Claim>) {
+        self.table[frame].claim = claim;
+        self.common.directory.note_claim(frame, claim.filter(|_| !self.table[frame].released));
+        self.rerank(frame);
+    }
+
+    fn add_counts(&self, sum: &mut VolumeStats) {
+        macro_rules! add {
+            ($($count:ident)*) => { $(sum.$count += self.stats.$count;)* };
+        }
+        add!(faults_major pages_prefetched pages_evicted reads read_bytes writes written_bytes flushes);
+        add!(deallocated_bytes read_errors checksum_errors write_errors);
+        sum.cache_used_bytes += bytes(self.used_pages);
+        sum.cache_dirty_bytes += bytes(self.unwritten_pages);
+        sum.queue_depth += u64::from(self.commands.in_flight());
+        sum.queue_depth_peak = sum.queue_depth_peak.max(self.stats.queue_depth_peak);
+    }
 }
 
 impl<D: Device, M: Memory> Volume for Pager<D, M> {
@@ -63,27 +108,25 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     }
 
     fn refresh_size(&self) {
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_own();
         self.pages.fetch_max(cache.device.pages().min(cache.memory.window_pages()), Relaxed);
     }
 
     fn window(&self) -> Window {
-        self.cache.lock().memory.window(self.zeros.clone())
+        self.lock_own().memory.window(self.zeros.clone())
     }
 
     fn touch(&self, page: PageNo) -> Result<(), ReadError> {
         assert_may_yield("an access to the volume");
-        self.bring_in(&mut self.cache.lock(), page)
+        self.bring_in(page)
     }
 
     fn settle(&self) -> Result<(), ReadError> {
         let me = runtime().current();
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_own();
         let Some(index) = cache.stand_ins.iter().position(|stand_in| stand_in.fiber == me) else {
-            if !cache.stand_ins.is_empty() {
-                drop(cache);
-                runtime().yield_now();
-            }
+            drop(cache);
+            runtime().yield_now();
             return Ok(());
         };
         let stand_in = cache.stand_ins.swap_remove(index);
@@ -95,19 +138,17 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     }
 
     fn is_resident(&self, page: PageNo) -> bool {
-        let cache = self.cache.lock();
-        cache.table.find(page).is_some_and(|frame| cache.table[frame].is_readable())
+        self.common.directory.is_readable(page)
     }
 
     fn prefetch(&self, first: PageNo, count: u64) {
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_own();
         let end = first.0.saturating_add(count.min(cache.arrivals_max().into())).min(self.pages());
-        for page in (first.0..end).map(PageNo) {
-            if cache.table.find(page).is_none() && cache.queue_prefetch(page).is_none() {
-                break;
-            }
+        for page in (first.0..end).map(PageNo).filter(|&page| self.common.directory.find(page).is_none()) {
+            let Some(frame) = cache.may_prefetch().then(|| self.take_frame(&mut cache)).flatten() else { break };
+            cache.queue_read(page, frame, false);
         }
-        self.publish(&cache);
+        cache.publish();
     }
 
     fn fiber_faults(&self) -> u64 {
@@ -117,11 +158,11 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     fn put(&self, page: PageNo, class: Class, payload: &Payload) -> Result<(), DeviceError> {
         assert_may_yield("a put");
         self.assert_in_range(page, 1);
-        let mut cache = self.cache.lock();
+        let mut cache = self.lock_own();
         let frame = loop {
             cache.check_writable()?;
             if cache.may_dirty()
-                && let Some(frame) = cache.allocate()
+                && let Some(frame) = self.take_frame(&mut cache)
             {
                 break frame;
             }
@@ -134,39 +175,56 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
             block[..PAYLOAD_BYTES].copy_from_slice(payload);
             block::seal(block, page, class);
         });
-        cache.insert_dirty(page, class, frame);
-        self.publish(&cache);
+        // Reading ahead, or a recovery, may have brought in what the page held before.
+        while !cache.insert_dirty(page, class, frame) {
+            SpinGuard::unlocked(&mut cache, || {
+                self.lock_holder(page).map(|(mut holder, old)| holder.drop_outdated(old))
+            });
+        }
+        cache.publish();
         Ok(())
     }
 
     fn sync(&self) -> Result<(), DeviceError> {
         assert_may_yield("a sync");
-        let mut cache = self.cache.lock();
+        for (index, shard) in self.shards.iter().enumerate() {
+            if index != self.own() && self.common.gauges[index].has_unwritten.load(Acquire) {
+                let mut cache = shard.lock();
+                let puts = cache.puts;
+                while cache.check_writable().is_ok() && cache.written_puts() < puts {
+                    self.wait(&mut cache, Event::Written(puts));
+                }
+            }
+        }
+        let mut cache = self.lock_own();
         let puts = cache.puts;
-        while cache.failure.is_none() && !self.wait(&mut cache, Event::Flush(puts)) {}
+        while cache.check_writable().is_ok() && !self.wait(&mut cache, Event::Flush(puts)) {}
         cache.check_writable()
     }
 
     fn release(&self, page: PageNo) {
-        let mut cache = self.cache.lock();
-        if let Some(frame) = cache.table.find(page) {
+        if let Some((mut cache, frame)) = self.lock_holder(page) {
             cache.release(frame);
+            cache.publish();
         }
     }
 
     fn discard(&self, first: PageNo, count: u64) -> Result<(), DeviceError> {
         assert_may_yield("a discard");
         self.assert_in_range(first, count);
-        let mut cache = self.cache.lock();
-        loop {
-            // After a failure nobody knows which commit the device holds, so nothing on it may be given up.
-            cache.check_writable()?;
-            if cache.drop_range(first, count) {
-                break;
+        for shard in &self.shards {
+            let mut cache = shard.lock();
+            loop {
+                // After a failure nobody knows which commit the device holds, so nothing on it may be given up.
+                cache.check_writable()?;
+                if cache.drop_range(first, count) {
+                    break;
+                }
+                self.wait(&mut cache, Event::Frame);
             }
-            self.wait(&mut cache, Event::Frame);
+            cache.publish();
         }
-        self.publish(&cache);
+        let mut cache = self.lock_own();
         let mut done = 0;
         while let pages @ 1.. = (count - done).min(self.info.deallocate_max_pages) {
             self.run_direct(&mut cache, Command::Deallocate { first: first.plus(done), pages })?;
@@ -197,85 +255,80 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     }
 
     fn set_priority(&self, class: Class, priority: Priority) {
-        let mut cache = self.cache.lock();
-        if core::mem::replace(&mut cache.priorities[usize::from(class.0)], priority) != priority && cache.used_pages > 0
-        {
-            (0..cache.table.frames()).for_each(|frame| cache.rerank(Frame(frame)));
+        let mut reranks = false;
+        for shard in &self.shards {
+            let mut cache = shard.lock();
+            let old = core::mem::replace(&mut cache.priorities[usize::from(class.0)], priority);
+            reranks |= old != priority && cache.used_pages > 0;
+        }
+        if reranks {
+            self.sweep(&mut (), |(), cache, frame| cache.rerank(frame), |()| {});
         }
     }
 
     fn claim(&self, page: PageNo, claim: Claim) {
-        let mut cache = self.cache.lock();
-        let Some(frame) = cache.table.find(page) else { return };
-        let slot = &mut cache.table[frame];
-        if slot.claim.is_none_or(|held| claim.priority <= held.priority) {
-            (slot.claim, slot.released) = (Some(claim), false);
-            cache.rerank(frame);
+        if self.common.directory.may_take_claim(page, claim)
+            && let Some((mut cache, frame)) = self.lock_holder(page)
+        {
+            let better = cache.table[frame].claim.filter(|held| held.priority < claim.priority);
+            cache.table[frame].released &= better.is_some();
+            cache.set_claim(frame, better.or(Some(claim)));
+            cache.publish();
         }
     }
 
     fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {
-        let mut cache = self.cache.lock();
-        for frame in (0..cache.table.frames()).map(Frame) {
-            let slot = &cache.table[frame];
-            let (page, Some(held)) = (slot.page, slot.claim) else { continue };
-            if !(slot.is_readable() || slot.is_arriving()) {
-                continue;
-            }
+        let visit = |(): &mut (), cache: &mut Locked<'_, D, M>, frame| {
+            let (page, Some(held)) = (cache.table[frame].page, cache.table[frame].claim) else { return };
             // `revise` may allocate, and the heap may then take this very page.
-            let revised = SpinGuard::unlocked(&mut cache, || revise(held));
+            let revised = SpinGuard::unlocked(cache, || revise(held));
             if cache.table.find(page) == Some(frame) && cache.table[frame].claim == Some(held) {
-                cache.table[frame].claim = revised;
-                cache.rerank(frame);
+                cache.set_claim(frame, revised);
             }
-        }
+        };
+        self.sweep(&mut (), visit, |()| {});
     }
 
     fn set_cache_size(&self, size_bytes: u64) -> u64 {
-        let mut cache = self.cache.lock();
+        let common = &self.common;
         let pages = if size_bytes == 0 { u64::MAX } else { size_bytes / BLOCK_BYTES as u64 };
-        cache.limit_pages = pages.clamp(CACHE_MIN_PAGES.into(), cache.table.frames().into()) as u32;
+        let limit = pages.clamp(common.min_pages().into(), common.directory.frames().into()) as u32;
+        common.limit_pages.store(limit, Relaxed);
         // Pages that cannot go yet do so when a frame is next needed.
-        while let excess @ 1.. = cache.used_pages.saturating_sub(cache.limit_pages)
-            && cache.evict(excess) > 0
-        {}
-        cache.wake_starved();
-        self.publish(&cache);
-        bytes(cache.capacity())
+        self.reclaim(common.taken_pages.load(Relaxed).saturating_sub(limit));
+        for shard in &self.shards {
+            let mut cache = shard.lock();
+            cache.update_share();
+            cache.wake_starved();
+        }
+        bytes(self.lock_own().capacity())
     }
 
     fn holdings(&self) -> Vec<Holding> {
-        let frames = self.cache.lock().table.frames();
         let mut counts = BTreeMap::new();
-        let mut seen = Vec::with_capacity(SWEEP_FRAMES as usize);
-        for start in (0..frames).step_by(SWEEP_FRAMES as usize) {
-            let cache = self.cache.lock();
-            let slots = (start..frames).take(SWEEP_FRAMES as usize).map(|frame| &cache.table[Frame(frame)]);
-            for slot in slots.filter(|slot| slot.is_readable()) {
+        let visit = |seen: &mut Vec<_>, cache: &mut Locked<'_, D, M>, frame| {
+            let slot = &cache.table[frame];
+            if slot.is_readable() {
                 seen.push((cache.priority(slot), slot.class, slot.claim.map(|claim| claim.owner)));
             }
-            drop(cache);
+        };
+        self.sweep(&mut Vec::with_capacity(SWEEP_FRAMES as usize), visit, |seen| {
             for same in seen.chunk_by(PartialEq::eq) {
                 *counts.entry(same[0]).or_insert(0) += same.len() as u64;
             }
             seen.clear();
-        }
+        });
         counts.into_iter().map(|((priority, class, owner), pages)| Holding { priority, class, owner, pages }).collect()
     }
 
     fn stats(&self) -> VolumeStats {
-        let serial = self.info.serial.clone();
-        let cache = self.cache.lock();
-        VolumeStats {
-            driver: self.info.driver,
-            serial,
-            cache_size_bytes: bytes(cache.capacity()),
-            cache_used_bytes: bytes(cache.used_pages),
-            cache_dirty_bytes: bytes(cache.unwritten_pages),
-            page_table_bytes: bytes(cache.memory.table_frames()),
-            queue_depth: cache.commands.in_flight().into(),
-            resets: cache.device.resets(),
-            ..cache.stats
-        }
+        let (driver, serial) = (self.info.driver, self.info.serial.clone());
+        let mut sum = VolumeStats { driver, serial, queues: self.shards.len() as u64, ..VolumeStats::default() };
+        self.shards.iter().for_each(|shard| shard.lock().add_counts(&mut sum));
+        let cache = self.lock_own();
+        sum.cache_size_bytes = bytes(cache.capacity());
+        sum.page_table_bytes = bytes(cache.memory.table_frames());
+        sum.resets = cache.device.resets();
+        sum
     }
 }

@@ -31,7 +31,10 @@ pub trait Disk: Device {
     /// Call with no command in flight.
     fn select(&mut self, namespace: u32) -> Result<(), DiskError>;
 
-    /// Prepares the device to lose power. Later commands fail.
+    /// The selected namespace through each of the device's queues, of which this is the first. Queue `n` wakes core `n`.
+    fn queues(&self) -> Vec<Box<dyn Disk>>;
+
+    /// Prepares the device to lose power. Later commands fail, on every queue.
     fn shut_down(&mut self);
 }
 

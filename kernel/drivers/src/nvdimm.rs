@@ -6,15 +6,18 @@
 use crate::disk::{Disk, DiskError, frame_address};
 use crate::mmio::Registers;
 use crate::platform::{PAGE_BYTES, PhysAddr};
+use alloc::boxed::Box;
 use alloc::format;
+use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::arch::asm;
 use core::arch::x86_64::{__cpuid, __cpuid_count};
 use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering};
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{DeviceError, PageNo};
+use pavo_api::{DeviceError, PageNo, cores};
 use pavo_cache::limits::{COMMANDS_MAX, TRANSFER_MAX_PAGES};
 use pavo_cache::{Command, Completion, Device, DeviceInfo, QueueFull, Tag};
 
@@ -73,7 +76,7 @@ pub struct Nvdimm {
     serial: u32,
     flush_hints: Vec<Registers>,
     has_clflushopt: bool,
-    stopped: bool,
+    stopped: Arc<AtomicBool>,
     done: Vec<Completion>,
 }
 
@@ -95,7 +98,7 @@ impl Nvdimm {
             serial: region.serial,
             flush_hints: hints.collect::<Option<_>>().ok_or(OutOfMemory)?,
             has_clflushopt: __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0,
-            stopped: false,
+            stopped: Arc::default(),
             done: Vec::with_capacity(COMMANDS_MAX),
         })
     }
@@ -159,7 +162,7 @@ impl Device for Nvdimm {
     }
 
     fn submit(&mut self, tag: Tag, command: Command<'_>) -> Result<(), QueueFull> {
-        let result = (!self.stopped).then(|| self.run(command)).ok_or(DeviceError::Timeout);
+        let result = (!self.stopped.load(Ordering::Acquire)).then(|| self.run(command)).ok_or(DeviceError::Timeout);
         self.done.push(Completion { tag, result });
         Ok(())
     }
@@ -180,8 +183,16 @@ impl Disk for Nvdimm {
         Ok(())
     }
 
+    fn queues(&self) -> Vec<Box<dyn Disk>> {
+        let queue = |_| {
+            let (flush_hints, stopped) = (self.flush_hints.clone(), self.stopped.clone());
+            Box::new(Self { flush_hints, stopped, done: Vec::with_capacity(COMMANDS_MAX), ..*self }) as _
+        };
+        (0..cores::count()).map(queue).collect()
+    }
+
     fn shut_down(&mut self) {
+        self.stopped.store(true, Ordering::Release);
         self.run(Command::Flush);
-        self.stopped = true;
     }
 }

@@ -145,8 +145,12 @@ impl Function {
         self.capabilities().find(|found| found.0 == id).map(|found| found.1).ok_or(PciError::NoInterrupt)
     }
 
-    /// Turns MSI-X on and makes one table entry wake the calling core (PCI 3.0, 6.8.2). Call after [`Self::enable`].
+    /// Turns MSI-X on and makes one table entry wake the first core (PCI 3.0, 6.8.2). Call after [`Self::enable`].
     pub fn wake_on_msix(&self, entry: u16) -> Result<(), PciError> {
+        self.wake_core_on_msix(entry, 0)
+    }
+
+    pub fn wake_core_on_msix(&self, entry: u16, core: usize) -> Result<(), PciError> {
         const ENABLE: u32 = 1 << 31;
         const FUNCTION_MASK: u32 = 1 << 30;
         let capability = self.capability(MSIX)?;
@@ -154,7 +158,7 @@ impl Function {
         let offset = (table & !7) as usize + usize::from(entry) * 16;
         let slot = self.map_bar(table as u8 & 7)?.part(offset, 16);
         let slot = slot.filter(|_| u32::from(entry) <= control >> 16 & 0x7ff).ok_or(PciError::NoInterrupt)?;
-        let message = platform().wake_message();
+        let message = platform().wake_message(core);
         // SAFETY: each entry is masked or holds the platform's own message.
         unsafe { self.write_config(capability, control & !FUNCTION_MASK | ENABLE) };
         slot.write(0, message.address as u32);
@@ -164,13 +168,13 @@ impl Function {
         Ok(())
     }
 
-    /// For a function without MSI-X: makes its one MSI vector wake the calling core (PCI 3.0, 6.8.1).
+    /// For a function without MSI-X: makes its one MSI vector wake the first core (PCI 3.0, 6.8.1).
     pub fn wake_on_msi(&self) -> Result<(), PciError> {
         const ENABLE: u32 = 1 << 16;
         const VECTORS_ENABLED: u32 = 7 << 20;
         const WIDE: u32 = 1 << 23;
         let capability = self.capability(MSI)?;
-        let (control, message) = (self.read_config(capability), platform().wake_message());
+        let (control, message) = (self.read_config(capability), platform().wake_message(0));
         // SAFETY: the message is the platform's own.
         unsafe {
             self.write_config(capability + 4, message.address as u32);

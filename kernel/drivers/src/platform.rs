@@ -42,8 +42,8 @@ pub unsafe trait Platform: Sync {
     /// The write must not make the function reach memory that is not its own.
     unsafe fn write_config(&self, function: PciAddress, offset: u16, value: u32);
 
-    /// The interrupt that ends the calling core's halt. One that comes while the core works ends its next halt.
-    fn wake_message(&self) -> InterruptMessage;
+    /// The interrupt that ends a core's halt. One that comes while the core works ends its next halt.
+    fn wake_message(&self, core: usize) -> InterruptMessage;
 }
 
 static INSTALLED: spin::Once<&'static dyn Platform> = spin::Once::new();

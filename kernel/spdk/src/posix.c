@@ -4,7 +4,7 @@
 
 #define UUID_BYTES 16
 
-/* The kernel makes one call into SPDK at a time, so its locks have nobody to keep out. */
+/* Only calls on different I/O queues run side by side, and those share nothing, so SPDK's locks keep nobody out. */
 
 int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t *attributes) { return 0; }
 int pthread_mutex_destroy(pthread_mutex_t *mutex) { return 0; }

@@ -1,15 +1,18 @@
 //! What each core keeps to itself. GS points at it, and [`this`] is the one way to it.
 
-use crate::fiber::CoreFibers;
+use crate::exception::Tables;
+use crate::fiber::{self, CoreFibers};
 use crate::memory::heap::QuickLists;
 use crate::memory::stacks::Stash;
+use crate::smp;
+use alloc::boxed::Box;
 use core::arch::asm;
 use core::arch::x86_64::{__cpuid, __cpuid_count};
-use x86_64::registers::control::{Cr4, Cr4Flags};
-use x86_64::registers::xcontrol::XCr0;
 use core::cell::{Cell, UnsafeCell};
 use x86_64::VirtAddr;
+use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{FsBase, GsBase};
+use x86_64::registers::xcontrol::XCr0;
 
 const THREAD_LOCALS_MAX_BYTES: usize = 1024;
 
@@ -24,12 +27,15 @@ struct Thread {
 pub struct Core {
     /// `pavo_api::no_yield` counts here.
     no_yield: Cell<i32>,
+    /// `pavo_api::cores` reads this.
+    number: u32,
     this: Cell<*const Core>,
     /// Where a fault in the window keeps four registers while it changes stacks.
     pub fault_scratch: UnsafeCell<[u64; 4]>,
     pub fibers: CoreFibers,
     pub quick_lists: QuickLists,
     pub stash: Stash,
+    pub tables: Tables,
     thread: UnsafeCell<Thread>,
 }
 
@@ -38,15 +44,10 @@ struct Owned(Core);
 // SAFETY: only the core whose GS points at it reaches it.
 unsafe impl Sync for Owned {}
 
-static FIRST: Owned = Owned(Core {
-    no_yield: Cell::new(0),
-    this: Cell::new(core::ptr::null()),
-    fault_scratch: UnsafeCell::new([0; _]),
-    fibers: CoreFibers::new(),
-    quick_lists: QuickLists::new(),
-    stash: Stash::new(),
-    thread: UnsafeCell::new(Thread { locals: [0; _], control: [0; _] }),
-});
+pub fn first() -> &'static Core {
+    static FIRST: Owned = Owned(Core::new(0));
+    &FIRST.0
+}
 
 /// The address of a symbol that the linker script or the entry code defines.
 macro_rules! symbol {
@@ -60,12 +61,12 @@ macro_rules! symbol {
 }
 pub(crate) use symbol;
 
-pub fn start() {
-    let core = &FIRST.0;
+/// Makes `core` the calling core's.
+pub fn start(core: &'static Core) {
     core.this.set(core);
     GsBase::write(VirtAddr::from_ptr(core));
 
-    // SAFETY: no C code has run yet.
+    // SAFETY: no C code has run on this core yet.
     let thread = unsafe { &mut *core.thread.get() };
     let start = symbol!(pavo_tls_start);
     // SAFETY: the linker put the variables' first values there.
@@ -81,9 +82,21 @@ pub fn set_stack_canary(canary: u64) {
     unsafe { asm!("mov qword ptr fs:[0x28], {}", in(reg) canary, options(nostack, preserves_flags)) }
 }
 
-/// Lets code use AVX and AVX-512, if the CPU has them. A fault in the window saves only the SSE registers, so such code
-/// must not read the volume.
+pub fn is_virtual() -> bool {
+    static IS_VIRTUAL: spin::Once<bool> = spin::Once::new();
+    *IS_VIRTUAL.call_once(|| __cpuid(1).ecx >> 31 != 0)
+}
+
+/// Lets code use AVX and AVX-512, if the CPU has them: on another core, from the next fiber that starts there. A fault
+/// in the window saves only the SSE registers, so such code must not read the volume.
 pub fn enable_wide_vectors() {
+    enable_wide_vectors_here();
+    for core in smp::others() {
+        fiber::spawn(core, "vectors", Box::new(enable_wide_vectors_here)).expect("there is memory for a fiber");
+    }
+}
+
+fn enable_wide_vectors_here() {
     const HAS_XSAVE: u32 = 1 << 26;
     const X87_TO_AVX512: u32 = 0xe7;
     if __cpuid(1).ecx & HAS_XSAVE != 0 {
@@ -107,6 +120,24 @@ pub fn this() -> &'static Core {
 }
 
 impl Core {
+    const fn new(number: u32) -> Self {
+        Self {
+            no_yield: Cell::new(0),
+            number,
+            this: Cell::new(core::ptr::null()),
+            fault_scratch: UnsafeCell::new([0; _]),
+            fibers: CoreFibers::new(),
+            quick_lists: QuickLists::new(),
+            stash: Stash::new(),
+            tables: Tables::new(),
+            thread: UnsafeCell::new(Thread { locals: [0; _], control: [0; _] }),
+        }
+    }
+
+    pub fn new_leaked(number: usize) -> &'static Self {
+        Box::leak(Box::new(Self::new(number as u32)))
+    }
+
     /// Whether the caller is a fiber outside any no-yield section.
     #[inline]
     pub fn may_yield(&self) -> bool {

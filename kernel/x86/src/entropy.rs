@@ -42,8 +42,14 @@ pub fn start() {
         };
         stir(&mut generator, core::array::from_fn(timing));
     }
-    cpu::set_stack_canary(generator.next_u64());
     *GENERATOR.lock() = Some(generator);
+    start_core();
+}
+
+pub fn start_core() {
+    let mut canary = [0; 8];
+    fill(&mut canary);
+    cpu::set_stack_canary(u64::from_le_bytes(canary));
 }
 
 pub fn fill(bytes: &mut [u8]) {

@@ -1,8 +1,10 @@
 //! Exceptions and interrupts. Each enters on a stack of its own, because compiled code uses the red zone.
 
-use crate::cpu::{Core, symbol};
-use crate::memory::{layout, stacks, window};
-use crate::{fiber, power, profile};
+use crate::cpu::{self, Core, symbol};
+use crate::limits::EXCEPTION_STACK_BYTES;
+use crate::memory::{self, layout, stacks, tlb, window};
+use crate::{fiber, power, profile, smp};
+use core::cell::OnceCell;
 use spin::Once;
 use x86_64::VirtAddr;
 use x86_64::instructions::segmentation::{CS, Segment};
@@ -36,21 +38,46 @@ struct Trap {
     rsp: usize,
 }
 
-pub fn start() {
-    static TSS: Once<TaskStateSegment> = Once::new();
-    static GDT: Once<GlobalDescriptorTable> = Once::new();
+/// The tops of a core's stacks for exceptions, for interrupts, and for what may come in the middle of either.
+pub struct Stacks([usize; 3]);
+
+impl Stacks {
+    pub fn of_first_core() -> Self {
+        Self([symbol!(pavo_exception_stack_top), symbol!(pavo_interrupt_stack_top), symbol!(pavo_emergency_stack_top)])
+    }
+
+    pub fn allocate() -> Option<Self> {
+        let [exception, interrupt, emergency] = EXCEPTION_STACK_BYTES.map(memory::allocate_stack);
+        Some(Self([exception?, interrupt?, emergency?]))
+    }
+}
+
+pub struct Tables {
+    tss: OnceCell<TaskStateSegment>,
+    gdt: OnceCell<GlobalDescriptorTable>,
+}
+
+impl Tables {
+    pub const fn new() -> Self {
+        Self { tss: OnceCell::new(), gdt: OnceCell::new() }
+    }
+}
+
+/// Each core calls this once.
+pub fn start(stacks: &Stacks) {
     static IDT: Once<[u128; 256]> = Once::new();
 
-    let tss = TSS.call_once(|| {
+    let tables = &cpu::this().tables;
+    let tss = tables.tss.get_or_init(|| {
         let mut tss = TaskStateSegment::new();
-        tss.interrupt_stack_table[0] = VirtAddr::new(symbol!(pavo_exception_stack_top) as u64);
-        tss.interrupt_stack_table[1] = VirtAddr::new(symbol!(pavo_interrupt_stack_top) as u64);
-        tss.interrupt_stack_table[2] = VirtAddr::new(symbol!(pavo_emergency_stack_top) as u64);
+        for (index, top) in stacks.0.into_iter().enumerate() {
+            tss.interrupt_stack_table[index] = VirtAddr::new(top as u64);
+        }
         tss
     });
     let mut gdt = GlobalDescriptorTable::new();
     let (code, task) = (gdt.append(Descriptor::kernel_code_segment()), gdt.append(Descriptor::tss_segment(tss)));
-    GDT.call_once(|| gdt).load();
+    tables.gdt.get_or_init(|| gdt).load();
 
     let gate = |vector: usize| {
         let stub = symbol!(pavo_exception_stubs) + 16 * vector;
@@ -75,7 +102,12 @@ pub fn start() {
 extern "C" fn exception(trap: &Trap) {
     let address = Cr2::read_raw() as usize;
     match trap.vector {
-        NMI => profile::sample(trap.rip),
+        NMI => {
+            smp::obey_stop();
+            if !tlb::catch_up() && pavo_api::cores::current() == 0 {
+                profile::sample(trap.rip);
+            }
+        }
         PAGE_FAULT if trap.error & 1 == 0 && stacks::grow(address) => {}
         _ => fatal(trap, address),
     }

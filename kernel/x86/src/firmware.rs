@@ -1,10 +1,11 @@
-//! What ACPI's tables say: PCIe's configuration ranges, the power button, the way to switch off, and NVDIMMs.
+//! What ACPI's tables say: the cores, PCIe's configuration ranges, the power button, the way to switch off, and NVDIMMs.
 //!
 //! No AML is run. The one value needed from it, the sleep type for "off", is a constant that is found by its name.
 
 use crate::memory::paging::{self, Access};
 use acpi::address::{AddressSpace, GenericAddress};
 use acpi::fadt::Fadt;
+use acpi::madt::{Madt, MadtEntry};
 use acpi::mcfg::Mcfg;
 use acpi::sdt::{SdtHeader, Signature};
 use acpi::{AcpiHandler, AcpiTable, AcpiTables, PhysicalMapping};
@@ -30,6 +31,7 @@ pub struct PciSegment {
 
 #[derive(Default)]
 pub struct Firmware {
+    pub apic_ids: Vec<u32>,
     pub pci_segments: Vec<PciSegment>,
     pub nvdimms: Vec<nvdimm::Region>,
     pub pm_timer_port: Option<u16>,
@@ -105,7 +107,8 @@ fn off_types(aml: &[u8]) -> Option<[u8; 2]> {
 pub(crate) fn start(root: Option<(u64, bool)>) {
     let mut firmware = Firmware::default();
     // SAFETY: the loader found the root table there.
-    let tables = root.and_then(|(at, wide)| unsafe { AcpiTables::from_rsdt(Identity, 2 * u8::from(wide), at as usize) }.ok());
+    let tables =
+        root.and_then(|(at, wide)| unsafe { AcpiTables::from_rsdt(Identity, 2 * u8::from(wide), at as usize) }.ok());
     if let Some(tables) = tables {
         firmware.read(&tables);
     }
@@ -114,6 +117,17 @@ pub(crate) fn start(root: Option<(u64, bool)>) {
 
 impl Firmware {
     fn read(&mut self, tables: &AcpiTables<Identity>) {
+        if let Ok(madt) = tables.find_table::<Madt>() {
+            const ENABLED: u32 = 1;
+            self.apic_ids.extend(madt.get().entries().filter_map(|entry| match entry {
+                MadtEntry::LocalApic(core) if core.flags & ENABLED != 0 => Some(core.apic_id.into()),
+                MadtEntry::LocalX2Apic(core) if core.flags & ENABLED != 0 => Some(core.x2apic_id),
+                _ => None,
+            }));
+            // Some firmware lists a core in both forms.
+            self.apic_ids.sort_unstable();
+            self.apic_ids.dedup();
+        }
         if let Ok(mcfg) = tables.find_table::<Mcfg>() {
             self.pci_segments.extend(mcfg.entries().iter().map(|entry| PciSegment {
                 number: entry.pci_segment_group,

@@ -44,6 +44,7 @@ kernel_only! {
     pub mod power;
     pub mod profile;
     pub mod screen;
+    mod smp;
 
     pub use cpu::enable_wide_vectors;
     pub use fiber::{Poller, add_poller};

@@ -30,8 +30,21 @@ pub const STACK_PAGES: usize = 240;
 /// Unmapped pages below each stack. The sum with [`STACK_PAGES`] is odd, so that stacks spread over the TLB's sets.
 pub const STACK_GUARD_PAGES: usize = 17;
 
-/// Fibers on one core. A small machine has one for each 16 KiB of its memory.
+/// Fibers, shared out evenly among the cores. A small machine has one for each 16 KiB of its memory.
 pub const FIBERS_MAX: usize = 65536;
+
+/// A core is started only if the machine has this much memory for each.
+pub const CORE_MEMORY_BYTES: u64 = 16 << 20;
+
+/// A core that has not answered by then is left out.
+pub const CORE_START_MAX_MS: u64 = 5000;
+
+/// A further core's stacks. The first core's are in `boot/entry.s`.
+pub const SCHEDULER_STACK_BYTES: usize = 256 << 10;
+pub const EXCEPTION_STACK_BYTES: [usize; 3] = [64 << 10, 4 << 10, 32 << 10];
+
+/// How long a virtual core halts when it has spun for long, so that its host can run the core that it waits for.
+pub const RELAX_US: u64 = 50;
 
 /// Fibers that run between two polls of the devices.
 pub const ROUND_MAX_FIBERS: u32 = 128;

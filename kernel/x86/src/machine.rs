@@ -2,13 +2,13 @@
 
 use crate::memory::paging::{self, Access};
 use crate::memory::{self, frames, heap};
-use crate::{apic, clock, entropy, fiber, firmware, log};
+use crate::{apic, clock, entropy, fiber, firmware, log, smp};
 use alloc::vec::Vec;
 use core::fmt;
 use core::ptr::NonNull;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::sync::SpinLock;
-use pavo_api::{FiberId, Instant, Runtime};
+use pavo_api::{FiberId, Instant, Runtime, cores};
 use pavo_drivers::pci::{self, Function, PciAddress};
 use pavo_drivers::platform::{InterruptMessage, PAGE_BYTES, PhysAddr, Platform};
 use x86_64::instructions::port::Port;
@@ -34,7 +34,24 @@ pub fn pci_functions() -> Vec<Function> {
 
 impl Runtime for Machine {
     fn spawn(&self, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
-        fiber::spawn(name, body)
+        fiber::spawn(cores::current(), name, body)
+    }
+
+    fn spawn_on(&self, core: usize, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
+        assert!(core < smp::count(), "there is no core {core}");
+        fiber::spawn(core, name, body)
+    }
+
+    fn cores(&self) -> usize {
+        smp::count()
+    }
+
+    fn wake_core(&self, core: usize) {
+        smp::wake(core);
+    }
+
+    fn relax(&self) {
+        fiber::relax();
     }
 
     fn current(&self) -> FiberId {
@@ -71,7 +88,7 @@ impl Runtime for Machine {
 
     fn stats(&self) -> MachineStats {
         MachineStats {
-            cores: 1,
+            cores: smp::count() as u32,
             memory_bytes: memory::total_bytes(),
             heap_used_bytes: heap::used_bytes(),
             heap_available_bytes: heap::available_bytes(),
@@ -145,7 +162,7 @@ unsafe impl Platform for Machine {
         }
     }
 
-    fn wake_message(&self) -> InterruptMessage {
-        apic::wake_message()
+    fn wake_message(&self, core: usize) -> InterruptMessage {
+        apic::wake_message(smp::apic_id(core))
     }
 }

@@ -1,9 +1,9 @@
 //! The three ways in which the machine ends.
 
-use crate::cpu::symbol;
+use crate::cpu::{self, symbol};
 use crate::memory::paging;
 use crate::ring::Line;
-use crate::{fiber, firmware, log, screen};
+use crate::{fiber, firmware, log, screen, smp};
 use core::arch::asm;
 use core::fmt;
 use core::sync::atomic::AtomicU32;
@@ -23,8 +23,8 @@ enum Outcome {
 
 /// After a failure the machine stays on, so that its screen can be read, until its power button is pressed.
 fn end(outcome: Outcome) -> ! {
-    let under_hypervisor = core::arch::x86_64::__cpuid(1).ecx >> 31 != 0;
-    if under_hypervisor {
+    smp::stop_others();
+    if cpu::is_virtual() {
         // SAFETY: a virtual machine has that device there, or nothing.
         unsafe { Port::new(DEBUG_EXIT_PORT).write(outcome as u32) };
     }
@@ -70,6 +70,7 @@ impl fmt::Display for Trace {
 /// Ends after a bug. It takes no lock that it must wait for, and does not allocate.
 pub(crate) fn crash(reason: fmt::Arguments<'_>, stack: usize) -> ! {
     static CRASHES: AtomicU32 = AtomicU32::new(0);
+    smp::stop_others();
     match CRASHES.fetch_add(1, Relaxed) {
         0 => {
             let line = Line::new(format_args!("panic: {reason}"));

@@ -31,6 +31,7 @@ enum Work {
 }
 
 pub struct InFlight {
+    queue: usize,
     tag: Tag,
     work: Work,
     /// Unknown until the doorbell rings.
@@ -97,7 +98,10 @@ impl World {
     }
 }
 
-pub struct SimDevice(pub Arc<Arena>);
+pub struct SimDevice {
+    pub arena: Arc<Arena>,
+    pub queue: usize,
+}
 
 impl Device for SimDevice {
     fn info(&self) -> DeviceInfo {
@@ -118,10 +122,11 @@ impl Device for SimDevice {
 
     fn submit(&mut self, tag: Tag, command: Command<'_>) -> Result<(), QueueFull> {
         world(|world| {
-            if world.in_flight.len() >= world.config.queue_depth || world.is_cut() {
+            let queued = || world.in_flight.iter().filter(|command| command.queue == self.queue);
+            if queued().count() >= world.config.queue_depth || world.is_cut() {
                 return Err(QueueFull);
             }
-            assert!(world.in_flight.iter().all(|other| other.tag != tag), "{tag:?} is already in flight");
+            assert!(queued().all(|other| other.tag != tag), "{tag:?} is already in flight");
             if let Command::Read { frames, .. } | Command::Write { frames, .. } = command {
                 assert!((1..=world.config.transfer_max_pages).contains(&frames.len()), "{command:?} has a bad length");
             }
@@ -129,7 +134,7 @@ impl Device for SimDevice {
                 Command::Read { first, frames } => Work::Read { first, frames: frames.into() },
                 Command::Write { first, frames } => {
                     // SAFETY: the frames are the device's from now on.
-                    let blocks = frames.iter().map(|&frame| Some(Arc::new(unsafe { self.0.frame(frame).read() })));
+                    let blocks = frames.iter().map(|&frame| Some(Arc::new(unsafe { self.arena.frame(frame).read() })));
                     Work::Change { first, frames: frames.into(), blocks: blocks.collect() }
                 }
                 Command::Deallocate { first, pages } => {
@@ -139,7 +144,7 @@ impl Device for SimDevice {
                 Command::Flush => Work::Flush { changes: world.disk.changes() },
             };
             world.progress.events += u64::from(!matches!(work, Work::Read { .. }));
-            world.in_flight.push(InFlight { tag, work, due: None });
+            world.in_flight.push(InFlight { queue: self.queue, tag, work, due: None });
             Ok(())
         })
     }
@@ -147,7 +152,7 @@ impl Device for SimDevice {
     fn ring(&mut self) {
         world(|world| {
             for index in 0..world.in_flight.len() {
-                if world.in_flight[index].due.is_none() {
+                if world.in_flight[index].queue == self.queue && world.in_flight[index].due.is_none() {
                     world.in_flight[index].due = Some(world.after_latency());
                 }
             }
@@ -156,10 +161,11 @@ impl Device for SimDevice {
 
     fn complete(&mut self) -> Option<Completion> {
         world(|world| {
-            let due = world.next_completion().filter(|&due| due <= world.now && !world.is_cut())?;
-            let index = world.in_flight.iter().position(|command| command.due == Some(due))?;
+            let own = world.in_flight.iter().enumerate().filter(|(_, command)| command.queue == self.queue);
+            let earliest = own.filter_map(|(index, command)| Some((command.due?, index))).min();
+            let (_, index) = earliest.filter(|&(due, _)| due <= world.now && !world.is_cut())?;
             let InFlight { tag, work, .. } = world.in_flight.swap_remove(index);
-            Some(Completion { tag, result: world.perform(work, &self.0) })
+            Some(Completion { tag, result: world.perform(work, &self.arena) })
         })
     }
 }

@@ -4,8 +4,9 @@
 
 use crate::world::world;
 use pavo_api::block::{BLOCK_BYTES, Block};
+use pavo_api::sync::SpinLock;
 use pavo_api::{PageNo, Window, Zeros};
-use pavo_cache::{Frame, Memory, NoTableFrame};
+use pavo_cache::{Frame, MapError, Memory};
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -69,30 +70,41 @@ pub fn swap_accessed(page: PageNo, accessed: bool) -> bool {
     before
 }
 
-pub struct SimMemory {
-    arena: Arc<Arena>,
+/// The pool and the page tables, which all shards share.
+struct Tables {
     free: Vec<Frame>,
     entries: Vec<Entry>,
     /// For each frame, whether a core may have a translation to it.
     reachable: Vec<bool>,
+}
+
+#[derive(Clone)]
+pub struct SimMemory {
+    arena: Arc<Arena>,
+    tables: Arc<SpinLock<Tables>>,
     unmapped: Vec<Frame>,
 }
 
 impl SimMemory {
     pub fn new(arena: Arc<Arena>) -> Self {
-        let free = (0..arena.frames).map(Frame).collect();
-        Self { free, entries: Vec::new(), reachable: vec![false; arena.frames as usize], unmapped: Vec::new(), arena }
+        let (free, reachable) = ((0..arena.frames).map(Frame).collect(), vec![false; arena.frames as usize]);
+        let tables = Arc::new(SpinLock::new(Tables { free, entries: Vec::new(), reachable }));
+        Self { tables, unmapped: Vec::new(), arena }
     }
 
-    fn show(&mut self, page: PageNo, entry: Entry, block: &Block) {
-        let index = page.0 as usize;
-        self.entries.resize(self.entries.len().max(index + 1), Entry::Absent);
-        assert!(self.entries[index] == Entry::Absent, "page {page} is mapped already");
+    fn show(&mut self, page: PageNo, entry: Entry, block: &Block) -> Result<(), MapError> {
+        let (index, entries) = (page.0 as usize, &mut self.tables.lock().entries);
+        entries.resize(entries.len().max(index + 1), Entry::Absent);
         assert!(self.unmapped.is_empty(), "page {page} is mapped before a shootdown");
-        self.entries[index] = entry;
+        match (entries[index], entry) {
+            (Entry::Absent, _) => entries[index] = entry,
+            (Entry::Frame(_), Entry::Frame(_)) => panic!("page {page} has two frames"),
+            _ => return Err(MapError::Occupied),
+        }
         swap_accessed(page, false);
         // SAFETY: the page was not mapped, so no fiber is looking at it.
         unsafe { self.arena.block(index).write(*block) };
+        Ok(())
     }
 }
 
@@ -103,16 +115,17 @@ unsafe impl Memory for SimMemory {
     }
 
     fn free_frames(&self) -> u32 {
-        self.free.len() as u32
+        self.tables.lock().free.len() as u32
     }
 
     fn allocate(&mut self) -> Option<Frame> {
-        self.free.pop()
+        self.tables.lock().free.pop()
     }
 
     fn free(&mut self, frame: Frame) {
-        assert!(!self.reachable[frame.0 as usize], "{frame:?} is freed while a core can reach it");
-        self.free.push(frame);
+        let mut tables = self.tables.lock();
+        assert!(!tables.reachable[frame.0 as usize], "{frame:?} is freed while a core can reach it");
+        tables.free.push(frame);
     }
 
     fn bytes(&self, frame: Frame) -> NonNull<Block> {
@@ -128,20 +141,20 @@ unsafe impl Memory for SimMemory {
         unsafe { Window::touched(self.arena.base.as_ptr().cast(), WINDOW_PAGES as u64) }
     }
 
-    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), NoTableFrame> {
+    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), MapError> {
         // SAFETY: the cache maps only frames that it has finished filling.
-        self.show(page, Entry::Frame(frame), unsafe { self.arena.frame(frame).as_ref() });
-        self.reachable[frame.0 as usize] = true;
+        self.show(page, Entry::Frame(frame), unsafe { self.arena.frame(frame).as_ref() })?;
+        let was_reachable = std::mem::replace(&mut self.tables.lock().reachable[frame.0 as usize], true);
+        assert!(!was_reachable, "{frame:?} is used again while a core can reach it");
         Ok(())
     }
 
-    fn map_zeros(&mut self, page: PageNo) -> Result<(), NoTableFrame> {
-        self.show(page, Entry::Zeros, &[0; _]);
-        Ok(())
+    fn map_zeros(&mut self, page: PageNo) -> Result<(), MapError> {
+        self.show(page, Entry::Zeros, &[0; _])
     }
 
     fn unmap(&mut self, page: PageNo) {
-        match std::mem::replace(&mut self.entries[page.0 as usize], Entry::Absent) {
+        match std::mem::replace(&mut self.tables.lock().entries[page.0 as usize], Entry::Absent) {
             Entry::Absent => panic!("page {page} is not mapped"),
             Entry::Zeros => {}
             Entry::Frame(frame) => {
@@ -154,7 +167,7 @@ unsafe impl Memory for SimMemory {
     }
 
     fn shoot_down(&mut self) {
-        self.unmapped.drain(..).for_each(|frame| self.reachable[frame.0 as usize] = false);
+        self.unmapped.drain(..).for_each(|frame| self.tables.lock().reachable[frame.0 as usize] = false);
     }
 
     fn take_accessed(&mut self, page: PageNo) -> bool {

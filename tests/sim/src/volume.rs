@@ -15,7 +15,13 @@ pub struct SimVolume(Pager<SimDevice, SimMemory>);
 impl SimVolume {
     pub(crate) fn new(frames: u32) -> Self {
         let arena = Arc::new(Arena::new(frames));
-        Self(Pager::new(SimDevice(arena.clone()), SimMemory::new(arena)))
+        // Some devices have fewer queues than the machine has cores.
+        let cores = pavo_api::cores::count();
+        let queues = if cores > 1 && world(|world| world.chance(0.2)) { cores / 2 } else { cores };
+        let memory = SimMemory::new(arena.clone());
+        Self(Pager::new((0..queues).map(|queue| SimDevice { arena: arena.clone(), queue }).collect(), || {
+            memory.clone()
+        }))
     }
 
     pub(crate) fn poll(&self) -> bool {

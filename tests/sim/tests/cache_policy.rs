@@ -6,6 +6,7 @@ use pavo_api::{Class, DeviceError, Mapping, PageNo, ReadError, runtime};
 use pavo_sim::{Config, Cut, Faults, Sim, SimVolume, Task, spawn};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 const FRAMES: u32 = 128;
@@ -13,7 +14,17 @@ const FILLED_PAGES: u64 = 1000;
 
 /// Boots on a disk whose first pages are filled, the first 40 in class 1 and the rest in class 2.
 fn boot(test: impl FnOnce(Arc<Mapping>, Arc<SimVolume>)) {
-    let config = Config { cache_frames: FRAMES, switch_chance: 0.0, transfer_max_pages: 16, ..Config::default() };
+    boot_on(1, test);
+}
+
+fn boot_on(cores: usize, test: impl FnOnce(Arc<Mapping>, Arc<SimVolume>)) {
+    let config = Config {
+        cores,
+        cache_frames: FRAMES * cores as u32,
+        switch_chance: 0.0,
+        transfer_max_pages: 16,
+        ..Config::default()
+    };
     let mut sim = Sim::new(1, config);
     for page in (0..FILLED_PAGES).map(PageNo) {
         let block = sim.disk.block_mut(page);
@@ -167,5 +178,52 @@ fn the_cache_shrinks_gives_frames_back_and_follows_a_device_that_grows() {
         mapping.refresh_size();
         mapping.put(PageNo(3000), Class(0), &[3000_u64 as u8; _]).unwrap();
         read(&mapping, 3000..3001);
+    });
+}
+
+/// Runs `work` in a fiber on that core, to its end.
+fn on_core(core: usize, mapping: &Arc<Mapping>, work: impl FnOnce(&Mapping) + Send + 'static) {
+    assert_eq!(mapping.stats().queues, runtime().cores() as u64);
+    let (mapping, done) = (mapping.clone(), Arc::new(AtomicBool::new(false)));
+    let flag = done.clone();
+    let body = move || {
+        work(&mapping);
+        flag.store(true, SeqCst);
+    };
+    runtime().spawn_on(core, "worker", Box::new(body)).unwrap();
+    while !done.load(SeqCst) {
+        runtime().sleep(Duration::from_micros(1));
+    }
+}
+
+#[test]
+fn a_core_evicts_the_worse_pages_of_another_before_its_own_better_ones() {
+    boot_on(2, |mapping, _| {
+        mapping.set_priority(Class(2), Priority(9));
+        on_core(1, &mapping, |mapping| read(mapping, 40..FILLED_PAGES));
+        on_core(0, &mapping, |mapping| read(mapping, 0..40));
+        assert_eq!(resident(&mapping, 0..40), 40);
+        on_core(1, &mapping, |mapping| read(mapping, 40..FILLED_PAGES));
+        assert_eq!(resident(&mapping, 0..40), 40);
+    });
+}
+
+#[test]
+fn a_busy_core_takes_the_cache_from_an_idle_one() {
+    boot_on(2, |mapping, _| {
+        on_core(1, &mapping, |mapping| read(mapping, 40..400));
+        on_core(0, &mapping, |mapping| read(mapping, 400..FILLED_PAGES));
+        // Only what has just arrived stays with the idle core: a quarter of its share at most.
+        assert!(resident(&mapping, 40..400) <= FRAMES as usize / 4);
+        assert_eq!(resident(&mapping, 800..FILLED_PAGES), 200);
+    });
+}
+
+#[test]
+fn cores_that_miss_on_one_page_share_a_read() {
+    boot_on(4, |mapping, _| {
+        let start = |mapping: Arc<Mapping>| spawn("reader", move || read(&mapping, 0..100));
+        [(); 8].map(|()| start(mapping.clone())).into_iter().for_each(Task::join);
+        assert_eq!(mapping.stats().reads, 100);
     });
 }

@@ -1,15 +1,16 @@
-//! The built-in driver: one polled I/O queue, and one doorbell write for a batch. Sections are those of NVMe 1.4.
+//! The built-in driver: a polled I/O queue for each core, and one doorbell write for a batch. Sections are those of NVMe 1.4.
 
-use super::controller::{ADMIN_TIMEOUT, Controller, Entry, Identify};
+use super::controller::{ADMIN_TIMEOUT, Controller, Entry, Identify, IoQueue};
 use super::queue::Queue;
 use crate::disk::DiskError;
 use crate::dma::Dma;
 use crate::mmio::Registers;
 use crate::pci::Function;
 use crate::platform::PAGE_BYTES;
+use alloc::vec::Vec;
 use core::task::Poll;
 use core::time::Duration;
-use pavo_api::{DeviceError, runtime};
+use pavo_api::{DeviceError, cores, runtime};
 use pavo_cache::limits::COMMANDS_MAX;
 
 // Registers (3.1).
@@ -36,7 +37,6 @@ const IDENTIFY: u8 = 0x06;
 const SET_FEATURES: u8 = 0x09;
 const NUMBER_OF_QUEUES: u32 = 0x07;
 
-const IO_QUEUE: u32 = 1;
 const ADMIN_ENTRIES: u16 = 32;
 const IO_ENTRIES_MAX: u16 = 1024;
 const QEMU_VENDOR: u16 = 0x1b36;
@@ -44,9 +44,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Builtin {
     function: Function,
-    io: Queue,
-    /// How many completions may go unacknowledged.
-    slack: u16,
+    io_queues: u32,
     ready_timeout: Duration,
     registers: Registers,
     admin: Queue,
@@ -70,34 +68,46 @@ fn spin_until<T>(timeout: Duration, mut done: impl FnMut() -> Option<T>) -> Resu
 }
 
 impl Builtin {
-    /// Resets the controller and gives it one I/O queue (7.6.1).
-    pub fn start(function: Function) -> Result<Self, DiskError> {
+    /// Resets the controller and gives it its I/O queues (7.6.1).
+    pub fn start(function: Function) -> Result<(Self, Vec<Queue>), DiskError> {
         let registers = function.map_bar(0)?;
         function.enable();
         let capabilities = u64::from(registers.read::<u32>(CAP)) | u64::from(registers.read::<u32>(CAP + 4)) << 32;
         let stride = 4 << (capabilities >> 32 & 15);
-        if capabilities >> 48 & 15 != 0 || capabilities >> 37 & 1 == 0 || registers.part(0x1000, 4 * stride).is_none() {
+        if capabilities >> 48 & 15 != 0 || capabilities >> 37 & 1 == 0 || !Queue::has_doorbells(registers, 1, stride) {
             return Err(DiskError::Unsupported("lacks 4 KiB pages or the NVM command set"));
         }
         let entries = (capabilities as u16).clamp(1, IO_ENTRIES_MAX - 1) + 1;
+        let can_serve = |&core: &usize| {
+            Queue::has_doorbells(registers, core + 1, stride) && function.wake_core_on_msix(core as u16, core).is_ok()
+        };
+        let vectors = (0..cores::count()).take_while(can_serve).count() as u32;
         let mut controller = Self {
             function,
-            io: Queue::new(registers, IO_QUEUE as usize, stride, entries)?,
-            // A doorbell is a cheap posted write to hardware, and an exit from the guest to QEMU.
-            slack: if function.vendor == QEMU_VENDOR { (entries - 1).saturating_sub(COMMANDS_MAX as u16) } else { 0 },
+            io_queues: vectors.max(1),
             ready_timeout: Duration::from_millis(500 * (1 + (capabilities >> 24 & 0xff))),
             registers,
             admin: Queue::new(registers, 0, stride, ADMIN_ENTRIES)?,
             admin_stuck: false,
-            interrupts: function.wake_on_msix(0).or_else(|_| function.wake_on_msi()).is_ok(),
+            interrupts: vectors > 0 || function.wake_on_msi().is_ok(),
             page: Dma::new(PAGE_BYTES)?,
         };
         controller.stop();
         spin_until(controller.ready_timeout, || controller.has_stopped().then_some(()))?;
         controller.restart();
         spin_until(controller.ready_timeout, || controller.is_ready().then_some(()))?;
-        controller.create_io_queue()?;
-        Ok(controller)
+        controller.io_queues = controller.io_queues.min(controller.request_queues()?);
+        let mut queues = Vec::new();
+        for index in 0..controller.io_queues {
+            let mut queue = Queue::new(registers, index as usize + 1, stride, entries)?;
+            // A doorbell is a cheap posted write to hardware, and an exit from the guest to QEMU.
+            if function.vendor == QEMU_VENDOR {
+                queue.slack = (entries - 1).saturating_sub(COMMANDS_MAX as u16);
+            }
+            controller.create_io_queue(index, &mut queue)?;
+            queues.push(queue);
+        }
+        Ok((controller, queues))
     }
 
     /// While this holds, the controller may reach memory. One that was removed reads as all ones.
@@ -117,57 +127,45 @@ impl Builtin {
         result
     }
 
-    fn create_io_queue(&mut self) -> Result<(), DeviceError> {
+    /// Gives how many queue pairs the controller grants (5.21.1.7).
+    fn request_queues(&mut self) -> Result<u32, DeviceError> {
+        self.run(SET_FEATURES, 0, 0, NUMBER_OF_QUEUES, (self.io_queues - 1) * 0x1_0001)?;
+        let granted = self.admin.last_result();
+        Ok((granted >> 16).min(granted & 0xffff) + 1)
+    }
+
+    fn create_io_queue(&mut self, index: u32, queue: &mut Queue) -> Result<(), DeviceError> {
         const CONTIGUOUS: u32 = 1;
-        let size_and_id = u32::from(self.io.entries - 1) << 16 | IO_QUEUE;
-        let [submissions, completions] = [&self.io.submissions, &self.io.completions].map(|queue| queue.physical(0).0);
-        self.run(SET_FEATURES, 0, 0, NUMBER_OF_QUEUES, 0)?;
-        self.run(CREATE_CQ, 0, completions, size_and_id, u32::from(self.interrupts) << 1 | CONTIGUOUS)?;
-        self.run(CREATE_SQ, 0, submissions, size_and_id, IO_QUEUE << 16 | CONTIGUOUS)
+        queue.clear();
+        let size_and_id = u32::from(queue.entries - 1) << 16 | (index + 1);
+        let [submissions, completions] = [&queue.submissions, &queue.completions].map(|queue| queue.physical(0).0);
+        self.run(CREATE_CQ, 0, completions, size_and_id, index << 16 | u32::from(self.interrupts) << 1 | CONTIGUOUS)?;
+        self.run(CREATE_SQ, 0, submissions, size_and_id, (index + 1) << 16 | CONTIGUOUS)
     }
 }
 
 impl Controller for Builtin {
     const DRIVER: &'static str = "builtin";
+    type Queue = Queue;
 
     fn function(&self) -> Function {
         self.function
-    }
-
-    #[inline]
-    fn capacity(&self) -> u16 {
-        self.io.entries - 1
     }
 
     fn ready_timeout(&self) -> Duration {
         self.ready_timeout
     }
 
-    #[inline]
-    fn push(&mut self, entry: &Entry) {
-        self.io.push(entry);
-    }
-
-    #[inline]
-    fn ring(&mut self) {
-        self.io.ring();
-    }
-
-    #[inline]
-    fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
-        let completion = self.io.pop();
-        if completion.is_none() && self.io.unacknowledged > self.slack {
-            self.io.acknowledge();
-        }
-        completion
-    }
-
     fn has_stopped(&mut self) -> bool {
         !self.is_ready()
     }
 
-    fn poll_restart(&mut self) -> Poll<Result<(), DeviceError>> {
-        if self.is_ready() { Poll::Ready(self.create_io_queue()) } else { Poll::Pending }
+    fn poll_restart<'a>(&mut self, queues: impl Iterator<Item = &'a mut Queue>) -> Poll<Result<(), DeviceError>> {
+        if !self.is_ready() {
+            return Poll::Pending;
+        }
+        self.request_queues()?;
+        Poll::Ready((0..).zip(queues).try_for_each(|(index, queue)| self.create_io_queue(index, queue)))
     }
 
     fn has_failed(&self) -> bool {
@@ -180,7 +178,6 @@ impl Controller for Builtin {
 
     fn restart(&mut self) {
         self.admin.clear();
-        self.io.clear();
         self.admin_stuck = false;
         self.registers.write(AQA, u32::from(ADMIN_ENTRIES - 1) * 0x1_0001);
         for (register, queue) in [(ASQ, &self.admin.submissions), (ACQ, &self.admin.completions)] {
@@ -198,7 +195,8 @@ impl Controller for Builtin {
 
     /// 7.6.2.
     fn shut_down(&mut self) -> Result<(), DeviceError> {
-        let deleted = self.run(DELETE_SQ, 0, 0, IO_QUEUE, 0).and_then(|()| self.run(DELETE_CQ, 0, 0, IO_QUEUE, 0));
+        let deleted = (1..=self.io_queues)
+            .try_for_each(|id| self.run(DELETE_SQ, 0, 0, id, 0).and_then(|()| self.run(DELETE_CQ, 0, 0, id, 0)));
         self.registers.write(CC, CC_ENTRY_SIZES | CC_EN | CC_SHN_NORMAL);
         let complete = || (self.registers.read::<u32>(CSTS) & CSTS_SHST == CSTS_SHST_COMPLETE).then_some(());
         spin_until(SHUTDOWN_TIMEOUT, complete).and(deleted)

@@ -37,17 +37,10 @@ pub fn result_of(status: u16) -> Result<(), DeviceError> {
     if status == 0 { Ok(()) } else { Err(DeviceError::Status(status)) }
 }
 
-/// A started controller with one I/O queue. No method switches fibers.
-pub trait Controller: Send + 'static {
-    const DRIVER: &'static str;
-
-    fn function(&self) -> Function;
-
+/// A submission queue and its completion queue. No method switches fibers.
+pub trait IoQueue: Send + 'static {
     /// How many commands may be in flight.
     fn capacity(&self) -> u16;
-
-    /// How long stopping or restarting may take.
-    fn ready_timeout(&self) -> Duration;
 
     /// Queues a command, which the device need not see before [`Self::ring`].
     fn push(&mut self, entry: &Entry);
@@ -56,6 +49,18 @@ pub trait Controller: Send + 'static {
 
     /// A completed command's id and result. Callers go on until it gives `None`.
     fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)>;
+}
+
+/// A started controller. No method switches fibers, and none is called while one of its queues is in use.
+pub trait Controller: Send + 'static {
+    const DRIVER: &'static str;
+    /// It has one for each core, or as many as it can give. Queue `n` wakes core `n`.
+    type Queue: IoQueue;
+
+    fn function(&self) -> Function;
+
+    /// How long stopping or restarting may take.
+    fn ready_timeout(&self) -> Duration;
 
     fn identify(&mut self, what: Identify, namespace: u32) -> Result<&[u8; PAGE_BYTES], DeviceError>;
 
@@ -71,7 +76,8 @@ pub trait Controller: Send + 'static {
     /// Call once it has stopped.
     fn restart(&mut self);
 
-    fn poll_restart(&mut self) -> Poll<Result<(), DeviceError>>;
+    /// Once it is ready, the queues are empty and work again.
+    fn poll_restart<'a>(&mut self, queues: impl Iterator<Item = &'a mut Self::Queue>) -> Poll<Result<(), DeviceError>>;
 
     /// Prepares the device to lose power. No command may follow.
     fn shut_down(&mut self) -> Result<(), DeviceError>;

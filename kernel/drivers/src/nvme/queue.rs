@@ -1,6 +1,6 @@
 //! A submission queue and its completion queue (NVMe 1.4, 4.1).
 
-use super::controller::{Entry, result_of};
+use super::controller::{Entry, IoQueue, result_of};
 use crate::dma::Dma;
 use crate::mmio::Registers;
 use core::sync::atomic::{Ordering, fence};
@@ -21,7 +21,9 @@ pub struct Queue {
     head: u16,
     phase: bool,
     /// Completions taken since the controller was last told.
-    pub unacknowledged: u16,
+    unacknowledged: u16,
+    /// How many may go unacknowledged.
+    pub slack: u16,
 }
 
 impl Queue {
@@ -37,6 +39,7 @@ impl Queue {
             head: 0,
             phase: true,
             unacknowledged: 0,
+            slack: 0,
         })
     }
 
@@ -47,27 +50,54 @@ impl Queue {
         (self.tail, self.head, self.phase, self.unacknowledged) = (0, 0, true, 0);
     }
 
-    /// The caller keeps fewer than [`Self::entries`] commands in flight.
+    /// Whether the controller's registers reach as far as this queue's doorbells.
+    pub fn has_doorbells(registers: Registers, id: usize, doorbell_stride: usize) -> bool {
+        registers.part(DOORBELLS, 2 * (id + 1) * doorbell_stride).is_some()
+    }
+
+    /// What the command that completed last returned in its first word.
+    pub fn last_result(&self) -> u32 {
+        let last = self.head.checked_sub(1).unwrap_or(self.entries - 1);
+        // SAFETY: the place is in the queue.
+        unsafe { self.completions.at::<u32>(usize::from(last) * COMPLETION_BYTES).read_volatile() }
+    }
+
     #[inline]
-    pub fn push(&mut self, entry: &Entry) {
+    pub fn acknowledge(&mut self) {
+        self.registers.write(self.doorbell + self.doorbell_stride, u32::from(self.head));
+        self.unacknowledged = 0;
+    }
+}
+
+impl IoQueue for Queue {
+    #[inline]
+    fn capacity(&self) -> u16 {
+        self.entries - 1
+    }
+
+    #[inline]
+    fn push(&mut self, entry: &Entry) {
         // SAFETY: the controller does not read past the tail that it was told.
         unsafe { self.submissions.at::<Entry>(usize::from(self.tail) * size_of::<Entry>()).write(*entry) };
         self.tail = if self.tail + 1 == self.entries { 0 } else { self.tail + 1 };
     }
 
     #[inline]
-    pub fn ring(&mut self) {
+    fn ring(&mut self) {
         fence(Ordering::Release);
         self.registers.write(self.doorbell, u32::from(self.tail));
     }
 
     /// A completed command's id and result (4.6).
     #[inline]
-    pub fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
+    fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
         let place = self.completions.at::<u32>(usize::from(self.head) * COMPLETION_BYTES + 12);
         // SAFETY: the place is in the queue, and the controller writes this word last.
         let word = unsafe { place.read_volatile() };
         if (word >> 16 & 1 != 0) != self.phase {
+            if self.unacknowledged > self.slack {
+                self.acknowledge();
+            }
             return None;
         }
         fence(Ordering::Acquire);
@@ -77,11 +107,5 @@ impl Queue {
         }
         self.unacknowledged += 1;
         Some((word as u16, result_of((word >> 17 & 0x7ff) as u16)))
-    }
-
-    #[inline]
-    pub fn acknowledge(&mut self) {
-        self.registers.write(self.doorbell + self.doorbell_stride, u32::from(self.head));
-        self.unacknowledged = 0;
     }
 }

@@ -20,6 +20,29 @@
     .asciz "Xen"
     .quad pavo_pvh_entry
 
+.macro enter_long_mode
+    mov eax, 0x660              # PAE, MCE, OSFXSR, OSXMMEXCPT
+    mov cr4, eax
+    mov ecx, 0xc0000080
+    rdmsr
+    or eax, 0x900               # long mode, no-execute
+    wrmsr
+    mov eax, 0x80010033         # PG, WP, NE, ET, MP, PE
+    mov cr0, eax
+    .byte 0xea                  # a far jump
+    .long 2f
+    .short 8
+
+.code64
+2:  xor eax, eax
+    mov ds, eax
+    mov es, eax
+    mov ss, eax
+    mov fs, eax
+    mov gs, eax
+    fninit
+.endm
+
 .section .text.boot, "ax"
 .code32
 pavo_pvh_entry:
@@ -51,40 +74,48 @@ pavo_multiboot_entry:
     cmp ecx, 2048
     jne 2b
     mov cr3, edi
-
-    mov eax, 0x660              # PAE, MCE, OSFXSR, OSXMMEXCPT
-    mov cr4, eax
-    mov ecx, 0xc0000080
-    rdmsr
-    or eax, 0x900               # long mode, no-execute
-    wrmsr
-    mov eax, 0x80010033         # PG, WP, NE, ET, MP, PE
-    mov cr0, eax
     lgdt [.Lboot_gdt_pointer]
-    .byte 0xea                  # a far jump
-    .long 2f
-    .short 8
-
-.code64
-2:  xor eax, eax
-    mov ds, eax
-    mov es, eax
-    mov ss, eax
-    mov fs, eax
-    mov gs, eax
-    fninit
+    enter_long_mode
     lea rsp, [rip + pavo_scheduler_stack_top]
     mov edi, ebp
     mov esi, ebx
     call {start}
     ud2
 
+# A further core comes here from the trampoline, and goes straight to the kernel's own tables.
+.code32
+.Lfurther_core:
+    mov eax, offset {tables}
+    mov cr3, eax
+    enter_long_mode
+    mov rsp, [rip + {launch}]
+    mov rdi, rsp
+    call {enter}
+    ud2
+
 .section .rodata.boot, "a"
 .balign 8
-2:  .quad 0, 0x00af9b000000ffff
+.Lboot_gdt:
+    .quad 0, 0x00af9b000000ffff, 0x00cf9b000000ffff
+
+# A further core starts in real mode, in a copy of this at the start of a low page.
+.global pavo_trampoline_start, pavo_trampoline_end
+.code16
+pavo_trampoline_start:
+    cli
+    cld
+    .byte 0x66, 0x2e, 0x0f, 0x01, 0x16  # lgdt, with a base of 32 bits, through CS
+    .short .Lboot_gdt_pointer - pavo_trampoline_start
+    mov eax, 0x11               # ET, PE, and the caches on
+    mov cr0, eax
+    .byte 0x66, 0xea            # a far jump, to an address of 32 bits
+    .long .Lfurther_core
+    .short 16
 .Lboot_gdt_pointer:
-    .short 15
-    .long 2b
+    .short 23
+    .long .Lboot_gdt
+pavo_trampoline_end:
+.code64
 
 .section .bss.boot, "aw", @nobits
 .balign 4096

@@ -1,13 +1,19 @@
 //! From the loader's jump to the first fiber.
 
 use super::info::BootInfo;
-use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, screen};
+use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, screen, smp};
 use alloc::boxed::Box;
 use pavo_api::no_yield::NoYield;
 
 const MULTIBOOT_MAGIC: u32 = 0x36d7_6289;
 
-core::arch::global_asm!(include_str!("entry.s"), start = sym start);
+core::arch::global_asm!(
+    include_str!("entry.s"),
+    start = sym start,
+    enter = sym smp::enter,
+    launch = sym smp::LAUNCH,
+    tables = sym memory::paging::TOP,
+);
 
 unsafe extern "Rust" {
     /// The image's own code, which runs as the first fiber.
@@ -15,9 +21,9 @@ unsafe extern "Rust" {
 }
 
 extern "C" fn start(magic: u32, information: u32) -> ! {
-    cpu::start();
+    cpu::start(cpu::first());
     let scheduling = NoYield::enter();
-    exception::start();
+    exception::start(&exception::Stacks::of_first_core());
     log::start();
 
     // This function never returns, so its frame can hold what is needed before there is a heap.
@@ -38,12 +44,13 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
     apic::start();
     clock::start();
     entropy::start();
-    fiber::start();
+    fiber::start(smp::planned());
     machine::install();
     libc::shims::start();
+    smp::start(&boot.memory);
 
     // SAFETY: the frame lasts as long as the machine.
     let boot: &'static BootInfo = unsafe { &*core::ptr::from_ref(&boot) };
-    fiber::spawn("main", Box::new(move || pavo_main(boot))).expect("there is memory for the first fiber");
+    fiber::spawn(0, "main", Box::new(move || pavo_main(boot))).expect("there is memory for the first fiber");
     fiber::run(scheduling)
 }

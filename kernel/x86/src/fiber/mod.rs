@@ -1,27 +1,33 @@
 //! Cooperative fibers. Each leaves its core by switching to the core's scheduler.
+//!
+//! Each core has a table of its own. Another core locks it only to start or unpark a fiber there.
 
 mod scheduler;
 mod table;
 
-use crate::cpu;
 use crate::limits::FIBERS_MAX;
 use crate::memory::{self, stacks};
+use crate::{cpu, smp};
 use core::arch::naked_asm;
-use core::cell::{Cell, OnceCell};
+use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::{FiberBody, OutOfMemory};
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{FiberId, Instant};
 pub use scheduler::{Poller, add_poller};
-pub(crate) use scheduler::{busy, run};
-use table::{Table, slot_of};
+pub(crate) use scheduler::{busy, relax, run};
+use spin::Once;
+use table::{Table, core_of, slot_of};
 
 /// No fiber has this id.
 const SCHEDULER: FiberId = FiberId(0);
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
+static SLOTS_PER_CORE: AtomicU32 = AtomicU32::new(0);
+static TABLES: [Padded<Once<SpinLock<Table>>>; CORES_MAX] = [const { Padded(Once::new()) }; _];
 
 pub struct CoreFibers {
     current: Cell<FiberId>,
@@ -30,7 +36,9 @@ pub struct CoreFibers {
     /// The stack pointer of whichever is not running, the scheduler or the current fiber.
     other_stack: Cell<usize>,
     ended: Cell<bool>,
-    table: OnceCell<SpinLock<Table>>,
+    alarm: Cell<scheduler::Alarm>,
+    /// The core's work before this moment is in its count of busy time.
+    counted_until: Cell<Instant>,
 }
 
 impl CoreFibers {
@@ -41,19 +49,33 @@ impl CoreFibers {
             faults: Cell::new(0),
             other_stack: Cell::new(0),
             ended: Cell::new(false),
-            table: OnceCell::new(),
+            alarm: Cell::new(scheduler::Alarm::SPENT),
+            counted_until: Cell::new(Instant(0)),
         }
     }
 }
 
 #[inline(always)]
-fn table() -> SpinGuard<'static, Table> {
-    cpu::this().fibers.table.get().expect("fibers start at boot").lock()
+fn table_of(core: usize) -> SpinGuard<'static, Table> {
+    TABLES[core % CORES_MAX].get().expect("fibers start at boot").lock()
 }
 
-pub fn start() {
-    let slots = FIBERS_MAX.min((memory::total_bytes() >> 14) as usize);
-    cpu::this().fibers.table.get_or_init(|| SpinLock::new(Table::new(slots)));
+#[inline(always)]
+fn table() -> SpinGuard<'static, Table> {
+    table_of(cores::current())
+}
+
+/// Stacks are numbered across all cores.
+fn stack_of(core: usize, slot: u32) -> u32 {
+    core as u32 * SLOTS_PER_CORE.load(Relaxed) + slot
+}
+
+pub fn start(cores: usize) {
+    let slots = FIBERS_MAX.min((memory::total_bytes() >> 14) as usize) / cores;
+    SLOTS_PER_CORE.store(slots as u32, Relaxed);
+    for (core, table) in TABLES[..cores].iter().enumerate() {
+        table.call_once(|| SpinLock::new(Table::new(core, slots)));
+    }
 }
 
 /// Exchanges the stack pointer with the one at `other`, and with it the registers that a call preserves.
@@ -91,20 +113,22 @@ extern "C" fn run_body(body: *mut FiberBody) {
     leave();
 }
 
-pub fn spawn(name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
+pub fn spawn(core: usize, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
     #[repr(C)]
     struct Start {
         registers: [usize; 6],
         entry: extern "C" fn(),
         body: FiberBody,
     }
-    let slot = table().reserve().ok_or(OutOfMemory)?;
-    stacks::prepare(slot).inspect_err(|_| table().release(slot))?;
-    let stack_pointer = stacks::top(slot) - size_of::<Start>();
+    let slot = table_of(core).reserve().ok_or(OutOfMemory)?;
+    stacks::prepare(stack_of(core, slot)).inspect_err(|_| table_of(core).release(slot))?;
+    let stack_pointer = stacks::top(stack_of(core, slot)) - size_of::<Start>();
     // SAFETY: the stack's top page is mapped, and no fiber has the slot.
     unsafe { (stack_pointer as *mut Start).write(Start { registers: [0; _], entry: enter, body }) };
     COUNT.fetch_add(1, Relaxed);
-    Ok(table().start(slot, name, stack_pointer))
+    let id = table_of(core).start(slot, name, stack_pointer);
+    smp::wake(core);
+    Ok(id)
 }
 
 #[inline]
@@ -113,8 +137,8 @@ pub fn current() -> FiberId {
 }
 
 #[inline]
-pub fn current_slot() -> Option<u32> {
-    (current() != SCHEDULER).then(|| slot_of(current()))
+pub fn current_stack() -> Option<u32> {
+    (current() != SCHEDULER).then(|| stack_of(cores::current(), slot_of(current())))
 }
 
 pub fn current_name() -> &'static str {
@@ -131,7 +155,11 @@ pub fn park(deadline: Option<Instant>) {
 
 #[inline]
 pub fn unpark(fiber: FiberId) {
-    table().unpark(fiber);
+    let core = core_of(fiber);
+    let is_ready = table_of(core).unpark(fiber);
+    if is_ready && core != cores::current() {
+        smp::wake(core);
+    }
 }
 
 #[inline]

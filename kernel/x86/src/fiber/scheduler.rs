@@ -1,21 +1,22 @@
 //! A core's main loop: poll the devices, run the fibers that are ready, and halt when neither has anything to do.
 
 use super::table::{NEVER, State};
-use super::{COUNT, SCHEDULER, switch, table};
-use crate::limits::{RESERVE_FRAMES, ROUND_MAX_FIBERS, TICK_MS};
-use crate::memory::{frames, heap, paging, stacks};
-use crate::{apic, clock, cpu};
+use super::{COUNT, SCHEDULER, stack_of, switch, table};
+use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, TICK_MS};
+use crate::memory::{frames, heap, stacks, tlb};
+use crate::{apic, clock, cpu, smp};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::Instant;
+use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::no_yield::NoYield;
 use spin::Once;
 
 /// Ticks between two returns of the heap's spare memory.
 const TIDY_TICKS: u64 = 20;
 
-/// Something with a device to watch. Its methods run on the scheduler's stack, in a no-yield section.
+/// Something with a device to watch. Every core calls its methods, on the scheduler's stack, in a no-yield section.
 pub trait Poller: Sync {
     /// Says whether it did anything.
     fn poll(&self, now: Instant) -> bool;
@@ -25,7 +26,8 @@ pub trait Poller: Sync {
 }
 
 static POLLERS: [Once<&'static dyn Poller>; 4] = [const { Once::new() }; _];
-static HALTED_NANOS: AtomicU64 = AtomicU64::new(0);
+/// For each core, how long it had worked when it last halted or ticked.
+static BUSY_NANOS: [Padded<AtomicU64>; CORES_MAX] = [const { Padded(AtomicU64::new(0)) }; _];
 
 pub fn add_poller(poller: &'static dyn Poller) {
     POLLERS.iter().find(|place| !place.is_completed()).expect("there is room for a poller").call_once(|| poller);
@@ -36,12 +38,19 @@ fn pollers() -> impl Iterator<Item = &'static dyn Poller> {
 }
 
 pub fn busy() -> Duration {
-    clock::now().since(Instant(HALTED_NANOS.load(Relaxed)))
+    count_work();
+    Duration::from_nanos(BUSY_NANOS[..smp::count()].iter().map(|nanos| nanos.load(Relaxed)).sum())
+}
+
+fn count_work() {
+    let now = clock::now();
+    let since = cpu::this().fibers.counted_until.replace(now);
+    BUSY_NANOS[cores::current()].fetch_add(now.0.saturating_sub(since.0), Relaxed);
 }
 
 /// `scheduling` is the no-yield section that the scheduler is in whenever no fiber runs.
 pub fn run(mut scheduling: NoYield) -> ! {
-    let (mut ticks, mut next_tick, mut alarm) = (0, Instant(0), Alarm::default());
+    let (mut ticks, mut next_tick) = (0, Instant(0));
     loop {
         let now = clock::now();
         if now >= next_tick {
@@ -58,7 +67,7 @@ pub fn run(mut scheduling: NoYield) -> ! {
             scheduling = run_next(scheduling);
         }
         if ready == 0 && !progress {
-            idle(next_tick, &mut alarm);
+            idle(next_tick);
         }
     }
 }
@@ -87,7 +96,8 @@ fn run_next(scheduling: NoYield) -> NoYield {
     let scheduling = NoYield::enter();
     fibers.current.set(SCHEDULER);
     if fibers.ended.take() {
-        stacks::trim(slot, stacks::top(slot));
+        let stack = stack_of(cores::current(), slot);
+        stacks::trim(stack, stacks::top(stack));
         table().release(slot);
         COUNT.fetch_sub(1, Relaxed);
     } else {
@@ -98,15 +108,19 @@ fn run_next(scheduling: NoYield) -> NoYield {
 }
 
 /// Setting the timer is slow in a virtual machine, so one that will go off early enough is left alone.
-#[derive(Default)]
-struct Alarm {
+#[derive(Clone, Copy)]
+pub struct Alarm {
     due: Instant,
     /// The timer and the TSC are different clocks, so it may have gone off from this moment on.
     spent: Instant,
 }
 
+impl Alarm {
+    pub const SPENT: Self = Self { due: Instant(0), spent: Instant(0) };
+}
+
 #[inline(never)]
-fn idle(next_tick: Instant, alarm: &mut Alarm) {
+fn idle(next_tick: Instant) {
     let now = clock::now();
     let due = pollers().filter_map(|poller| poller.prepare_halt(now)).fold(next_tick, Instant::min);
     let due = {
@@ -116,26 +130,43 @@ fn idle(next_tick: Instant, alarm: &mut Alarm) {
     if due <= now {
         return;
     }
-    if alarm.spent <= now || due < alarm.due {
+    let fibers = &cpu::this().fibers;
+    if fibers.alarm.get().spent <= now || due < fibers.alarm.get().due {
         clock::set_alarm(due.since(now));
-        *alarm = Alarm { due, spent: Instant(due.0 - (due.0 - now.0) / 16) };
+        fibers.alarm.set(Alarm { due, spent: Instant(due.0 - (due.0 - now.0) / 16) });
     }
-    apic::halt();
-    HALTED_NANOS.fetch_add(clock::now().0 - now.0, Relaxed);
+    BUSY_NANOS[cores::current()].fetch_add(now.0.saturating_sub(fibers.counted_until.get().0), Relaxed);
+    smp::halt_unless_woken();
+    fibers.counted_until.set(clock::now());
+}
+
+#[cold]
+pub fn relax() {
+    if cpu::is_virtual() {
+        clock::set_alarm(Duration::from_micros(RELAX_US));
+        tlb::while_away(apic::halt);
+        // That used up the scheduler's alarm, and maybe a device's interrupt.
+        cpu::this().fibers.alarm.set(Alarm::SPENT);
+        smp::wake(cores::current());
+    }
 }
 
 #[cold]
 fn tick(ticks: u64) {
     // QEMU's emulator sizes its TLB only when all of it is flushed, and otherwise keeps one far too small.
-    paging::flush_all();
+    tlb::flush();
+    count_work();
     if !ticks.is_multiple_of(TIDY_TICKS) {
         return;
     }
     heap::tidy();
     if frames::available() < RESERVE_FRAMES {
-        let table = table();
-        for (slot, fiber) in table.fibers.iter().enumerate().filter(|(_, fiber)| fiber.state != State::Free) {
-            stacks::trim(slot as u32, fiber.stack_pointer);
+        let slots = table().fibers.len();
+        for slot in 0..slots {
+            let fiber = table().fibers[slot];
+            if fiber.state != State::Free {
+                stacks::trim(stack_of(cores::current(), slot as u32), fiber.stack_pointer);
+            }
         }
     }
 }

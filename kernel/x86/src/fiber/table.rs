@@ -3,11 +3,12 @@
 use crate::timers::Timers;
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
-use alloc::vec;
 use alloc::vec::Vec;
+use pavo_api::cores::CORES_MAX;
 use pavo_api::{FiberId, Instant};
 
 const SLOT_BITS: u32 = 20;
+const ONE_GENERATION: u64 = (CORES_MAX as u64) << SLOT_BITS;
 pub const NEVER: Instant = Instant(u64::MAX);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum State {
 
 #[derive(Clone, Copy)]
 pub struct Fiber {
-    /// Its slot, and above that how many fibers have had the slot.
+    /// Its slot, above that its core, and above that how many fibers have had the slot.
     pub id: FiberId,
     pub state: State,
     pub deadline: Instant,
@@ -43,11 +44,19 @@ pub fn slot_of(id: FiberId) -> u32 {
     (id.0 % (1 << SLOT_BITS)) as u32
 }
 
+#[inline]
+pub fn core_of(id: FiberId) -> usize {
+    (id.0 >> SLOT_BITS) as usize % CORES_MAX
+}
+
 impl Table {
-    pub fn new(slots: usize) -> Self {
-        let unused = Fiber { id: FiberId(0), state: State::Free, deadline: NEVER, stack_pointer: 0, faults: 0, name: "" };
+    pub fn new(core: usize, slots: usize) -> Self {
+        let unused = |slot| {
+            let id = FiberId((core << SLOT_BITS | slot) as u64);
+            Fiber { id, state: State::Free, deadline: NEVER, stack_pointer: 0, faults: 0, name: "" }
+        };
         Self {
-            fibers: vec![unused; slots].into(),
+            fibers: (0..slots).map(unused).collect(),
             ready: VecDeque::with_capacity(slots),
             timers: Timers::new(slots),
             free: (0..slots as u32).rev().collect(),
@@ -65,7 +74,7 @@ impl Table {
 
     pub fn start(&mut self, slot: u32, name: &'static str, stack_pointer: usize) -> FiberId {
         let fiber = &mut self.fibers[slot as usize];
-        let id = FiberId(((fiber.id.0 >> SLOT_BITS) + 1) << SLOT_BITS | u64::from(slot));
+        let id = FiberId(fiber.id.0 + ONE_GENERATION);
         *fiber = Fiber { id, state: State::Awake, deadline: NEVER, stack_pointer, faults: 0, name };
         self.ready.push_back(slot);
         id
@@ -86,9 +95,13 @@ impl Table {
         true
     }
 
+    /// Says whether the fiber became ready.
     #[inline]
-    pub fn unpark(&mut self, id: FiberId) {
-        let Some(fiber) = self.fibers.get_mut(slot_of(id) as usize).filter(|fiber| fiber.id == id) else { return };
+    pub fn unpark(&mut self, id: FiberId) -> bool {
+        let Some(fiber) = self.fibers.get_mut(slot_of(id) as usize).filter(|fiber| fiber.id == id) else {
+            return false;
+        };
+        let was_parked = fiber.state == State::Parked;
         match fiber.state {
             State::Parked => {
                 fiber.state = State::Awake;
@@ -97,13 +110,14 @@ impl Table {
             State::Awake => fiber.state = State::Notified,
             State::Notified | State::Free => {}
         }
+        was_parked
     }
 
     #[inline]
     pub fn wake_due(&mut self, now: Instant) {
         while let Some(slot) = self.timers.take_due(now) {
             match self.fibers[slot as usize] {
-                Fiber { state: State::Parked, deadline, id, .. } if deadline <= now => self.unpark(id),
+                Fiber { state: State::Parked, deadline, id, .. } if deadline <= now => _ = self.unpark(id),
                 Fiber { state: State::Parked, deadline, .. } if deadline != NEVER => self.timers.set(slot, deadline),
                 _ => {}
             }

@@ -52,15 +52,16 @@ impl Blocks {
     /// All or nothing.
     fn map(&mut self, start: usize, pages: usize, leaving: u32) -> bool {
         let with_tables = u32::try_from(pages + pages / 256 + 4).unwrap_or(u32::MAX);
-        if !frames::make_room(with_tables, leaving) {
+        let room = frames::make_room(with_tables, leaving).or_else(|| {
             self.drop_spares();
-            if !frames::make_room(with_tables, leaving) {
-                return false;
-            }
-        }
+            frames::make_room(with_tables, leaving)
+        });
+        let Some(_room) = room else { return false };
         let map_one = |page: &usize| {
             frames::take(0).is_some_and(|frame| {
-                paging::map(start + page * PAGE_BYTES, frame, Access::Data, 0).inspect_err(|_| frames::give(frame)).is_ok()
+                paging::map(start + page * PAGE_BYTES, frame, Access::Data, 0)
+                    .inspect_err(|_| frames::give(frame))
+                    .is_ok()
             })
         };
         let mapped = (0..pages).take_while(map_one).count();

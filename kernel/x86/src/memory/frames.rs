@@ -1,12 +1,16 @@
 //! The pool of free frames. A frame is named by its physical address, at which it is also mapped.
+//!
+//! Each core's cache takes and returns frames in batches, and reuses those that it evicts without coming here.
 
 use super::{PAGE_BYTES, window};
 use crate::boot::info::MemoryMap;
 use crate::fiber;
-use crate::limits::{CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_PROMISE_FRAMES, STACK_RESERVE_FRAMES};
+use crate::limits::{
+    CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_PROMISE_FRAMES, STACK_RESERVE_FRAMES,
+};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::{SpinLock, is_held_here};
 
 /// Frame numbers in a frame that is itself free. Taking one of them touches only that frame.
 #[repr(C)]
@@ -28,6 +32,8 @@ unsafe impl Send for Pool {}
 static POOL: SpinLock<Pool> = SpinLock::new(Pool { fresh: [(0, 0); _], freed: core::ptr::null_mut() });
 /// Changed only under the pool's lock.
 static FREE: AtomicU32 = AtomicU32::new(0);
+/// Free frames that a [`Room`] keeps from the cache.
+static PROMISED: AtomicU32 = AtomicU32::new(0);
 static END: AtomicU32 = AtomicU32::new(0);
 
 pub fn start(free: &MemoryMap) {
@@ -78,16 +84,14 @@ pub fn take(leaving: u32) -> Option<usize> {
     POOL.lock().take(leaving)
 }
 
-/// Whether the pool can be locked. If it cannot for long, the caller has interrupted its holder.
-pub fn is_unlocked() -> bool {
-    (0..1 << 16).any(|_| !POOL.is_locked())
+/// Whether the caller has interrupted a holder of the pool's lock.
+pub fn is_held() -> bool {
+    is_held_here(&POOL)
 }
 
 /// Contiguous frames.
 pub fn take_run(count: u32) -> Option<usize> {
-    if !make_room(count, STACK_RESERVE_FRAMES) {
-        return None;
-    }
+    let _room = make_room(count, STACK_RESERVE_FRAMES)?;
     if count == 1 { take(STACK_RESERVE_FRAMES) } else { POOL.lock().take_fresh(count) }
 }
 
@@ -118,14 +122,31 @@ pub fn available() -> u32 {
     (free() + window::reclaimable()).saturating_sub(kept)
 }
 
-/// Shrinks the cache so that taking `count` frames leaves the reserve whole, as far as it can. Says whether they may
+/// While this lasts, no core's cache takes back the frames that were freed for it.
+pub struct Room(u32);
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        PROMISED.fetch_sub(self.0, Relaxed);
+    }
+}
+
+#[inline]
+pub fn promised() -> u32 {
+    PROMISED.load(Relaxed)
+}
+
+/// Shrinks the cache so that taking `count` frames leaves the reserve whole, as far as it can. Gives room if they may
 /// be taken. A caller that names less than the whole reserve may also have what is kept for the cache and the stacks.
-pub fn make_room(count: u32, leaving: u32) -> bool {
-    if leaving >= RESERVE_FRAMES && count > available() {
-        return false;
+pub fn make_room(count: u32, leaving: u32) -> Option<Room> {
+    if count > end() || leaving >= RESERVE_FRAMES && count > available() {
+        return None;
     }
-    if let short @ 1.. = count.saturating_add(RESERVE_FRAMES).saturating_sub(free()) {
-        window::reclaim(short);
-    }
-    free() >= count.saturating_add(leaving)
+    PROMISED.fetch_add(count, Relaxed);
+    let room = Room(count);
+    // Other cores take frames for page tables and stacks meanwhile.
+    while let short @ 1.. = (count + RESERVE_FRAMES).saturating_sub(free())
+        && window::reclaim(short) == short
+    {}
+    (free() >= count + leaving).then_some(room)
 }

@@ -50,7 +50,8 @@ unsafe impl Source for Chunks {
     }
 }
 
-static ARENA: SpinLock<Talc<Chunks, DefaultBinning>> = SpinLock::new(Talc::new(Chunks { emptied: None, idle_bytes: 0 }));
+static ARENA: SpinLock<Talc<Chunks, DefaultBinning>> =
+    SpinLock::new(Talc::new(Chunks { emptied: None, idle_bytes: 0 }));
 
 /// Freed blocks by size, each linked through its first word. No exception handler allocates, so they need no lock.
 pub struct QuickLists {
@@ -128,7 +129,8 @@ fn allocate_slowly(layout: Layout) -> *mut u8 {
         return null_mut();
     }
     if layout.size() > ARENA_BLOCK_MAX_BYTES {
-        return wait_for_long(layout.size(), || blocks::allocate(layout.size(), RESERVE_FRAMES)).unwrap_or(0) as *mut u8;
+        return wait_for_long(layout.size(), || blocks::allocate(layout.size(), RESERVE_FRAMES)).unwrap_or(0)
+            as *mut u8;
     }
     let layout = quick_class(layout).map_or(layout, class_layout);
     with_patience(SHORT_BLOCK_WAIT_MS, || from_arena(layout, RESERVE_FRAMES))

@@ -1,18 +1,19 @@
 //! Memory. One pool of frames feeds the page cache, the heap, the stacks and the page tables.
 //!
 //! The cache takes whatever is free, down to a reserve. The others take frames back from it when they need them.
-//! Locks nest in this order: the heap's, the cache's, the pool's.
+//! Locks nest in this order: the heap's, a cache shard's, the window's, the pool's.
 
 mod blocks;
 pub(crate) mod frames;
 pub(crate) mod heap;
 pub(crate) mod paging;
 pub(crate) mod stacks;
+pub(crate) mod tlb;
 pub(crate) mod window;
 
 use crate::boot::info::MemoryMap;
 use crate::cpu::symbol;
-use crate::limits::MEMORY_MIN_BYTES;
+use crate::limits::{MEMORY_MIN_BYTES, RESERVE_FRAMES};
 use crate::power;
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -55,6 +56,11 @@ pub(crate) fn require_minimum() {
         let found = total_bytes().div_ceil(1 << 20);
         power::fail(format_args!("too little memory: this machine has {found} MiB and Pavo needs 64 MiB"));
     }
+}
+
+/// Gives the top of a stack that is all mapped, above unmapped pages, and lasts for good.
+pub(crate) fn allocate_stack(bytes: usize) -> Option<usize> {
+    Some(blocks::allocate(bytes, RESERVE_FRAMES)? + bytes)
 }
 
 /// Maps persistent memory, which the pool never holds.

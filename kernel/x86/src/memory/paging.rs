@@ -1,17 +1,18 @@
 //! The page tables.
 //!
 //! - No page is both writable and executable, and page zero is never mapped.
-//! - Each part of the address space has its own entries in the top table, and one owner, who serialises changes.
+//! - Each part of the address space has its own entries in the top table, and one owner. It serialises the making
+//!   and freeing of tables, and the changes of each entry.
 //! - An entry that points to a table counts that table's entries in bits that the CPU ignores.
 
-use super::{PAGE_BYTES, frames};
+use super::{PAGE_BYTES, frames, tlb};
 use crate::boot::info::MemoryMap;
 use crate::cpu::symbol;
 use crate::limits::INVALIDATIONS_MAX;
 use core::arch::asm;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::sync::SpinLock;
 use x86_64::registers::model_specific::Msr;
@@ -45,9 +46,9 @@ pub enum Access {
 }
 
 #[repr(align(4096))]
-struct Table([AtomicUsize; 512]);
+pub struct Table([AtomicUsize; 512]);
 
-static TOP: Table = Table([const { AtomicUsize::new(0) }; _]);
+pub static TOP: Table = Table([const { AtomicUsize::new(0) }; _]);
 
 /// Level 0 maps pages, and level 3 is the top.
 #[inline(always)]
@@ -104,7 +105,7 @@ fn reach(
                 take_tables(&mut fresh[level..=at], leaving)?;
             }
             entry.store(fresh[at] | PRESENT | WRITABLE | ACCESSED, Release);
-            parent.inspect(|parent| parent.store(parent.load(Relaxed) + COUNT_ONE, Relaxed));
+            parent.inspect(|parent| _ = parent.fetch_add(COUNT_ONE, Relaxed));
         }
         (parent, entry) = (Some(entry), entry_in(entry.load(Relaxed), address, at));
     }
@@ -128,11 +129,31 @@ fn take_tables(tables: &mut [usize], leaving: u32) -> Result<(), OutOfMemory> {
 /// Maps a page that is not mapped, and says how many tables that took.
 #[inline]
 pub fn map(address: usize, frame: usize, access: Access, leaving: u32) -> Result<usize, OutOfMemory> {
+    Ok(map_if_vacant(address, frame, access, leaving)?.unwrap_or_else(|| panic!("{address:#x} is mapped twice")))
+}
+
+#[inline]
+pub fn map_if_vacant(address: usize, frame: usize, access: Access, leaving: u32) -> Result<Option<usize>, OutOfMemory> {
     let (entry, parent, made) = reach(address, 0, leaving)?;
-    assert!(entry.load(Relaxed) & PRESENT == 0, "{address:#x} is mapped twice");
-    entry.store(frame | access as usize, Release);
-    parent.store(parent.load(Relaxed) + COUNT_ONE, Relaxed);
-    Ok(made)
+    Ok((entry.load(Relaxed) & PRESENT == 0).then(|| {
+        entry.store(frame | access as usize, Release);
+        parent.fetch_add(COUNT_ONE, Relaxed);
+        made
+    }))
+}
+
+/// How many pages are mapped in an address's lowest table. Tables may be freed meanwhile: if `is_settled` does not
+/// rule that out, this follows no further entry and gives 0.
+#[inline]
+pub fn neighbours(address: usize, is_settled: impl Fn() -> bool) -> usize {
+    let mut entry = top();
+    for level in [3, 2, 1] {
+        entry = entry_in(entry, address, level).load(Acquire);
+        if entry & PRESENT == 0 || !is_settled() {
+            return 0;
+        }
+    }
+    (entry & COUNT) / COUNT_ONE
 }
 
 /// Makes the tables for a page and keeps them for good, so that mapping it will need no frame and no lock.
@@ -144,7 +165,7 @@ pub fn pin_tables(address: usize, leaving: u32) -> Result<(), OutOfMemory> {
     Ok(())
 }
 
-/// Unmapped pages that the TLB may still hold, and the frames that wait for it to drop them.
+/// Unmapped pages that a TLB may still hold, and the frames that wait for every core to drop them.
 pub struct Shootdown {
     addresses: [usize; INVALIDATIONS_MAX],
     len: usize,
@@ -168,11 +189,11 @@ impl Shootdown {
         let page = path[0].swap(0, Relaxed);
         assert!(page & PRESENT != 0, "{address:#x} is not mapped");
         for entry in &path[1..] {
-            let table = entry.load(Relaxed) - COUNT_ONE;
-            entry.store(if table & COUNT == 0 { 0 } else { table }, Relaxed);
+            let table = entry.fetch_sub(COUNT_ONE, Relaxed) - COUNT_ONE;
             if table & COUNT != 0 {
                 break;
             }
+            entry.store(0, Release);
             self.free_later(table & ADDRESS);
             self.tables += 1;
         }
@@ -197,10 +218,12 @@ impl Shootdown {
 
     /// Drops the translations, then frees the frames. Says how many of those were tables.
     pub fn finish(&mut self) -> usize {
-        match self.addresses.get(..core::mem::take(&mut self.len)) {
-            // SAFETY: dropping a translation is always safe.
-            Some(few) => few.iter().for_each(|&at| unsafe { asm!("invlpg [{}]", in(reg) at, options(nostack)) }),
-            None => flush_all(),
+        if let len @ 1.. = core::mem::take(&mut self.len) {
+            tlb::shoot_down(|| match self.addresses.get(..len) {
+                // SAFETY: dropping a translation is always safe.
+                Some(few) => few.iter().for_each(|&at| unsafe { asm!("invlpg [{}]", in(reg) at, options(nostack)) }),
+                None => load_tables(),
+            });
         }
         while self.frames != 0 {
             // SAFETY: `free_later` left the next frame's address there.
@@ -211,7 +234,8 @@ impl Shootdown {
     }
 }
 
-pub fn flush_all() {
+/// This also drops all of the calling core's translations.
+pub fn load_tables() {
     // SAFETY: these tables map the running code.
     unsafe { asm!("mov cr3, {}", in(reg) top(), options(nostack, preserves_flags)) }
 }
@@ -261,7 +285,12 @@ pub fn start(free: &MemoryMap) {
         map(page as u64..(page + PAGE_BYTES) as u64, access);
     }
     free.ranges().for_each(|range| map(range, Access::Data));
-    // SAFETY: no page is mapped with the attribute that this changes.
+    set_attributes();
+}
+
+/// Each core calls this once.
+pub fn set_attributes() {
+    // SAFETY: this core has used no page with the attribute that this changes.
     unsafe { Msr::new(PAT.0).write(PAT.1) };
-    flush_all();
+    load_tables();
 }

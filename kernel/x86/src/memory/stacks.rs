@@ -1,7 +1,7 @@
 //! Fibers' stacks. Each has a fixed slot of address space above a guard, and gets its pages as it touches them.
 //!
-//! A stack can fault in any code, under any lock. So growing one waits for nothing: its page tables exist beforehand,
-//! and a core keeps a few frames aside for the case that the pool's own lock is held.
+//! A stack can fault in any code, under any lock. So its page tables exist beforehand, it shrinks the cache only if no
+//! lock is held, and a core keeps a few frames aside for the case that it holds the pool's own lock.
 
 use super::paging::{self, Access, Shootdown};
 use super::{PAGE_BYTES, blocks, frames, layout};
@@ -65,9 +65,7 @@ pub fn prepare(slot: u32) -> Result<(), OutOfMemory> {
     if frames::available() < 8 {
         blocks::drop_spares();
     }
-    if !frames::make_room(8, RESERVE_FRAMES) {
-        return Err(OutOfMemory);
-    }
+    let _room = frames::make_room(8, RESERVE_FRAMES).ok_or(OutOfMemory)?;
     paging::pin_tables(bottom(slot), STACK_RESERVE_FRAMES)?;
     paging::pin_tables(page, STACK_RESERVE_FRAMES)?;
     paging::map(page, frames::take(STACK_RESERVE_FRAMES).ok_or(OutOfMemory)?, Access::Data, 0).map(drop)
@@ -75,16 +73,15 @@ pub fn prepare(slot: u32) -> Result<(), OutOfMemory> {
 
 /// Handles a fault on an absent page, if it is in the running fiber's stack.
 pub fn grow(address: usize) -> bool {
-    let Some(slot) = fiber::current_slot().filter(|&slot| (bottom(slot)..top(slot)).contains(&address)) else {
+    let Some(slot) = fiber::current_stack().filter(|&slot| (bottom(slot)..top(slot)).contains(&address)) else {
         return false;
     };
     let from_pool = || {
-        if frames::free() < STACK_RESERVE_FRAMES {
-            frames::make_room(1, 0);
-        }
+        let is_short = frames::free() < STACK_RESERVE_FRAMES && cpu::this().may_yield();
+        let _room = is_short.then(|| frames::make_room(1, 0));
         frames::take(0)
     };
-    let frame = frames::is_unlocked().then(from_pool).flatten().or_else(|| cpu::this().stash.take());
+    let frame = (!frames::is_held()).then(from_pool).flatten().or_else(|| cpu::this().stash.take());
     let frame = frame.unwrap_or_else(|| panic!("no memory for the stack in slot {slot}"));
     paging::map(address & !(PAGE_BYTES - 1), frame, Access::Data, 0).is_ok()
 }

@@ -1,4 +1,7 @@
 //! The window in which the volume is mapped, and the page cache's place in the machine.
+//!
+//! Cores map and unmap side by side. A change holds the lock of its lowest table's stripe, so a table that has pages
+//! stays, and with it those above. Only making or freeing a table takes a lock that all cores share.
 
 use super::paging::{self, Access, Shootdown};
 use super::{PAGE_BYTES, frames, layout};
@@ -6,17 +9,31 @@ use crate::fiber::{self, Poller};
 use crate::limits::{CACHE_FLOOR_FRAMES, DEVICE_HALT_MAX_MS, RESERVE_FRAMES, STACK_RESERVE_FRAMES};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use core::time::Duration;
 use pavo_api::block::Block;
+use pavo_api::cores::Padded;
+use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, PageNo, Window, Zeros};
-use pavo_cache::{Device, Frame, Memory, NoTableFrame, Pager};
+use pavo_cache::{Device, Frame, MapError, Memory, Pager};
 use spin::Once;
 
 #[repr(align(4096))]
 struct ZeroPage(#[expect(dead_code)] Block);
 
 static ZEROS: ZeroPage = ZeroPage([0; _]);
+
+const TABLE_PAGES: u64 = 512;
+static STRIPES: [Padded<SpinLock<()>>; 256] = [const { Padded(SpinLock::new(())) }; _];
+static STRUCTURE: Padded<SpinLock<()>> = Padded(SpinLock::new(()));
+/// Goes up after a table is unlinked and before its frame is reused.
+static UNLINKS: Padded<AtomicU64> = Padded(AtomicU64::new(0));
+
+static HELD_FRAMES: AtomicU32 = AtomicU32::new(0);
+static TABLE_FRAMES: AtomicUsize = AtomicUsize::new(0);
 
 trait Cache: Sync {
     fn fault(&self, page: PageNo);
@@ -50,10 +67,11 @@ impl<D: Device> Poller for Pager<D, WindowMemory> {
 
 static CACHE: Once<&'static dyn Cache> = Once::new();
 
-/// Maps a device as the machine's one volume. The device finds frame `n` at physical address `n * 4096`.
-pub fn mount<D: Device>(device: D) -> Arc<Pager<D, WindowMemory>> {
+/// Maps a device, given as its queues, as the machine's one volume. The device finds frame `n` at physical address `n * 4096`.
+pub fn mount<D: Device>(queues: Vec<D>) -> Arc<Pager<D, WindowMemory>> {
     assert!(!CACHE.is_completed(), "a volume is already mounted");
-    let pager = Arc::new(Pager::new(device, WindowMemory { held: 0, tables: 0, shootdown: Shootdown::EMPTY }));
+    let is_shared = queues.len() > 1;
+    let pager = Arc::new(Pager::new(queues, || WindowMemory { is_shared, shootdown: Shootdown::EMPTY }));
     let forever: &'static Pager<_, _> = Box::leak(Box::new(pager.clone()));
     CACHE.call_once(|| forever);
     fiber::add_poller(forever);
@@ -75,8 +93,8 @@ pub fn reclaim(frames: u32) -> u32 {
 }
 
 pub struct WindowMemory {
-    held: u32,
-    tables: usize,
+    /// With one shard, its lock is all that the tables need.
+    is_shared: bool,
     shootdown: Shootdown,
 }
 
@@ -84,18 +102,35 @@ fn address(page: PageNo) -> usize {
     layout::WINDOW + page.0 as usize * PAGE_BYTES
 }
 
-impl WindowMemory {
-    /// A cache that is nearly gone may draw on the reserve, or nothing could finish and free memory.
-    #[inline]
-    fn leaving(&self) -> u32 {
-        if self.held < CACHE_FLOOR_FRAMES / 8 { STACK_RESERVE_FRAMES / 2 } else { RESERVE_FRAMES }
-    }
+/// A cache that is nearly gone may draw on the reserve, or nothing could finish and free memory.
+#[inline]
+fn reserve() -> u32 {
+    if HELD_FRAMES.load(Relaxed) < CACHE_FLOOR_FRAMES / 8 { STACK_RESERVE_FRAMES / 2 } else { RESERVE_FRAMES }
+}
 
+/// Runs a change of one page's entry, which makes or frees tables if the page's table has no more than `few` pages.
+#[inline(always)]
+fn with_tables<R>(is_shared: bool, page: PageNo, few: usize, change: impl FnOnce() -> R) -> R {
+    let _stripe = is_shared.then(|| STRIPES[(page.0 / TABLE_PAGES) as usize % STRIPES.len()].lock());
+    let unlinks = UNLINKS.load(Acquire);
+    let restructures = is_shared && paging::neighbours(address(page), || UNLINKS.load(Acquire) == unlinks) <= few;
+    let structure = restructures.then(|| STRUCTURE.lock());
+    let result = change();
+    if structure.is_some() {
+        UNLINKS.fetch_add(few as u64, Release);
+    }
+    result
+}
+
+impl WindowMemory {
     #[inline]
-    fn map_frame(&mut self, page: PageNo, frame: usize) -> Result<(), NoTableFrame> {
+    fn map_frame(&mut self, page: PageNo, frame: usize) -> Result<(), MapError> {
         // The cache keeps the pool at the reserve, and a table should not have to wait for an eviction.
-        let leaving = self.leaving() * 3 / 4;
-        self.tables += paging::map(address(page), frame, Access::ReadOnly, leaving).map_err(|_| NoTableFrame)?;
+        let map = || paging::map_if_vacant(address(page), frame, Access::ReadOnly, reserve() * 3 / 4);
+        let made = with_tables(self.is_shared, page, 0, map).map_err(|_| MapError::NoTable)?;
+        if let made @ 1.. = made.ok_or(MapError::Occupied)? {
+            TABLE_FRAMES.fetch_add(made, Relaxed);
+        }
         Ok(())
     }
 }
@@ -108,19 +143,19 @@ unsafe impl Memory for WindowMemory {
 
     #[inline]
     fn free_frames(&self) -> u32 {
-        frames::free().saturating_sub(self.leaving())
+        frames::free().saturating_sub(reserve() + frames::promised())
     }
 
     #[inline]
     fn allocate(&mut self) -> Option<Frame> {
-        let frame = frames::take(self.leaving())?;
-        self.held += 1;
+        let frame = frames::take(reserve() + frames::promised())?;
+        HELD_FRAMES.fetch_add(1, Relaxed);
         Some(Frame((frame / PAGE_BYTES) as u32))
     }
 
     #[inline]
     fn free(&mut self, frame: Frame) {
-        self.held -= 1;
+        HELD_FRAMES.fetch_sub(1, Relaxed);
         frames::give(frame.0 as usize * PAGE_BYTES);
     }
 
@@ -139,21 +174,21 @@ unsafe impl Memory for WindowMemory {
     }
 
     #[inline]
-    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), NoTableFrame> {
+    fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), MapError> {
         self.map_frame(page, frame.0 as usize * PAGE_BYTES)
     }
 
-    fn map_zeros(&mut self, page: PageNo) -> Result<(), NoTableFrame> {
+    fn map_zeros(&mut self, page: PageNo) -> Result<(), MapError> {
         self.map_frame(page, &raw const ZEROS as usize)
     }
 
     #[inline]
     fn unmap(&mut self, page: PageNo) {
-        self.shootdown.unmap(address(page));
+        with_tables(self.is_shared, page, 1, || self.shootdown.unmap(address(page)));
     }
 
     fn shoot_down(&mut self) {
-        self.tables -= self.shootdown.finish();
+        TABLE_FRAMES.fetch_sub(self.shootdown.finish(), Relaxed);
     }
 
     #[inline]
@@ -162,7 +197,7 @@ unsafe impl Memory for WindowMemory {
     }
 
     fn table_frames(&self) -> u64 {
-        self.tables as u64
+        TABLE_FRAMES.load(Relaxed) as u64
     }
 
     #[inline]

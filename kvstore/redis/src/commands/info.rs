@@ -228,6 +228,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
         ("device_written_bytes", volume.written_bytes),
         ("device_flushes", volume.flushes),
         ("device_deallocated_bytes", volume.deallocated_bytes),
+        ("device_queues", volume.queues),
         ("device_queue_depth", volume.queue_depth),
         ("device_queue_depth_peak", volume.queue_depth_peak),
         ("device_read_errors", volume.read_errors),
