@@ -54,7 +54,14 @@ soak: needs-test all
 	ci/mutate.sh
 	@$(VENV)/pytest --soak $(ARGS)
 
-bench: needs-bench all
+build/pavo-hosted: needs-build
+	@mkdir -p build
+	cargo build --locked --release -p pavo-hosted
+	@install -s $(TARGET_DIR)/release/pavo-hosted $@
+
+# The benchmark builds its native driver in a namespace with no network.
+bench: needs-bench all build/pavo-hosted
+	@cargo fetch --locked --quiet --target $(TRIPLE)
 	@PYTHONPATH=tests python3 -m bench $(ARGS)
 
 lint: needs-test
@@ -70,7 +77,7 @@ lint: needs-test
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/pavo
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pavo" build/pavo.img build/pavo.elf
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md docs/*.md docs/*.png)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md docs/*.md docs/*.png docs/*.svg docs/*.json)
 
 dist: all
 	ci/package.sh build

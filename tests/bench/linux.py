@@ -1,13 +1,13 @@
-"""A Linux guest that runs one server: Debian's cloud kernel, a tiny initramfs, and ext4 on the NVMe volume."""
+"""A Linux guest that runs one program: Debian's cloud kernel, a tiny initramfs, and the NVMe volume."""
 
 import re
 import shutil
 import subprocess
 import tempfile
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
-from harness import BUILD
+from harness import BUILD, MIB
 from harness.namespace import GUEST_ADDRESS, PREFIX
 
 DIRECTORY = BUILD / "bench" / "linux"
@@ -35,38 +35,56 @@ def kernel() -> Path:
     return next(DIRECTORY.glob("boot/vmlinuz-*"))
 
 
-@cache
-def _initramfs() -> Path:
-    archive = DIRECTORY / "initramfs"
+def name() -> str:
+    return f"Linux {kernel().name.removeprefix('vmlinuz-')}"
+
+
+def _make_initramfs(archive: Path, program: str | None, configuration: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        for name in ("bin", "dev", "modules", "volume"):
-            (root / name).mkdir()
+        for directory in ("bin", "dev", "modules", "proc", "sys", "volume"):
+            (root / directory).mkdir()
         shutil.copy(shutil.which("busybox") or "busybox", root / "bin")
         shutil.copy(Path(__file__).with_name("init.sh"), root / "init")
-        for order, name in enumerate(MODULES):
-            for module in DIRECTORY.rglob(f"{name}.ko*"):
+        (root / "server.conf").write_text(configuration)
+        if program:
+            install(program, root)
+        for order, stem in enumerate(MODULES):
+            for module in DIRECTORY.rglob(f"{stem}.ko*"):
                 shutil.copy(module, root / "modules" / f"{order}-{module.name}")
         names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
         archive.write_bytes(subprocess.check_output(["cpio", "--quiet", "-oH", "newc"], input=names.encode(), cwd=root))
-    return archive
 
 
-def qemu_arguments() -> list[str]:
-    """Given to `pavo run`, these replace its kernel and leave the rest of the machine as it is."""
+def qemu_arguments(
+    directory: Path,
+    role: str,
+    memory_bytes: int,
+    *,
+    program: str | None = None,
+    configuration: str = "",
+    words: Sequence[str] = (),
+) -> list[str]:
+    """Given to `pavo run`, these replace its kernel and leave the rest of the machine as it is.
+
+    `role` and `words` are for init.sh. A `program` that uses the bare device goes in the initramfs, in `directory`.
+    """
+    _make_initramfs(directory / "initramfs", program, configuration)
     # Pavo pays for no mitigations, so neither does Linux.
-    command_line = f"console=ttyS0 quiet panic=-1 mitigations=off address={GUEST_ADDRESS}/{PREFIX}"
-    return ["-kernel", str(kernel()), "-initrd", str(_initramfs()), "-append", command_line]
+    command_line = (
+        f"console=ttyS0 quiet panic=-1 mitigations=off address={GUEST_ADDRESS}/{PREFIX} role={role}"
+        f" memory_mib={memory_bytes // MIB} -- {' '.join(words)}"
+    )
+    return ["-kernel", str(kernel()), "-initrd", str(directory / "initramfs"), "-append", command_line]
 
 
-def install(program: str, configuration: str, root: Path) -> None:
-    """Puts a server, its libraries and its configuration where init.sh expects them."""
-    for name in ("data", "dev", "proc", "sys", "tmp", "lib64", "usr/lib"):
-        (root / name).mkdir(parents=True, exist_ok=True)
+def install(program: str, root: Path) -> None:
+    """Puts a program and its libraries where init.sh expects them."""
+    for directory in ("data", "dev", "proc", "sys", "tmp", "lib64", "usr/lib"):
+        (root / directory).mkdir(parents=True, exist_ok=True)
     subprocess.run(["strip", "-o", root / Path(program).name, program], check=True)
     for library in map(Path, re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True))):
         shutil.copy(library, root / ("lib64" if library.name.startswith("ld-") else "usr/lib"))
-    (root / "server.conf").write_text(configuration)
 
 
 def make_volume(root: Path, volume: Path, size_bytes: int) -> None:

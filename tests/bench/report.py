@@ -1,63 +1,52 @@
-"""Turns measurements into rows of the table in docs/performance.md."""
+"""Writes the tables and charts of docs/performance.md."""
 
-import os
-import re
-import subprocess
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from statistics import median
+from bench import chart
+from bench.record import DOCS, Record, ratio_text
 
-from bench import linux
-from bench.load import TOOL
-from bench.rows import Figure, Row
-from bench.systems import PAVO_SYSTEM, System
-from harness import BUILD, MIB
-
-PAGE = BUILD.parent / "docs" / "performance.md"
+PAGE = DOCS / "performance.md"
 BEGIN, END = "<!-- `make bench` writes from here -->\n", "<!-- to here -->\n"
-HEADER = "| Row | Work | Pavo | Beside | Ratio (lowest to highest) | Target |\n|---|---|--:|---|--:|---|\n"
+HEADER = (
+    "| Row | Work | Pavo | Beside | Ratio (lowest to highest) | Target | Conditions |\n|---|---|--:|---|--:|---|:-:|\n"
+)
+SECTIONS = {
+    "peers": "Beside its peers, in the same QEMU",
+    "itself": "Beside itself",
+    "growth": "Growth",
+    "native": "The store, natively",
+}
 
 
 def _amount(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.10g}"
 
 
-def line(row: Row, samples: Callable[[Figure], list[float]]) -> str:
-    """Each round gives a ratio of its own, so a machine that slows down for a while moves both sides of it."""
-    best = min if row.lower_is_better else max
-    other = best(row.others, key=lambda figure: median(samples(figure)))
-    ratios = [ours / theirs for ours, theirs in zip(samples(row.ours), samples(other), strict=True)]
-    is_met = best(median(ratios), row.target) == median(ratios)
+def _line(record: Record, note: int) -> str:
+    spread = f"{ratio_text(record.lowest)} to {ratio_text(record.highest)}" if record.rounds > 1 else "one round"
     cells = (
-        f"`{row.name}`",
-        row.title,
-        _amount(median(samples(row.ours))) + row.unit,
-        f"{other.label or other.setup.system.name}: {_amount(median(samples(other)))}{row.unit}",
-        f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{'≤' if row.lower_is_better else '≥'} {row.target:g}, {'met' if is_met else 'missed'}",
+        f"`{record.name}`",
+        record.title,
+        _amount(record.ours) + record.unit,
+        f"{record.peer}: {_amount(record.theirs)}{record.unit}",
+        f"**{ratio_text(record.ratio)}** ({spread})",
+        record.goal and f"{record.goal}, {'**missed**' if record.is_missed else 'met'}",
+        str(note),
     )
     return f"| {' | '.join(cells)} |\n"
 
 
-def conditions(systems: Iterable[System], memory_bytes: int, rounds: int, seconds: int) -> str:
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    cpu = re.findall(r"model name\s*: (.*)", cpuinfo)[0]
-    has_kvm = {"vmx", "svm"} & set(cpuinfo.split()) and os.access("/dev/kvm", os.R_OK | os.W_OK)
-    qemu = subprocess.check_output([os.environ.get("PAVO_QEMU", "qemu-system-x86_64"), "--version"], text=True)
-    peers = [f"{system.name} {system.version}" for system in systems if system != PAVO_SYSTEM and system.path]
-    return (
-        f"Measured {'with KVM' if has_kvm else '**under emulation**'} in QEMU {qemu.split()[3]}, on a host with"
-        f" {os.cpu_count()} cores ({cpu}).\n"
-        f"Guests have 1 vCPU and {memory_bytes // MIB} MiB. Load from {TOOL}: {rounds} rounds of {seconds} s.\n"
-        f"Peers: {', '.join(peers)}, on Linux {linux.kernel().name.removeprefix('vmlinuz-')}.\n"
-    )
+def table(records: list[Record]) -> str:
+    """With a numbered list of the rows' conditions below it."""
+    notes = list(dict.fromkeys(record.conditions for record in records))
+    lines = "".join(_line(record, notes.index(record.conditions) + 1) for record in records)
+    return f"{HEADER}{lines}\n" + "".join(f"{number}. {note}\n" for number, note in enumerate(notes, 1))
 
 
-def publish(lines: list[str], conditions: str) -> None:
-    """Rows that were not run keep their figures, if those were measured under the same conditions."""
+def publish(records: list[Record]) -> None:
+    body = ""
+    for section, heading in SECTIONS.items():
+        if members := [record for record in records if record.section == section]:
+            picture = f"performance-{section}.svg"
+            (DOCS / picture).write_text(chart.draw(heading, members))
+            body += f"\n## {heading}\n\n![Each row's ratio against its target]({picture})\n\n{table(members)}"
     before, rest = PAGE.read_text().split(BEGIN)
-    old, after = rest.split(END)
-    kept = re.findall(r"^\| `.*\n", old, re.MULTILINE) if conditions in old else []
-    table = {text.split("`")[1]: text for text in (*kept, *lines)}
-    body = "".join(table[name] for name in sorted(table))
-    PAGE.write_text(f"{before}{BEGIN}\n{conditions}\n{HEADER}{body}\n{END}{after}")
+    PAGE.write_text(f"{before}{BEGIN}{body}\n{END}{rest.split(END)[1]}")

@@ -1,199 +1,115 @@
-"""What is compared. A row divides one figure of Pavo's by the best of some others."""
+"""The rows that compare servers, with their targets. Within a group, a setup's reads come before its writes."""
 
-import http.client
-import json
-import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import replace
 
-from bench.load import MEMTIER, Figures, Load
-from bench.systems import KVROCKS, PAVO_SYSTEM, REDIS, VALKEY, Guest, Setup, System
+from bench import work
+from bench.comparison import Figure, Row, group
+from bench.group import Group, Options
+from bench.load import MEMTIER, Load
+from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, REDIS, VALKEY, Setup, System
+from bench.work import Steady
 from harness import KIB
 
+PIPELINES = (1, 16)
 CACHED_KEYS = 100_000
-# So many that a random load almost never writes one twice.
-NEW_KEYS = 2 * 10**9
 RANGE_KEYS = 200_000
-# Of a range that has been thinned, one key in this many is left.
-RANGE_THINNING = 100
-WRITES_BEFORE_A_KILL = 20_000
-CONSOLE_PORT = 8080
-
-# It is given a running guest and the seconds to measure for.
-Work = Callable[[Guest, int], Figures]
-
-
-@dataclass(frozen=True)
-class Figure:
-    """One number from one piece of work. Figures that differ only in `name` or `label` share a run."""
-
-    setup: Setup
-    work: Work
-    name: str = "rate"
-    label: str = ""
+IDLE_CONNECTIONS = 5000
+# Pavo's default limit on clients follows its memory, so a small guest gets fewer.
+IDLE_CONNECTION_BYTES = 100 * KIB
+GROWN_KEYS = 10_000_000
+GROWN_KEYS_SHORT = 1_000_000
+EMPTY = Setup(PAVO_SYSTEM, 0, KIB)
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    title: str
-    unit: str
-    ours: Figure
-    others: tuple[Figure, ...]
-    target: float
-    lower_is_better: bool = False
+def _against(name: str, title: str, load: Load, setup: Setup, peers: tuple[System, ...], target: float) -> Row:
+    others = tuple(Figure(replace(setup, system=peer), Steady(load)) for peer in peers)
+    name, title = f"{name}-p{load.pipeline}", f"{title}, pipeline {load.pipeline}"
+    return Row(name, title, "/s", "peers", Figure(setup, Steady(load)), others, target)
 
 
-@dataclass(frozen=True)
-class Steady:
-    """A load, measured after a third as long to warm up."""
-
-    load: Load
-
-    def __call__(self, guest: Guest, seconds: int) -> Figures:
-        shape = (guest.address, guest.setup.keys, guest.setup.value_bytes)
-        self.load.run(*shape, seconds=max(1, seconds // 3))
-        return self.load.run(*shape, seconds=seconds)
+def _four_times(memory_bytes: int) -> Setup:
+    return Setup(PAVO_SYSTEM, 4 * memory_bytes // KIB, KIB, prepared=True)
 
 
-def watched_reads(guest: Guest, seconds: int) -> Figures:
-    """Makes the requests of an open overview meanwhile. A browser would take the load generator's core instead."""
-    done = threading.Event()
-
-    def watch() -> None:
-        with closing(http.client.HTTPConnection(guest.address[0], CONSOLE_PORT, timeout=60)) as console:
-            after = 0
-            while not done.wait(1):
-                for path in ("/api/stats", f"/api/history?after={after}"):
-                    console.request("GET", path)
-                    answer = json.load(console.getresponse())
-                after = max([after, *answer["time"]])
-
-    with ThreadPoolExecutor(1) as pool:
-        watcher = pool.submit(watch)
-        try:
-            return Steady(Load("get", 1))(guest, seconds)
-        finally:
-            done.set()
-            watcher.result()
-
-
-def first_pong(guest: Guest, _: int) -> Figures:
-    guest.kill()
-    return {"ms": 1000 * guest.start()}
-
-
-def restart_after_a_kill(guest: Guest, seconds: int) -> Figures:
-    Load("set", 16).run(guest.address, guest.setup.keys, guest.setup.value_bytes, count=WRITES_BEFORE_A_KILL)
-    return first_pong(guest, seconds)
-
-
-def random_load(guest: Guest, _: int) -> Figures:
-    before = guest.drain()
-    count = Load("set", 16).run(guest.address, NEW_KEYS, KIB, count=4 * guest.memory_bytes // KIB)["count"]
-    return {"device": (guest.drain() - before) / 1e6, "user": count * (len(guest.data.key(NEW_KEYS // 2)) + KIB) / 1e6}
-
-
-def ranges(guest: Guest, seconds: int) -> Figures:
-    guest.drain()
-    starts = sorted(map(guest.data.key, guest.data.numbers))[: guest.setup.keys // 2]
-    with guest.connect() as client:
-        count, began = 0, time.monotonic()
-        while time.monotonic() < began + seconds:
-            start = starts[count * 7919 % len(starts)]
-            assert len(client("PAVO.RANGE", b"[" + start, "+", "LIMIT", 100)) == 100
-            count += 1
-        return {"rate": count / (time.monotonic() - began)}
-
-
-def thinned_ranges(guest: Guest, seconds: int) -> Figures:
-    guest.data.delete(guest.connect, [number for number in guest.data.numbers if number % RANGE_THINNING])
-    return ranges(guest, seconds)
-
-
-def _against(
-    name: str, title: str, load: Load, setup: Callable[[System], Setup], peers: tuple[System, ...], target: float
-) -> Row:
-    ours, *others = (Figure(setup(system), Steady(load)) for system in (PAVO_SYSTEM, *peers))
-    return Row(f"{name}-p{load.pipeline}", f"{title}, pipeline {load.pipeline}", "/s", ours, tuple(others), target)
-
-
-def all_rows(memory_bytes: int) -> list[Row]:
-    """In the order in which they run, so a setup's reads come before its writes."""
-
-    def small(system: System) -> Setup:
-        return Setup(system, CACHED_KEYS, 100)
-
-    def medium(system: System) -> Setup:
-        return Setup(system, min(CACHED_KEYS, memory_bytes // 5 // KIB), KIB)
-
-    def large(system: System) -> Setup:
-        return Setup(system, 4 * memory_bytes // KIB, KIB, lasting=True)
-
-    comparisons: list[tuple[str, str, Load, Callable[[System], Setup], tuple[System, ...], float]] = []
-    for pipeline in (1, 16):
-        comparisons += [
-            ("get", "Cached GET, 100 B", Load("get", pipeline), small, (REDIS, VALKEY), 3),
-            ("get1k", "Cached GET, 1 KiB", Load("get", pipeline), medium, (REDIS, VALKEY), 3),
-            ("large-get", "Uniform GET, data 4× RAM", Load("get", pipeline), large, (KVROCKS,), 8),
-        ]
-    for pipeline in (1, 16):
-        comparisons += [
-            ("set", "Durable SET, 100 B", Load("set", pipeline), small, (REDIS, VALKEY), 3),
-            ("large-set", "Durable SET, data 4× RAM", Load("set", pipeline), large, (KVROCKS,), 10),
-        ]
-        if MEMTIER:
-            comparisons.append(
-                ("large-zipf", "Zipfian 50/50, data 4× RAM", Load("zipf", pipeline), large, (KVROCKS,), 8)
-            )
-
-    big, reads = large(PAVO_SYSTEM), Steady(Load("get", 1))
-    tenth = Setup(PAVO_SYSTEM, big.keys // 10, KIB, lasting=True)
-    empty = Setup(PAVO_SYSTEM, 0, KIB)
-    rows = [
+def _cached(memory_bytes: int) -> list[Row]:
+    small = Setup(PAVO_SYSTEM, CACHED_KEYS, 100)
+    medium = Setup(PAVO_SYSTEM, min(CACHED_KEYS, memory_bytes // 5 // KIB), KIB)
+    peers, reads = (REDIS, VALKEY), Steady(Load("get", 1))
+    idle = min(IDLE_CONNECTIONS, memory_bytes // IDLE_CONNECTION_BYTES)
+    return [
         Row(
-            "one-connection",
-            "Uniform GET, data 4× RAM, one connection, pipeline 64",
+            "console",
+            "Cached GET, 100 B, pipeline 1, with the console open",
             "/s",
-            Figure(big, Steady(Load("get", 64, connections=1))),
-            tuple(Figure(big, Steady(Load("get", pipeline)), label="50 connections") for pipeline in (1, 16)),
-            0.7,
+            "itself",
+            Figure(small, work.watched_reads),
+            (Figure(small, reads, label="closed"),),
+            0.97,
         ),
         Row(
-            "large-get-p99",
-            "Uniform GET, data 4× RAM, pipeline 1, 99th percentile",
-            " ms",
-            Figure(big, reads, "p99"),
-            (Figure(large(KVROCKS), reads, "p99"),),
-            0.2,
-            lower_is_better=True,
+            "idle",
+            f"Cached GET, 100 B, pipeline 1, beside {idle:,} idle connections",
+            "/s",
+            "growth",
+            Figure(small, work.BesideIdle(idle)),
+            (Figure(small, reads, label="none"),),
+            0.9,
         ),
         Row(
             "forwarded",
             "Cached GET, 100 B, pipeline 1, through the port of `pavo run`",
             "/s",
-            Figure(Setup(PAVO_SYSTEM, CACHED_KEYS, 100, forwarded=True), reads),
-            (Figure(small(PAVO_SYSTEM), reads, label="on a tap"),),
+            "itself",
+            Figure(replace(small, forwarded=True), reads),
+            (Figure(small, reads, label="on a tap"),),
             0.5,
         ),
+        *(_against("get", "Cached GET, 100 B", Load("get", depth), small, peers, 3) for depth in PIPELINES),
+        *(_against("get1k", "Cached GET, 1 KiB", Load("get", depth), medium, peers, 3) for depth in PIPELINES),
+        *(_against("set", "Durable SET, 100 B", Load("set", depth), small, peers, 3) for depth in PIPELINES),
+    ]
+
+
+def _large(memory_bytes: int) -> list[Row]:
+    big, rows = _four_times(memory_bytes), []
+    for depth in PIPELINES:
+        title, load = "Uniform GET, data 4× RAM", Load("get", depth)
+        rate = _against("large-get", title, load, big, (KVROCKS,), 8)
+        ours, theirs = (replace(figure, name="p99") for figure in (rate.ours, *rate.others))
+        tail = Row(f"large-get-tail-p{depth}", f"{rate.title}, p99", " ms", "peers", ours, (theirs,), 0.2, True)
+        rows += [rate, tail, _against("mmap-get", title, load, big, (HOSTED,), 3)]
+    rows.append(
         Row(
-            "console",
-            "Cached GET, 100 B, pipeline 1, with the console open",
+            "one-connection",
+            "Uniform GET, data 4× RAM, one connection, pipeline 64",
             "/s",
-            Figure(small(PAVO_SYSTEM), watched_reads),
-            (Figure(small(PAVO_SYSTEM), reads, label="closed"),),
-            0.97,
-        ),
-        *(_against(*comparison) for comparison in comparisons),
+            "itself",
+            Figure(big, Steady(Load("get", 64, connections=1))),
+            tuple(Figure(big, Steady(Load("get", depth)), label="50 connections") for depth in PIPELINES),
+            0.7,
+        )
+    )
+    for depth in PIPELINES if MEMTIER else ():
+        load = Load("zipf", depth)
+        ours = Figure(replace(big, crowded=True), work.Churning(load))
+        rate = replace(_against("large-zipf", "Zipfian 50/50, data 4× RAM", load, big, (KVROCKS,), 8), ours=ours)
+        slowest, typical = replace(ours, name="p99.9"), replace(ours, name="p50", label="our median")
+        tail = Row(f"large-zipf-tail-p{depth}", f"{rate.title}, p99.9", " ms", "itself", slowest, (typical,), 5, True)
+        rows += [rate, tail]
+    title = "Durable SET, data 4× RAM"
+    return rows + [_against("large-set", title, Load("set", depth), big, (KVROCKS,), 10) for depth in PIPELINES]
+
+
+def _starts(memory_bytes: int) -> list[Row]:
+    big = _four_times(memory_bytes)
+    return [
         Row(
             "start",
             "Start to first PONG",
             " ms",
-            Figure(empty, first_pong, "ms"),
-            (Figure(Setup(REDIS, 0, KIB), first_pong, "ms"),),
+            "peers",
+            Figure(EMPTY, work.first_pong, "ms"),
+            (Figure(replace(EMPTY, system=REDIS), work.first_pong, "ms"),),
             0.2,
             lower_is_better=True,
         ),
@@ -201,32 +117,72 @@ def all_rows(memory_bytes: int) -> list[Row]:
             "restart",
             "Restart after a kill, data 4× RAM",
             " ms",
-            Figure(big, restart_after_a_kill, "ms"),
-            (Figure(tenth, restart_after_a_kill, "ms", "a tenth of the data"),),
+            "growth",
+            Figure(big, work.restart_after_a_kill, "ms"),
+            (Figure(replace(big, keys=big.keys // 10), work.restart_after_a_kill, "ms", "a tenth of the data"),),
             1.5,
             lower_is_better=True,
         ),
+    ]
+
+
+def _growth(keys: int) -> list[Row]:
+    def figure(name: str, label: str = "") -> Figure:
+        return Figure(EMPTY, work.Growing(keys), name, label)
+
+    return [
         Row(
-            "amplification",
-            "Written to the device by a random load of 1 KiB values, 4× RAM",
-            " MB",
-            Figure(empty, random_load, "device"),
-            (Figure(empty, random_load, "user", "keys and values"),),
-            1.4,
+            "keys-load",
+            f"Load of {keys:,} keys",
+            "/s",
+            "growth",
+            figure("whole"),
+            (figure("tenth", f"the first {keys // 10:,}"),),
+            2 / 3,
+        ),
+        Row(
+            "keys-reads",
+            f"Device reads by uncached GETs, {keys:,} keys",
+            "",
+            "growth",
+            figure("device_reads"),
+            (figure("cache_misses", "those GETs"),),
+            2,
             lower_is_better=True,
         ),
-        Row(
-            "range",
-            "`PAVO.RANGE` of 100 keys, where 99% were deleted",
-            "/s",
-            Figure(Setup(PAVO_SYSTEM, RANGE_KEYS, 100), thinned_ranges),
-            (Figure(Setup(PAVO_SYSTEM, RANGE_KEYS // RANGE_THINNING, 100), ranges, label="none deleted"),),
-            0.9,
-        ),
     ]
-    if MEMTIER:
-        mixed = Steady(Load("zipf", 1))
-        tail, median = Figure(big, mixed, "p99.9"), Figure(big, mixed, "p50", "our median")
-        title = "Zipfian 50/50, data 4× RAM, pipeline 1, 99.9th percentile"
-        rows.append(Row("large-zipf-tail", title, " ms", tail, (median,), 5, lower_is_better=True))
-    return rows
+
+
+AMPLIFICATION = Row(
+    "amplification",
+    "Written to the device by a random load of 1 KiB values, 4× RAM",
+    " MB",
+    "itself",
+    Figure(EMPTY, work.random_load, "device"),
+    (Figure(EMPTY, work.random_load, "user", "keys and values"),),
+    1.4,
+    lower_is_better=True,
+)
+
+RANGE = Row(
+    "range",
+    "`PAVO.RANGE` of 100 keys, where 99% were deleted",
+    "/s",
+    "itself",
+    Figure(Setup(PAVO_SYSTEM, RANGE_KEYS, 100), work.thinned_ranges),
+    (Figure(Setup(PAVO_SYSTEM, RANGE_KEYS // work.RANGE_THINNING, 100), work.ranges, label="none deleted"),),
+    0.9,
+)
+
+
+def groups(options: Options) -> list[Group]:
+    # These loads take minutes, and average over that time.
+    once = replace(options, rounds=1)
+    return [
+        group("cached", _cached(options.memory_bytes), options),
+        group("large", _large(options.memory_bytes), options),
+        group("starts", _starts(options.memory_bytes), options),
+        group("range", [RANGE], options),
+        group("keys", _growth(GROWN_KEYS_SHORT if options.short else GROWN_KEYS), once),
+        group("amplification", [AMPLIFICATION], once),
+    ]

@@ -5,6 +5,8 @@
 extern crate alloc;
 
 #[cfg(pavo_kernel)]
+mod fault_rate;
+#[cfg(pavo_kernel)]
 mod network;
 #[cfg(pavo_kernel)]
 mod probe;

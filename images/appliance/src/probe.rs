@@ -6,12 +6,13 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::hint::black_box;
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Release};
 use core::time::Duration;
 use pavo_api::block::{BLOCK_BYTES, PAYLOAD_BYTES};
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_api::{Class, Mapping, PageNo, log, runtime};
+use pavo_api::{Class, DeviceError, Mapping, PageNo, log, runtime};
 
 const MIB_PAGES: u64 = 256;
 const READERS: u64 = 50;
@@ -23,6 +24,7 @@ pub enum Probe {
     /// Serves as usual, with the profiler on.
     Profile,
     Faults,
+    FaultRate,
     Memory,
     Crash(Crash),
 }
@@ -39,12 +41,13 @@ pub enum Crash {
 
 impl Probe {
     pub const NAMES: &str =
-        "profile, faults, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
+        "profile, faults, fault-rate, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
 
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
             "profile" => Self::Profile,
             "faults" => Self::Faults,
+            "fault-rate" => Self::FaultRate,
             "memory" => Self::Memory,
             "read-null" => Self::Crash(Crash::ReadNull),
             "write-code" => Self::Crash(Crash::WriteCode),
@@ -56,31 +59,33 @@ impl Probe {
     }
 }
 
-/// Runs `work` on that many fibers and waits for them all.
-fn in_parallel(fibers: u64, work: impl Fn(u64) + Send + Sync + 'static) {
+/// Runs `work` on that many fibers, spread evenly over the cores, and waits for them all.
+pub fn in_parallel(fibers: u64, work: impl Fn(u64) + Send + Sync + 'static) {
     let shared = Arc::new((work, AtomicU64::new(0), WaitQueue::new()));
     for index in 0..fibers {
         let shared = shared.clone();
         let body = move || {
             shared.0(index);
-            shared.1.fetch_add(1, Relaxed);
+            shared.1.fetch_add(1, Release);
             shared.2.wake_all();
         };
-        runtime().spawn("probe", Box::new(body)).expect("there is memory for a fiber");
+        let core = index as usize % runtime().cores();
+        runtime().spawn_on(core, "probe", Box::new(body)).expect("there is memory for a fiber");
     }
-    shared.2.wait(|| (shared.1.load(Relaxed) == fibers).then_some(()));
+    shared.2.wait(|| (shared.1.load(Acquire) == fibers).then_some(()));
 }
 
 /// Blocks spread evenly between the first and the last MiB of a blank device, which therefore stays blank.
 #[derive(Clone)]
-struct Scattered {
-    volume: Arc<Mapping>,
-    count: u64,
+pub struct Scattered {
+    pub volume: Arc<Mapping>,
+    pub count: u64,
     stride: u64,
 }
 
 impl Scattered {
-    fn write(volume: Arc<Mapping>) -> Result<Self, String> {
+    /// Chooses the places of at most `count_max` blocks.
+    pub fn place(volume: Arc<Mapping>, count_max: u64) -> Result<Self, String> {
         let span =
             volume.pages().checked_sub(2 * MIB_PAGES).filter(|&span| span > 0).ok_or("the device is too small")?;
         let mut edge = vec![0; MIB_PAGES as usize * BLOCK_BYTES];
@@ -90,17 +95,26 @@ impl Scattered {
                 return Err("this probe writes to the device, so it needs a blank one".into());
             }
         }
-        let count = span.min(SCATTERED_PAGES);
-        let blocks = Self { volume, count, stride: span / count };
-        let mut payload = Box::new([0; PAYLOAD_BYTES]);
-        for page in (0..count).map(|index| blocks.page(index)) {
-            payload.as_chunks_mut().0.fill(page.0.to_le_bytes());
-            blocks.volume.put(page, Class(0), &payload).map_err(|error| format!("{error}"))?;
-        }
+        let count = span.min(count_max);
+        Ok(Self { volume, count, stride: span / count })
+    }
+
+    fn write(volume: Arc<Mapping>) -> Result<Self, String> {
+        let blocks = Self::place(volume, SCATTERED_PAGES)?;
+        blocks.put(0..blocks.count).map_err(|error| format!("{error}"))?;
         Ok(blocks)
     }
 
-    fn page(&self, index: u64) -> PageNo {
+    /// Fills each of these blocks with its own number.
+    pub fn put(&self, indices: Range<u64>) -> Result<(), DeviceError> {
+        let mut payload = Box::new([0; PAYLOAD_BYTES]);
+        indices.map(|index| self.page(index)).try_for_each(|page| {
+            payload.as_chunks_mut().0.fill(page.0.to_le_bytes());
+            self.volume.put(page, Class(0), &payload)
+        })
+    }
+
+    pub fn page(&self, index: u64) -> PageNo {
         PageNo(MIB_PAGES + index * self.stride)
     }
 

@@ -1,9 +1,9 @@
 //! The first fiber: start everything, watch for a reason to stop, and stop everything.
 
-use crate::network;
 use crate::probe::{self, Probe};
 use crate::settings::BootSettings;
 use crate::storage::Storage;
+use crate::{fault_rate, network};
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -65,6 +65,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
         clock::set_power_on_time(micros);
     }
     let probe = settings.take_as("probe", Probe::NAMES, Probe::parse)?;
+    let probe_span = settings.take_as("probe-ms", fault_rate::SPANS, fault_rate::parse_span)?;
     let addressing = network::addressing(&mut settings)?;
     let storage = Storage::new(&mut settings)?;
     let overrides = server_settings(settings)?;
@@ -80,6 +81,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     let mapping = || Arc::new(Mapping::new(volume.clone()));
     let result = match (probe, stack) {
         (Some(Probe::Faults), _) => probe::faults(mapping()),
+        (Some(Probe::FaultRate), _) => fault_rate::measure(mapping(), probe_span),
         (Some(Probe::Memory), _) => probe::memory(mapping()),
         (Some(Probe::Crash(crash)), _) => probe::crash(crash, &mapping()),
         (_, None) => Err(none_usable("network card; Pavo drives virtio-net and Intel's 82574", &functions)),

@@ -4,7 +4,7 @@ use clap::Parser;
 use pavo_api::{log, runtime};
 use pavo_hosted::{CountingHeap, FileVolume, HostNetwork, StopSignals};
 use std::error::Error;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 #[global_allocator]
 static HEAP: CountingHeap = CountingHeap;
 
-/// Serves a volume on 127.0.0.1, without the kernel.
+/// Serves a volume without the kernel.
 #[derive(Parser)]
 struct Flags {
     /// The volume's file, which is made if it is missing
@@ -24,6 +24,9 @@ struct Flags {
     /// The memory by which limits are set. Linux's page cache is not bound by it
     #[arg(long, default_value = "512M", value_parser = size)]
     memory: u64,
+    /// The address to listen at
+    #[arg(long, default_value = "127.0.0.1")]
+    bind: IpAddr,
     /// 0 picks a free one
     #[arg(long, default_value_t = 6379)]
     port: u16,
@@ -43,8 +46,7 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
-fn serve(Flags { volume, size, mut port, mut set, .. }: Flags) -> Result<(), Box<dyn Error>> {
-    let address = Ipv4Addr::LOCALHOST;
+fn serve(Flags { volume, size, bind: address, mut port, mut set, .. }: Flags) -> Result<(), Box<dyn Error>> {
     if port == 0 {
         port = TcpListener::bind((address, 0))?.local_addr()?.port();
     }
@@ -52,7 +54,7 @@ fn serve(Flags { volume, size, mut port, mut set, .. }: Flags) -> Result<(), Box
     let format = set.extract_if(.., |(name, _)| name == "format").last().map(|(_, serial)| serial);
     let mut signals = StopSignals::catch()?;
     let volume = FileVolume::open_or_create(&volume, size).map_err(|error| format!("{}: {error}", volume.display()))?;
-    let server = pavo_redis::start(Arc::new(volume), Arc::new(HostNetwork(address.into())), &set, format.as_deref())?;
+    let server = pavo_redis::start(Arc::new(volume), Arc::new(HostNetwork(address)), &set, format.as_deref())?;
     let stopper = server.clone();
     let stop = move || {
         signals.wait();

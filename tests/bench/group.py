@@ -1,0 +1,53 @@
+"""A group is the rows that share their guests. Its results are saved as soon as it ends."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.result import Result
+from harness import MIB
+
+
+@dataclass(frozen=True)
+class Options:
+    memory_bytes: int
+    rounds: int
+    seconds: int
+    short: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: list[Result]
+    conditions: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """`measure` and `prepare` are given the names of the rows that were chosen."""
+
+    name: str
+    row_names: list[str]
+    measure: Callable[[list[str]], Outcome]
+    prepare: Callable[[list[str]], None] = lambda _: None
+
+
+def qemu_conditions(options: Options, software: Iterable[str]) -> str:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    cpu = re.findall(r"model name\s*: (.*)", cpuinfo)[0]
+    has_kvm = {"vmx", "svm"} & set(cpuinfo.split()) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+    qemu = subprocess.check_output([os.environ.get("PAVO_QEMU", "qemu-system-x86_64"), "--version"], text=True)
+    rounds = "One round" if options.rounds == 1 else f"{options.rounds} rounds"
+    return (
+        f"{'With KVM' if has_kvm else '**Under emulation**'} in QEMU {qemu.split()[3]}, on a host with"
+        f" {os.cpu_count()} cores ({cpu}). Guests have {options.memory_bytes // MIB} MiB."
+        f" {rounds} of {options.seconds} s, with {', '.join(software)}."
+    )
+
+
+def show(number: int, row: str, system: str, figures: dict[str, float]) -> None:
+    shown = ", ".join(f"{key} {value:,.1f}" for key, value in figures.items())
+    print(f"round {number}, {row}, {system}: {shown}", flush=True)
