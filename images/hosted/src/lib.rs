@@ -4,7 +4,9 @@
 
 mod heap;
 mod net;
+mod page_set;
 mod reactor;
+mod runs;
 mod runtime;
 mod volume;
 

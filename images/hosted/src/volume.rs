@@ -1,9 +1,13 @@
 //! A volume in a file or a block device, read through `mmap` and written with `pwrite`.
 //!
 //! Linux owns the cache, so priorities and claims do nothing here. A block is verified on its first access.
+//!
+//! A block that is put waits for its neighbours, until it is read or anything else is asked of the file.
 
+use crate::page_set::PageSet;
+use crate::runs::{Run, Runs};
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
+use pavo_api::block::{self, BLOCK_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
@@ -12,6 +16,7 @@ use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 /// How many times its size at the start a volume can grow to.
@@ -26,27 +31,17 @@ pub enum Access {
 
 #[derive(Default)]
 struct State {
-    pages: u64,
-    /// A bit for each page.
-    verified: Vec<u64>,
+    runs: Runs,
     failure: Option<DeviceError>,
     stats: VolumeStats,
-}
-
-impl State {
-    fn is_verified(&self, page: PageNo) -> bool {
-        self.verified.get(page.0 as usize / 64).is_some_and(|word| word >> (page.0 % 64) & 1 == 1)
-    }
-
-    fn set_verified(&mut self, page: PageNo, verified: bool) {
-        let word = &mut self.verified[page.0 as usize / 64];
-        *word = *word & !(1 << (page.0 % 64)) | u64::from(verified) << (page.0 % 64);
-    }
 }
 
 pub struct FileVolume {
     file: File,
     map: MmapRaw,
+    pages: AtomicU64,
+    /// The pages whose bytes in the map are known to be good.
+    verified: PageSet,
     state: Mutex<State>,
 }
 
@@ -82,7 +77,9 @@ impl FileVolume {
         let map = MmapOptions::new().len(window_bytes as usize).map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
         let failure = (access == Access::ReadOnly).then_some(DeviceError::ReadOnly);
-        let volume = Self { file, map, state: Mutex::new(State { failure, ..State::default() }) };
+        let (verified, state) =
+            (PageSet::new(window_bytes / BLOCK_BYTES as u64), State { failure, ..State::default() });
+        let volume = Self { file, map, pages: AtomicU64::new(0), verified, state: Mutex::new(state) };
         volume.refresh_size();
         Ok(volume)
     }
@@ -105,28 +102,97 @@ impl FileVolume {
         assert!(first.0 + count <= self.pages(), "{count} blocks at {first} pass the end of the volume");
     }
 
-    /// Runs a write or a flush. The first that fails is the last.
+    /// Runs a write or a flush, after the blocks that wait.
     fn change(&self, call: impl FnOnce(&mut State) -> io::Result<()>) -> Result<(), DeviceError> {
         assert_may_yield("a change to the volume");
         let mut state = self.state();
-        state.failure.map_or(Ok(()), Err)?;
-        call(&mut state).map_err(|error| {
-            state.stats.write_errors += 1;
-            *state.failure.insert(device_error(error))
+        self.write_waiting(&mut state);
+        state.attempt(call)
+    }
+
+    fn write(&self, state: &mut State, first: PageNo, blocks: &[u8]) -> io::Result<()> {
+        state.stats.writes += 1;
+        state.stats.written_bytes += blocks.len() as u64;
+        self.file.write_all_at(blocks, first.byte_offset())
+    }
+
+    fn write_waiting(&self, state: &mut State) {
+        while let Some(run) = state.runs.take_oldest() {
+            self.write_run(state, run);
+        }
+    }
+
+    /// A failure is left in the state. The run was promised to be readable, so it then goes into the map alone.
+    fn write_run(&self, state: &mut State, run: Run) {
+        if state.attempt(|state| self.write(state, run.first, &run.blocks)).is_ok() || self.overlay(&run) {
+            run.pages().for_each(|page| self.verified.insert(page));
+        }
+        state.runs.recycle(run);
+    }
+
+    /// Puts memory that holds the run in place of its part of the file, and says whether it could.
+    fn overlay(&self, Run { first, blocks }: &Run) -> bool {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: `put` checked that the pages are inside the map, and nobody reads them until they are verified.
+        unsafe {
+            let place = self.map.as_mut_ptr().add(first.byte_offset() as usize);
+            let is_mapped =
+                libc::mmap(place.cast(), blocks.len(), access, kind | libc::MAP_FIXED, -1, 0) == place.cast();
+            if is_mapped {
+                place.copy_from_nonoverlapping(blocks.as_ptr(), blocks.len());
+            }
+            is_mapped
+        }
+    }
+
+    #[cold]
+    fn first_touch(&self, page: PageNo) -> Result<(), ReadError> {
+        if page.0 >= self.pages() {
+            return Err(ReadError::OutOfRange(page));
+        }
+        let mut state = self.state();
+        if let Some(run) = state.runs.take_holding(page) {
+            self.write_run(&mut state, run);
+        }
+        drop(state);
+        if self.verified.contains(page) {
+            return Ok(());
+        }
+        // Through the map, a bad sector would be a SIGBUS.
+        let mut block = [0; BLOCK_BYTES];
+        self.read_raw(page, &mut block).map_err(|error| ReadError::Device(page, error))?;
+        let (mut state, is_good) = (self.state(), block::verify(&block, page).is_some());
+        state.stats.faults_major += 1;
+        state.stats.checksum_errors += u64::from(!is_good);
+        is_good.then(|| self.verified.insert(page)).ok_or(ReadError::Checksum(page))
+    }
+}
+
+impl State {
+    /// Runs a write or a flush. The first that fails is the last.
+    fn attempt(&mut self, call: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), DeviceError> {
+        self.failure.map_or(Ok(()), Err)?;
+        call(self).map_err(|error| {
+            self.stats.write_errors += 1;
+            *self.failure.insert(device_error(error))
         })
+    }
+}
+
+impl Drop for FileVolume {
+    fn drop(&mut self) {
+        self.write_waiting(&mut self.state());
     }
 }
 
 impl Volume for FileVolume {
     fn pages(&self) -> u64 {
-        self.state().pages
+        self.pages.load(Ordering::Acquire)
     }
 
     fn refresh_size(&self) {
         let size_bytes = (&self.file).seek(SeekFrom::End(0)).unwrap_or(0).min(self.map.len() as u64);
-        let state = &mut *self.state();
-        state.pages = state.pages.max(size_bytes / BLOCK_BYTES as u64);
-        state.verified.resize(state.pages.div_ceil(64) as usize, 0);
+        self.pages.fetch_max(size_bytes / BLOCK_BYTES as u64, Ordering::Release);
     }
 
     fn window(&self) -> Window {
@@ -137,25 +203,11 @@ impl Volume for FileVolume {
 
     fn touch(&self, page: PageNo) -> Result<(), ReadError> {
         assert_may_yield("an access to the volume");
-        let pages = match self.state() {
-            state if state.is_verified(page) => return Ok(()),
-            state => state.pages,
-        };
-        if page.0 >= pages {
-            return Err(ReadError::OutOfRange(page));
-        }
-        // Through the map, a bad sector would be a SIGBUS.
-        let mut block = [0; BLOCK_BYTES];
-        self.read_raw(page, &mut block).map_err(|error| ReadError::Device(page, error))?;
-        let (mut state, verified) = (self.state(), block::verify(&block, page).is_some());
-        state.stats.faults_major += 1;
-        state.stats.checksum_errors += u64::from(!verified);
-        state.set_verified(page, verified);
-        if verified { Ok(()) } else { Err(ReadError::Checksum(page)) }
+        if self.verified.contains(page) { Ok(()) } else { self.first_touch(page) }
     }
 
     fn is_resident(&self, page: PageNo) -> bool {
-        self.state().is_verified(page)
+        self.verified.contains(page) || self.state().runs.holds(page)
     }
 
     fn prefetch(&self, first: PageNo, count: u64) {
@@ -166,12 +218,15 @@ impl Volume for FileVolume {
     }
 
     fn put(&self, page: PageNo, class: Class, payload: &Payload) -> Result<(), DeviceError> {
-        let mut block = [0; BLOCK_BYTES];
-        block[..PAYLOAD_BYTES].copy_from_slice(payload);
-        block::seal(&mut block, page, class);
-        self.write_raw(page, &block)?;
-        self.state().set_verified(page, true);
-        Ok(())
+        assert_may_yield("a change to the volume");
+        self.assert_in_range(page, 1);
+        let mut state = self.state();
+        state.failure.map_or(Ok(()), Err)?;
+        self.verified.remove(page);
+        if let Some(run) = state.runs.add(page, class, payload) {
+            self.write_run(&mut state, run);
+        }
+        state.failure.map_or(Ok(()), Err)
     }
 
     fn sync(&self) -> Result<(), DeviceError> {
@@ -186,7 +241,7 @@ impl Volume for FileVolume {
     fn discard(&self, first: PageNo, count: u64) -> Result<(), DeviceError> {
         self.assert_in_range(first, count);
         self.change(|state| {
-            (0..count).for_each(|index| state.set_verified(first.plus(index), false));
+            (0..count).for_each(|index| self.verified.remove(first.plus(index)));
             let (mode, len) = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, count * BLOCK_BYTES as u64);
             // SAFETY: the descriptor is open. A file system that cannot punch holes keeps the old bytes.
             if unsafe { libc::fallocate(self.file.as_raw_fd(), mode, first.byte_offset() as i64, len as i64) } == 0 {
@@ -197,8 +252,10 @@ impl Volume for FileVolume {
     }
 
     fn read_raw(&self, first: PageNo, blocks: &mut [u8]) -> Result<(), DeviceError> {
+        let mut state = self.state();
+        self.write_waiting(&mut state);
         let result = self.file.read_exact_at(blocks, first.byte_offset()).map_err(device_error);
-        let stats = &mut self.state().stats;
+        let stats = &mut state.stats;
         stats.reads += 1;
         stats.read_bytes += blocks.len() as u64;
         stats.read_errors += u64::from(result.is_err());
@@ -207,11 +264,7 @@ impl Volume for FileVolume {
 
     fn write_raw(&self, first: PageNo, blocks: &[u8]) -> Result<(), DeviceError> {
         self.assert_in_range(first, (blocks.len() / BLOCK_BYTES) as u64);
-        self.change(|state| {
-            state.stats.writes += 1;
-            state.stats.written_bytes += blocks.len() as u64;
-            self.file.write_all_at(blocks, first.byte_offset())
-        })
+        self.change(|state| self.write(state, first, blocks))
     }
 
     fn set_priority(&self, _: Class, _: Priority) {}
@@ -230,5 +283,25 @@ impl Volume for FileVolume {
 
     fn stats(&self) -> VolumeStats {
         VolumeStats { driver: "mmap", serial: "file".into(), ..self.state().stats }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use pavo_api::Mapping;
+    use std::sync::Arc;
+
+    #[test]
+    fn blocks_that_the_file_refuses_stay_readable() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("volume");
+        let mut volume = FileVolume::open_or_create(&path, 32 << 12).unwrap();
+        volume.file = File::open(&path).unwrap();
+        let (mapping, pages) = (Mapping::new(Arc::new(volume)), [1, 2, 9]);
+        pages.into_iter().for_each(|page| mapping.put(PageNo(page), Class(0), &[page as u8; _]).unwrap());
+        let failure = Err(DeviceError::Status(libc::EBADF as u16));
+        assert_eq!([mapping.sync(), mapping.put(PageNo(3), Class(0), &[3; _])], [failure; 2]);
+        assert_eq!(pages.map(|page| mapping.read(PageNo(page), |bytes| bytes[0].into())), pages.map(Ok));
     }
 }

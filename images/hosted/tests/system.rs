@@ -38,6 +38,24 @@ fn a_volume_has_one_writer_and_a_read_only_one_reports_damage_and_changes_nothin
 }
 
 #[test]
+fn interleaved_blocks_are_written_together_and_are_readable_at_any_time() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("volume");
+    let pages = || (0..100).flat_map(|index| [3, 200, 450].map(|start| PageNo(start + index)));
+    let is_right = |mapping: &Mapping, page: PageNo| mapping.read(page, |bytes| bytes[7]) == Ok(page.0 as u8);
+    let mapping = Mapping::new(Arc::new(FileVolume::open_or_create(&path, 600 << 12).unwrap()));
+    for page in pages() {
+        mapping.put(page, Class(0), &[page.0 as u8; _]).unwrap();
+        assert!(mapping.is_resident(page));
+        assert!(page.0 % 50 != 10 || is_right(&mapping, page));
+    }
+    assert!(mapping.stats().writes < 20);
+    drop(mapping);
+    let mapping = Mapping::new(Arc::new(FileVolume::open(&path, Access::ReadOnly).unwrap()));
+    assert!(pages().all(|page| is_right(&mapping, page)));
+}
+
+#[test]
 fn a_fiber_echoes_more_than_the_socket_buffers_hold() {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
     let sent: Vec<u8> = (0..16 << 20).map(|index: u32| (index % 251) as u8).collect();

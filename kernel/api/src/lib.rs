@@ -17,8 +17,10 @@ pub mod no_yield;
 pub mod runtime;
 pub mod sync;
 pub mod volume;
+mod warm;
 
 pub use block::{Class, PageNo};
 pub use mapping::{Mapping, Window, Zeros};
 pub use runtime::{FiberId, Instant, Runtime, runtime};
 pub use volume::{DeviceError, ReadError, Volume};
+pub use warm::warm;

@@ -100,6 +100,12 @@ impl Writer for Vec<u8> {
     }
 }
 
+/// The first `N` bytes, filled up with zeros. Strings that differ in these are in the same order as these are.
+#[inline]
+pub(crate) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| core::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
+}
+
 /// The length of the prefix that two strings share.
 #[inline]
 pub(crate) fn shared_len(a: &[u8], b: &[u8]) -> usize {

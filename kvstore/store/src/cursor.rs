@@ -1,6 +1,7 @@
 //! Merges a transaction's batch, L0 and the levels into one ordered view.
 
 use crate::address::Lsn;
+use crate::class::LEVELS;
 use crate::codec::compare;
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, Place};
@@ -12,10 +13,11 @@ use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::ops::Bound;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::{PageNo, runtime};
+use pavo_api::{Mapping, runtime};
 
 /// A long run of tombstones lets other fibers in this often.
 const TOMBSTONES_PER_TURN: usize = 1024;
+const SOURCES_MAX: usize = 2 + LEVELS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -23,17 +25,23 @@ pub enum Direction {
     Backward,
 }
 
-enum Feed {
-    Table(Arc<Memtable>, Place),
-    Level(Walker, PageNo),
+/// A table or a level, at the entry that it has next.
+enum Source {
+    Table { table: Arc<Memtable>, place: Place, key: Vec<u8>, record: Record, lsn: Lsn },
+    Level(Walker),
 }
 
-/// A table or a level, and the entry that it has next.
-struct Source {
-    feed: Feed,
-    key: Vec<u8>,
-    record: Record,
-    lsn: Lsn,
+/// The sources as one, with only the newest version of each key.
+struct Merge {
+    direction: Direction,
+    /// Newest first.
+    sources: Vec<Source>,
+    /// Those that have not run out, the nearest last. No two are at the same key.
+    queue: [u8; SOURCES_MAX],
+    queued: usize,
+    /// The cursor has passed the nearest source's key. The source moves on only when another entry is asked for, so a
+    /// caller that wants one key does not pay for the next leaf.
+    is_nearest_passed: bool,
 }
 
 pub struct Cursor {
@@ -44,24 +52,103 @@ pub struct Cursor {
     has_moved: bool,
     /// The bound to stop at.
     end: Option<Vec<u8>>,
-    /// Newest first. One that has run out is removed.
-    sources: Option<Vec<Source>>,
+    merge: Option<Merge>,
     failure: Option<Error>,
 }
 
+impl Direction {
+    /// `Less` if `a` is met first.
+    #[inline]
+    fn order(self, a: &[u8], b: &[u8]) -> Ordering {
+        if self == Self::Forward { compare(a, b) } else { compare(b, a) }
+    }
+}
+
 impl Source {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        match self {
+            Self::Table { key, .. } => key,
+            Self::Level(walker) => walker.key(),
+        }
+    }
+
     /// Says whether there is another entry.
-    fn advance(&mut self, txn: &Txn<'_>, direction: Direction) -> Result<bool> {
-        Ok(match &mut self.feed {
-            Feed::Table(table, place) => table
-                .step(*place, direction, &mut self.key, &mut self.record)
-                .map(|found| (*place, self.lsn) = found)
-                .is_some(),
-            Feed::Level(walker, leaf) => {
-                walker.advance(&txn.store.mapping)?;
-                walker.load(&txn.store.mapping, &mut self.key, &mut self.record)?.map(|page| *leaf = page).is_some()
+    #[inline]
+    fn advance(&mut self, mapping: &Mapping, direction: Direction) -> Result<bool> {
+        match self {
+            Self::Table { table, place, key, record, lsn } => {
+                Ok(table.step(*place, direction, key, record).map(|found| (*place, *lsn) = found).is_some())
             }
-        })
+            Self::Level(walker) => walker.advance(mapping).map(|()| walker.leaf().is_some()),
+        }
+    }
+
+    /// The entry's value, of which the transaction takes note.
+    #[inline]
+    fn read(&self, txn: &Txn<'_>) -> &[u8] {
+        match self {
+            Self::Table { record, lsn, .. } => {
+                txn.saw(*lsn);
+                record.encoded()
+            }
+            Self::Level(walker) => {
+                if let Some((claim, leaf)) = txn.claim.zip(walker.leaf()) {
+                    txn.store.mapping.claim(leaf, claim);
+                }
+                walker.value()
+            }
+        }
+    }
+}
+
+impl Merge {
+    fn add(&mut self, mapping: &Mapping, source: Source) -> Result<()> {
+        self.sources.push(source);
+        self.enqueue(mapping, self.sources.len() as u8 - 1)
+    }
+
+    /// Of two sources at one key, the older moves on.
+    #[inline]
+    fn enqueue(&mut self, mapping: &Mapping, mut number: u8) -> Result<()> {
+        let mut at = self.queued;
+        while at > 0 {
+            let other = self.queue[at - 1];
+            let [ours, theirs] = [number, other].map(|number| self.sources[usize::from(number)].key());
+            match self.direction.order(ours, theirs) {
+                Ordering::Less => break,
+                Ordering::Greater => {}
+                Ordering::Equal => {
+                    (self.queue[at - 1], number) = (number.min(other), number.max(other));
+                    if !self.sources[usize::from(number)].advance(mapping, self.direction)? {
+                        return Ok(());
+                    }
+                }
+            }
+            at -= 1;
+        }
+        for place in &mut self.queue[at..=self.queued] {
+            core::mem::swap(place, &mut number);
+        }
+        self.queued += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn move_on(&mut self, mapping: &Mapping) -> Result<()> {
+        if core::mem::take(&mut self.is_nearest_passed) {
+            self.queued -= 1;
+            let number = self.queue[self.queued];
+            if self.sources[usize::from(number)].advance(mapping, self.direction)? {
+                self.enqueue(mapping, number)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn nearest(&self) -> Option<&Source> {
+        self.queue[..self.queued].last().map(|&number| &self.sources[usize::from(number)])
     }
 }
 
@@ -74,7 +161,7 @@ impl Cursor {
             has_start: start.is_some(),
             has_moved: false,
             end: end.map(<[u8]>::to_vec),
-            sources: None,
+            merge: None,
             failure: None,
         }
     }
@@ -93,91 +180,81 @@ impl Cursor {
         }
     }
 
-    fn is_past_end(&self, key: &[u8]) -> bool {
-        self.end.as_ref().is_some_and(|end| compare(key, end).is_ge() == (self.direction == Direction::Forward))
-    }
-
-    /// `Less` if `a` is met first.
-    fn order(&self, a: &[u8], b: &[u8]) -> Ordering {
-        if self.direction == Direction::Forward { compare(a, b) } else { compare(b, a) }
-    }
-
-    fn open(&self, txn: &mut Txn<'_>) -> Result<Vec<Source>> {
-        let (version, mapping) = (txn.version().clone(), &txn.store.mapping);
-        let mut sources = Vec::with_capacity(4);
+    fn open(&self, txn: &mut Txn<'_>) -> Result<Merge> {
+        let (version, mapping, direction) = (txn.version().clone(), &txn.store.mapping, self.direction);
+        let (sources, queue) = (Vec::with_capacity(4), [0; SOURCES_MAX]);
+        let mut merge = Merge { direction, sources, queue, queued: 0, is_nearest_passed: false };
         for table in [Some(&version.active), version.frozen.as_ref()].into_iter().flatten() {
             let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
-            if let Some((place, lsn)) = table.seek(self.bound(), self.direction, &mut key, &mut record) {
-                sources.push(Source { feed: Feed::Table(table.clone(), place), key, record, lsn });
+            if let Some((place, lsn)) = table.seek(self.bound(), direction, &mut key, &mut record) {
+                merge.add(mapping, Source::Table { table: table.clone(), place, key, record, lsn })?;
             }
         }
         let (start, ahead) = (self.has_start.then_some(&self.key[..]), txn.store.read_ahead_pages.load(Relaxed));
         for root in version.roots.iter().filter(|root| root.link.is_some()) {
-            let walker = Walker::seek(mapping, root, start, self.direction, ahead as usize)?;
-            let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
-            if let Some(leaf) = walker.load(mapping, &mut key, &mut record)? {
-                sources.push(Source { feed: Feed::Level(walker, leaf), key, record, lsn: Lsn(0) });
+            let walker = Walker::seek(mapping, root, start, direction, ahead as usize)?;
+            if walker.leaf().is_some() {
+                merge.add(mapping, Source::Level(walker))?;
             }
         }
-        Ok(sources)
+        Ok(merge)
     }
 
     /// After an error the cursor stays failed, so that it cannot skip what it could not read.
+    #[inline]
     pub(crate) fn next(&mut self, txn: &mut Txn<'_>) -> Result<Option<Record>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let next = self.sources.take().map_or_else(|| self.open(txn), Ok).and_then(|mut sources| {
-            let next = self.next_live(txn, &mut sources);
-            self.sources = Some(sources);
-            next
-        });
-        next.inspect_err(|failure| self.failure = Some(failure.clone()))
+        let mut record = Record::TOMBSTONE;
+        match self.next_live(txn, &mut record) {
+            Ok(is_found) => Ok(is_found.then_some(record)),
+            Err(failure) => Err(self.failure.insert(failure).clone()),
+        }
     }
 
-    fn next_live(&mut self, txn: &mut Txn<'_>, sources: &mut Vec<Source>) -> Result<Option<Record>> {
+    fn next_live(&mut self, txn: &mut Txn<'_>, into: &mut Record) -> Result<bool> {
+        if self.merge.is_none() {
+            self.merge = Some(self.open(txn)?);
+        }
         let mut skipped = 0;
-        loop {
-            match self.next_entry(txn, sources)? {
-                Some(record) if !record.is_live() => skipped += 1,
-                other => return Ok(other),
+        while self.next_entry(txn, into)? {
+            if into.is_live() {
+                return Ok(true);
             }
+            skipped += 1;
             if skipped % TOMBSTONES_PER_TURN == 0 {
                 runtime().yield_now();
             }
         }
+        Ok(false)
     }
 
-    fn next_entry(&mut self, txn: &mut Txn<'_>, sources: &mut Vec<Source>) -> Result<Option<Record>> {
-        // Sources move on only now, so a caller that wants one key does not pay for the next leaf.
-        for index in (0..sources.len()).rev() {
-            let source = &mut sources[index];
-            if self.has_moved && source.key == self.key && !source.advance(txn, self.direction)? {
-                sources.remove(index);
-            }
-        }
-        let nearest =
-            sources.iter().reduce(|best, next| if self.order(&next.key, &best.key).is_lt() { next } else { best });
+    #[inline]
+    fn next_entry(&mut self, txn: &mut Txn<'_>, into: &mut Record) -> Result<bool> {
         let own = if txn.batch.writes.is_empty() { None } else { txn.batch.seek(self.bound(), self.direction) };
-        let bytes = &txn.batch.bytes;
-        let own = own.filter(|write| nearest.is_none_or(|source| self.order(write.key(bytes), &source.key).is_le()));
-        let (key, record) = match (own, nearest) {
-            (Some(write), _) => (write.key(bytes), write.record(bytes)),
-            (None, Some(source)) => (&source.key[..], source.record.clone()),
-            (None, None) => return Ok(None),
+        let merge = self.merge.as_mut().expect("it was opened");
+        merge.move_on(&txn.store.mapping)?;
+        let (nearest, bytes) = (merge.nearest(), &txn.batch.bytes);
+        let (key, own_order) = match (own.map(|write| write.key(bytes)), nearest.map(Source::key)) {
+            (None, None) => return Ok(false),
+            (None, Some(key)) => (key, Ordering::Greater),
+            (Some(own), None) => (own, Ordering::Less),
+            (Some(own), Some(key)) => match self.direction.order(own, key) {
+                Ordering::Greater => (key, Ordering::Greater),
+                order => (own, order),
+            },
         };
-        if self.is_past_end(key) {
-            return Ok(None);
+        if self.end.as_ref().is_some_and(|end| compare(key, end).is_ge() == (self.direction == Direction::Forward)) {
+            return Ok(false);
         }
-        if let Some(source) = nearest.filter(|_| own.is_none()) {
-            txn.saw(source.lsn);
-            if let (Feed::Level(_, leaf), Some(claim)) = (&source.feed, txn.claim) {
-                txn.store.mapping.claim(*leaf, claim);
-            }
+        match own.filter(|_| own_order.is_le()) {
+            Some(write) => *into = write.record(bytes),
+            None => into.set(nearest.expect("the key is its").read(txn)),
         }
         self.key.clear();
         self.key.extend_from_slice(key);
-        self.has_moved = true;
-        Ok(Some(record))
+        (self.has_moved, merge.is_nearest_passed) = (true, own_order.is_ge());
+        Ok(true)
     }
 }

@@ -53,6 +53,14 @@ pub struct Record {
     len: u8,
 }
 
+#[inline]
+pub(crate) fn is_well_formed(value: &[u8]) -> bool {
+    let [flags, head_len, after @ ..] = value else { return false };
+    let Some(rest) = after.len().checked_sub(usize::from(*head_len)) else { return false };
+    value.len() <= VALUE_MAX_BYTES
+        && (matches!(flags & KIND, TOMBSTONE | INLINE) || flags & KIND == LOGGED && rest == POINTER_BYTES)
+}
+
 pub(crate) fn is_tombstone(value: &[u8]) -> bool {
     value.first().is_some_and(|flags| flags & KIND == TOMBSTONE)
 }
@@ -93,14 +101,14 @@ impl Record {
     /// Replaces this with an encoded value, if that is well formed.
     #[inline]
     pub(crate) fn load(&mut self, value: &[u8]) -> Option<()> {
-        let [flags, head_len, after @ ..] = value else { return None };
-        let rest = after.len().checked_sub(usize::from(*head_len))?;
-        if !(matches!(flags & KIND, TOMBSTONE | INLINE) || flags & KIND == LOGGED && rest == POINTER_BYTES) {
-            return None;
-        }
-        self.bytes.get_mut(..value.len())?.copy_from_slice(value);
+        is_well_formed(value).then(|| self.set(value))
+    }
+
+    /// Replaces this with a value that is known to be well formed.
+    #[inline]
+    pub(crate) fn set(&mut self, value: &[u8]) {
+        self.bytes[..value.len()].copy_from_slice(value);
         self.len = value.len() as u8;
-        Some(())
     }
 
     pub(crate) fn encoded(&self) -> &[u8] {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::pairs::Pairs;
 use crate::store::Store;
 use crate::tree::{self, Edit, Ledger, Rewrite, Root, Roots, Walker};
-use crate::value::{self, Record};
+use crate::value;
 use alloc::vec::Vec;
 use core::ops::Bound;
 use pavo_api::block::BLOCK_BYTES;
@@ -213,19 +213,19 @@ impl Engine {
         let drain = self.drains[level - 1].as_ref().expect("a pass is under way");
         let mut walker =
             Walker::seek(mapping, &root, Some(&drain.next_key), Direction::Forward, DRAIN_READ_AHEAD_PAGES)?;
-        let (mut edits, mut key, mut record) = (Pairs::default(), Vec::new(), Record::TOMBSTONE);
+        let mut edits = Pairs::default();
         // Entries that are spread out cost a leaf each to remove.
         let (mut leaves, mut last_leaf) = (0, None);
         for scanned in 0.. {
-            let Some(leaf) = walker.load(mapping, &mut key, &mut record)? else { break };
-            let step_pages = Self::step_pages(store);
+            let Some(leaf) = walker.leaf() else { break };
+            let (key, value, step_pages) = (walker.key(), walker.value(), Self::step_pages(store));
             if bytes_left == 0 || leaves > step_pages || scanned > step_pages * SCAN_ENTRIES_PER_PAGE {
-                return Ok((edits, Some(key)));
+                return Ok((edits, Some(key.to_vec())));
             }
-            if !drain.shadowing_only || value::shadows(record.encoded()) {
-                bytes_left = bytes_left.saturating_sub(tree::weight(&key, record.encoded()));
+            if !drain.shadowing_only || value::shadows(value) {
+                bytes_left = bytes_left.saturating_sub(tree::weight(key, value));
                 leaves += u64::from(last_leaf.replace(leaf) != Some(leaf));
-                edits.push(&key, record.encoded());
+                edits.push(key, value);
             }
             if scanned % 256 == 255 {
                 self.pace.pause();

@@ -9,10 +9,13 @@
 
 use crate::address::Lsn;
 use alloc::vec::Vec;
+use pavo_api::warm;
 
 const CHUNK_BYTES: usize = 1 << 16;
 const ENTRY_HEADER_BYTES: usize = 8;
 const SLOT_HEADER_BYTES: usize = 10;
+/// Enough for a short key and a small value, whose first slot follows it.
+const WARMED_BYTES: usize = 192;
 
 /// A chunk's number in the high half, and an offset in the low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,20 +63,31 @@ impl Arena {
         &mut self.chunks[address as usize >> 16][address as usize & 0xffff..]
     }
 
-    fn add_slot(&mut self, value_len: usize) -> u32 {
+    fn give_slot(&mut self, id: EntryId, value_len: usize) -> u32 {
         let room = value_len.next_multiple_of(4);
         let (address, chunk) = self.reserve(SLOT_HEADER_BYTES + room);
         chunk.push(room as u8);
         chunk.resize(chunk.len() + SLOT_HEADER_BYTES - 1 + room, 0);
+        self.at_mut(id.0)[4..8].copy_from_slice(&address.to_le_bytes());
         address
     }
 
     pub fn add(&mut self, key: &[u8], value_len: usize) -> EntryId {
-        let slot = self.add_slot(value_len);
         let (address, chunk) = self.reserve(ENTRY_HEADER_BYTES + key.len());
-        chunk.extend_from_slice(&(key.len() as u64 | u64::from(slot) << 32).to_le_bytes());
+        chunk.extend_from_slice(&(key.len() as u64).to_le_bytes());
         chunk.extend_from_slice(key);
+        self.give_slot(EntryId(address), value_len);
         EntryId(address)
+    }
+
+    #[inline]
+    pub fn warm(&self, id: EntryId) {
+        warm(self.at(id.0), 0, WARMED_BYTES);
+    }
+
+    #[inline]
+    pub fn warm_key(&self, id: EntryId) {
+        warm(self.at(id.0), ENTRY_HEADER_BYTES, 1);
     }
 
     #[inline]
@@ -93,8 +107,7 @@ impl Arena {
     pub fn set_value(&mut self, id: EntryId, value: &[u8], lsn: Lsn) -> &mut [u8] {
         let mut address = word(self.at(id.0), 4);
         if usize::from(self.at(address)[0]) < value.len() {
-            address = self.add_slot(value.len());
-            self.at_mut(id.0)[4..8].copy_from_slice(&address.to_le_bytes());
+            address = self.give_slot(id, value.len());
         }
         let slot = self.at_mut(address);
         slot[1] = value.len() as u8;

@@ -24,7 +24,7 @@ use pavo_api::sync::SpinLock;
 
 const SORT_SLICE_ENTRIES: usize = 128;
 /// An entry's share of the hash table and of the order.
-const INDEX_BYTES: usize = 20;
+const INDEX_BYTES: usize = 24;
 
 /// A key's hash under this boot's secret seed, so that clients cannot choose keys that collide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,7 +102,9 @@ impl Table {
 
     /// Orders up to `limit` more entries, and says how many are left.
     fn sort_some(&mut self, limit: usize) -> usize {
-        for id in self.unordered.drain(..limit.min(self.unordered.len())) {
+        let slice = ..limit.min(self.unordered.len());
+        self.unordered.range(slice).for_each(|&id| self.arena.warm_key(id));
+        for id in self.unordered.drain(slice) {
             self.order.insert(&self.arena, id);
         }
         self.unordered.len()
@@ -146,7 +148,7 @@ impl Memtable {
     ) -> Option<(Place, Lsn)> {
         let table = self.0.lock();
         let place = if table.order.holds(place) {
-            table.order.step(place, direction)
+            table.order.step(&table.arena, place, direction)
         } else {
             table.order.seek(&table.arena, Bound::Excluded(key), direction)
         }?;
@@ -171,7 +173,7 @@ impl Memtable {
             let (key, value) = (table.arena.key(place.id), table.arena.value(place.id).0);
             weight += crate::tree::weight(key, value);
             into.push(key, value);
-            next = table.order.step(place, Direction::Forward);
+            next = table.order.step(&table.arena, place, Direction::Forward);
         }
     }
 }

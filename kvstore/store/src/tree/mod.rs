@@ -5,6 +5,7 @@
 //! and a spill rewrites the filters of just those leaves that it touches.
 
 mod build;
+mod excerpt;
 pub(crate) mod filter;
 pub(crate) mod long_key;
 pub(crate) mod node;

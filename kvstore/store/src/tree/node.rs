@@ -10,19 +10,23 @@
 
 use super::long_key::LongKey;
 use crate::address::Link;
-use crate::codec::{Reader, compare, shared_len};
+use crate::codec::{Reader, compare, padded, shared_len};
 use crate::error::Result;
 use crate::limits::SHORT_KEY_MAX_BYTES;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
-use pavo_api::Mapping;
+use core::hint::select_unpredictable;
+use core::ops::Range;
 use pavo_api::block::{PAYLOAD_BYTES, Payload};
+use pavo_api::{Mapping, warm};
 
 pub(super) const HEADER_BYTES: usize = 8;
 /// A cell's offset and suffix length.
 pub(super) const CELL_OVERHEAD_BYTES: usize = 4;
 pub(super) const LONG: u16 = 0x8000;
+/// A search starts loading the cells at the ends of this many equal parts of the node.
+const WARMED_PARTS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -40,6 +44,15 @@ pub(crate) struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let mut cell = Reader(bytes);
+        let len = cell.u16()?;
+        let suffix = cell.take(usize::from(len & !LONG))?;
+        let long = if len & LONG == 0 { None } else { Some(LongKey::decode(&mut cell)?) };
+        Some(Self { suffix, long, data: cell.0 })
+    }
+
     pub fn child(&self) -> Option<Link> {
         Reader(self.data).u64().map(Link)
     }
@@ -87,13 +100,29 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
+    fn offset(&self, index: usize) -> Option<usize> {
+        self.offsets.get(index).map(|&bytes| u16::from_le_bytes(bytes).into())
+    }
+
+    #[inline]
     pub fn cell(&self, index: usize) -> Option<Cell<'a>> {
-        let offset = |index: usize| self.offsets.get(index).map(|&bytes| usize::from(u16::from_le_bytes(bytes)));
-        let mut cell = Reader(self.bytes.get(offset(index)?..offset(index + 1)?)?);
-        let len = cell.u16()?;
-        let suffix = cell.take(usize::from(len & !LONG))?;
-        let long = if len & LONG == 0 { None } else { Some(LongKey::decode(&mut cell)?) };
-        Some(Cell { suffix, long, data: cell.0 })
+        Cell::parse(self.bytes.get(self.offset(index)?..self.offset(index + 1)?)?)
+    }
+
+    /// The offsets of some cells and of their end, and the cells' bytes.
+    #[inline]
+    pub fn slice(&self, cells: Range<usize>) -> Option<(&'a [[u8; 2]], &'a [u8])> {
+        let bytes = self.bytes.get(self.offset(cells.start)?..self.offset(cells.end)?)?;
+        Some((self.offsets.get(cells.start..=cells.end)?, bytes))
+    }
+
+    /// The first eight bytes of a cell's suffix, as [`padded`] gives them.
+    #[inline(always)]
+    fn head(&self, index: usize) -> Option<u64> {
+        let cell = self.bytes.get(self.offset(index)?..)?;
+        let [low, high, head @ ..] = padded::<10>(cell);
+        let beyond = u64::MAX.unbounded_shr(8 * u32::from(u16::from_le_bytes([low, high]) & !LONG));
+        Some(u64::from_be_bytes(head) & !beyond)
     }
 
     /// Finds a key that is not long.
@@ -104,17 +133,27 @@ impl<'a> Node<'a> {
             let after = key.get(shared) > self.prefix.get(shared);
             return Some(Rank { below: if after { self.cells() } else { 0 }, found: false });
         }
+        if self.height <= 1 {
+            (1..WARMED_PARTS)
+                .filter_map(|part| self.offset(part * self.cells() / WARMED_PARTS))
+                .for_each(|at| warm(self.bytes, at, 1));
+        }
         let wanted = &key[shared..];
+        let wanted_head = u64::from_be_bytes(padded(wanted));
         let (mut low, mut high) = (0, self.cells());
         while low < high {
             let middle = low.midpoint(high);
-            let mut cell = Reader(self.bytes.get(usize::from(u16::from_le_bytes(*self.offsets.get(middle)?))..)?);
-            let len = cell.u16()?;
-            match compare(cell.take(usize::from(len & !LONG))?, wanted) {
-                Ordering::Less => low = middle + 1,
-                Ordering::Equal if len & LONG == 0 => return Some(Rank { below: middle, found: true }),
-                _ => high = middle,
+            let head = self.head(middle)?;
+            let mut is_below = head < wanted_head;
+            if head == wanted_head {
+                let cell = self.cell(middle)?;
+                match compare(cell.suffix, wanted) {
+                    Ordering::Equal if cell.long.is_none() => return Some(Rank { below: middle, found: true }),
+                    order => is_below = order.is_lt(),
+                }
             }
+            low = select_unpredictable(is_below, middle + 1, low);
+            high = select_unpredictable(is_below, high, middle);
         }
         Some(Rank { below: low, found: false })
     }

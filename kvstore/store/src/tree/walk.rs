@@ -1,13 +1,17 @@
 //! Visits a level's entries in order, either way, reading leaves ahead once it has crossed a few.
 
 use super::Root;
+use super::excerpt::Excerpt;
 use super::node::{Node, with_rank};
 use crate::address::Link;
 use crate::cursor::Direction;
 use crate::error::Result;
-use crate::value::Record;
 use alloc::vec::Vec;
+use pavo_api::block::PAYLOAD_BYTES;
 use pavo_api::{Mapping, PageNo};
+
+/// Most walks are short, so the first excerpt is. Each of the next is this many times as long, until it is a whole leaf.
+const EXCERPT_GROWTH: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Step {
@@ -25,6 +29,9 @@ pub(crate) struct Walker {
     /// How many of the current leaf's coming siblings have been prefetched.
     ahead: usize,
     ahead_max: usize,
+    /// Of the current leaf, with the current entry chosen.
+    excerpt: Excerpt,
+    excerpt_cells: usize,
 }
 
 impl Walker {
@@ -36,14 +43,28 @@ impl Walker {
         direction: Direction,
         ahead_max: usize,
     ) -> Result<Self> {
-        let path = Vec::with_capacity(usize::from(root.height) + 1);
-        let mut walker = Self { path, height: root.height, direction, leaves_crossed: 0, ahead: 0, ahead_max };
-        let Some(mut link) = root.link else { return Ok(walker) };
-        let Some(key) = bound else {
-            walker.descend(mapping, link)?;
-            return Ok(walker);
+        let mut walker = Self {
+            path: Vec::with_capacity(usize::from(root.height) + 1),
+            height: root.height,
+            direction,
+            leaves_crossed: 0,
+            ahead: 0,
+            ahead_max,
+            excerpt: Excerpt::default(),
+            excerpt_cells: EXCERPT_GROWTH,
         };
-        for height in (0..=root.height).rev() {
+        match (root.link, bound) {
+            (None, _) => {}
+            (Some(link), None) => walker.descend(mapping, link)?,
+            (Some(link), Some(key)) => walker.descend_to(mapping, link, key)?,
+        }
+        walker.take_excerpt(mapping)?;
+        Ok(walker)
+    }
+
+    fn descend_to(&mut self, mapping: &Mapping, mut link: Link, key: &[u8]) -> Result<()> {
+        let direction = self.direction;
+        for height in (0..=self.height).rev() {
             let (step, child, is_within) = with_rank(mapping, link, height, key, |node, rank| {
                 let wanted = match direction {
                     Direction::Backward => rank.below.checked_sub(1),
@@ -54,14 +75,13 @@ impl Walker {
                 let child = if height > 0 { node.cell(index)?.child()? } else { link };
                 Some((Step { link, index, cells: node.cells() }, child, wanted.is_some()))
             })?;
-            walker.path.push(step);
+            self.path.push(step);
             if !is_within {
-                walker.advance(mapping)?;
-                break;
+                return self.step(mapping);
             }
             link = child;
         }
-        Ok(walker)
+        Ok(())
     }
 
     /// The height of the path's last node.
@@ -95,7 +115,21 @@ impl Walker {
         parent.read(mapping, |payload| Node::at_height(payload, self.last_height())?.cell(index)?.child())
     }
 
+    #[inline]
     pub fn advance(&mut self, mapping: &Mapping) -> Result<()> {
+        if let Some(leaf) = self.path.last_mut() {
+            let next = if self.direction == Direction::Forward { leaf.index + 1 } else { leaf.index.wrapping_sub(1) };
+            if self.excerpt.has(next) {
+                leaf.index = next;
+                return self.excerpt.choose(mapping, next);
+            }
+        }
+        self.step(mapping)?;
+        self.take_excerpt(mapping)
+    }
+
+    /// Moves the path on by one entry.
+    fn step(&mut self, mapping: &Mapping) -> Result<()> {
         while let Some(step) = self.path.pop() {
             let Some(index) = self.moved(step, 1) else { continue };
             self.path.push(Step { index, ..step });
@@ -124,18 +158,31 @@ impl Walker {
         Ok(())
     }
 
-    /// Loads the current entry, and gives its leaf.
-    pub fn load(&self, mapping: &Mapping, key: &mut Vec<u8>, record: &mut Record) -> Result<Option<PageNo>> {
-        let Some(leaf) = self.path.last() else { return Ok(None) };
-        let long = leaf.link.read(mapping, |payload| {
-            let node = Node::at_height(payload, 0)?;
-            let cell = node.cell(leaf.index)?;
-            node.copy_key(&cell, key);
-            record.load(cell.data).map(|()| cell.long)
-        })?;
-        if let Some(long) = long {
-            long.load(mapping, key)?;
-        }
-        Ok(Some(leaf.link.page()))
+    fn take_excerpt(&mut self, mapping: &Mapping) -> Result<()> {
+        let Some(&Step { link, index, cells }) = self.path.last() else { return Ok(()) };
+        let wanted = match self.direction {
+            Direction::Forward => index..cells.min(index + self.excerpt_cells),
+            Direction::Backward => (index + 1).saturating_sub(self.excerpt_cells)..index + 1,
+        };
+        self.excerpt_cells = (self.excerpt_cells * EXCERPT_GROWTH).min(PAYLOAD_BYTES);
+        self.excerpt.load(mapping, link, wanted)?;
+        self.excerpt.choose(mapping, index)
+    }
+
+    /// The leaf of the current entry, or `None` once the walk is over.
+    #[inline]
+    pub fn leaf(&self) -> Option<PageNo> {
+        self.path.last().map(|leaf| leaf.link.page())
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.excerpt.key()
+    }
+
+    /// It is well formed.
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        self.excerpt.value()
     }
 }

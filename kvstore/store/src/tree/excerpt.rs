@@ -1,0 +1,79 @@
+//! Neighbouring cells of a leaf, copied out of the mapping in one access, and one of them chosen.
+
+use super::node::{Cell, Node};
+use crate::address::Link;
+use crate::error::Result;
+use crate::value;
+use alloc::vec::Vec;
+use core::ops::Range;
+use pavo_api::Mapping;
+
+/// So that a short walk allocates each buffer once.
+const KEY_ROOM_BYTES: usize = 64;
+const CELLS_ROOM_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Excerpt {
+    leaf: Link,
+    cells: Range<usize>,
+    /// The offsets that the cells and their end have in the leaf, then the cells.
+    bytes: Vec<u8>,
+    /// Starts with the leaf's prefix.
+    key: Vec<u8>,
+    prefix_len: usize,
+    value: Range<usize>,
+}
+
+impl Excerpt {
+    pub fn load(&mut self, mapping: &Mapping, leaf: Link, cells: Range<usize>) -> Result<()> {
+        self.cells = 0..0;
+        self.prefix_len = leaf.read(mapping, |payload| {
+            let node = Node::at_height(payload, 0)?;
+            let (offsets, bytes) = node.slice(cells.clone())?;
+            self.key.clear();
+            self.key.reserve(KEY_ROOM_BYTES);
+            self.key.extend_from_slice(node.prefix);
+            self.bytes.clear();
+            self.bytes.reserve(CELLS_ROOM_BYTES.max(size_of_val(offsets) + bytes.len()));
+            self.bytes.extend_from_slice(offsets.as_flattened());
+            self.bytes.extend_from_slice(bytes);
+            Some(node.prefix.len())
+        })?;
+        (self.leaf, self.cells) = (leaf, cells);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has(&self, index: usize) -> bool {
+        self.cells.contains(&index)
+    }
+
+    /// Where a cell starts in [`Self::bytes`].
+    #[inline]
+    fn start(&self, index: usize) -> Option<usize> {
+        let offset = |at: usize| self.bytes.as_chunks().0.get(at).map(|&bytes| usize::from(u16::from_le_bytes(bytes)));
+        (2 * (self.cells.len() + 1) + offset(index - self.cells.start)?).checked_sub(offset(0)?)
+    }
+
+    #[inline]
+    pub fn choose(&mut self, mapping: &Mapping, index: usize) -> Result<()> {
+        let found = self.start(index).zip(self.start(index + 1)).and_then(|(start, end)| {
+            Cell::parse(self.bytes.get(start..end)?).filter(|cell| value::is_well_formed(cell.data)).zip(Some(end))
+        });
+        let (cell, end) = found.ok_or_else(|| self.leaf.damaged("a cell is malformed"))?;
+        self.value = end - cell.data.len()..end;
+        self.key.truncate(self.prefix_len);
+        self.key.extend_from_slice(cell.suffix);
+        cell.long.map_or(Ok(()), |long| long.load(mapping, &mut self.key))
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    #[inline]
+    pub fn value(&self) -> &[u8] {
+        &self.bytes[self.value.clone()]
+    }
+}
