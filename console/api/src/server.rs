@@ -53,7 +53,7 @@ impl Console {
                 runtime().sleep(ACCEPT_RETRY);
                 continue;
             };
-            let (peer, mut channel) = (stream.peer_address(), Channel::new(stream));
+            let (core, peer, mut channel) = (stream.core(), stream.peer_address(), Channel::new(stream));
             if self.connections.load(Ordering::Relaxed) >= CONNECTIONS_MAX {
                 let refusal = Refusal::new(503, format!("the console is limited to {CONNECTIONS_MAX} connections"));
                 channel.send(&refusal.into(), false, false);
@@ -65,7 +65,7 @@ impl Console {
                 console.serve(channel, peer);
                 console.connections.fetch_sub(1, Ordering::Relaxed);
             };
-            if runtime().spawn("console", Box::new(body)).is_err() {
+            if runtime().spawn_on(core, "console", Box::new(body)).is_err() {
                 self.connections.fetch_sub(1, Ordering::Relaxed);
             }
         }

@@ -14,6 +14,8 @@ pub mod cores;
 mod mapping;
 pub mod net;
 pub mod no_yield;
+pub mod preemption;
+mod read_mostly;
 pub mod runtime;
 pub mod sync;
 pub mod volume;

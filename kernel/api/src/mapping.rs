@@ -5,6 +5,7 @@
 //! mapped, so its callers see verified bytes or an error.
 
 use crate::block::{BLOCK_BYTES, PageNo, Payload};
+use crate::preemption;
 use crate::volume::{ReadError, Volume};
 use alloc::sync::Arc;
 use core::ops::Deref;
@@ -70,7 +71,16 @@ impl Mapping {
     /// `look` may run more than once and may be shown zeros, and only its last result is returned. So it must not
     /// panic on any bytes, must leave no effect that a rerun does not replace, and must not switch fibers itself.
     #[inline(always)]
-    pub fn read<R>(&self, page: PageNo, mut look: impl FnMut(&Payload) -> R) -> Result<R, ReadError> {
+    pub fn read<R>(&self, page: PageNo, look: impl FnMut(&Payload) -> R) -> Result<R, ReadError> {
+        // A simulated window cannot fault, so no other core may take the page away once it has been touched.
+        preemption::without(
+            #[inline(always)]
+            || self.read_steadily(page, look),
+        )
+    }
+
+    #[inline(always)]
+    fn read_steadily<R>(&self, page: PageNo, mut look: impl FnMut(&Payload) -> R) -> Result<R, ReadError> {
         if page.0 >= self.window.pages {
             return Err(ReadError::OutOfRange(page));
         }

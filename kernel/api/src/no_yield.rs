@@ -43,11 +43,16 @@ mod count {
 
 pub(crate) use count::add;
 
+#[inline]
+pub fn may_yield() -> bool {
+    count::get() == 0
+}
+
 /// Panics if the caller is inside a no-yield section. `what` names the thing that would switch.
 #[inline]
 #[track_caller]
 pub fn assert_may_yield(what: &str) {
-    assert!(count::get() == 0, "{what} inside a no-yield section");
+    assert!(may_yield(), "{what} inside a no-yield section");
 }
 
 /// A no-yield section that lasts until this is dropped.

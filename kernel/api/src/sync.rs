@@ -1,9 +1,11 @@
 //! A lock for short sections, and a queue for fibers that wait.
 
 use crate::runtime::{FiberId, Instant, runtime};
-use crate::{cores, no_yield};
+use crate::{cores, no_yield, preemption};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU8, Ordering};
+
+pub use crate::read_mostly::ReadMostly;
 
 /// Holding one is a no-yield section: no parking, and no access to the volume.
 pub type SpinLock<T> = lock_api::Mutex<RawSpinLock, T>;
@@ -29,10 +31,9 @@ fn pause(spins: u32) {
     }
 }
 
-/// Linux may have preempted the other thread.
 #[cfg(not(pavo_kernel))]
 fn pause(_: u32) {
-    std::thread::yield_now();
+    preemption::give_way();
 }
 
 /// Zero, or one more than the number of the core that holds it.
@@ -50,6 +51,14 @@ pub fn is_held_here<T>(lock: &SpinLock<T>) -> bool {
     unsafe { lock.raw() }.0.load(Ordering::Relaxed) == holder()
 }
 
+impl RawSpinLock {
+    #[cold]
+    fn contend(&self) {
+        use lock_api::RawMutex;
+        spin_until(|| !self.is_locked() && self.try_lock());
+    }
+}
+
 // SAFETY: the exchange lets one caller at a time see zero, and acquire and release order the data with it.
 unsafe impl lock_api::RawMutex for RawSpinLock {
     const INIT: Self = Self(AtomicU8::new(0));
@@ -57,13 +66,14 @@ unsafe impl lock_api::RawMutex for RawSpinLock {
 
     #[inline]
     fn lock(&self) {
-        while !self.try_lock() {
-            spin_until(|| !self.is_locked());
+        if !self.try_lock() {
+            self.contend();
         }
     }
 
     #[inline]
     fn try_lock(&self) -> bool {
+        preemption::point();
         let taken = self.0.compare_exchange(0, holder(), Ordering::Acquire, Ordering::Relaxed).is_ok();
         if taken {
             no_yield::add(1);
@@ -75,6 +85,7 @@ unsafe impl lock_api::RawMutex for RawSpinLock {
     unsafe fn unlock(&self) {
         self.0.store(0, Ordering::Release);
         no_yield::add(-1);
+        preemption::point();
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use crate::watch::KeyLists;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Release};
 use core::time::Duration;
 use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, runtime};
@@ -208,7 +208,7 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
     match result {
         Ok(()) => is_served.then_some(Outcome::Served(out, client.seen)),
         Err(error) => {
-            server.stats.of(waiter.row).failed.fetch_add(1, Relaxed);
+            server.stats.of(waiter.row).failed.add(1);
             Some(Outcome::Failed(error))
         }
     }

@@ -151,8 +151,15 @@ impl Call<'_> {
 #[inline(always)]
 pub fn transact(env: &mut Env, plan: &mut Plan, body: impl FnOnce(&mut Call) -> Result) -> Result {
     let (is_alone, is_writing) = (plan.gate == Mode::Alone, plan.keys == Mode::Alone);
-    let Some(_locks) = env.server.locks.enter(plan, env.client.is_internal) else { return Err(BUSY) };
-    run_batch(env, is_alone, is_writing, body)
+    loop {
+        let Some(locks) = env.server.locks.enter(plan, env.client.is_internal) else { return Err(BUSY) };
+        if !is_writing || !env.server.holds_back(env.client) {
+            return run_batch(env, is_alone, is_writing, body);
+        }
+        drop(locks);
+        env.server.wait_out_pause(true);
+        env.client.clock = runtime().now();
+    }
 }
 
 /// As [`transact`], for a caller that holds the gate alone already, or works where nobody else can.

@@ -52,6 +52,8 @@ pub struct Client {
     pub is_authenticated: bool,
     /// The server's own, for the reaper and for serving blocked clients. It waits out a busy script.
     pub is_internal: bool,
+    /// It finishes what other clients began, or keeps replication going.
+    pub ignores_pauses: bool,
     /// Its commands are left out of the statistics, the slow log and monitors.
     pub is_quiet: bool,
     /// Ends the connection once the replies so far are sent.
@@ -108,6 +110,7 @@ impl Client {
             user,
             is_authenticated: addresses.is_none_or(|(address, _)| server.admits_without_password(address)),
             is_internal: false,
+            ignores_pauses: false,
             is_quiet: false,
             is_closing: false,
             replies: Replies::On,
@@ -142,7 +145,7 @@ impl Client {
     }
 
     pub fn internal(server: &Shared) -> Self {
-        Self { is_internal: true, ..Self::new(server, None) }
+        Self { is_internal: true, ignores_pauses: true, ..Self::new(server, None) }
     }
 
     pub fn select(&mut self, db: usize) {

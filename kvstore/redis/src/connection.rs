@@ -58,7 +58,7 @@ impl Wire {
             Ok(0) => self.at_end = true,
             Ok(len) => {
                 self.requests.filled(len);
-                server.stats.input_bytes.fetch_add(len as u64, Relaxed);
+                server.stats.traffic.local().input_bytes.add(len as u64);
                 return Ok(Received::Bytes { filled: len == room });
             }
             Err(NetError::WouldBlock) => {}
@@ -79,7 +79,7 @@ impl Wire {
 
     #[inline]
     fn send(&mut self, server: &Shared, client: &Client, mut bytes: &[u8]) -> Flow {
-        server.stats.output_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        server.stats.traffic.local().output_bytes.add(bytes.len() as u64);
         let mut is_slow = false;
         while !bytes.is_empty() {
             match self.stream.write(bytes) {
@@ -375,7 +375,7 @@ impl Connection {
             return Err(Closed);
         }
         if self.unanswered > 0 && !self.client.is_quiet {
-            self.server.stats.request_latency.record(runtime().now().since(self.arrived), self.unanswered);
+            self.server.stats.traffic.local().record_requests(runtime().now().since(self.arrived), self.unanswered);
         }
         self.unanswered = 0;
         let mut sent = 0;

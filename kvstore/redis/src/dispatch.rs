@@ -81,7 +81,7 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
     let row = match admit(env, found, args) {
         Ok(row) => row,
         Err(error) => {
-            found.inspect(|row| _ = env.server.stats.of(row).rejected.fetch_add(1, Relaxed));
+            found.inspect(|row| env.server.stats.of(row).rejected.add(1));
             return Err(transaction::refuse(env, found, error));
         }
     };
@@ -160,12 +160,13 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
     if env.client.is_quiet {
         return result;
     }
+    let traffic = env.server.stats.traffic.local();
     if matches!(row.run, Run::Data(_)) {
-        env.server.priorities.count(env.server, env.client);
+        traffic.count_access(env.client, env.server.store.mapping().fiber_faults());
     }
     let now = runtime().now();
     let took = now.since_nanos(core::mem::replace(&mut env.client.clock, now));
-    env.server.stats.of(row).record(took, result.is_err());
+    traffic.of(row).record(took, result.is_err());
     if took >= env.server.stats.slow_nanos.load(Relaxed) {
         env.server.stats.note_slow(env.server, env.client, row, args, took);
     }

@@ -10,7 +10,6 @@ use crate::layout::{Garbage, Keyspace, Spaces, deadlines_counter, keys_counter};
 use crate::prelude::*;
 use crate::server::Shared;
 use alloc::boxed::Box;
-use core::sync::atomic::Ordering::Relaxed;
 use pavo_store::limits::HEAD_MAX_BYTES;
 
 const PREFETCH_GROUP_KEYS: usize = 128;
@@ -58,9 +57,9 @@ impl Call<'_> {
             crate::tracking::note_read(self.server, self.client, key);
         }
         if found {
-            self.server.stats.keyspace_hits.fetch_add(1, Relaxed);
+            self.server.stats.traffic.local().keyspace_hits.add(1);
         } else {
-            self.server.stats.keyspace_misses.fetch_add(1, Relaxed);
+            self.server.stats.traffic.local().keyspace_misses.add(1);
             self.notify(event::KEY_MISS, "keymiss", key);
         }
     }

@@ -42,6 +42,7 @@ pub mod settings;
 mod start;
 mod stats;
 mod table;
+mod tally;
 mod tracking;
 mod transfer;
 mod watch;

@@ -3,6 +3,7 @@
 //! - Locks are taken in the order of their numbers, so there is no deadlock.
 //! - Waiters are served in the order they came. While `WAITING` is set, only `hand_over` grants a lock.
 //! - With no waiter, taking or releasing a lock is one atomic operation.
+//! - The gate is a lock for each core. Sharing it takes the caller's own, and having it alone takes them all.
 //!
 //! A key's lock depends on its name and not on its database, so `MOVE`, and `SELECT` in a transaction, need no more.
 
@@ -13,11 +14,14 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU32};
+use pavo_api::cores::{self, CORES_MAX};
 use pavo_api::sync::SpinLock;
-use pavo_api::{FiberId, runtime};
+use pavo_api::{FiberId, preemption, runtime};
 
 const WRITER: u32 = 1 << 31;
 const WAITING: u32 = 1 << 30;
+/// Keeps each core's part of the gate on cache lines of its own.
+const GATE_SPACING: usize = 128 / size_of::<u32>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockId(u16);
@@ -27,11 +31,15 @@ impl LockId {
     pub const SERVING: Self = Self(0);
     /// Held while settings, users or rules change and are stored.
     pub const ADMIN: Self = Self(1);
-    /// Shared by commands, and held alone by those whose keys are not known.
-    pub const GATE: Self = Self(2);
-    /// Shared by transactions that run outside the gate, and held alone for a rollback.
-    pub const UPKEEP: Self = Self(3);
-    const FIRST_KEY: usize = 4;
+    /// Shared by transactions that run outside the gate, and held alone for a rollback. It comes after the gate.
+    pub const UPKEEP: Self = Self(Self::FIRST_KEY as u16 - 1);
+    const FIRST_KEY: usize = (CORES_MAX + 1) * GATE_SPACING + 1;
+
+    /// The gate is shared by commands, and held alone by those whose keys are not known.
+    #[inline(always)]
+    fn gate(core: usize) -> Self {
+        Self(((core % CORES_MAX + 1) * GATE_SPACING) as u16)
+    }
 
     #[inline]
     pub fn of_key(key: &[u8]) -> Self {
@@ -84,14 +92,14 @@ struct Queues {
 }
 
 pub struct Locks {
-    states: Box<[AtomicU32]>,
+    states: Box<[AtomicU32; LockId::FIRST_KEY + KEY_LOCKS]>,
     queues: SpinLock<Queues>,
 }
 
 impl Locks {
     pub fn new() -> Self {
-        let states = (0..LockId::FIRST_KEY + KEY_LOCKS).map(|_| AtomicU32::new(0)).collect();
-        Self { states, queues: SpinLock::default() }
+        let states: Box<[_]> = (0..LockId::FIRST_KEY + KEY_LOCKS).map(|_| AtomicU32::new(0)).collect();
+        Self { states: states.try_into().expect("there is one for each lock"), queues: SpinLock::default() }
     }
 
     #[inline]
@@ -103,12 +111,18 @@ impl Locks {
     fn acquire(&self, lock: LockId, mode: Mode, patient: bool) -> bool {
         let state = self.state(lock);
         let seen = state.load(Relaxed);
+        preemption::point();
         mode.fits(seen) && state.compare_exchange(seen, seen + mode as u32, Acquire, Relaxed).is_ok()
             || self.wait(lock, mode, patient)
     }
 
     #[cold]
     fn wait(&self, lock: LockId, mode: Mode, patient: bool) -> bool {
+        // A reader that only lost a race with another need not queue.
+        let taken = |seen| mode.fits(seen).then(|| seen + mode as u32);
+        if self.state(lock).fetch_update(Acquire, Relaxed, taken).is_ok() {
+            return true;
+        }
         let waiter = Arc::new(Waiter { fiber: runtime().current(), mode, patient, answer: AtomicU8::new(PENDING) });
         {
             let mut queues = self.queues.lock();
@@ -132,6 +146,7 @@ impl Locks {
         if self.state(lock).fetch_sub(mode as u32, AcqRel) == WAITING | mode as u32 {
             self.hand_over(lock);
         }
+        preemption::point();
     }
 
     #[cold]
@@ -164,16 +179,33 @@ impl Locks {
         Guard { locks: self, lock, mode }
     }
 
+    /// Waits for every running command to end, and keeps new ones out.
+    pub fn hold_gate(&self) -> GateGuard<'_> {
+        self.close_gate(true);
+        GateGuard(self)
+    }
+
+    #[inline(never)]
+    fn close_gate(&self, patient: bool) -> bool {
+        let refused = (0..cores::count()).find(|&core| !self.acquire(LockId::gate(core), Mode::Alone, patient));
+        refused.inspect(|&taken| self.open_gate(taken)).is_none()
+    }
+
+    /// The first core's part goes last, so that the next to want them all does not overtake the other cores' readers.
+    #[inline(never)]
+    fn open_gate(&self, taken: usize) {
+        (0..taken).rev().for_each(|core| self.release(LockId::gate(core), Mode::Alone));
+    }
+
     /// Takes what `plan` needs. Unless it is `patient`, it may be refused: see [`Self::set_refusing`].
     #[inline(always)]
     pub fn enter<'a>(&'a self, plan: &'a mut Plan, patient: bool) -> Option<Entered<'a>> {
-        if !self.acquire(LockId::GATE, plan.gate, patient) {
+        if plan.gate == Mode::Alone {
+            return self.close_gate(patient).then(|| Entered { locks: self, plan });
+        } else if !self.acquire(LockId::gate(cores::current()), Mode::Shared, patient) {
             return None;
         }
-        if plan.gate == Mode::Alone {
-            plan.first = None;
-            plan.rest.clear();
-        } else if !plan.rest.is_empty() {
+        if !plan.rest.is_empty() {
             plan.rest.extend(plan.first.take());
             plan.rest.sort_unstable();
             plan.rest.dedup();
@@ -194,6 +226,14 @@ pub struct Guard<'a> {
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
         self.locks.release(self.lock, self.mode);
+    }
+}
+
+pub struct GateGuard<'a>(&'a Locks);
+
+impl Drop for GateGuard<'_> {
+    fn drop(&mut self) {
+        self.0.open_gate(cores::count());
     }
 }
 
@@ -235,10 +275,13 @@ pub struct Entered<'a> {
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        if self.plan.gate == Mode::Alone {
+            return self.locks.open_gate(cores::count());
+        }
         match self.plan.first {
             Some(lock) => self.locks.release(lock, self.plan.keys),
             None => self.plan.rest.iter().for_each(|&lock| self.locks.release(lock, self.plan.keys)),
         }
-        self.locks.release(LockId::GATE, self.plan.gate);
+        self.locks.release(LockId::gate(cores::current()), Mode::Shared);
     }
 }

@@ -162,9 +162,10 @@ impl Peer {
         self.wake();
     }
 
+    /// A fiber that has just adopted the client either sees the kill here, or is the one that it wakes.
     #[inline]
     pub fn is_killed(&self) -> bool {
-        self.killed.load(Relaxed)
+        self.killed.load(SeqCst)
     }
 
     pub fn idle(&self, now: Instant) -> Duration {
@@ -255,7 +256,9 @@ impl Allowance for Peer {
     fn give_back(&self, bytes: usize) {
         let mut used = self.used_bytes.lock();
         let left = used.saturating_sub(bytes);
-        self.peers.pooled_bytes.fetch_sub(pooled_part(*used) - pooled_part(left), Relaxed);
+        if let pooled @ 1.. = pooled_part(*used) - pooled_part(left) {
+            self.peers.pooled_bytes.fetch_sub(pooled, Relaxed);
+        }
         *used = left;
     }
 }

@@ -3,16 +3,15 @@
 //! A command's transaction claims each leaf and log page that it reads or writes for the key it last looked up, so a
 //! rule covers elements and old data too. Rules are stored as `| priority: u8 | length: u16 LE | prefix | ...`.
 
-use crate::client::Client;
 use crate::limits::{PRIORITY_PREFIX_MAX_BYTES, PRIORITY_RULES_MAX};
 use crate::prelude::*;
-use crate::server::Shared;
 use crate::settings::Settings;
+use crate::stats::Stats;
 use alloc::collections::BTreeMap;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
 use pavo_api::Class;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::{ReadMostly, SpinLock};
 use pavo_api::volume::{Claim, Priority};
 use pavo_store::{Store, class};
 
@@ -29,67 +28,31 @@ pub struct Rule {
     pub misses: u64,
 }
 
-#[derive(Default)]
-pub struct Counts {
-    pub hits: AtomicU64,
-    pub misses: AtomicU64,
-}
-
-impl Counts {
-    #[inline]
-    fn add(&self, is_miss: bool) {
-        if is_miss { &self.misses } else { &self.hits }.fetch_add(1, Relaxed);
-    }
-}
-
 type Rules = Vec<(Vec<u8>, Claim)>;
 
+#[derive(Default)]
 pub struct Priorities {
     has_rules: AtomicBool,
     /// Longest first.
-    rules: SpinLock<Rules>,
+    rules: ReadMostly<Rules>,
     /// What the cache was last told of each class.
     of_classes: SpinLock<BTreeMap<Class, u8>>,
-    of_owners: [Counts; PRIORITY_RULES_MAX],
-    pub of_all: Counts,
 }
 
 impl Priorities {
-    pub fn new() -> Self {
-        let of_owners = core::array::from_fn(|_| Counts::default());
-        Self {
-            has_rules: AtomicBool::new(false),
-            rules: SpinLock::default(),
-            of_classes: SpinLock::default(),
-            of_owners,
-            of_all: Counts::default(),
-        }
-    }
-
     #[inline]
     pub fn has_rules(&self) -> bool {
         self.has_rules.load(Relaxed)
     }
 
-    /// Counts the command that has just run as a hit or a miss of the cache.
-    #[inline]
-    pub fn count(&self, server: &Shared, client: &mut Client) {
-        let faults = server.store.mapping().fiber_faults();
-        let is_miss =
-            (core::mem::replace(&mut client.faults, faults) != faults) | core::mem::take(&mut client.was_cold);
-        self.of_all.add(is_miss);
-        if let Some(owner) = client.rule.take() {
-            self.of_owners[usize::from(owner)].add(is_miss);
-        }
-    }
-
     /// In the order of their prefixes.
-    pub fn list(&self) -> Vec<Rule> {
-        let mut rules = self.rules.lock().clone();
+    pub fn list(&self, stats: &Stats) -> Vec<Rule> {
+        let mut rules = self.rules.read().clone();
         rules.sort_by(|one, other| one.0.cmp(&other.0));
         let describe = |(prefix, Claim { priority, owner }): (Vec<u8>, Claim)| {
-            let Counts { hits, misses } = &self.of_owners[usize::from(owner)];
-            Rule { prefix, priority: priority.0, owner, hits: hits.load(Relaxed), misses: misses.load(Relaxed) }
+            let [hits, misses] =
+                [0, 1].map(|kind| stats.traffic.total(|core| &core.cache_by_rule[usize::from(owner)][kind]));
+            Rule { prefix, priority: priority.0, owner, hits, misses }
         };
         rules.into_iter().map(describe).collect()
     }
@@ -116,7 +79,7 @@ impl Priorities {
         let is_index = |class: Class| (1..=class::LEVELS).any(|level| class::index(level) == class);
         let classes: Vec<_> = class::all().filter_map(setting).collect();
         let others = classes.iter().filter(|each| !is_index(each.0)).map(|each| each.1);
-        let lowest = others.chain(self.list().iter().map(|rule| rule.priority)).min().unwrap_or(u8::MAX);
+        let lowest = others.chain(self.rules.read().iter().map(|rule| rule.1.priority.0)).min().unwrap_or(u8::MAX);
         for (class, own) in classes {
             let priority = if is_index(class) { own.min(lowest) } else { own };
             if self.of_classes.lock().insert(class, priority) != Some(priority) {
@@ -132,11 +95,11 @@ impl Priorities {
     }
 
     /// Sets or deletes a rule, and says whether there was one. The caller holds `LockId::ADMIN`.
-    pub fn change(&self, store: &Store, prefix: &[u8], priority: Option<u8>) -> Result<bool> {
+    pub fn change(&self, store: &Store, stats: &Stats, prefix: &[u8], priority: Option<u8>) -> Result<bool> {
         if prefix.len() > PRIORITY_PREFIX_MAX_BYTES {
             return Err(format!("ERR a prefix has at most {PRIORITY_PREFIX_MAX_BYTES} bytes").into());
         }
-        let mut rules = self.rules.lock().clone();
+        let mut rules = self.rules.read().clone();
         let old = rules.iter().position(|rule| rule.0 == prefix).map(|index| rules.remove(index).1.owner);
         // A new rule takes keys from shorter ones, whose pages are claimed afresh as they are used.
         let is_outdone = |rule: &&(Vec<u8>, Claim)| old.is_none() && priority.is_some() && prefix.starts_with(&rule.0);
@@ -152,8 +115,7 @@ impl Priorities {
         };
         store.set_note(NOTE, Some(&rules.iter().flat_map(encode).collect::<Vec<u8>>()))?;
         if let (None, Some(claim)) = (old, new) {
-            let Counts { hits, misses } = &self.of_owners[usize::from(claim.owner)];
-            [hits, misses].iter().for_each(|count| count.store(0, Relaxed));
+            (0..2).for_each(|kind| stats.traffic.reset(|core| &core.cache_by_rule[usize::from(claim.owner)][kind]));
         }
         self.install(rules);
         store.mapping().revise_claims(&|claim| match claim.owner {
@@ -166,7 +128,7 @@ impl Priorities {
 
 impl Call<'_> {
     pub(crate) fn claim_for(&mut self, key: &[u8]) {
-        let claim = self.server.priorities.rules.lock().iter().find(|rule| key.starts_with(&rule.0)).map(|rule| rule.1);
+        let claim = self.server.priorities.rules.read().iter().find(|rule| key.starts_with(&rule.0)).map(|rule| rule.1);
         self.client.rule = claim.map(|claim| claim.owner);
         self.txn.set_claim(claim);
     }

@@ -12,7 +12,6 @@ use crate::prelude::*;
 use crate::server::{Shared, alert};
 use crate::table::{Row, table};
 use alloc::boxed::Box;
-use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, runtime};
@@ -99,7 +98,7 @@ impl Runner<'_, '_> {
     fn admit(&self, args: Args) -> Result<&'static Row> {
         let row = table().find(args).ok_or("ERR Unknown Redis command called from script")?;
         let client = &*self.call.client;
-        let denial = if client.user.is_unrestricted() { None } else { client.user.rules().check(row, args).err() };
+        let denial = client.user.check(row, args).err();
         let refusal = match denial {
             _ if !row.accepts(args.len()) => "ERR Wrong number of args calling Redis command from script",
             _ if row.has(NOSCRIPT) => "ERR This Redis command is not allowed from script",
@@ -119,7 +118,7 @@ impl Runner<'_, '_> {
             // For its entry in the ACL log.
             let _ = crate::acl::check(self.call.server, client, row, args);
         }
-        self.call.server.stats.of(row).rejected.fetch_add(1, Relaxed);
+        self.call.server.stats.of(row).rejected.add(1);
         Err(refusal.into())
     }
 
@@ -150,7 +149,7 @@ impl Host for Runner<'_, '_> {
     fn permits(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Option<bool> {
         let command = OwnedArgs::within(words, self.call.server.peers.client_max_bytes).ok()?;
         let row = table().find(command.args())?;
-        Some(self.call.client.user.rules().check(row, command.args()).is_ok())
+        Some(self.call.client.user.check(row, command.args()).is_ok())
     }
 
     fn log(&mut self, level: u8, message: &[u8]) {
@@ -226,7 +225,7 @@ pub fn run(c: &mut Call, a: Args, lua: &mut Lua, script: Invocation, may_write: 
     }
     if let Some(text) = c.out.bytes()[start..].strip_prefix(b"-") {
         server.stats.count_error(&lossy(text));
-        table().find(a).inspect(|row| _ = server.stats.of(row).failed.fetch_add(1, Relaxed));
+        table().find(a).inspect(|row| server.stats.of(row).failed.add(1));
     }
     Ok(())
 }

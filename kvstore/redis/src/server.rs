@@ -25,12 +25,14 @@ use alloc::sync::Arc;
 use core::net::SocketAddr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use core::time::Duration;
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Instant, runtime};
 use pavo_store::{Lsn, Store};
 
 pub const SETTINGS_NOTE: &str = "settings";
 const PASSWORD_NOTE: &str = "password";
+const LAST_REPLIES_WAIT: Duration = Duration::from_millis(100);
 
 /// Conditions that take every command off the fast path.
 pub mod alert {
@@ -99,7 +101,7 @@ impl Shared {
             tracking: Tracking::default(),
             cursors: Cursors::new(),
             scripts: Scripts::default(),
-            priorities: Priorities::new(),
+            priorities: Priorities::default(),
             reaper: Reaper::default(),
             sweeper: Sweeper::default(),
             replication: Replication::default(),
@@ -137,8 +139,12 @@ impl Shared {
     }
 
     /// Puts `settings` in force. With `is_first`, those that have not changed too.
-    pub fn apply(&self, settings: Settings, is_first: bool) {
-        let old = core::mem::replace(&mut *self.settings.lock(), settings.clone());
+    pub fn apply(&self, mut settings: Settings, is_first: bool) {
+        let mut current = self.settings.lock();
+        // `REPLICAOF` changes this one without `LockId::ADMIN`, perhaps since the caller took its copy.
+        settings.copy_from(&current, Id::ReplicaOf);
+        let old = core::mem::replace(&mut *current, settings.clone());
+        drop(current);
         self.numbers.iter().zip(settings.iter()).for_each(|(cell, (_, number, _))| cell.store(number, Relaxed));
         let changed = |id: Id| (is_first || old.text(id) != settings.text(id)).then(|| settings.number(id));
         if let Some(bytes) = changed(Id::CacheSize).filter(|&bytes| bytes != 0 || !is_first) {
@@ -226,20 +232,30 @@ impl Shared {
 
     /// Pauses, or with `None` resumes. A new pause never shortens or weakens one in force.
     pub fn set_pause(&self, new: Option<Pause>) {
-        let old = self.pause();
         let stronger =
             |old: Pause, new: Pause| Pause { until: old.until.max(new.until), is_total: old.is_total | new.is_total };
         let mut pause = self.pause.lock();
-        *pause = new.map(|new| stronger(old.unwrap_or_default(), new)).unwrap_or_default();
+        let old = if runtime().now() < pause.until { *pause } else { Pause::default() };
+        *pause = new.map(|new| stronger(old, new)).unwrap_or_default();
         self.set_alert(alert::PAUSED, new.is_some());
         self.changes.wake_all();
     }
 
+    #[cold]
     fn pause(&self) -> Option<Pause> {
         let pause = self.pause.lock();
         let is_on = runtime().now() < pause.until && !self.is_stopping();
         self.set_alert(alert::PAUSED, is_on);
         is_on.then_some(*pause)
+    }
+
+    /// A writer asks once it has its locks, so a pause that has since had the gate alone sees no more writes.
+    #[inline(always)]
+    pub fn holds_back(&self, writer: &Client) -> bool {
+        self.alerts.load(Relaxed) & alert::PAUSED != 0
+            && !writer.ignores_pauses
+            && !writer.is_quiet
+            && self.pause().is_some()
     }
 
     pub fn wait_out_pause(&self, is_write: bool) {
@@ -285,10 +301,13 @@ impl Server {
     pub fn wait_for_shutdown(&self) -> core::result::Result<(), pavo_store::Error> {
         let shared = &self.0;
         shared.changes.wait(|| shared.is_stopping().then_some(()));
-        let _locks = [LockId::GATE, LockId::UPKEEP].map(|lock| shared.locks.hold(lock, Mode::Alone));
+        let _locks = (shared.locks.hold_gate(), shared.locks.hold(LockId::UPKEEP, Mode::Alone));
         let closed = shared.store.close();
-        // Replies that waited for the last flush get a turn to go out.
-        runtime().yield_now();
+        // Replies that waited for the last flush get time to go out, on whichever core they are.
+        let deadline = runtime().now() + LAST_REPLIES_WAIT;
+        while shared.peers.all().iter().any(|peer| !peer.is_waiting.load(Relaxed)) && runtime().now() < deadline {
+            runtime().sleep(LAST_REPLIES_WAIT / 100);
+        }
         shared.peers.all().iter().for_each(|peer| peer.kill());
         closed
     }
@@ -321,10 +340,10 @@ impl Server {
 
     /// How long requests have taken, from being read until their replies could be sent.
     pub fn latency(&self) -> Latency {
-        self.0.stats.request_latency.read()
+        self.0.stats.request_latency()
     }
 
     pub fn rules(&self) -> Vec<Rule> {
-        self.0.priorities.list()
+        self.0.priorities.list(&self.0.stats)
     }
 }

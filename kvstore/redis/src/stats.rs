@@ -6,6 +6,7 @@ use crate::prelude::*;
 use crate::server::Shared;
 use crate::settings::Settings;
 use crate::table::{Row, table};
+use crate::tally::{Tallies, Tally};
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use core::sync::atomic::AtomicU64;
@@ -22,31 +23,41 @@ const REQUEST_BUCKETS: usize = 104;
 
 #[derive(Default)]
 pub(crate) struct CommandStats {
-    pub buckets: [AtomicU64; COMMAND_BUCKETS],
-    pub nanos: AtomicU64,
-    pub rejected: AtomicU64,
-    pub failed: AtomicU64,
+    buckets: [Tally; COMMAND_BUCKETS],
+    nanos: Tally,
+    pub rejected: Tally,
+    pub failed: Tally,
 }
 
 impl CommandStats {
     #[inline]
     pub fn record(&self, nanos: u64, has_failed: bool) {
         let bucket = (u64::BITS - (nanos >> 10).leading_zeros()) as usize;
-        self.buckets[bucket.min(COMMAND_BUCKETS - 1)].fetch_add(1, Relaxed);
-        self.nanos.fetch_add(nanos, Relaxed);
+        self.buckets[bucket.min(COMMAND_BUCKETS - 1)].add(1);
+        self.nanos.add(nanos);
         if has_failed {
-            self.failed.fetch_add(1, Relaxed);
+            self.failed.add(1);
         }
     }
+}
 
+/// A command's [`CommandStats`], over all cores.
+pub(crate) struct CommandTotals {
+    buckets: [u64; COMMAND_BUCKETS],
+    pub nanos: u64,
+    pub rejected: u64,
+    pub failed: u64,
+}
+
+impl CommandTotals {
     pub fn calls(&self) -> u64 {
-        self.buckets.iter().map(|count| count.load(Relaxed)).sum()
+        self.buckets.iter().sum()
     }
 
     /// Each bucket's upper bound in microseconds, and how many calls took no longer.
     pub fn cumulative(&self) -> impl Iterator<Item = (u64, u64)> {
         self.buckets.iter().enumerate().scan(0, |sum, (bucket, count)| {
-            *sum += count.load(Relaxed);
+            *sum += count;
             Some((1 << bucket, *sum))
         })
     }
@@ -58,25 +69,68 @@ pub struct Latency {
     pub sum_micros: u64,
 }
 
-pub(crate) struct Histogram {
-    counts: [AtomicU64; REQUEST_BUCKETS],
-    sum_micros: AtomicU64,
+fn request_bucket(micros: u64) -> usize {
+    let shift = (micros | 4).ilog2() - 2;
+    (4 * shift as usize + (micros >> shift) as usize).min(REQUEST_BUCKETS - 1)
 }
 
-impl Histogram {
-    #[inline]
-    pub fn record(&self, took: Duration, requests: u64) {
-        let micros = took.as_secs() * 1_000_000 + u64::from(took.subsec_micros());
-        let shift = (micros | 4).ilog2() - 2;
-        self.counts[(4 * shift as usize + (micros >> shift) as usize).min(REQUEST_BUCKETS - 1)]
-            .fetch_add(requests, Relaxed);
-        self.sum_micros.fetch_add(micros * requests, Relaxed);
+fn request_bound_micros(bucket: usize) -> u64 {
+    let bucket = bucket as u64;
+    if bucket < 8 { bucket + 1 } else { (bucket % 4 + 5) << (bucket / 4 - 1) }
+}
+
+/// What is counted on the path of a command.
+pub(crate) struct Traffic {
+    commands: Box<[CommandStats]>,
+    requests: [Tally; REQUEST_BUCKETS],
+    request_micros: Tally,
+    pub input_bytes: Tally,
+    pub output_bytes: Tally,
+    pub keyspace_hits: Tally,
+    pub keyspace_misses: Tally,
+    /// Commands that did not wait for the device and that did: all of them, and those under each priority rule.
+    pub cache: [Tally; 2],
+    pub cache_by_rule: [[Tally; 2]; PRIORITY_RULES_MAX],
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Self {
+            commands: table().rows.iter().map(|_| CommandStats::default()).collect(),
+            requests: core::array::from_fn(|_| Tally::default()),
+            request_micros: Tally::default(),
+            input_bytes: Tally::default(),
+            output_bytes: Tally::default(),
+            keyspace_hits: Tally::default(),
+            keyspace_misses: Tally::default(),
+            cache: Default::default(),
+            cache_by_rule: core::array::from_fn(|_| Default::default()),
+        }
+    }
+}
+
+impl Traffic {
+    #[inline(always)]
+    pub fn of(&self, row: &Row) -> &CommandStats {
+        &self.commands[usize::from(row.index)]
     }
 
-    pub fn read(&self) -> Latency {
-        let bound = |bucket: u64| if bucket < 8 { bucket + 1 } else { (bucket % 4 + 5) << (bucket / 4 - 1) };
-        let buckets = (0..).zip(&self.counts).map(|(bucket, count)| (bound(bucket), count.load(Relaxed))).collect();
-        Latency { buckets, sum_micros: self.sum_micros.load(Relaxed) }
+    #[inline]
+    pub fn record_requests(&self, took: Duration, requests: u64) {
+        let micros = took.as_secs() * 1_000_000 + u64::from(took.subsec_micros());
+        self.requests[request_bucket(micros)].add(requests);
+        self.request_micros.add(micros * requests);
+    }
+
+    /// Counts the command that has just run as a hit or a miss of the cache. `faults` is its fiber's total.
+    #[inline(always)]
+    pub fn count_access(&self, client: &mut Client, faults: u64) {
+        let is_miss =
+            (core::mem::replace(&mut client.faults, faults) != faults) | core::mem::take(&mut client.was_cold);
+        self.cache[usize::from(is_miss)].add(1);
+        if let Some(owner) = client.rule.take() {
+            self.cache_by_rule[usize::from(owner)][usize::from(is_miss)].add(1);
+        }
     }
 }
 
@@ -105,15 +159,10 @@ pub(crate) struct Spikes {
 }
 
 pub(crate) struct Stats {
-    commands: Box<[CommandStats]>,
-    pub request_latency: Histogram,
+    pub traffic: Tallies<Traffic>,
     pub sockets: AtomicU64,
     pub connections: AtomicU64,
     pub rejected_connections: AtomicU64,
-    pub input_bytes: AtomicU64,
-    pub output_bytes: AtomicU64,
-    pub keyspace_hits: AtomicU64,
-    pub keyspace_misses: AtomicU64,
     pub expired_keys: AtomicU64,
     pub commands_per_second: AtomicU64,
     pub last_save_unix_seconds: AtomicU64,
@@ -131,15 +180,10 @@ impl Stats {
     pub fn new() -> Self {
         let zero = || AtomicU64::new(0);
         Self {
-            commands: table().rows.iter().map(|_| CommandStats::default()).collect(),
-            request_latency: Histogram { counts: core::array::from_fn(|_| zero()), sum_micros: zero() },
+            traffic: Tallies::default(),
             sockets: zero(),
             connections: zero(),
             rejected_connections: zero(),
-            input_bytes: zero(),
-            output_bytes: zero(),
-            keyspace_hits: zero(),
-            keyspace_misses: zero(),
             expired_keys: zero(),
             commands_per_second: zero(),
             last_save_unix_seconds: AtomicU64::new(runtime().unix_micros() / 1_000_000),
@@ -152,13 +196,30 @@ impl Stats {
         }
     }
 
+    /// This core's.
     #[inline]
     pub fn of(&self, row: &Row) -> &CommandStats {
-        &self.commands[usize::from(row.index)]
+        self.traffic.local().of(row)
+    }
+
+    pub fn totals(&self, row: &Row) -> CommandTotals {
+        CommandTotals {
+            buckets: core::array::from_fn(|bucket| self.traffic.total(|core| &core.of(row).buckets[bucket])),
+            nanos: self.traffic.total(|core| &core.of(row).nanos),
+            rejected: self.traffic.total(|core| &core.of(row).rejected),
+            failed: self.traffic.total(|core| &core.of(row).failed),
+        }
     }
 
     pub fn total_commands(&self) -> u64 {
-        self.commands.iter().filter(|command| command.nanos.load(Relaxed) != 0).map(CommandStats::calls).sum()
+        let used = table().rows.iter().filter(|row| self.traffic.total(|core| &core.of(row).nanos) != 0);
+        used.map(|row| self.totals(row).calls()).sum()
+    }
+
+    pub fn request_latency(&self) -> Latency {
+        let bucket = |bucket| (request_bound_micros(bucket), self.traffic.total(|core| &core.requests[bucket]));
+        let sum_micros = self.traffic.total(|core| &core.request_micros);
+        Latency { buckets: (0..REQUEST_BUCKETS).map(bucket).collect(), sum_micros }
     }
 
     pub fn tick(&self) {
@@ -169,11 +230,20 @@ impl Stats {
     }
 
     pub fn reset(&self) {
-        let of_commands =
-            self.commands.iter().flat_map(|of| of.buckets.iter().chain([&of.nanos, &of.rejected, &of.failed]));
-        let traffic = [&self.connections, &self.rejected_connections, &self.input_bytes, &self.output_bytes];
-        let keys = [&self.keyspace_hits, &self.keyspace_misses, &self.expired_keys];
-        of_commands.chain(traffic).chain(keys).for_each(|counter| counter.store(0, Relaxed));
+        let traffic = &self.traffic;
+        for row in &table().rows {
+            (0..COMMAND_BUCKETS).for_each(|bucket| traffic.reset(|core| &core.of(row).buckets[bucket]));
+            traffic.reset(|core| &core.of(row).nanos);
+            traffic.reset(|core| &core.of(row).rejected);
+            traffic.reset(|core| &core.of(row).failed);
+        }
+        traffic.reset(|core| &core.input_bytes);
+        traffic.reset(|core| &core.output_bytes);
+        traffic.reset(|core| &core.keyspace_hits);
+        traffic.reset(|core| &core.keyspace_misses);
+        for counter in [&self.connections, &self.rejected_connections, &self.expired_keys] {
+            counter.store(0, Relaxed);
+        }
         self.errors.lock().clear();
     }
 
@@ -246,10 +316,8 @@ mod tests {
     #[test]
     fn a_time_falls_in_the_first_bucket_whose_bound_is_above_it() {
         for micros in (0..300).chain([1023, 1024, 99_999, 60_000_000]) {
-            let histogram =
-                Histogram { counts: core::array::from_fn(|_| AtomicU64::new(0)), sum_micros: AtomicU64::new(0) };
-            histogram.record(Duration::from_micros(micros), 3);
-            assert_eq!(histogram.read().buckets.iter().find(|bucket| bucket.0 > micros).unwrap().1, 3, "{micros}");
+            let first = (0..REQUEST_BUCKETS).find(|&bucket| request_bound_micros(bucket) > micros);
+            assert_eq!(first, Some(request_bucket(micros)), "{micros}");
         }
     }
 }

@@ -79,7 +79,8 @@ pub type Watchers = KeyLists<Peer>;
 
 impl Watchers {
     pub fn touch(&self, db: usize, key: &[u8]) {
-        self.of(db, key).iter().for_each(|peer| peer.is_dirty.store(true, SeqCst));
+        // Under the lock, so that a client which has left cannot be marked after it has cleared its mark.
+        self.lists.lock()[db].get(key).into_iter().flatten().for_each(|peer| peer.is_dirty.store(true, SeqCst));
     }
 
     pub fn touch_all(&self) {

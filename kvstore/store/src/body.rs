@@ -22,7 +22,8 @@ impl Store {
     /// Blocks reach the volume in order, so if the last has, all have.
     #[inline]
     fn is_written(&self, first: Link, count: u64) -> bool {
-        self.state.lock().tail.unwritten(first.plus(count.saturating_sub(1))).is_none()
+        let last = first.plus(count.saturating_sub(1));
+        !self.unwritten.may_include(last) || self.state.lock().tail.unwritten(last).is_none()
     }
 
     /// Says whether the first block was missing.

@@ -25,7 +25,7 @@ use core::fmt::Display;
 use core::ops::Bound;
 use pavo_api::Mapping;
 use pavo_api::block::BLOCK_BYTES;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::ReadMostly;
 
 const KEY_SHOWN_BYTES: usize = 80;
 const SEED: u64 = 0;
@@ -103,7 +103,7 @@ pub fn check(mapping: &Mapping, progress: &mut dyn FnMut(u64, u64)) -> Result<Re
             }
             checker.report.blocks += replayed.blocks;
             replayed.live_changes.iter().for_each(|(&id, &bytes)| *unaccounted.entry(id).or_default() += bytes);
-            l0 = Memtable(SpinLock::new(replayed.table));
+            l0 = Memtable(ReadMostly::new(replayed.table));
         }
         Err(error) => checker.note("log", error),
     }

@@ -23,6 +23,7 @@ mod cursor;
 mod engine;
 mod error;
 pub mod limits;
+mod local;
 mod log;
 mod lookup;
 mod manifest;

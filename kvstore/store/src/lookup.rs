@@ -30,8 +30,8 @@ impl Old {
 impl Version {
     #[inline]
     pub fn get_in_l0(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
-        let newest = self.active.0.lock().get(key, hash, into);
-        newest.or_else(|| self.frozen.as_ref()?.0.lock().get(key, hash, into))
+        let newest = self.active.0.read().get(key, hash, into);
+        newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
     }
 }
 
@@ -95,17 +95,18 @@ impl Store {
 
     #[inline]
     pub(crate) fn note_miss(&self, missed: bool) {
-        match self.coldness.load(Ordering::Relaxed) {
-            _ if missed => self.coldness.store(COLD_LOOKUPS, Ordering::Relaxed),
+        let coldness = &self.cores.local().coldness;
+        match coldness.load(Ordering::Relaxed) {
+            _ if missed => coldness.store(COLD_LOOKUPS, Ordering::Relaxed),
             0 => {}
-            left => self.coldness.store(left - 1, Ordering::Relaxed),
+            left => coldness.store(left - 1, Ordering::Relaxed),
         }
     }
 
-    /// False while lookups have been finding their pages cached, when [`Self::prefetch`] would only double the work.
+    /// False while this core's lookups have been finding their pages cached, when [`Self::prefetch`] would only double the work.
     #[inline]
     pub fn wants_prefetch(&self) -> bool {
-        self.coldness.load(Ordering::Relaxed) > 0
+        self.cores.local().coldness.load(Ordering::Relaxed) > 0
     }
 
     /// Reads the keys' leaves side by side, and starts on their bodies. Errors are left for the lookups to meet.
@@ -115,10 +116,7 @@ impl Store {
 
     /// As [`Self::prefetch`], and tells `on_miss` the index of each key that needed the device, once or more.
     pub fn prefetch_noting(&self, keys: &[&[u8]], bodies: bool, on_miss: &mut dyn FnMut(usize)) {
-        let (_epoch, version) = {
-            let state = self.state.lock();
-            (state.space.epoch.clone(), state.version.clone())
-        };
+        let version = &self.view().version;
         let (mut keys, mut pages, mut record) =
             (keys.iter().enumerate().collect::<Vec<_>>(), Vec::new(), Record::TOMBSTONE);
         for _ in 0..PREFETCH_ROUNDS {

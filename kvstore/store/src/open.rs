@@ -8,7 +8,7 @@ use crate::admission::Reserve;
 use crate::class;
 use crate::engine::{Engine, EngineLock};
 use crate::error::{Error, OpenError};
-use crate::log::{self, Replayed, Tail};
+use crate::log::{self, Flushes, Replayed, Tail, Unwritten};
 use crate::manifest::{Manifest, Point};
 use crate::memtable::Memtable;
 use crate::options::Options;
@@ -19,9 +19,10 @@ use crate::superblock::{Copies, Superblock};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use pavo_api::block::BLOCK_BYTES;
-use pavo_api::sync::{SpinLock, WaitQueue};
+use pavo_api::cores::{Padded, PerCore};
+use pavo_api::sync::{ReadMostly, SpinLock};
 use pavo_api::{Mapping, cores, runtime};
 
 const READ_AHEAD_PAGES: u32 = 16;
@@ -105,7 +106,8 @@ impl Store {
             is_untypical: true,
             spilled_permille: 0,
         };
-        let table = Arc::new(Memtable(SpinLock::new(replayed.table)));
+        let unwritten = Unwritten::new(geometry, frozen.end.position, options.batch_max_bytes);
+        let table = Arc::new(Memtable(ReadMostly::new(replayed.table)));
         let state = State {
             version: Arc::new(Version { frozen: Some(table), roots: manifest.roots, ..Version::default() }),
             active,
@@ -117,7 +119,8 @@ impl Store {
             counters: replayed.end.counters,
             counters_lsn: Lsn(0),
             last_lsn,
-            wanted_lsn: last_lsn,
+            flushes: Flushes::default(),
+            moves_gone_at_spills: 0,
             logged_next_id: next_id,
             is_accepting: false,
             is_starved: false,
@@ -135,19 +138,20 @@ impl Store {
             geometry,
             options,
             seed,
-            state: SpinLock::new(state),
-            engine: EngineLock::new(engine),
+            cores: PerCore::default(),
+            state: Padded(SpinLock::new(state)),
+            engine: Padded(EngineLock::new(engine)),
             myself: myself.clone(),
             edition: AtomicU64::new(0),
-            durable: AtomicU64::new(last_lsn.0),
-            next_id: AtomicU64::new(next_id),
-            coldness: AtomicU32::new(1),
-            spare_batch: SpinLock::default(),
+            durable: Padded(AtomicU64::new(last_lsn.0)),
+            has_ended: AtomicBool::new(false),
+            unwritten: Padded(unwritten),
+            next_id: Padded(AtomicU64::new(next_id)),
             read_ahead_pages: AtomicU32::new(READ_AHEAD_PAGES),
-            log_work: WaitQueue::new(),
-            engine_work: WaitQueue::new(),
-            flushed: WaitQueue::new(),
-            room: WaitQueue::new(),
+            log_work: Padded::default(),
+            engine_work: Padded::default(),
+            flushed: Padded::default(),
+            room: Padded::default(),
         });
         if let Err(error) = settled {
             store.end(Error::ReadOnly(error));

@@ -92,7 +92,7 @@ impl Store {
         let (survey, totals, segment) = (state.space.survey(), &state.totals, self.geometry.segment_bytes());
         let live_bytes = survey.log.live_bytes + survey.leaves.live_bytes + survey.index.live_bytes;
         let tables = [Some(&state.version.active), state.version.frozen.as_ref()];
-        let sizes = tables.map(|table| table.map(|table| table.0.lock().size()).unwrap_or_default());
+        let sizes = tables.map(|table| table.map(|table| table.0.read().size()).unwrap_or_default());
         StoreStats {
             volume_size_bytes: state.space.total() * segment,
             volume_used_bytes: (state.space.total() - state.space.free()) * segment,

@@ -7,10 +7,10 @@
 
 use crate::address::{Geometry, Lsn};
 use crate::admission::Reserve;
-use crate::batch::Batch;
 use crate::engine::EngineLock;
 use crate::error::{Error, Result};
-use crate::log::Tail;
+use crate::local::{Local, View};
+use crate::log::{Flushes, Tail, Unwritten};
 use crate::manifest::{Catalog, Counters, Point};
 use crate::memtable::Memtable;
 use crate::options::Options;
@@ -20,7 +20,8 @@ use crate::tree::Roots;
 use crate::txn::Txn;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use pavo_api::cores::{Padded, PerCore};
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Mapping, log};
 
@@ -68,8 +69,9 @@ pub(crate) struct State {
     pub counters: Counters,
     pub counters_lsn: Lsn,
     pub last_lsn: Lsn,
-    /// The highest LSN that somebody waits for.
-    pub wanted_lsn: Lsn,
+    pub flushes: Flushes,
+    /// No move by the collector is in L0 once [`Version::spills`] has reached this.
+    pub moves_gone_at_spills: u64,
     pub logged_next_id: u64,
     /// False until a commit names this boot's log, and during a rollback.
     pub is_accepting: bool,
@@ -88,28 +90,30 @@ pub(crate) struct State {
     pub totals: Totals,
 }
 
+/// What is written often is padded, and the rest can stay in every core's cache.
 pub struct Store {
     pub(crate) mapping: Arc<Mapping>,
     pub(crate) geometry: Geometry,
     pub(crate) options: Options,
     pub(crate) seed: u64,
-    pub(crate) state: SpinLock<State>,
-    pub(crate) engine: EngineLock,
+    pub(crate) cores: PerCore<Local>,
+    pub(crate) state: Padded<SpinLock<State>>,
+    pub(crate) engine: Padded<EngineLock>,
     pub(crate) myself: Weak<Store>,
-    /// Copies of the current version's edition and of the durable LSN, to be read without the lock.
+    /// Copies of the current version's edition, the durable LSN and whether the store has ended, to be read without
+    /// the lock.
     pub(crate) edition: AtomicU64,
-    pub(crate) durable: AtomicU64,
-    pub(crate) next_id: AtomicU64,
-    /// Counts down with each lookup that needs no device, and is wound up by one that does.
-    pub(crate) coldness: AtomicU32,
-    /// Empty buffers, so that a small batch allocates nothing.
-    pub(crate) spare_batch: SpinLock<Batch>,
+    pub(crate) durable: Padded<AtomicU64>,
+    pub(crate) has_ended: AtomicBool,
+    pub(crate) unwritten: Padded<Unwritten>,
+    pub(crate) next_id: Padded<AtomicU64>,
     pub(crate) read_ahead_pages: AtomicU32,
-    pub(crate) log_work: WaitQueue,
-    pub(crate) engine_work: WaitQueue,
-    pub(crate) flushed: WaitQueue,
+    pub(crate) log_work: Padded<WaitQueue>,
+    pub(crate) engine_work: Padded<WaitQueue>,
+    /// Those who wait for a flush with an even number, and with an odd one.
+    pub(crate) flushed: Padded<[WaitQueue; 2]>,
     /// Writers that were not admitted.
-    pub(crate) room: WaitQueue,
+    pub(crate) room: Padded<WaitQueue>,
 }
 
 impl State {
@@ -127,15 +131,16 @@ impl Store {
     /// Starts a transaction. While it is open, no segment that it might read is reused.
     #[inline]
     pub fn begin(&self) -> Txn<'_> {
-        let state = self.state.lock();
-        Txn::new(self, state.space.epoch.clone(), state.version.clone(), None)
+        Txn::new(self, self.view(), None)
     }
 
     pub fn begin_snapshot(&self, name: &[u8]) -> Result<Txn<'_>> {
-        let state = self.state.lock();
-        let snapshot = state.catalog.snapshot(name)?.clone();
-        let version = Arc::new(Version { roots: snapshot.roots, ..Version::default() });
-        Ok(Txn::new(self, snapshot.readers.clone(), version, Some(snapshot)))
+        let (snapshot, epoch) = {
+            let state = self.state.lock();
+            state.catalog.snapshot(name).map(|snapshot| (snapshot.clone(), snapshot.readers.clone()))?
+        };
+        let version = Version { roots: snapshot.roots, ..Version::default() };
+        Ok(Txn::new(self, Arc::new(View { epoch, version }), Some(snapshot)))
     }
 
     pub fn mapping(&self) -> &Arc<Mapping> {
@@ -179,6 +184,7 @@ impl Store {
         let mut version = Version::clone(&state.version);
         change(&mut version);
         version.edition = state.version.edition + 1;
+        self.forget_views(state);
         self.edition.store(version.edition, Ordering::Release);
         core::mem::replace(&mut state.version, Arc::new(version))
     }
@@ -205,12 +211,13 @@ impl Store {
             return;
         }
         state.ended = Some(reason.clone());
+        self.has_ended.store(true, Ordering::Release);
         self.kick(&mut state);
         drop(state);
         if reason != Error::Closed {
             log!("{reason}");
         }
-        for queue in [&self.log_work, &self.flushed, &self.room] {
+        for queue in [&*self.log_work, &self.room].into_iter().chain(&*self.flushed) {
             queue.wake_all();
         }
     }

@@ -7,10 +7,10 @@ use crate::body::Held;
 use crate::cursor::{Cursor, Direction};
 use crate::error::{Error, Result};
 use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, KEY_MAX_BYTES};
+use crate::local::View;
 use crate::log::{self, record::FRAMING_MAX_BYTES, record::NewValue};
 use crate::manifest::Snapshot;
 use crate::memtable::KeyHash;
-use crate::space::Epoch;
 use crate::store::{Store, Version};
 use crate::value::{Body, Record};
 use alloc::sync::Arc;
@@ -32,8 +32,7 @@ struct Remembered {
 /// Dropping it aborts it.
 pub struct Txn<'s> {
     pub(crate) store: &'s Store,
-    epoch: Arc<Epoch>,
-    version: Arc<Version>,
+    view: Arc<View>,
     /// [`Version::spills`] when the transaction began.
     spills: u64,
     snapshot: Option<Arc<Snapshot>>,
@@ -46,34 +45,23 @@ pub struct Txn<'s> {
 
 impl<'s> Txn<'s> {
     #[inline]
-    pub(crate) fn new(
-        store: &'s Store,
-        epoch: Arc<Epoch>,
-        version: Arc<Version>,
-        snapshot: Option<Arc<Snapshot>>,
-    ) -> Self {
-        let (spills, batch, seen) = (version.spills, Batch::default(), core::cell::Cell::default());
-        Self {
-            store,
-            epoch,
-            version,
-            spills,
-            snapshot,
-            batch,
-            remembered: None,
-            claim: None,
-            seen,
-            uses_reserve: false,
-        }
+    pub(crate) fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
+        let (spills, batch, seen) = (view.version.spills, Batch::default(), core::cell::Cell::default());
+        Self { store, view, spills, snapshot, batch, remembered: None, claim: None, seen, uses_reserve: false }
     }
 
     #[inline]
-    pub(crate) fn version(&mut self) -> &Arc<Version> {
-        if self.store.edition.load(Ordering::Acquire) != self.version.edition && self.snapshot.is_none() {
-            let newest = self.store.state.lock().version.clone();
-            self.version = newest;
+    pub(crate) fn version(&mut self) -> &Version {
+        if self.store.edition.load(Ordering::Acquire) != self.view.version.edition && self.snapshot.is_none() {
+            self.catch_up();
         }
-        &self.version
+        &self.view.version
+    }
+
+    /// The epoch stays, since records that were read earlier may still be used.
+    #[cold]
+    fn catch_up(&mut self) {
+        self.view = Arc::new(View { epoch: self.view.epoch.clone(), version: self.store.view().version.clone() });
     }
 
     #[inline]
@@ -165,7 +153,7 @@ impl<'s> Txn<'s> {
         };
         if was_live || value.is_some() {
             if self.batch.writes.capacity() == 0 {
-                self.batch.borrow_buffers(&mut self.store.spare_batch.lock());
+                self.batch.borrow_buffers(&mut self.store.cores.local().spare_batch.lock());
             }
             self.batch.push(key, hash, value, old, replaces).claim = self.claim;
         }
@@ -259,9 +247,9 @@ impl<'s> Txn<'s> {
             _ => Tier::Delete,
         };
         // A writer that waits for space must not be what keeps it from being freed.
-        drop((self.epoch, self.version));
+        drop(self.view);
         let result = self.store.write(&mut self.batch, tier, self.spills, then);
-        self.batch.return_buffers(&mut self.store.spare_batch.lock());
+        self.batch.return_buffers(&mut self.store.cores.local().spare_batch.lock());
         result
     }
 }

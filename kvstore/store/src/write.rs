@@ -82,13 +82,10 @@ impl Store {
     /// A move by the collector may have left L0 since the batch looked, so L0 alone cannot show it.
     #[cold]
     fn look_again(&self, batch: &mut Batch) -> Result<u64> {
-        let (_epoch, version) = {
-            let state = self.state.lock();
-            (state.space.epoch.clone(), state.version.clone())
-        };
+        let version = &self.view().version;
         for write in batch.writes.iter_mut().filter(|write| !write.is_void && write.old.pointer.is_some()) {
             let (key, mut record) = (write.key(&batch.bytes), Record::TOMBSTONE);
-            self.lookup(&version, key, write.hash, None, &mut record)?;
+            self.lookup(version, key, write.hash, None, &mut record)?;
             write.old = Old::of(&record, key, self.geometry);
         }
         Ok(version.spills)
@@ -107,7 +104,13 @@ impl Store {
 
     fn apply(&self, state: &mut State, batch: &mut Batch, tier: Tier) -> Lsn {
         let is_collector = tier == Tier::LogCollector;
-        self.check_pointers(state, batch, is_collector);
+        if is_collector {
+            // The active table leaves L0 after the frozen one, if there is one.
+            state.moves_gone_at_spills = state.version.spills + 2;
+        }
+        if state.version.spills < state.moves_gone_at_spills {
+            self.check_pointers(state, batch, is_collector);
+        }
         state.last_lsn.0 += 1;
         let State { version, tail, space, active, totals, last_lsn, .. } = state;
         // Nobody needs to wait for a move: the value was durable before, and stays where it was until the move is.

@@ -23,6 +23,8 @@ pub struct Config {
     pub memory_bytes: u64,
     /// The chance of a fiber switch before each access to the volume.
     pub switch_chance: f32,
+    /// With several cores, the chance that one stalls at each [`pavo_api::preemption::point`] while the others run.
+    pub preemption_chance: f32,
     /// The chance that a park ends for no reason.
     pub spurious_wake_chance: f32,
     /// Most commands take up to this long, and a few take twenty times as long.
@@ -45,6 +47,7 @@ impl Default for Config {
             cache_frames: 32,
             memory_bytes: 128 << 20,
             switch_chance: 0.1,
+            preemption_chance: 0.1,
             spurious_wake_chance: 0.01,
             latency: Duration::from_micros(100),
             queue_depth: 32,
@@ -73,6 +76,7 @@ impl Config {
             transfer_max_pages: pick(rng, &[1, 4, 64]),
             deallocation: pick(rng, &[Deallocation::Zeroes, Deallocation::Ignored, Deallocation::Unsupported]),
             cores: pick(rng, &[1, 2, 4]),
+            preemption_chance: pick(rng, &[0.01, 0.05, 0.25]),
             ..Self::default()
         }
     }

@@ -20,6 +20,7 @@ mod device;
 mod disk;
 mod machine;
 mod memory;
+mod preemption;
 mod runtime;
 mod seeds;
 mod volume;

@@ -2,6 +2,7 @@
 
 use crate::config::{Config, Cut, Faults};
 use crate::disk::Disk;
+use crate::preemption;
 use crate::runtime::SimRuntime;
 use crate::volume::SimVolume;
 use crate::world::{Progress, WORLD, World, set_cut, world};
@@ -66,10 +67,15 @@ impl Sim {
             log: Vec::new(),
         }));
         set_cut(cut);
+        preemption::reset();
         let frames = self.config.cache_frames.max(CORE_MIN_FRAMES * self.config.cores as u32);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let volume = Arc::new(SimVolume::new(frames));
-            let result = pavo_fibers::scope(|| main(volume.clone()), |done| schedule(&volume, done));
+            let first = || {
+                preemption::allow();
+                main(volume.clone())
+            };
+            let result = pavo_fibers::scope(first, |done| schedule(&volume, done));
             assert!(Arc::strong_count(&volume) == 1, "the volume outlives its boot, in a cycle or in a result");
             result
         }));
@@ -106,9 +112,10 @@ fn schedule(volume: &SimVolume, done: &dyn Fn() -> bool) {
     }
 }
 
+/// A core polls only between fibers.
 fn poll(volume: &SimVolume, core: usize) -> bool {
     cores::set_current(core);
-    volume.poll()
+    !pavo_fibers::is_stalled(core) && volume.poll()
 }
 
 /// One core's poll may leave work for a core that was polled before it.

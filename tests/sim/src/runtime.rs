@@ -1,9 +1,10 @@
 //! The runtime that simulated fibers see.
 
+use crate::preemption;
 use crate::world::world;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_api::{FiberId, Instant, Runtime};
+use pavo_api::{FiberId, Instant, Runtime, cores};
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,14 +13,24 @@ const CLOCK_READ_NANOS: u64 = 20;
 
 pub struct SimRuntime;
 
+fn start(core: usize, name: &'static str, body: impl FnOnce() + 'static) -> Result<FiberId, OutOfMemory> {
+    let body = move || {
+        preemption::allow();
+        body();
+    };
+    let fiber = pavo_fibers::spawn_on(core, name, Box::new(body));
+    pavo_api::preemption::point();
+    fiber
+}
+
 impl Runtime for SimRuntime {
     fn spawn(&self, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
-        pavo_fibers::spawn(name, body)
+        start(cores::current(), name, body)
     }
 
     fn spawn_on(&self, core: usize, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {
         assert!(core < self.cores(), "there is no core {core}");
-        pavo_fibers::spawn_on(core, name, body)
+        start(core, name, body)
     }
 
     fn cores(&self) -> usize {
@@ -39,7 +50,9 @@ impl Runtime for SimRuntime {
     }
 
     fn unpark(&self, fiber: FiberId) {
+        pavo_api::preemption::point();
         pavo_fibers::unpark(fiber);
+        pavo_api::preemption::point();
     }
 
     fn yield_now(&self) {
@@ -90,11 +103,11 @@ pub fn spawn<T: 'static>(name: &'static str, body: impl FnOnce() -> T + 'static)
     });
     let task = Task(Arc::new((SpinLock::new(None), WaitQueue::new())));
     let shared = task.0.clone();
-    let body = Box::new(move || {
+    let body = move || {
         let result = body();
         *shared.0.lock() = Some(result);
         shared.1.wake_all();
-    });
-    pavo_fibers::spawn_on(core, name, body).expect("there is memory for a stack");
+    };
+    start(core, name, body).expect("there is memory for a stack");
     task
 }

@@ -1,6 +1,7 @@
 //! The simulator is as hostile as it says, and notices what it should.
 
 use pavo_api::block::BLOCK_BYTES;
+use pavo_api::sync::SpinLock;
 use pavo_api::{PageNo, Volume, runtime};
 use pavo_sim::{Config, Cut, Sim};
 use std::collections::BTreeSet;
@@ -49,6 +50,41 @@ fn a_cut_drops_what_fibers_hold_whether_or_not_they_have_started() {
         pavo_sim::cut_power()
     });
     assert!(result.is_none() && Rc::strong_count(&held) == 1);
+}
+
+#[test]
+fn only_other_cores_overtake_a_fiber_between_two_holds_of_a_lock() {
+    // Fibers go to the cores in turn, so with two cores the first and the third share one.
+    let count_with = |counting: [bool; 3]| {
+        let mut sim = Sim::new(0, Config { cores: 2, preemption_chance: 0.5, ..Config::default() });
+        sim.boot(Cut::Never, |_| {
+            let count = Rc::new(SpinLock::new(0));
+            let tasks = counting.map(|counts| {
+                let count = count.clone();
+                pavo_sim::spawn("counter", move || {
+                    for _ in 0..if counts { 100 } else { 0 } {
+                        let seen = *count.lock();
+                        *count.lock() = seen + 1;
+                    }
+                })
+            });
+            tasks.into_iter().for_each(|task| task.join());
+            *count.lock()
+        })
+    };
+    assert_eq!(count_with([true, false, true]), Some(200));
+    assert!(count_with([true, true, false]).unwrap() < 200);
+}
+
+#[test]
+fn a_stall_keeps_an_unpark_for_the_next_park() {
+    let config = Config { cores: 2, preemption_chance: 1.0, spurious_wake_chance: 0.0, ..Config::default() };
+    let woke = Sim::new(0, config).boot(Cut::Never, |_| {
+        runtime().unpark(runtime().current());
+        pavo_api::preemption::point();
+        runtime().park(None);
+    });
+    assert!(woke.is_some());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{FiberId, Instant, cores};
+use pavo_api::{FiberId, Instant, cores, preemption};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
@@ -41,6 +41,8 @@ struct Table {
     free: Vec<u32>,
     ready: VecDeque<u32>,
     deadlines: BTreeSet<(Instant, u32)>,
+    /// Each core that is stopped in the middle of a fiber, and that fiber, which is among the ready ones.
+    stalled: Vec<(usize, u32)>,
     stacks: Vec<DefaultStack>,
 }
 
@@ -113,9 +115,11 @@ fn switch(prepare: impl FnOnce(&mut Table, u32) -> bool) {
     let yielder = YIELDER.get();
     assert!(!yielder.is_null(), "only a fiber can park or yield");
     if TABLE.with_borrow_mut(|table| prepare(table, current().0 as u32)) {
+        let hook = preemption::replace_hook(None);
         // SAFETY: the pointer is null but while a fiber runs, and then it is to the yielder on that fiber's stack.
         unsafe { &*yielder }.suspend(());
         YIELDER.set(yielder);
+        preemption::replace_hook(hook);
     }
 }
 
@@ -136,6 +140,19 @@ pub fn yield_now() {
         table.ready.push_back(index);
         true
     });
+}
+
+/// Lets other cores run. This core's next turn goes to the caller, and an unpark is kept for its next park.
+pub fn stall() {
+    switch(|table, index| {
+        table.stalled.push((cores::current(), index));
+        table.ready.push_back(index);
+        true
+    });
+}
+
+pub fn is_stalled(core: usize) -> bool {
+    TABLE.with_borrow(|table| table.stalled.iter().any(|&(stalled, _)| stalled == core))
 }
 
 pub fn unpark(fiber: FiberId) {
@@ -174,8 +191,15 @@ pub fn wake_due(now: Instant) {
 }
 
 /// Runs a ready fiber until it switches or ends. Place 0 is the one that has waited longest. Its panic comes out here.
-pub fn run(place: usize) {
+///
+/// If that fiber's core is stalled, the fiber that stalled runs instead.
+pub fn run(mut place: usize) {
     let (index, mut coroutine) = TABLE.with_borrow_mut(|table| {
+        let core = table.slots[table.ready[place] as usize].core;
+        if let Some(entry) = table.stalled.iter().position(|&(stalled, _)| stalled == core) {
+            let (_, stalled) = table.stalled.swap_remove(entry);
+            place = table.ready.iter().rposition(|&index| index == stalled).expect("a stalled fiber is ready");
+        }
         let index = table.ready.swap_remove_front(place).expect("that many fibers are ready");
         let slot = &mut table.slots[index as usize];
         CURRENT.set(slot.id);
@@ -184,6 +208,7 @@ pub fn run(place: usize) {
     });
     let result = coroutine.resume(());
     YIELDER.set(ptr::null());
+    preemption::replace_hook(None);
     TABLE.with_borrow_mut(|table| match result {
         CoroutineResult::Yield(()) => table.slots[index as usize].coroutine = Some(coroutine),
         CoroutineResult::Return(()) => {
@@ -197,6 +222,7 @@ pub fn run(place: usize) {
 /// Ends every fiber where it stands, running its destructors, and starts the ids afresh.
 fn unwind_all() {
     YIELDER.set(ptr::null());
+    preemption::replace_hook(None);
     let take = |slot: &mut Slot| Some((slot.id, slot.core, slot.coroutine.take()?));
     while let Some((id, core, mut coroutine)) =
         TABLE.with_borrow_mut(|table| table.slots.iter_mut().rev().find_map(take))

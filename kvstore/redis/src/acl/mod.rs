@@ -15,7 +15,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::{ReadMostly, SpinLock};
 use pavo_api::{Instant, runtime};
 use pavo_store::Store;
 
@@ -25,18 +25,22 @@ const LOG_GROUPING: core::time::Duration = core::time::Duration::from_secs(60);
 
 pub struct User {
     pub name: Vec<u8>,
-    rules: SpinLock<Arc<Rules>>,
+    rules: ReadMostly<Arc<Rules>>,
     is_unrestricted: AtomicBool,
 }
 
 impl User {
     fn new(name: &[u8], rules: Rules) -> Arc<Self> {
         let is_unrestricted = AtomicBool::new(rules.allow_everything());
-        Arc::new(Self { name: name.into(), rules: SpinLock::new(Arc::new(rules)), is_unrestricted })
+        Arc::new(Self { name: name.into(), rules: ReadMostly::new(Arc::new(rules)), is_unrestricted })
     }
 
     pub fn rules(&self) -> Arc<Rules> {
-        self.rules.lock().clone()
+        self.rules.read().clone()
+    }
+
+    pub fn check(&self, row: &Row, args: Args) -> core::result::Result<(), Denial> {
+        if self.is_unrestricted() { Ok(()) } else { self.rules.read().check(row, args) }
     }
 
     fn set_rules(&self, rules: Rules) {
@@ -50,7 +54,7 @@ impl User {
     }
 
     pub fn is_open(&self) -> bool {
-        let rules = self.rules.lock();
+        let rules = self.rules.read();
         rules.is_enabled && rules.needs_no_password
     }
 }
@@ -174,7 +178,7 @@ pub fn authenticate(server: &Shared, client: &mut Client, name: &[u8], password:
 
 #[cold]
 pub fn check(server: &Shared, client: &Client, row: &Row, args: Args) -> Result {
-    let Err(denial) = client.user.rules().check(row, args) else { return Ok(()) };
+    let Err(denial) = client.user.check(row, args) else { return Ok(()) };
     let (reason, object, what) = match denial {
         Denial::Command => ("command", row.name.as_bytes(), format!("run the '{}' command", row.name)),
         Denial::Key(index) => ("key", args.at(index), "access one of the keys used as arguments".into()),

@@ -44,7 +44,7 @@ impl Reaper {
 
 pub fn run(server: &Arc<Shared>) {
     let reaper = &server.reaper;
-    let mut client = Client::internal(server);
+    let mut client = Client { ignores_pauses: false, ..Client::internal(server) };
     let mut out = Reply::new(client.peer.clone());
     let mut has_failed = false;
     loop {

@@ -2,7 +2,7 @@
 
 use super::caching;
 use crate::blocking::{self, Outcome};
-use crate::client::Replies;
+use crate::client::{Nesting, Replies};
 use crate::peer::Peer;
 use crate::prelude::*;
 use crate::server::Pause;
@@ -195,6 +195,10 @@ fn pause(env: &mut Env, a: Args) -> Result {
     }
     let until = runtime().now() + a.timeout_ms(2)?.unwrap_or_default();
     env.server.set_pause(Some(Pause { until, is_total: !a.is(3, "write") }));
+    if env.client.nesting == Nesting::None {
+        // Writes that are under way end before the reply.
+        drop(env.server.locks.hold_gate());
+    }
     env.out.ok();
     Ok(())
 }

@@ -138,8 +138,8 @@ fn stats(server: &Shared, fields: &mut Fields) {
     fields.count("total_connections_received", &stats.connections);
     fields.put("total_commands_processed", stats.total_commands());
     fields.count("instantaneous_ops_per_sec", &stats.commands_per_second);
-    fields.count("total_net_input_bytes", &stats.input_bytes);
-    fields.count("total_net_output_bytes", &stats.output_bytes);
+    fields.put("total_net_input_bytes", stats.traffic.total(|core| &core.input_bytes));
+    fields.put("total_net_output_bytes", stats.traffic.total(|core| &core.output_bytes));
     fields.count("rejected_connections", &stats.rejected_connections);
     fields.count("expired_keys", &stats.expired_keys);
     fields.put("evicted_keys", 0);
@@ -147,8 +147,8 @@ fn stats(server: &Shared, fields: &mut Fields) {
     fields.count("sync_full", &server.replication.full_syncs);
     fields.count("sync_partial_ok", &server.replication.partial_syncs);
     fields.count("sync_partial_err", &server.replication.refused_partial_syncs);
-    fields.count("keyspace_hits", &stats.keyspace_hits);
-    fields.count("keyspace_misses", &stats.keyspace_misses);
+    fields.put("keyspace_hits", stats.traffic.total(|core| &core.keyspace_hits));
+    fields.put("keyspace_misses", stats.traffic.total(|core| &core.keyspace_misses));
     for (name, topic) in ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"].into_iter().zip(Topic::ALL) {
         fields.put(name, server.channels.count(topic));
     }
@@ -166,9 +166,8 @@ fn cpu(_: &Shared, fields: &mut Fields) {
 
 fn commandstats(server: &Shared, fields: &mut Fields) {
     for row in &table().rows {
-        let of = server.stats.of(row);
-        let [nanos, rejected, failed] = [&of.nanos, &of.rejected, &of.failed].map(|count| count.load(Relaxed));
-        let (calls, micros) = (of.calls(), nanos / 1000);
+        let of = server.stats.totals(row);
+        let (calls, micros, rejected, failed) = (of.calls(), of.nanos / 1000, of.rejected, of.failed);
         if calls + rejected > 0 {
             let each = micros as f64 / calls.max(1) as f64;
             let text = format!(
@@ -187,7 +186,8 @@ fn errorstats(server: &Shared, fields: &mut Fields) {
 
 fn latencystats(server: &Shared, fields: &mut Fields) {
     for row in &table().rows {
-        let (of, calls) = (server.stats.of(row), server.stats.of(row).calls());
+        let of = server.stats.totals(row);
+        let calls = of.calls();
         let bound =
             |per_mille: u64| of.cumulative().find(|step| step.1 * 1000 >= calls * per_mille).map_or(0, |step| step.0);
         if calls > 0 {
@@ -209,8 +209,8 @@ fn pavo(server: &Shared, fields: &mut Fields) {
     fields.put("sweeping", u8::from(!server.sweeper.is_idle()));
     fields.put("background_busy", u8::from(store.background_busy || !server.sweeper.is_idle()));
     store.last_error.as_ref().inspect(|error| fields.put("background_last_error", error));
-    fields.count("cache_hits", &server.priorities.of_all.hits);
-    fields.count("cache_misses", &server.priorities.of_all.misses);
+    fields.put("cache_hits", server.stats.traffic.total(|core| &core.cache[0]));
+    fields.put("cache_misses", server.stats.traffic.total(|core| &core.cache[1]));
     let numbers = [
         ("cores", machine.cores.into()),
         ("fibers", machine.fibers),

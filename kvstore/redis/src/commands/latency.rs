@@ -94,10 +94,10 @@ fn histogram(env: &mut Env, a: Args) -> Result {
         a.len() == 2 || (2..a.len()).any(|index| a.is(index, row.name) || a.is(index, container))
     };
     let stats = &env.server.stats;
-    let rows: Vec<_> = table().rows.iter().filter(|row| stats.of(row).calls() > 0 && is_named(row)).collect();
+    let rows: Vec<_> = table().rows.iter().filter(|row| stats.totals(row).calls() > 0 && is_named(row)).collect();
     env.out.map(rows.len());
     for row in rows {
-        let mut steps: Vec<_> = stats.of(row).cumulative().filter(|step| step.1 > 0).collect();
+        let mut steps: Vec<_> = stats.totals(row).cumulative().filter(|step| step.1 > 0).collect();
         steps.dedup_by_key(|step| step.1);
         env.out.bulk(row.name);
         env.out.map(2);

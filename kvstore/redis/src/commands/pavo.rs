@@ -65,7 +65,7 @@ fn range(c: &mut Call, a: Args) -> Result {
 
 fn change_rule(env: &Env, prefix: &[u8], priority: Option<u8>) -> Result<bool> {
     let _admin = env.server.locks.hold(LockId::ADMIN, Mode::Alone);
-    let existed = env.server.priorities.change(&env.server.store, prefix, priority)?;
+    let existed = env.server.priorities.change(&env.server.store, &env.server.stats, prefix, priority)?;
     let settings = env.server.settings.lock().clone();
     env.server.priorities.rank_classes(&env.server.store, &settings);
     Ok(existed)
@@ -85,7 +85,7 @@ fn priority_del(env: &mut Env, a: Args) -> Result {
 }
 
 fn priority_list(env: &mut Env, _: Args) -> Result {
-    let rules = env.server.priorities.list();
+    let rules = env.server.priorities.list(&env.server.stats);
     env.out.array(rules.len());
     for rule in rules {
         env.out.array(4);
@@ -133,7 +133,7 @@ fn live(env: &mut Env, _: Args) -> Result {
 
 fn rollback(env: &mut Env, a: Args) -> Result {
     let server = env.server;
-    let _locks = [LockId::GATE, LockId::UPKEEP].map(|lock| server.locks.hold(lock, Mode::Alone));
+    let _locks = (server.locks.hold_gate(), server.locks.hold(LockId::UPKEEP, Mode::Alone));
     if server.replication.is_replica() {
         return Err(crate::replication::READ_ONLY);
     }

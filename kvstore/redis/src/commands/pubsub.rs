@@ -4,6 +4,7 @@ use crate::client::Nesting;
 use crate::effects::Effect;
 use crate::prelude::*;
 use crate::pubsub::{Topic, subscription_bytes};
+use crate::table::table;
 use pavo_resp::{Aggregate, Allowance};
 
 const JOINS: u32 = NOSCRIPT | WHILE_SUBSCRIBED;
@@ -42,6 +43,8 @@ fn subscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
         env.server.channels.subscribe(env.client, topic, name);
         confirm(env, a, topic, Some(name));
     }
+    // `ACL SETUSER` closes the subscribers that it finds, and may have looked just before these joined.
+    env.client.is_closing |= table().find(a).is_some_and(|row| env.client.user.check(row, a).is_err());
     Ok(())
 }
 

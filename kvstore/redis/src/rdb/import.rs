@@ -14,7 +14,7 @@ use crate::draft::DraftId;
 use crate::effects::Effect;
 use crate::layout::{Garbage, Keyspace, Spaces, deadlines_counter, keys_counter};
 use crate::limits::{DATABASES, STEP_BYTES};
-use crate::locks::{LockId, Mode, Plan};
+use crate::locks::{Mode, Plan};
 use crate::prelude::*;
 use crate::replication::Identity;
 use crate::server::Shared;
@@ -152,7 +152,7 @@ impl<'a> Import<'a> {
     /// Puts the dump in place of all the data, by one batch. Both closures run while nothing else does.
     pub fn replace_all(mut self, with_it: impl Fn(&mut Call) -> Result, afterwards: impl FnOnce()) -> Result {
         let server = self.server;
-        let gate = server.locks.hold(LockId::GATE, Mode::Alone);
+        let gate = server.locks.hold_gate();
         // The libraries are stored apart, so this first makes sure that the batch will not be refused.
         self.alone(|c| with_it(c).and(Err(Error::NeedsGate))).or_else(|error| match error {
             Error::NeedsGate => Ok(()),
@@ -181,7 +181,7 @@ impl<'a> Import<'a> {
     /// Adds the dump's keys to those that there are, replacing any of the same name. No client may be running.
     pub fn add_to_data(mut self) -> Result {
         let server = self.server;
-        let _gate = server.locks.hold(LockId::GATE, Mode::Alone);
+        let _gate = server.locks.hold_gate();
         self.restore_libraries(b"REPLACE")?;
         self.alone(|c| Identity::forget(&mut c.txn))?;
         for (db, space) in self.spaces.of.into_iter().enumerate() {

@@ -4,7 +4,7 @@
 //! to take it, and is moved to the volume, so memory is bounded however long a full sync takes.
 
 use super::{Identity, on_own_behalf};
-use crate::locks::Mode;
+use crate::locks::{LockId, Mode};
 use crate::prelude::*;
 use crate::server::Shared;
 use alloc::collections::VecDeque;
@@ -145,6 +145,7 @@ pub fn trim(server: &Shared) {
 
 /// A record that has been deleted keeps its space for as long as it is held, so a restart has nothing to tidy.
 fn shelve(server: &Shared) -> Result<bool> {
+    let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
     let parts: Vec<_> = {
         let history = &server.replication.state.lock().history;
         let older = history.parts.range(history.index_of(history.shelved_end)..history.parts.len().max(1) - 1);

@@ -118,9 +118,12 @@ impl State {
         self.replicas.iter().for_each(|replica| replica.peer.kill());
     }
 
-    fn restart_history(&mut self, identity: Option<Identity>, offset: u64) {
+    /// Gives the old history. Dropping that takes the store's lock, which comes before ours.
+    #[must_use]
+    fn restart_history(&mut self, identity: Option<Identity>, offset: u64) -> History {
         self.drop_replicas();
-        (self.identity, self.is_unsaved, self.history) = (identity, false, History::starting_at(offset));
+        (self.identity, self.is_unsaved) = (identity, false);
+        core::mem::replace(&mut self.history, History::starting_at(offset))
     }
 
     /// What is written from here on may differ from what others know under the old name.
@@ -156,10 +159,11 @@ impl Replication {
         let mut txn = server.store.begin();
         let (identity, offset) = (Identity::load(&mut txn)?, txn.counter(OFFSET_COUNTER) as u64);
         self.change(|state| {
-            state.restart_history(identity, offset);
+            let old = state.restart_history(identity, offset);
             if state.link.is_none() {
                 state.branch();
             }
+            old
         });
         Ok(())
     }

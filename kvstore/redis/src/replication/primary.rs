@@ -108,10 +108,11 @@ fn follow(
         on_own_behalf(server, Mode::Alone, |c| {
             let offset = c.txn.counter(OFFSET_COUNTER) as u64;
             replication.change(|state| {
-                if state.identity.is_none() && state.link.is_none() {
-                    state.restart_history(Some(Identity::new(None, 0)), offset);
+                (state.identity.is_none() && state.link.is_none()).then(|| {
+                    let old = state.restart_history(Some(Identity::new(None, 0)), offset);
                     state.is_unsaved = true;
-                }
+                    old
+                })
             });
             Ok(())
         })?;

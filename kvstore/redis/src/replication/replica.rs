@@ -230,7 +230,8 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
         c.txn.add(OFFSET_COUNTER, offset - c.txn.counter(OFFSET_COUNTER));
         identity.save(&mut c.txn)
     };
-    let afterwards = || server.replication.change(|state| state.restart_history(Some(identity.clone()), offset as u64));
+    let afterwards =
+        || drop(server.replication.change(|state| state.restart_history(Some(identity.clone()), offset as u64)));
     import.replace_all(with_it, afterwards)?;
     log!("a full sync has brought {keys} keys");
     Ok(())

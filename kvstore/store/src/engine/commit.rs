@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::superblock::Superblock;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::ReadMostly;
 
 impl Engine {
     pub(super) fn write_blob(&mut self, store: &Store, bytes: &[u8]) -> Result<Blob> {
@@ -60,6 +60,7 @@ impl Engine {
         state.catalog = catalog;
         then(&mut state.space);
         state.space.retire_dead();
+        store.forget_views(&state);
         state.totals.commits += 1;
         // While writes are held back, the only frozen table there can be is the recovered one.
         state.is_accepting |= state.frozen.is_none();
@@ -96,7 +97,7 @@ impl Engine {
         if replayed.end.lsn < durable {
             return Err(Error::Damaged { page: replayed.stopped_at(store.geometry), what: "the log ends too soon" });
         }
-        let table = Arc::new(Memtable(SpinLock::new(replayed.table)));
+        let table = Arc::new(Memtable(ReadMostly::new(replayed.table)));
         let mut state = store.state.lock();
         (state.counters, state.counters_lsn, state.frozen) = (replayed.end.counters, Lsn(0), None);
         let _old = store.revise(&mut state, |version| (version.active, version.frozen) = (table, None));

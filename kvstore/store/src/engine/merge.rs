@@ -138,7 +138,7 @@ impl Engine {
             // So that whatever a reader finds in a level is durable.
             store.wait_durable(last_lsn)?;
         }
-        let (size, mut edits) = (table.0.lock().size(), Pairs::default());
+        let (size, mut edits) = (table.0.read().size(), Pairs::default());
         let bytes = self.step_bytes(store, (size.bytes / BLOCK_BYTES) as u64, 1);
         let after = self.spill.get_or_insert_default().last_key.as_deref();
         table.copy_out(after.map_or(Bound::Unbounded, Bound::Excluded), bytes, &mut edits);

@@ -123,7 +123,7 @@ impl Engine {
         }
         let (survey, total) = (state.space.survey(), state.space.total());
         state.reserve.update(total, self.superblock.manifest.pages(), self.growth_segments(), &survey);
-        let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.lock().size());
+        let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.read().size());
         let has_frozen = state.frozen.is_some();
         Outlook {
             survey,

@@ -12,6 +12,22 @@ use pavo_api::DeviceError;
 /// With nobody waiting, blocks go to the volume in groups of this many.
 const EAGER_BLOCKS: usize = 32;
 
+#[derive(Default)]
+pub(crate) struct Flushes {
+    /// The highest LSN that somebody waits for.
+    wanted: Lsn,
+    /// How many flushes have begun, and the last batch that the newest covers.
+    begun: usize,
+    covered: Lsn,
+}
+
+/// A flush that has begun.
+#[derive(Clone, Copy)]
+struct Flush {
+    number: usize,
+    covered: Lsn,
+}
+
 impl Store {
     /// Returns once the batch `lsn`, and so every earlier one, would survive a power cut.
     #[inline]
@@ -22,13 +38,17 @@ impl Store {
     fn wait_for_flush(&self, lsn: Lsn) -> Result<()> {
         let mut state = self.state.lock();
         let lsn = lsn.min(state.last_lsn);
-        state.wanted_lsn = state.wanted_lsn.max(lsn);
+        let is_flusher_told = state.flushes.wanted > state.tail.mark;
+        let flushes = &mut state.flushes;
+        flushes.wanted = flushes.wanted.max(lsn);
+        let number = flushes.begun + usize::from(lsn > flushes.covered);
         drop(state);
-        self.log_work.wake_all();
-        self.flushed.wait(|| {
-            let state = self.state.lock();
-            if state.tail.mark >= lsn { Some(Ok(())) } else { state.ended.clone().map(Err) }
-        })
+        if !is_flusher_told {
+            self.log_work.wake_all();
+        }
+        let is_over = || self.durable_lsn() >= lsn || self.has_ended.load(Ordering::Acquire);
+        self.flushed[number % 2].wait(|| is_over().then_some(()));
+        if self.durable_lsn() >= lsn { Ok(()) } else { self.state.lock().ended.clone().map_or(Ok(()), Err) }
     }
 
     #[inline]
@@ -44,21 +64,22 @@ impl Store {
             if state.ended.is_some() {
                 return Some(None);
             }
-            let target = (state.wanted_lsn > state.tail.mark).then_some(state.last_lsn);
-            if target.is_some() {
+            let flush = (state.flushes.wanted > state.tail.mark).then(|| {
                 state.tail.cut();
-            }
+                (state.flushes.begun, state.flushes.covered) = (state.flushes.begun + 1, state.last_lsn);
+                Flush { number: state.flushes.begun, covered: state.last_lsn }
+            });
             let blocks = state.tail.staged.len();
-            (target.is_some() || blocks >= EAGER_BLOCKS).then_some(Some((blocks, target)))
+            (flush.is_some() || blocks >= EAGER_BLOCKS).then_some(Some((blocks, flush)))
         };
-        while let Some((blocks, target)) = self.log_work.wait(next_round) {
-            if let Err(error) = self.write_out(blocks, target) {
+        while let Some((blocks, flush)) = self.log_work.wait(next_round) {
+            if let Err(error) = self.write_out(blocks, flush) {
                 self.end(Error::ReadOnly(error));
             }
         }
     }
 
-    fn write_out(&self, blocks: usize, target: Option<Lsn>) -> Result<(), DeviceError> {
+    fn write_out(&self, blocks: usize, flush: Option<Flush>) -> Result<(), DeviceError> {
         for _ in 0..blocks {
             let block = self.state.lock().tail.staged[0].clone();
             let payload = block.payload.first_chunk().expect("a staged block is padded");
@@ -66,19 +87,20 @@ impl Store {
             if let Some(claim) = block.claim {
                 self.mapping.claim(block.link.page(), claim);
             }
+            self.unwritten.pass(block.link);
             self.state.lock().tail.staged.pop_front();
         }
         self.room.wake_all();
-        if let Some(target) = target {
+        if let Some(Flush { number, covered }) = flush {
             self.mapping.sync()?;
             let mut state = self.state.lock();
             // Once the store has failed, L0 is wound back to the mark, which must then stay where it is.
             if state.ended.is_none() {
-                state.tail.mark = target;
-                self.durable.store(target.0, Ordering::Release);
+                state.tail.mark = covered;
+                self.durable.store(covered.0, Ordering::Release);
             }
             drop(state);
-            self.flushed.wake_all();
+            self.flushed[number % 2].wake_all();
         }
         Ok(())
     }

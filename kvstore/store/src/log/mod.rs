@@ -13,12 +13,15 @@ mod flusher;
 pub(crate) mod record;
 mod replay;
 mod tail;
+mod unwritten;
 
 use crate::address::{Geometry, Lsn, SegmentId};
 use crate::codec::Reader;
+pub(crate) use flusher::Flushes;
 use pavo_api::block::{PAYLOAD_BYTES, Payload};
 pub(crate) use replay::{Replayed, replay};
 pub(crate) use tail::Tail;
+pub(crate) use unwritten::Unwritten;
 
 pub(crate) const HEADER_BYTES: usize = 24;
 pub(crate) const DATA_BYTES: usize = PAYLOAD_BYTES - HEADER_BYTES;

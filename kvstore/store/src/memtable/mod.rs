@@ -20,7 +20,7 @@ use order::Order;
 pub(crate) use order::Place;
 use pavo_api::block::BLOCK_BYTES;
 use pavo_api::runtime;
-use pavo_api::sync::SpinLock;
+use pavo_api::sync::ReadMostly;
 
 const SORT_SLICE_ENTRIES: usize = 128;
 /// An entry's share of the hash table and of the order.
@@ -112,11 +112,14 @@ impl Table {
 }
 
 #[derive(Default)]
-pub(crate) struct Memtable(pub SpinLock<Table>);
+pub(crate) struct Memtable(pub ReadMostly<Table>);
 
 impl Memtable {
     /// Puts in order every key that is in the table now, calling `pause` between slices.
     pub fn sort(&self, mut pause: impl FnMut()) {
+        if self.0.read().unordered.is_empty() {
+            return;
+        }
         let mut left = self.0.lock().sort_some(SORT_SLICE_ENTRIES);
         while left > 0 {
             pause();
@@ -133,7 +136,7 @@ impl Memtable {
         record: &mut Record,
     ) -> Option<(Place, Lsn)> {
         self.sort(|| runtime().yield_now());
-        let table = self.0.lock();
+        let table = self.0.read();
         let place = table.order.seek(&table.arena, bound, direction)?;
         Some((place, Self::load(&table, place, key, record)))
     }
@@ -146,7 +149,7 @@ impl Memtable {
         key: &mut Vec<u8>,
         record: &mut Record,
     ) -> Option<(Place, Lsn)> {
-        let table = self.0.lock();
+        let table = self.0.read();
         let place = if table.order.holds(place) {
             table.order.step(&table.arena, place, direction)
         } else {
@@ -165,7 +168,7 @@ impl Memtable {
 
     /// Copies the entries from `start` on, in order, until they weigh `bytes`. The table must be sorted.
     pub fn copy_out(&self, start: Bound<&[u8]>, bytes: usize, into: &mut Pairs) {
-        let table = self.0.lock();
+        let table = self.0.read();
         assert!(table.unordered.is_empty());
         let mut next = table.order.seek(&table.arena, start, Direction::Forward);
         let mut weight = 0;

@@ -157,11 +157,12 @@ impl World {
         let (id, before) = (self.store.unique_id(), self.history.borrow().highest_id);
         assert!(id > before, "id {id} was given out before");
         own.retain(|key, value| value.is_some() || self.history.borrow().current.pairs.contains_key(key));
-        let awaited = txn.commit()?;
-        if !own.is_empty() {
-            self.history.borrow_mut().commit(awaited, own, id);
-            witnessed = awaited;
-        }
+        // The model must take batches in the store's order, and before any other core can see them.
+        let awaited = txn.commit_then(&mut |lsn| {
+            self.history.borrow_mut().commit(lsn, std::mem::take(&mut own), id);
+            witnessed = lsn;
+        })?;
+        assert!(own.is_empty(), "a batch was not applied");
         if let Some((held, value)) = held {
             runtime().sleep(std::time::Duration::from_micros(rng.u64(..5000)));
             let (mut part, start) = (Vec::new(), rng.usize(..=held.len()));
@@ -221,12 +222,13 @@ impl World {
         }
         self.history.borrow_mut().doubtful_names.push(name.clone());
         let result = if known.is_some() { self.store.drop_snapshot(&name) } else { self.store.create_snapshot(&name) };
+        let snapshots = self.store.snapshots();
         let mut history = self.history.borrow_mut();
         if !matches!(result, Err(Error::ReadOnly(_))) {
             history.doubtful_names.clear();
         }
         result?;
-        match self.store.snapshots().into_iter().find(|snapshot| snapshot.name == name) {
+        match snapshots.into_iter().find(|snapshot| snapshot.name == name) {
             Some(created) => {
                 let contents = history.at(created.lsn);
                 history.acknowledged = history.acknowledged.max(created.lsn);

@@ -1,0 +1,53 @@
+//! What each core keeps for itself, so that a read writes to no memory that another core's reads use.
+//!
+//! A core's view is set and cleared only under [`Store::state`], and all are cleared whenever the version or the epoch
+//! changes. So a view that is present is the newest, and an idle core keeps nothing old alive.
+
+use crate::batch::Batch;
+use crate::space::Epoch;
+use crate::store::{State, Store, Version};
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU32;
+use pavo_api::sync::SpinLock;
+
+/// A version, and the epoch that keeps its segments from being reused. Its count of holders has a line to itself.
+#[repr(align(128))]
+pub(crate) struct View {
+    pub epoch: Arc<Epoch>,
+    pub version: Version,
+}
+
+pub(crate) struct Local {
+    view: SpinLock<Option<Arc<View>>>,
+    /// Counts down with each lookup that needs no device, and is wound up by one that does.
+    pub coldness: AtomicU32,
+    /// Empty buffers, so that a small batch allocates nothing.
+    pub spare_batch: SpinLock<Batch>,
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        Self { view: SpinLock::new(None), coldness: AtomicU32::new(1), spare_batch: SpinLock::default() }
+    }
+}
+
+impl Store {
+    #[inline(always)]
+    pub(crate) fn view(&self) -> Arc<View> {
+        let cached = self.cores.local().view.lock().clone();
+        cached.unwrap_or_else(|| self.renew_view())
+    }
+
+    #[cold]
+    fn renew_view(&self) -> Arc<View> {
+        let state = self.state.lock();
+        let view = Arc::new(View { epoch: state.space.epoch.clone(), version: Version::clone(&state.version) });
+        *self.cores.local().view.lock() = Some(view.clone());
+        view
+    }
+
+    /// The state is asked for as proof that its lock is held.
+    pub(crate) fn forget_views(&self, _: &State) {
+        self.cores.iter().for_each(|core| *core.view.lock() = None);
+    }
+}

@@ -1,0 +1,85 @@
+//! The gate and the key locks.
+
+use crate::locks::{LockId, Locks, Mode, Plan};
+use crate::machine::{Data, explore};
+
+type Shared = (Locks, Data);
+
+fn make() -> Shared {
+    (Locks::new(), Data::default())
+}
+
+fn plan(gate: Mode, mode: Mode, keys: &[&str]) -> Plan {
+    let mut plan = Plan::new(gate, mode);
+    keys.iter().for_each(|key| plan.add(key.as_bytes()));
+    plan
+}
+
+fn increment((locks, data): &Shared, mut plan: Plan) {
+    let _entered = locks.enter(&mut plan, true).unwrap();
+    data.increment();
+}
+
+fn write(shared: &Shared) {
+    increment(shared, plan(Mode::Shared, Mode::Alone, &["a"]));
+}
+
+fn write_alone(shared: &Shared) {
+    increment(shared, plan(Mode::Alone, Mode::Alone, &[]));
+}
+
+fn read((locks, data): &Shared) {
+    let plan = &mut plan(Mode::Shared, Mode::Shared, &["a"]);
+    let _entered = locks.enter(plan, true).unwrap();
+    assert!(data.get() <= 2);
+}
+
+/// It also takes every lock that the tests use, so none was left held.
+fn expect<const COUNT: u32>(shared: &Shared) {
+    increment(shared, plan(Mode::Shared, Mode::Alone, &["a", "b"]));
+    let _gate = shared.0.hold_gate();
+    assert_eq!(shared.1.get(), COUNT + 1);
+}
+
+#[test]
+fn a_key_s_lock_orders_a_writer_with_a_reader_or_another_writer() {
+    explore(4, make, [write, read], expect::<1>);
+    explore(4, make, [write, write], expect::<2>);
+}
+
+#[test]
+fn keys_that_are_named_in_opposite_orders_cause_no_deadlock() {
+    assert_ne!(LockId::of_key(b"a"), LockId::of_key(b"b"));
+    let forward = |shared: &Shared| increment(shared, plan(Mode::Shared, Mode::Alone, &["a", "b"]));
+    let backward = |shared: &Shared| increment(shared, plan(Mode::Shared, Mode::Alone, &["b", "a"]));
+    explore(3, make, [forward, backward], expect::<2>);
+}
+
+#[test]
+fn the_gate_held_alone_keeps_out_commands_on_cores_before_and_after() {
+    explore(4, make, [write_alone, read], expect::<1>);
+    explore(4, make, [write, write_alone], expect::<2>);
+    explore(3, make, [write_alone, write_alone], expect::<2>);
+}
+
+#[test]
+fn a_writer_is_handed_the_lock_by_the_last_of_two_readers() {
+    explore(1, make, [write, read, read], expect::<1>);
+}
+
+#[test]
+fn a_command_that_is_refused_leaves_no_part_of_the_gate_held() {
+    fn busy_script((locks, data): &Shared) {
+        let _gate = locks.hold_gate();
+        locks.set_refusing(true);
+        data.increment();
+        locks.set_refusing(false);
+    }
+    fn impatient((locks, data): &Shared, gate: Mode) {
+        if let Some(_entered) = locks.enter(&mut plan(gate, Mode::Shared, &[]), false) {
+            assert!(data.get() <= 1);
+        }
+    }
+    explore(3, make, [busy_script, |shared| impatient(shared, Mode::Shared)], expect::<1>);
+    explore(3, make, [busy_script, |shared| impatient(shared, Mode::Alone)], expect::<1>);
+}

@@ -1,0 +1,76 @@
+//! The least that the real source files need of their crates.
+
+pub mod runtime {
+    pub use crate::machine::{FiberId, Instant, runtime};
+}
+
+pub mod cores {
+    pub use crate::machine::{count, current};
+
+    pub const CORES_MAX: usize = 4;
+
+    pub struct PerCore<T>(Vec<T>);
+
+    impl<T> PerCore<T> {
+        pub fn new(make: impl FnMut(usize) -> T) -> Self {
+            Self((0..count()).map(make).collect())
+        }
+
+        pub fn local(&self) -> &T {
+            &self.0[current()]
+        }
+
+        pub fn iter(&self) -> std::slice::Iter<'_, T> {
+            self.0.iter()
+        }
+    }
+
+    impl<T: Default> Default for PerCore<T> {
+        fn default() -> Self {
+            Self::new(|_| T::default())
+        }
+    }
+}
+
+/// Loom's threads share one real thread, and so would share the count.
+pub mod no_yield {
+    pub fn add(_: i32) {}
+}
+
+/// Loom chooses its own points.
+pub mod preemption {
+    pub use loom::thread::yield_now as give_way;
+
+    pub fn point() {}
+
+    pub fn without<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+}
+
+pub mod limits {
+    pub const KEY_LOCKS: usize = 4;
+}
+
+pub mod block {
+    pub const BLOCK_BYTES: usize = 1;
+    pub type Payload = [u8; BLOCK_BYTES];
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct PageNo(pub u64);
+}
+
+pub mod volume {
+    use crate::block::PageNo;
+
+    #[derive(Debug, PartialEq, Eq)]
+    pub enum ReadError {
+        OutOfRange(PageNo),
+    }
+
+    pub trait Volume: Send + Sync {
+        fn window(&self) -> crate::mapping::Window;
+        fn touch(&self, page: PageNo) -> Result<(), ReadError>;
+        fn settle(&self) -> Result<(), ReadError>;
+    }
+}
