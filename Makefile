@@ -1,7 +1,7 @@
 # make          build/pavo (the host command, with the kernel inside), build/pavo.elf and build/pavo.img
 # make run      boot on ./pavo.vol; ARGS goes to `pavo run`
 # make test     the linters and every test; ARGS goes to pytest
-# make soak     the long variants of the tests; ARGS goes to pytest
+# make soak     the long variants of the tests, then the short ones on 2 and 4 cores; ARGS goes to pytest
 # make bench    Pavo beside its peers; ARGS goes to the benchmark (try ARGS=--help)
 # make lint     the linters alone
 # make install  copy into PREFIX, which is /usr/local unless given
@@ -53,6 +53,8 @@ soak: needs-test all
 	PAVO_SIM_CUTS=1000000 cargo test --locked -p pavo-sim -p pavo-store
 	ci/mutate.sh
 	@$(VENV)/pytest --soak $(ARGS)
+	@$(VENV)/pytest --cpus 2 $(ARGS)
+	@$(VENV)/pytest --cpus 4 $(ARGS)
 
 build/pavo-hosted: needs-build
 	@mkdir -p build

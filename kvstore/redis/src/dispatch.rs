@@ -151,7 +151,8 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
         Run::Data(_) => {
             let start = env.out.bytes().len();
             match transact(env, &mut row.plan(args), |call| row.run(call, args)) {
-                Err(Error::NeedsGate) => run_alone(env, row, args, start),
+                Err(Error::NeedsGate) => run_again(env, row, args, start, true),
+                Err(Error::NoRoomForDraft) => run_again(env, row, args, start, false),
                 result => result,
             }
         }
@@ -194,17 +195,20 @@ fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
         call.grant_wish(row, args)
     });
     match result {
-        Err(Error::NeedsGate) => run_alone(env, row, args, start),
+        Err(Error::NeedsGate) => run_again(env, row, args, start, true),
+        Err(Error::NoRoomForDraft) if !row.has(SCRIPT) => run_again(env, row, args, start, true),
         result => result,
     }
 }
 
 #[cold]
-fn run_alone(env: &mut Env, row: &'static Row, args: Args, start: usize) -> Result {
+fn run_again(env: &mut Env, row: &'static Row, args: Args, start: usize, is_alone: bool) -> Result {
     env.client.backlog.cut(env.out, start);
     let mut plan = row.plan(args);
-    plan.gate = Mode::Alone;
-    transact(env, &mut plan, |call| row.run(call, args))
+    if is_alone {
+        plan.gate = Mode::Alone;
+    }
+    transact(env, &mut plan, |call| call.with_room(row, args))
 }
 
 /// Runs one command of a transaction or a script, whose locks the call holds.
@@ -215,7 +219,7 @@ pub fn run_nested(call: &mut Call, nesting: Nesting, row: &'static Row, args: Ar
         if call.server.is_alerted() {
             call.server.channels.show_monitors(call.client, row, args);
         }
-        call.nested(|call| row.run(call, args))
+        call.with_room(row, args)
     });
     call.server.stats.of(row).record(runtime().now().since_nanos(started), result.is_err());
     call.client.nesting = outer;

@@ -8,11 +8,22 @@ use crate::layout::Garbage;
 use crate::locks::{LockId, Mode};
 use crate::prelude::*;
 use crate::server::Shared;
+use crate::table::Row;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Acquire;
 use pavo_store::Txn;
 
 const ROLLED_BACK: Error = Error::text("ERR the volume was rolled back while the value arrived");
+
+/// How often a command starts over after [`Error::NoRoomForDraft`].
+const RETRIES_MAX: usize = 2;
+
+fn commit(txn: Txn) -> Result {
+    match txn.commit() {
+        Err(pavo_store::Error::Full) => Err(Error::NoRoomForDraft),
+        result => Ok(result.map(drop)?),
+    }
+}
 
 pub struct DraftId {
     server: Arc<Shared>,
@@ -79,7 +90,7 @@ impl<'a> Draft<'a> {
     /// Commits the current batch if it has grown large.
     pub fn step(&mut self) -> Result {
         if let Some(txn) = self.txn.take_if(|txn| txn.bytes() >= limits::STEP_BYTES) {
-            txn.commit()?;
+            commit(txn)?;
             pavo_api::runtime().yield_now();
         }
         Ok(())
@@ -97,8 +108,19 @@ impl<'a> Call<'a> {
     /// Returns the draft's id, which the caller must give to a key in this batch.
     pub fn publish(&mut self, draft: Draft) -> Result<u64> {
         let Draft { txn, id, .. } = draft;
-        txn.map(Txn::commit).transpose()?;
+        txn.map(commit).transpose()?;
         self.adopt(id)
+    }
+
+    /// Runs a command as [`Self::nested`] does. If its draft had no room, it runs again on the space that it pinned.
+    pub(crate) fn with_room(&mut self, row: &Row, args: Args) -> Result {
+        let mut retries = 0..RETRIES_MAX;
+        loop {
+            match self.nested(|call| row.run(call, args)) {
+                Err(Error::NoRoomForDraft) if retries.next().is_some() && self.txn.make_room() => {}
+                result => return result,
+            }
+        }
     }
 
     pub fn adopt(&mut self, draft: DraftId) -> Result<u64> {
@@ -111,11 +133,12 @@ impl<'a> Call<'a> {
 
     /// The id and length of the string that argument `index` was, if it went to the volume as it arrived.
     pub fn take_upload(&mut self, index: usize) -> Result<Option<(u64, usize)>> {
-        let Some(position) = self.client.uploads.iter().position(|upload| upload.index == index) else {
+        let Some(upload) = self.client.uploads.iter_mut().find(|upload| upload.index == index) else {
             return Ok(None);
         };
-        let upload = self.client.uploads.swap_remove(position);
-        Ok(Some((self.adopt(upload.draft?)?, upload.len)))
+        // A command that starts over for lack of room has lost the string.
+        let (draft, len) = (core::mem::replace(&mut upload.draft, Err(pavo_store::Error::Full.into())), upload.len);
+        Ok(Some((self.adopt(draft?)?, len)))
     }
 }
 

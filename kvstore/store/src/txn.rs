@@ -212,6 +212,17 @@ impl<'s> Txn<'s> {
         self.batch.restore(savepoint);
     }
 
+    /// For when another batch was refused for lack of space while this was open, which keeps segments from being
+    /// freed. Lets those go, and says whether to try again. Records and cursors from before must not be used afterwards.
+    #[cold]
+    pub fn make_room(&mut self) -> bool {
+        assert!(self.snapshot.is_none());
+        self.view = Arc::new(View { epoch: Arc::default(), version: Version::default() });
+        let has_room = self.store.await_retired();
+        self.view = self.store.view();
+        has_room
+    }
+
     /// The size of the batch, which [`Store::batch_max_bytes`] limits.
     pub fn bytes(&self) -> usize {
         self.batch.size()

@@ -49,9 +49,8 @@ pub struct File {
 /// Says which key an error is about.
 pub fn blame(name: &[u8], db: impl core::fmt::Display, error: Error) -> Error {
     let cause = match error {
-        Error::Store(pavo_store::Error::Full | pavo_store::Error::ReadOnly(_) | pavo_store::Error::Closed) => {
-            return error;
-        }
+        Error::Store(pavo_store::Error::Full | pavo_store::Error::ReadOnly(_) | pavo_store::Error::Closed)
+        | Error::NoRoomForDraft => return error,
         Error::Memory => "a part of it is too large for this machine's memory, or its length is damaged".into(),
         _ => error.cause().replace("Bad data format: ", "").replace("Bad data format", "its value is malformed"),
     };

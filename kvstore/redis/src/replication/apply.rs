@@ -123,7 +123,7 @@ fn run_one(c: &mut Call, command: &mut Received) -> Result {
     let has_option = || (2..args.len()).any(|index| ABSOLUTE_OPTIONS.iter().any(|option| args.is(index, option)));
     c.set_now((row.name.ends_with("expireat") || takes_options && has_option()).then_some(0));
     (c.client.uploads, c.client.nesting) = (core::mem::take(&mut command.uploads), Nesting::Transaction);
-    let result = c.nested(|c| row.run(c, args));
+    let result = c.with_room(row, args);
     c.client.backlog.cut(c.out, 0);
     c.server.stats.of(row).record(0, result.is_err());
     // Libraries are stored apart from the batch, so after a power cut one of these may come a second time.
