@@ -51,6 +51,29 @@ pub fn is_held_here<T>(lock: &SpinLock<T>) -> bool {
     unsafe { lock.raw() }.0.load(Ordering::Relaxed) == holder()
 }
 
+/// Runs `body` without the lock. A simulated power cut may unwind it, but only where the guard can be put right.
+#[inline(always)]
+pub fn unlocked<T, R>(guard: &mut SpinGuard<'_, T>, body: impl FnOnce() -> R) -> R {
+    use lock_api::RawMutex;
+    struct Relock<'a>(&'a RawSpinLock);
+    impl Drop for Relock<'_> {
+        #[inline(always)]
+        fn drop(&mut self) {
+            preemption::without(|| self.0.lock());
+        }
+    }
+    // SAFETY: the guard holds the lock, and is borrowed until it does again.
+    let _relock = unsafe {
+        let raw = SpinGuard::mutex(guard).raw();
+        preemption::without(|| raw.unlock());
+        Relock(raw)
+    };
+    preemption::point();
+    let result = body();
+    preemption::point();
+    result
+}
+
 impl RawSpinLock {
     #[cold]
     fn contend(&self) {

@@ -18,7 +18,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::cores::{self, Padded};
 use pavo_api::no_yield::assert_may_yield;
-use pavo_api::sync::{SpinGuard, SpinLock};
+use pavo_api::sync::{SpinGuard, SpinLock, unlocked};
 use pavo_api::{DeviceError, PageNo, ReadError, Zeros, runtime};
 
 pub(crate) type Locked<'a, D, M> = SpinGuard<'a, Cache<D, M>>;
@@ -121,7 +121,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
         let puts = if let Event::Written(puts) | Event::Flush(puts) = event { puts } else { 0 };
         let Some(waiter) = cache.waiters.take(runtime.current(), puts) else {
             cache.publish();
-            SpinGuard::unlocked(locked, || runtime.yield_now());
+            unlocked(locked, || runtime.yield_now());
             return false;
         };
         // Neither the heap nor another core says when it gives frames back.
@@ -139,7 +139,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
         cache.waiters.push(list, waiter);
         cache.publish();
         while !locked.waiters.is_woken(waiter) {
-            SpinGuard::unlocked(locked, || runtime.park(deadline));
+            unlocked(locked, || runtime.park(deadline));
             if deadline.is_some_and(|deadline| runtime.now() >= deadline) {
                 locked.update_share();
                 locked.wake_starved();

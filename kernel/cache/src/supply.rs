@@ -13,7 +13,7 @@ use crate::table::{List, State};
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::runtime;
-use pavo_api::sync::{SpinGuard, is_held_here, spin_until};
+use pavo_api::sync::{is_held_here, spin_until, unlocked};
 
 /// Another shard's pages are clearly older if the gap is one part in this many of the cache's turnover.
 const AGE_TOLERANCE_SHARE: u32 = 8;
@@ -131,7 +131,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
             if victim == own {
                 return cache.evict(batch) > 0;
             }
-            let mut taken = SpinGuard::unlocked(cache, || {
+            let mut taken = unlocked(cache, || {
                 let mut victim = self.shards[victim].lock();
                 victim.evict(batch);
                 let taken = core::mem::replace(&mut victim.spare, List::EMPTY);

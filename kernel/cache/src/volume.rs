@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
-use pavo_api::sync::SpinGuard;
+use pavo_api::sync::unlocked;
 use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window, runtime};
 
@@ -171,15 +171,13 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         // SAFETY: the frame was just allocated, so neither the window, the device nor another fiber can reach it.
         let block = unsafe { cache.memory.bytes(frame).as_mut() };
         // The payload may itself be in the window, and fault.
-        SpinGuard::unlocked(&mut cache, || {
+        unlocked(&mut cache, || {
             block[..PAYLOAD_BYTES].copy_from_slice(payload);
             block::seal(block, page, class);
         });
         // Reading ahead, or a recovery, may have brought in what the page held before.
         while !cache.insert_dirty(page, class, frame) {
-            SpinGuard::unlocked(&mut cache, || {
-                self.lock_holder(page).map(|(mut holder, old)| holder.drop_outdated(old))
-            });
+            unlocked(&mut cache, || self.lock_holder(page).map(|(mut holder, old)| holder.drop_outdated(old)));
         }
         cache.publish();
         Ok(())
@@ -281,7 +279,7 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         let visit = |(): &mut (), cache: &mut Locked<'_, D, M>, frame| {
             let (page, Some(held)) = (cache.table[frame].page, cache.table[frame].claim) else { return };
             // `revise` may allocate, and the heap may then take this very page.
-            let revised = SpinGuard::unlocked(cache, || revise(held));
+            let revised = unlocked(cache, || revise(held));
             if cache.table.find(page) == Some(frame) && cache.table[frame].claim == Some(held) {
                 cache.set_claim(frame, revised);
             }

@@ -152,7 +152,7 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
             let start = env.out.bytes().len();
             match transact(env, &mut row.plan(args), |call| row.run(call, args)) {
                 Err(Error::NeedsGate) => run_again(env, row, args, start, true),
-                Err(Error::NoRoomForDraft) => run_again(env, row, args, start, false),
+                Err(Error::NoRoomForDraft(_)) => run_again(env, row, args, start, false),
                 result => result,
             }
         }
@@ -196,7 +196,7 @@ fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
     });
     match result {
         Err(Error::NeedsGate) => run_again(env, row, args, start, true),
-        Err(Error::NoRoomForDraft) if !row.has(SCRIPT) => run_again(env, row, args, start, true),
+        Err(Error::NoRoomForDraft(_)) if !row.has(SCRIPT) => run_again(env, row, args, start, true),
         result => result,
     }
 }

@@ -11,19 +11,13 @@ use crate::server::Shared;
 use crate::table::Row;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Acquire;
+use core::time::Duration;
+use pavo_api::runtime;
 use pavo_store::Txn;
 
 const ROLLED_BACK: Error = Error::text("ERR the volume was rolled back while the value arrived");
 
-/// How often a command starts over after [`Error::NoRoomForDraft`].
-const RETRIES_MAX: usize = 2;
-
-fn commit(txn: Txn) -> Result {
-    match txn.commit() {
-        Err(pavo_store::Error::Full) => Err(Error::NoRoomForDraft),
-        result => Ok(result.map(drop)?),
-    }
-}
+const SWEEP_WAIT_MAX_MS: u64 = 2000;
 
 pub struct DraftId {
     server: Arc<Shared>,
@@ -66,6 +60,8 @@ pub struct Draft<'a> {
     // Dropped before the id, so that nothing is written once the sweeper may start.
     txn: Option<Txn<'a>>,
     id: DraftId,
+    /// What it has tried to commit.
+    bytes: u64,
 }
 
 impl<'a> Draft<'a> {
@@ -90,10 +86,18 @@ impl<'a> Draft<'a> {
     /// Commits the current batch if it has grown large.
     pub fn step(&mut self) -> Result {
         if let Some(txn) = self.txn.take_if(|txn| txn.bytes() >= limits::STEP_BYTES) {
-            commit(txn)?;
-            pavo_api::runtime().yield_now();
+            self.commit(txn)?;
+            runtime().yield_now();
         }
         Ok(())
+    }
+
+    fn commit(&mut self, txn: Txn) -> Result {
+        self.bytes += txn.bytes() as u64;
+        match txn.commit() {
+            Err(pavo_store::Error::Full) => Err(Error::NoRoomForDraft(self.bytes)),
+            result => Ok(result.map(drop)?),
+        }
     }
 }
 
@@ -102,22 +106,29 @@ impl<'a> Call<'a> {
         if self.client.snapshot.is_some() {
             return Err(pavo_store::Error::SnapshotIsReadOnly.into());
         }
-        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server) })
+        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server), bytes: 0 })
     }
 
     /// Returns the draft's id, which the caller must give to a key in this batch.
-    pub fn publish(&mut self, draft: Draft) -> Result<u64> {
-        let Draft { txn, id, .. } = draft;
-        txn.map(commit).transpose()?;
-        self.adopt(id)
+    pub fn publish(&mut self, mut draft: Draft) -> Result<u64> {
+        draft.txn.take().map(|txn| draft.commit(txn)).transpose()?;
+        self.adopt(draft.id)
     }
 
-    /// Runs a command as [`Self::nested`] does. If its draft had no room, it runs again on the space that it pinned.
+    /// Runs a command as [`Self::nested`] does. If its draft has no room, it starts over with twice as much, or for the
+    /// last time with all that there is.
     pub(crate) fn with_room(&mut self, row: &Row, args: Args) -> Result {
-        let mut retries = 0..RETRIES_MAX;
+        let (mut may_repeat, mut furthest) = (true, 0);
         loop {
             match self.nested(|call| row.run(call, args)) {
-                Err(Error::NoRoomForDraft) if retries.next().is_some() && self.txn.make_room() => {}
+                Err(Error::NoRoomForDraft(bytes)) if may_repeat => {
+                    let deadline = runtime().now() + Duration::from_millis(SWEEP_WAIT_MAX_MS);
+                    while !self.server.sweeper.is_idle() && runtime().now() < deadline {
+                        runtime().sleep(Duration::from_millis(1));
+                    }
+                    may_repeat =
+                        self.txn.make_room(2 * bytes).is_ok() && bytes > core::mem::replace(&mut furthest, bytes);
+                }
                 result => return result,
             }
         }

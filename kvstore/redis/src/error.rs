@@ -18,8 +18,8 @@ pub enum Error {
     Memory,
     /// The command must start over with the gate held alone.
     NeedsGate,
-    /// A draft found the volume full. Its own command may be what keeps space from being freed.
-    NoRoomForDraft,
+    /// A draft found the volume full after so many bytes. Its own command may be what keeps space from being freed.
+    NoRoomForDraft(u64),
 }
 
 pub const SYNTAX: Error = Error::text("ERR syntax error");
@@ -56,7 +56,7 @@ impl Error {
         match self {
             Self::Reply(text) => text.clone(),
             Self::Store(error @ (StoreError::Read(_) | StoreError::Damaged { .. })) => format!("IOERR {error}").into(),
-            Self::Store(StoreError::Full) | Self::NoRoomForDraft => {
+            Self::Store(StoreError::Full) | Self::NoRoomForDraft(_) => {
                 "OOM the volume is full; delete keys, drop snapshots or grow the device".into()
             }
             Self::Store(StoreError::ReadOnly(cause)) => {

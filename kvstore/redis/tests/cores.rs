@@ -155,7 +155,7 @@ fn a_core_that_has_gone_idle_keeps_no_segment_from_being_freed() {
     on_four_cores(|server| {
         let session = &mut server.session();
         let empty = info(session, "volume_used_bytes");
-        (0..80).for_each(|it| _ = session.call(&[b"SET", format!("{it}").as_bytes(), &vec![0; 100_000]]));
+        (0..80).for_each(|it| _ = session.call(&[b"SET", format!("{it}").as_bytes(), &pattern(100_000, it)]));
         expect(session, "SAVE => OK");
         [(); 4]
             .map(|()| client(server, |session| expect(session, "STRLEN 1 => 100000")))

@@ -179,20 +179,20 @@ fn no_rule_or_setting_starves_the_index() {
 #[test]
 fn a_large_result_is_not_refused_for_space_that_its_own_command_pins() {
     for commands in ["COPY large copy => 1", "MULTI => OK\nCOPY large copy => QUEUED\nEXEC => [1]"] {
-        boot(&mut machine(3), &[], |server| {
+        let config = pavo_sim::Config { volume_pages: 32 << 10, ..machine(0).config };
+        boot(&mut pavo_sim::Sim::new(3, config), &[], |server| {
             let session = &mut server.session();
-            let large = pattern(9 * MIB, 0);
+            let large = pattern(22 * MIB, 0);
             assert_eq!(show(&session.call(&[b"SET", &b"large"[..], &large])), "OK");
             // Garbage that is spread over every segment, so that only the collector can free it.
             let mut count = 0;
             while show(&session.call(&[b"SET", format!("{count}").as_bytes(), &pattern(10_000, 0)])) == "OK" {
                 count += 1;
             }
-            (0..count).filter(|it| it % 3 != 0).filter(|it| it % 3 != 1 || it % 2 == 0).for_each(|it| {
-                expect(session, &format!("DEL {it} => 1"));
-            });
+            (0..count).filter(|it| it % 9 < 4).for_each(|it| expect(session, &format!("DEL {it} => 1")));
             expect(session, commands);
             assert!(session.call(&[b"GET", &b"copy"[..]]) == session.call(&[b"GET", &b"large"[..]]));
+            assert!(ask(session, "COPY large third").starts_with("-OOM the volume is full"));
         });
     }
 }

@@ -22,9 +22,6 @@ pub(crate) const FILTER_MAX_BYTES: usize = 256;
 pub(crate) const STAGED_MAX_BLOCKS: usize = 512;
 /// A writer that has waited this long for space is told that the volume is full.
 pub(crate) const SPACE_WAIT_MAX_MS: u64 = 30_000;
-/// How long a writer that is short of space is asked to outlast the readers of retired segments.
-pub(crate) const READER_WAIT_MAX_MS: u64 = 2000;
-pub(crate) const READER_POLL_MS: u64 = 2;
 /// Tidying starts once nothing has been written for this long.
 pub(crate) const IDLE_AFTER_MS: u64 = 1000;
 pub(crate) const RETRY_AFTER_MS: u64 = 1000;

@@ -212,15 +212,15 @@ impl<'s> Txn<'s> {
         self.batch.restore(savepoint);
     }
 
-    /// For when another batch was refused for lack of space while this was open, which keeps segments from being
-    /// freed. Lets those go, and says whether to try again. Records and cursors from before must not be used afterwards.
+    /// For when other batches were refused while this was open, which keeps segments from being freed. Lets those go,
+    /// and waits for room for so many bytes. Records and cursors from before must not be used afterwards.
     #[cold]
-    pub fn make_room(&mut self) -> bool {
+    pub fn make_room(&mut self, bytes: u64) -> Result<()> {
         assert!(self.snapshot.is_none());
         self.view = Arc::new(View { epoch: Arc::default(), version: Version::default() });
-        let has_room = self.store.await_retired();
+        let result = self.store.make_room(bytes);
         self.view = self.store.view();
-        has_room
+        result
     }
 
     /// The size of the batch, which [`Store::batch_max_bytes`] limits.

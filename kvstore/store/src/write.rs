@@ -8,7 +8,7 @@ use crate::address::Lsn;
 use crate::admission::{Tier, Verdict};
 use crate::batch::{Batch, Old};
 use crate::error::{Error, Result};
-use crate::limits::{READER_POLL_MS, READER_WAIT_MAX_MS, SPACE_WAIT_MAX_MS};
+use crate::limits::SPACE_WAIT_MAX_MS;
 use crate::store::{State, Store};
 use crate::value::{Charge, Record};
 use core::sync::atomic::Ordering;
@@ -62,6 +62,13 @@ impl Store {
         }
     }
 
+    /// Waits until ordinary writes have room for so many bytes, or until no more can be won.
+    pub(crate) fn make_room(&self, bytes: u64) -> Result<()> {
+        // That verdict may have rested on a reader that has gone since.
+        self.state.lock().is_full = false;
+        self.wait_for_space(Tier::Write, bytes, runtime().now() + Duration::from_millis(SPACE_WAIT_MAX_MS))
+    }
+
     fn wait_for_space(&self, tier: Tier, cost_bytes: u64, deadline: Instant) -> Result<()> {
         let outcome = || {
             let mut state = self.state.lock();
@@ -77,21 +84,6 @@ impl Store {
             }
         };
         self.room.wait_until(Some(deadline), outcome).unwrap_or(Err(Error::Full))
-    }
-
-    /// Gives retired segments time to be freed, and says whether a write is worth trying.
-    pub(crate) fn await_retired(&self) -> bool {
-        let deadline = runtime().now() + Duration::from_millis(READER_WAIT_MAX_MS);
-        loop {
-            let mut state = self.state.lock();
-            let may_free = state.space.is_draining() || state.is_busy;
-            if !state.is_full || !may_free || runtime().now() >= deadline {
-                return !state.is_full;
-            }
-            self.kick(&mut state);
-            drop(state);
-            runtime().sleep(Duration::from_millis(READER_POLL_MS));
-        }
     }
 
     /// A move by the collector may have left L0 since the batch looked, so L0 alone cannot show it.

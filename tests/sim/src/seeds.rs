@@ -5,10 +5,14 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-/// Calls `run` for each seed, on every core, and stops at a failure. With `PAVO_SEED` set, runs that seed alone.
-pub fn for_seeds(seeds: Range<u64>, run: impl Fn(u64) + Sync) {
-    if let Ok(seed) = std::env::var("PAVO_SEED") {
-        return run(seed.parse().expect("PAVO_SEED is a number"));
+/// Calls `run` for each seed, on every core, and stops at a failure. `PAVO_SEED=N` runs that seed alone, and
+/// `PAVO_SEED=N..` goes on from it.
+pub fn for_seeds(mut seeds: Range<u64>, run: impl Fn(u64) + Sync) {
+    if let Ok(text) = std::env::var("PAVO_SEED") {
+        seeds.start = text.trim_end_matches("..").parse().expect("PAVO_SEED is a number");
+        if !text.ends_with("..") {
+            return run(seeds.start);
+        }
     }
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(u64::MAX));
     thread::scope(|scope| {

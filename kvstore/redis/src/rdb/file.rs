@@ -50,7 +50,7 @@ pub struct File {
 pub fn blame(name: &[u8], db: impl core::fmt::Display, error: Error) -> Error {
     let cause = match error {
         Error::Store(pavo_store::Error::Full | pavo_store::Error::ReadOnly(_) | pavo_store::Error::Closed)
-        | Error::NoRoomForDraft => return error,
+        | Error::NoRoomForDraft(_) => return error,
         Error::Memory => "a part of it is too large for this machine's memory, or its length is damaged".into(),
         _ => error.cause().replace("Bad data format: ", "").replace("Bad data format", "its value is malformed"),
     };

@@ -7,7 +7,7 @@ use super::merge::Drain;
 use crate::admission::Tier;
 use crate::class::LEVELS;
 use crate::error::{Error, Result};
-use crate::limits::{IDLE_AFTER_MS, READER_POLL_MS, READER_WAIT_MAX_MS, RETRY_AFTER_MS};
+use crate::limits::{IDLE_AFTER_MS, RETRY_AFTER_MS};
 use crate::space::{Survey, Victim};
 use crate::store::Store;
 use core::time::Duration;
@@ -21,8 +21,9 @@ const HALF: (u64, u64) = (1, 2);
 /// Fewer tombstones than this cost a scan less than it would cost to remove them.
 const TOMBSTONES_TOLERATED: u64 = 64;
 const UNCOMMITTED_MAX_SEGMENTS: u64 = 32;
-const READER_POLL: Duration = Duration::from_millis(READER_POLL_MS);
-const READER_WAIT_MAX: Duration = Duration::from_millis(READER_WAIT_MAX_MS);
+const READER_POLL: Duration = Duration::from_millis(2);
+/// How long a waiting writer is asked to outlast the readers of retired segments.
+const READER_WAIT_MAX: Duration = Duration::from_secs(2);
 const SIZE_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]

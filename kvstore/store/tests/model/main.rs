@@ -1,7 +1,7 @@
 //! The store against a plain model, on the simulator: concurrent batches, cursors, snapshots, device faults and power
 //! cuts, with everything so small that spills, drains, collection and a full volume all happen within a few batches.
 //!
-//! `PAVO_SIM_CUTS` sets how many cuts are tried, and `PAVO_SEED` repeats one seed.
+//! It tries a quarter of `PAVO_SIM_CUTS` cuts, and `PAVO_SEED` repeats one seed.
 
 mod cases;
 mod history;
@@ -184,7 +184,7 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 
 #[test]
 fn the_store_matches_its_model_through_power_cuts() {
-    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(2500, |cuts| cuts.parse().unwrap());
+    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(10_000, |cuts| cuts.parse().unwrap()) / 4;
     let (coverage, recovery_cuts) = (Mutex::default(), AtomicU64::new(0));
     for_seeds(0..cuts.div_ceil(CUTS_PER_SEED), |seed| run_seed(seed, &coverage, &recovery_cuts));
     let (coverage, recovery_cuts) = (coverage.into_inner().unwrap(), recovery_cuts.into_inner());
