@@ -64,6 +64,9 @@ impl Private {
         if let (true, Some(Value::Array(inner))) = (is_atomic, replies.last()) {
             replies = inner.clone();
         }
+        // Commands after one that the device failed under may miss what it should have written.
+        let judged = replies.iter().position(|reply| excuses.judge(reply) == Outcome::Doubtful);
+        replies.truncate(judged.map_or(replies.len(), |last| last + 1));
         let outcomes: Vec<_> = replies.iter().map(|reply| excuses.judge(reply)).collect();
         let mut states = self.states.borrow_mut();
         if outcomes.iter().all(|outcome| *outcome == Outcome::Done) {
