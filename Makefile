@@ -30,7 +30,7 @@ all: build/pavo
 build/pavo.elf: needs-build
 	@mkdir -p build
 	spdk=$$(ci/find-spdk.sh) && SPDK_DIR=$$spdk $(KERNEL_CARGO) build $(KERNEL_FLAGS)
-	@objcopy --strip-debug $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
+	@objcopy --strip-all $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 build/pavo.img: build/pavo.elf ci/disk-image.sh $(wildcard buildroot-config/board/pavo/* buildroot-config/configs/*)

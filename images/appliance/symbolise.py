@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Turns the samples of a guest booted with probe=profile into a table of functions.
+"""Turns the samples of a guest booted with profile=yes into a table of functions.
 
-Send byte 0x10 to the guest's serial port before and after the work, keep the serial output in a file, and run
+Send SIGUSR1 to `pavo run` before and after the work, keep its output in a file, and run
 
     images/appliance/symbolise.py target/x86_64-unknown-linux-gnu/kernel/pavo-appliance LOG
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 def last_report(log: str) -> dict[int, int]:
     reports = log.split("profile: end")[:-1]
     if not reports:
-        raise SystemExit("the log has no profile: boot with probe=profile, and send byte 0x10 to the serial port")
+        raise SystemExit("the log has no profile: boot with profile=yes, and send SIGUSR1 to `pavo run`")
     return {int(at, 16): int(count) for at, count in re.findall(r"profile: (0x\w+) (\d+)", reports[-1])}
 
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench import linux, volumes
-from bench.load import Keys, answers, drain
+from bench.load import Keys, Load, answers, drain
 from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, PORT, REDIS_CONFIGURATION, Setup, kvrocks_configuration
 from harness.appliance import Appliance
 from harness.client import Client
@@ -50,6 +50,7 @@ class Guest:
         self.start()
         if setup.prepared:
             self._read_index()
+            self._fill_cache()
         else:
             self.data.write(self.connect, shuffled(self.data.numbers))
 
@@ -94,6 +95,12 @@ class Guest:
         with self.connect() as client:
             for start in range(0, len(keys), 64):
                 assert all(isinstance(value, bytes) for value in client("MGET", *keys[start : start + 64]))
+
+    def _fill_cache(self) -> None:
+        """Linux fills its own at boot. Until then nothing is evicted, and the host faults in each page of the guest."""
+        if self.setup.system == PAVO_SYSTEM and self.setup.keys * self.setup.value_bytes > self.memory_bytes:
+            while not self.info()["pages_evicted"]:
+                Load("get", 16).run(self.address, self.setup.keys, self.setup.value_bytes, seconds=2)
 
     def _linux_arguments(self) -> list[str]:
         if self.setup.system == HOSTED:

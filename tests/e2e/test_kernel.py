@@ -4,6 +4,9 @@ import os
 import re
 import time
 
+import re
+import signal
+
 import pytest
 
 from harness import MIB
@@ -41,6 +44,15 @@ def test_a_bug_stops_the_machine_with_its_reason(volume, probe, reason):
     with Appliance(volume, "--set", f"probe={probe}") as appliance:
         appliance.wait_for(f"panicked: .*{reason}")
         assert appliance.wait() == 1
+
+
+def test_the_profiler_reports_when_asked(boot):
+    appliance = boot("--set", "profile=yes")
+    DataSet(500).write(appliance.connect)
+    appliance.process.send_signal(signal.SIGUSR1)
+    appliance.wait_for("profile: end")
+    assert len(set(re.findall(r"profile: (0x\w+) [1-9]", appliance.log))) > 10
+    assert appliance.connect()("DBSIZE") == 500
 
 
 def test_a_probe_leaves_a_device_with_data_alone(launch, volume):

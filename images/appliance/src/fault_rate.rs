@@ -9,6 +9,7 @@ use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::block::{self, BLOCK_BYTES};
 use pavo_api::{DeviceError, Mapping, log, runtime};
+use pavo_x86::profile;
 
 pub const SPANS: &str = "milliseconds, from 1 to 3600000";
 const SPAN_DEFAULT: Duration = Duration::from_secs(3);
@@ -76,10 +77,12 @@ pub fn measure(volume: Arc<Mapping>, span: Option<Duration>) -> Result<(), Strin
     fill(&blocks).map_err(|error| format!("{error}"))?;
     read_in_order(&blocks, memory_pages + memory_pages / 4);
     read_at_random(&blocks, span / 3);
+    profile::report();
 
     let (before, busy, start) = (volume.stats(), runtime().stats().busy, runtime().now());
     read_at_random(&blocks, span);
     let (elapsed, busy, after) = (runtime().now().since(start), runtime().stats().busy - busy, volume.stats());
+    profile::report();
     let faults = u128::from(after.faults_major - before.faults_major).max(1);
     log!(
         "probe fault-rate passed: cores={} faults={faults} evicted={} faults_per_second={} busy_ns_per_fault={}",

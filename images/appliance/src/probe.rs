@@ -21,8 +21,6 @@ const SCATTERED_PAGES: u64 = 32_768;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
-    /// Serves as usual, with the profiler on.
-    Profile,
     Faults,
     FaultRate,
     Memory,
@@ -41,11 +39,10 @@ pub enum Crash {
 
 impl Probe {
     pub const NAMES: &str =
-        "profile, faults, fault-rate, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
+        "faults, fault-rate, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
 
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
-            "profile" => Self::Profile,
             "faults" => Self::Faults,
             "fault-rate" => Self::FaultRate,
             "memory" => Self::Memory,

@@ -66,10 +66,12 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     }
     let probe = settings.take_as("probe", Probe::NAMES, Probe::parse)?;
     let probe_span = settings.take_as("probe-ms", fault_rate::SPANS, fault_rate::parse_span)?;
+    let yes_or_no = |value: &str| matches!(value, "yes" | "no").then(|| value == "yes");
+    let is_profiled = settings.take_as("profile", "yes or no", yes_or_no)?;
     let addressing = network::addressing(&mut settings)?;
     let storage = Storage::new(&mut settings)?;
     let overrides = server_settings(settings)?;
-    if probe == Some(Probe::Profile) {
+    if is_profiled == Some(true) {
         profile::start();
     }
 

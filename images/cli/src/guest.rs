@@ -12,8 +12,12 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
 
-/// The byte on the serial line that asks the guest to shut down.
-const SHUTDOWN_REQUEST: u8 = 0x03;
+/// What a byte on the serial line asks of the guest.
+#[derive(Clone, Copy)]
+pub enum Request {
+    Shutdown = 0x03,
+    Profile = 0x10,
+}
 
 pub enum Event {
     /// A line from the guest's serial port.
@@ -24,6 +28,8 @@ pub enum Event {
     Ended,
     /// The user asks to stop.
     Signal,
+    /// The user asks for the profiler's samples.
+    Profile,
 }
 
 pub struct Guest {
@@ -62,9 +68,9 @@ impl Guest {
         Ok(Self { qemu })
     }
 
-    pub fn request_shutdown(&mut self) {
+    pub fn request(&mut self, request: Request) {
         // A failure means that QEMU has ended, which is an event of its own.
-        let _ = self.qemu.stdin.as_mut().expect("it is piped").write_all(&[SHUTDOWN_REQUEST]);
+        let _ = self.qemu.stdin.as_mut().expect("it is piped").write_all(&[request as u8]);
     }
 
     pub fn wait(&mut self) -> io::Result<ExitStatus> {

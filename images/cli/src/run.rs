@@ -1,7 +1,7 @@
 //! `pavo run`: checks what it can, starts QEMU, and watches the guest until it ends.
 
 use crate::front::Front;
-use crate::guest::{Event, Guest};
+use crate::guest::{Event, Guest, Request};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
@@ -10,7 +10,7 @@ use crate::volume::VolumeFile;
 use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -76,8 +76,9 @@ fn raise_descriptor_limit() {
 }
 
 fn send_signals(events: Sender<Event>) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    thread::spawn(move || signals.forever().try_for_each(|_| events.send(Event::Signal)));
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGUSR1])?;
+    let event = |signal| if signal == SIGUSR1 { Event::Profile } else { Event::Signal };
+    thread::spawn(move || signals.forever().try_for_each(|signal| events.send(event(signal))));
     Ok(())
 }
 
@@ -104,7 +105,7 @@ impl Watcher {
                     since.elapsed() < SHUTDOWN_WAIT,
                     "the guest did not stop within {SHUTDOWN_WAIT:?} and was killed; the next start recovers its log"
                 );
-                guest.request_shutdown();
+                guest.request(Request::Shutdown);
             }
             let event = match self.stopping_since {
                 Some(_) => self.events.recv_timeout(SHUTDOWN_REPEAT).ok(),
@@ -115,6 +116,7 @@ impl Watcher {
                 Some(Event::Diagnostic(line)) if ending.booted => warn(line),
                 Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),
                 Some(Event::Signal) => self.on_signal()?,
+                Some(Event::Profile) => guest.request(Request::Profile),
                 Some(Event::Ended) => return Ok(Ending { status: guest.wait()?, ..ending }),
                 None => {}
             }
