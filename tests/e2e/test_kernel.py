@@ -2,10 +2,8 @@
 
 import os
 import re
-import time
-
-import re
 import signal
+import time
 
 import pytest
 

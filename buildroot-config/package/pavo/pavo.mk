@@ -28,7 +28,7 @@ define PAVO_BUILD_CMDS
 endef
 
 define PAVO_INSTALL_IMAGES_CMDS
-	$(TARGET_OBJCOPY) --strip-debug \
+	$(TARGET_OBJCOPY) --strip-all \
 		$(@D)/target/$(PAVO_TRIPLE)/kernel/pavo-appliance $(BINARIES_DIR)/pavo.elf
 endef
 

@@ -21,8 +21,8 @@ pub const UNWRITTEN_MAX_PAGES: u32 = 2048;
 /// Pages that were just read may fill a quarter of the cache whatever their priority, up to this.
 pub const ARRIVALS_MAX_PAGES: u32 = 4096;
 
-/// Pages evicted for one shootdown.
-pub const EVICTION_BATCH_MAX_PAGES: u32 = 128;
+/// Pages evicted for one shootdown, which costs every busy core its TLB. A small cache evicts a 64th of itself.
+pub const EVICTION_BATCH_MAX_PAGES: u32 = 512;
 
 /// Fibers parked in the cache. Any more take turns by yielding.
 pub const WAITERS_MAX: usize = 16384;

@@ -46,8 +46,9 @@ pub const EXCEPTION_STACK_BYTES: [usize; 3] = [64 << 10, 4 << 10, 32 << 10];
 /// How long a virtual core halts when it has spun for long, so that its host can run the core that it waits for.
 pub const RELAX_US: u64 = 50;
 
-/// Fibers that run between two polls of the devices.
-pub const ROUND_MAX_FIBERS: u32 = 128;
+/// Fibers that run between two polls of the devices. With more, the core, the devices and the clients take turns to
+/// work instead of overlapping.
+pub const ROUND_MAX_FIBERS: u32 = 16;
 
 /// Longer heap blocks have pages of their own, which go back to the pool when they are freed.
 pub const ARENA_BLOCK_MAX_BYTES: usize = 128 << 10;
@@ -66,7 +67,7 @@ pub const LONG_BLOCK_WAIT_MS: u64 = 500;
 pub const SHORT_BLOCK_WAIT_MS: u64 = 10_000;
 
 /// More unmapped pages than this flush the whole TLB rather than one entry each.
-pub const INVALIDATIONS_MAX: usize = 128;
+pub const INVALIDATIONS_MAX: usize = 32;
 
 /// How often the scheduler tidies up, and so the longest halt.
 pub const TICK_MS: u64 = 50;

@@ -10,7 +10,7 @@ use core::time::Duration;
 use pavo_api::{Instant, runtime};
 
 const TURN_MIN: Duration = Duration::from_micros(150);
-const TURN_MAX: Duration = Duration::from_millis(5);
+const TURN_MAX: Duration = Duration::from_millis(2);
 
 /// Background work takes turns half as long as everything else took since its last one.
 #[derive(Default)]
