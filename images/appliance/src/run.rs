@@ -80,6 +80,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     let stack = network::start(&functions, addressing);
     let disk = storage.open(&functions)?.ok_or_else(|| none_usable("NVMe device or NVDIMM", &functions))?;
     let volume = memory::mount(disk.queues());
+    pavo_x86::release_cores();
     let mapping = || Arc::new(Mapping::new(volume.clone()));
     let result = match (probe, stack) {
         (Some(Probe::Faults), _) => probe::faults(mapping()),

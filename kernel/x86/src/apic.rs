@@ -156,6 +156,15 @@ unsafe extern "C" {
 pub fn halt() {
     // Until the last interrupt is acknowledged the APIC keeps new ones from the CPU. That matters under emulation,
     // where a pending one makes the CPU take QEMU's global lock again and again.
+    acknowledge();
+    halt_unacknowledged();
+}
+
+pub fn acknowledge() {
     write(END_OF_INTERRUPT, 0);
+}
+
+/// As [`halt`], without touching the APIC. The last interrupt must have been acknowledged.
+pub fn halt_unacknowledged() {
     pavo_halt();
 }

@@ -50,4 +50,5 @@ kernel_only! {
     pub use fiber::{Poller, add_poller};
     pub use libc::shims::run_constructors;
     pub use machine::pci_functions;
+    pub use smp::release as release_cores;
 }

@@ -1,6 +1,7 @@
 //! The other cores: starting them, waking them, and stopping them.
 //!
-//! All are started before the first fiber runs. A core that is at work takes no interrupt but an NMI.
+//! All are started before the first fiber runs, and then held until the devices are set up. QEMU's emulator can crash
+//! if one core touches its APIC while another sizes a BAR. A core that is at work takes no interrupt but an NMI.
 
 use crate::apic::{self, Signal};
 use crate::boot::info::MemoryMap;
@@ -11,7 +12,7 @@ use crate::memory::paging::{self, Access};
 use crate::memory::{self, PAGE_BYTES, tlb};
 use crate::{clock, entropy, fiber, firmware, libc};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use core::time::Duration;
 use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::log;
@@ -30,11 +31,14 @@ const STARTUP_REPEAT: Duration = Duration::from_millis(1);
 struct Peer {
     apic_id: AtomicU32,
     state: AtomicU8,
+    is_held: AtomicBool,
 }
 
-static PEERS: [Padded<Peer>; CORES_MAX] =
-    [const { Padded(Peer { apic_id: AtomicU32::new(0), state: AtomicU8::new(AT_WORK) }) }; _];
+static PEERS: [Padded<Peer>; CORES_MAX] = [const {
+    Padded(Peer { apic_id: AtomicU32::new(0), state: AtomicU8::new(AT_WORK), is_held: AtomicBool::new(false) })
+}; _];
 static COUNT: AtomicUsize = AtomicUsize::new(1);
+static ARE_RELEASED: AtomicBool = AtomicBool::new(false);
 /// One more than the number of the core that is ending the machine.
 static STOPPER: AtomicUsize = AtomicUsize::new(0);
 
@@ -106,6 +110,7 @@ pub fn start(usable: &MemoryMap) {
             }
         }
     }
+    others().for_each(|core| spin_until(|| PEERS[core].is_held.load(Acquire)));
     if count() < present {
         log!("using {} of {present} cores; each needs {} MiB of memory", count(), CORE_MEMORY_BYTES >> 20);
     }
@@ -148,7 +153,19 @@ pub extern "C" fn enter(launch: &Launch) -> ! {
     tlb::flush();
     entropy::start_core();
     libc::shims::start();
+    apic::acknowledge();
+    PEERS[cores::current()].is_held.store(true, Release);
+    while !ARE_RELEASED.load(SeqCst) {
+        tlb::while_away(apic::halt_unacknowledged);
+        apic::acknowledge();
+    }
     fiber::run(scheduling)
+}
+
+/// Lets the other cores run their fibers. Call once no more BARs will be mapped.
+pub fn release() {
+    ARE_RELEASED.store(true, SeqCst);
+    others().for_each(|core| apic::send(apic_id(core), Signal::Wake));
 }
 
 /// Ends a core's halt, or its next one.
