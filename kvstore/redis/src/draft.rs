@@ -62,6 +62,8 @@ pub struct Draft<'a> {
     id: DraftId,
     /// What it has tried to commit.
     bytes: u64,
+    /// Whether its command can start over, which is better than to wait for space.
+    is_repeatable: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -92,7 +94,10 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn commit(&mut self, txn: Txn) -> Result {
+    fn commit(&mut self, mut txn: Txn) -> Result {
+        if self.is_repeatable {
+            txn.never_wait_for_space();
+        }
         self.bytes += txn.bytes() as u64;
         match txn.commit() {
             Err(pavo_store::Error::Full) => Err(Error::NoRoomForDraft(self.bytes)),
@@ -106,7 +111,8 @@ impl<'a> Call<'a> {
         if self.client.snapshot.is_some() {
             return Err(pavo_store::Error::SnapshotIsReadOnly.into());
         }
-        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server), bytes: 0 })
+        let is_repeatable = !self.client.is_internal && self.client.uploads.is_empty();
+        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server), bytes: 0, is_repeatable })
     }
 
     /// Returns the draft's id, which the caller must give to a key in this batch.
@@ -118,7 +124,7 @@ impl<'a> Call<'a> {
     /// Runs a command as [`Self::nested`] does. If its draft has no room, it starts over with twice as much, or for the
     /// last time with all that there is.
     pub(crate) fn with_room(&mut self, row: &Row, args: Args) -> Result {
-        let (mut may_repeat, mut furthest) = (true, 0);
+        let (mut may_repeat, mut wanted) = (true, 0);
         loop {
             match self.nested(|call| row.run(call, args)) {
                 Err(Error::NoRoomForDraft(bytes)) if may_repeat => {
@@ -126,8 +132,8 @@ impl<'a> Call<'a> {
                     while !self.server.sweeper.is_idle() && runtime().now() < deadline {
                         runtime().sleep(Duration::from_millis(1));
                     }
-                    may_repeat =
-                        self.txn.make_room(2 * bytes).is_ok() && bytes > core::mem::replace(&mut furthest, bytes);
+                    wanted = 2 * bytes.max(wanted);
+                    may_repeat = self.txn.make_room(wanted).is_ok();
                 }
                 result => return result,
             }

@@ -18,7 +18,7 @@ pub enum Error {
     Memory,
     /// The command must start over with the gate held alone.
     NeedsGate,
-    /// A draft found the volume full after so many bytes. Its own command may be what keeps space from being freed.
+    /// A draft found no room after so many bytes. Its own command may be what keeps space from being freed.
     NoRoomForDraft(u64),
 }
 

@@ -4,6 +4,8 @@ mod common;
 
 use common::*;
 use pavo_redis::Value;
+use std::cell::Cell;
+use std::rc::Rc;
 
 #[test]
 fn acknowledged_writes_outlive_the_power() {
@@ -177,7 +179,7 @@ fn no_rule_or_setting_starves_the_index() {
 }
 
 #[test]
-fn a_large_result_is_not_refused_for_space_that_its_own_command_pins() {
+fn no_write_is_refused_for_space_that_a_large_result_pins() {
     for commands in ["COPY large copy => 1", "MULTI => OK\nCOPY large copy => QUEUED\nEXEC => [1]"] {
         let config = pavo_sim::Config { volume_pages: 32 << 10, ..machine(0).config };
         boot(&mut pavo_sim::Sim::new(3, config), &[], |server| {
@@ -190,7 +192,17 @@ fn a_large_result_is_not_refused_for_space_that_its_own_command_pins() {
                 count += 1;
             }
             (0..count).filter(|it| it % 9 < 4).for_each(|it| expect(session, &format!("DEL {it} => 1")));
+            let (is_copied, mut other) = (Rc::new(Cell::new(false)), server.session());
+            let stop = is_copied.clone();
+            let bystander = pavo_sim::spawn("bystander", move || {
+                while !stop.get() {
+                    expect(&mut other, "SET small 1 => OK");
+                    sleep_ms(1);
+                }
+            });
             expect(session, commands);
+            is_copied.set(true);
+            bystander.join();
             assert!(session.call(&[b"GET", &b"copy"[..]]) == session.call(&[b"GET", &b"large"[..]]));
             assert!(ask(session, "COPY large third").starts_with("-OOM the volume is full"));
         });

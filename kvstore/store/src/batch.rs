@@ -56,6 +56,8 @@ pub(crate) struct Batch {
     index: BTreeMap<Box<[u8]>, u32>,
     indexed: usize,
     pub changes: Vec<(u8, i64)>,
+    /// Fails rather than waits for space.
+    pub is_impatient: bool,
 }
 
 impl Write {

@@ -203,6 +203,12 @@ impl<'s> Txn<'s> {
         self.uses_reserve = true;
     }
 
+    /// Says that the commit must fail rather than wait for space. That is for a caller with another transaction open,
+    /// whose wait would keep the space from being freed, for every writer. It can then use [`Self::make_room`].
+    pub fn never_wait_for_space(&mut self) {
+        self.batch.is_impatient = true;
+    }
+
     pub fn savepoint(&self) -> Savepoint {
         self.batch.savepoint()
     }
@@ -212,8 +218,8 @@ impl<'s> Txn<'s> {
         self.batch.restore(savepoint);
     }
 
-    /// For when other batches were refused while this was open, which keeps segments from being freed. Lets those go,
-    /// and waits for room for so many bytes. Records and cursors from before must not be used afterwards.
+    /// Lets go of the segments that this keeps from being freed, and waits for room for so many bytes. Records and
+    /// cursors from before must not be used afterwards.
     #[cold]
     pub fn make_room(&mut self, bytes: u64) -> Result<()> {
         assert!(self.snapshot.is_none());

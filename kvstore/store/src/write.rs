@@ -53,6 +53,7 @@ impl Store {
                     let is_busy = || matches!(self.state.lock().judge(tier, cost_bytes), Verdict::Busy);
                     self.room.wait(|| (!is_busy()).then_some(()));
                 }
+                Verdict::NoSpace if batch.is_impatient => return Err(Error::Full),
                 Verdict::NoSpace => {
                     drop(state);
                     let limit = Duration::from_millis(SPACE_WAIT_MAX_MS);

@@ -74,7 +74,7 @@ impl Private {
         } else if outcomes == [Outcome::Refused] && count == 1 {
             states.truncate(1);
         } else {
-            assert!(outcomes.contains(&Outcome::Doubtful), "the volume is large enough for all that clients write");
+            assert!(outcomes.contains(&Outcome::Doubtful), "the volume has room for all this, but gave {replies:?}");
             return false;
         }
         true
