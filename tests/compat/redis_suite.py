@@ -68,8 +68,13 @@ def expected_failures(unit: str) -> dict[str, bool]:
 
 
 def run_unit(
-    address: tuple[str, int], unit: str, patience_seconds: int = UNIT_TIMEOUT_SECONDS, launcher: Sequence[str] = ()
+    address: tuple[str, int],
+    unit: str,
+    patience_seconds: int = UNIT_TIMEOUT_SECONDS,
+    launcher: Sequence[str] = (),
+    staggered: bool = False,
 ) -> Outcome:
+    """With `staggered`, a command whose reply is not awaited gets a head start on other connections' commands."""
     assert SOURCE.is_dir(), f"{SOURCE} is missing: run ci/redis-tests.sh"
     command = [*launcher, "tclsh", "tests/test_helper.tcl", "--host", address[0], "--port", str(address[1])]
     command += ["--single", f"unit/{unit}"]
@@ -78,6 +83,9 @@ def run_unit(
     options += ["--baseport", str(random.randrange(11000, 21000)), "--timeout", str(patience_seconds)]
     with tempfile.TemporaryDirectory() as directory:
         shutil.copytree(SOURCE / "tests", Path(directory) / "tests")
+        if staggered:
+            with Path(directory, "tests", "support", "redis.tcl").open("a") as client:
+                client.write((HERE / "stagger.tcl").read_text())
         process = subprocess.run(
             command + options, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )

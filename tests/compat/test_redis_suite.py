@@ -23,21 +23,16 @@ PASSED_MIN = 1430
 
 
 @pytest.mark.parametrize("unit", [pytest.param(u, marks=[] if u in QUICK else [pytest.mark.soak]) for u in UNITS])
-def test_unit(boot, namespace, tmp_path, unit):
+def test_unit(boot, namespace, unit):
     # A unit may leave settings changed, so each has a server of its own. The tests send one command at a time, so
     # flushing each would take most of their time.
     settings = ("appendfsync=no", "protected-mode=no", f"ip={GUEST_ADDRESS}/{PREFIX}")
-    flags, expected = [word for setting in settings for word in ("--set", setting)], expected_failures(unit)
     # Some tests count on the order in which several connections sent their commands. Only a tap and one core keep it.
-    for attempt in range(1 if Appliance.default_cpus == 1 else 3):
-        appliance = boot("--tap", TAP, *flags, volume=tmp_path / f"{attempt}.vol", launcher=namespace.enter)
-        outcome = run_unit((GUEST_ADDRESS, 6379), unit, launcher=namespace.enter)
-        surprises = [report for name, report in outcome.failed if name not in expected]
-        print(f"{unit}: {outcome.passed} passed", *surprises, sep="\n")
-        if not surprises:
-            break
-        appliance.kill()
-    assert surprises == []
+    boot("--tap", TAP, *(word for setting in settings for word in ("--set", setting)), launcher=namespace.enter)
+    outcome = run_unit((GUEST_ADDRESS, 6379), unit, launcher=namespace.enter, staggered=Appliance.default_cpus > 1)
+    expected = expected_failures(unit)
+    print(f"{unit}: {outcome.passed} passed")
+    assert [report for name, report in outcome.failed if name not in expected] == []
     assert {name for name, always in expected.items() if always} <= {name for name, _ in outcome.failed}
     assert outcome.passed + len(outcome.failed) == UNITS[unit], outcome.output
 
