@@ -67,7 +67,7 @@ pub fn in_parallel(fibers: u64, work: impl Fn(u64) + Send + Sync + 'static) {
             shared.2.wake_all();
         };
         let core = index as usize % runtime().cores();
-        runtime().spawn_on(core, "probe", Box::new(body)).expect("there is memory for a fiber");
+        assert!(runtime().spawn_on(core, "probe", Box::new(body)).is_ok(), "no memory for fiber {index} of {fibers}");
     }
     shared.2.wait(|| (shared.1.load(Acquire) == fibers).then_some(()));
 }
@@ -184,8 +184,8 @@ pub fn memory(volume: Arc<Mapping>) -> Result<(), String> {
     assert!(runtime().spawn("probe", Box::new(|| ())).is_err() || runtime().stats().heap_available_bytes < 1 << 20);
     assert!((0..).zip(&held).all(|(index, block): (usize, _)| block.iter().step_by(512).all(|&it| it == index as u8)));
 
-    // Short blocks wait for memory, and a fiber that frees some lets them go on.
-    held.truncate(held.len() - 8);
+    // Short blocks wait for memory, and a fiber that frees some lets them go on. The fibers themselves need a little.
+    held.truncate(held.len() - 16);
     blocks.verify();
     let held = SpinLock::new(held);
     in_parallel(2, move |index| match index {

@@ -144,9 +144,12 @@ pub fn make_room(count: u32, leaving: u32) -> Option<Room> {
     }
     PROMISED.fetch_add(count, Relaxed);
     let room = Room(count);
-    // Other cores take frames for page tables and stacks meanwhile.
-    while let short @ 1.. = (count + RESERVE_FRAMES).saturating_sub(free())
-        && window::reclaim(short) == short
-    {}
-    (free() >= count + leaving).then_some(room)
+    // Other cores take frames for page tables and stacks meanwhile. Those come out of the reserve, so room that was
+    // seen once stands: a second look could find it a frame short, with the cache still able to give more.
+    while let short @ 1.. = (count + RESERVE_FRAMES).saturating_sub(free()) {
+        if window::reclaim(short) < short {
+            return (free() >= count + leaving).then_some(room);
+        }
+    }
+    Some(room)
 }
