@@ -154,8 +154,10 @@ fn run_seed(seed: u64, coverage: &Mutex<Coverage>, recovery_cuts: &AtomicU64) {
         sim.boot(cut, |volume| {
             let store = recover(Mapping::new(volume), &options, &history);
             let _at_the_end = OnDrop(|| {
-                commits.set(store.stats().commits);
-                coverage.lock().unwrap().add(&store.stats());
+                // The power can go during this call, which would poison a mutex that is held across it.
+                let stats = store.stats();
+                commits.set(stats.commits);
+                coverage.lock().unwrap().add(&stats);
             });
             work(&Rc::new(World::new(store.clone(), history.clone(), shape)));
         });
