@@ -16,8 +16,10 @@ pub mod net;
 pub mod no_yield;
 pub mod preemption;
 mod read_mostly;
+pub mod running;
 pub mod runtime;
 pub mod sync;
+pub mod turn;
 pub mod volume;
 mod warm;
 

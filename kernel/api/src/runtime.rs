@@ -79,6 +79,11 @@ pub trait Runtime: Sync {
     /// Lets every other ready fiber, and the devices, have a turn.
     fn yield_now(&self);
 
+    /// As [`Self::yield_now`], for a fiber that has used a whole turn. Those with less to do may overtake it.
+    fn give_way(&self) {
+        self.yield_now();
+    }
+
     fn now(&self) -> Instant;
 
     /// Microseconds since 1970, UTC.

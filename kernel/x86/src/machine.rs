@@ -70,6 +70,10 @@ impl Runtime for Machine {
         fiber::yield_now();
     }
 
+    fn give_way(&self) {
+        fiber::give_way();
+    }
+
     fn now(&self) -> Instant {
         clock::now()
     }

@@ -11,11 +11,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Acquire;
-use pavo_api::runtime;
+use pavo_api::{runtime, turn};
 use pavo_resp::{Allowance, Reply};
 use pavo_store::{Lsn, Record, Txn};
 
-const STEPS_PER_TURN: u32 = 512;
+/// A command no longer than this finishes, though the server is stopping.
+const STEPS_BEFORE_SHUTDOWN: u32 = 512;
 
 pub const BUSY: Error =
     Error::text("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
@@ -86,12 +87,10 @@ impl Call<'_> {
     /// Belongs in every loop whose length a client chooses.
     #[inline]
     pub fn pace(&mut self) -> Result {
+        turn::step();
         self.steps = self.steps.wrapping_add(1);
-        if self.steps.is_multiple_of(STEPS_PER_TURN) {
-            runtime().yield_now();
-            if self.server.is_stopping() {
-                return Err(pavo_store::Error::Closed.into());
-            }
+        if self.steps.is_multiple_of(STEPS_BEFORE_SHUTDOWN) && self.server.is_stopping() {
+            return Err(pavo_store::Error::Closed.into());
         }
         if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) }
     }

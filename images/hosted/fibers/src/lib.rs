@@ -6,7 +6,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{FiberId, Instant, cores, preemption};
+use pavo_api::{FiberId, Instant, cores, preemption, running};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
@@ -206,7 +206,7 @@ pub fn run(mut place: usize) {
         cores::set_current(slot.core);
         (index, slot.coroutine.take().expect("a ready fiber is not running"))
     });
-    let result = coroutine.resume(());
+    let result = running::run(|| coroutine.resume(()));
     YIELDER.set(ptr::null());
     preemption::replace_hook(None);
     TABLE.with_borrow_mut(|table| match result {

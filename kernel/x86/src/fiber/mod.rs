@@ -169,6 +169,12 @@ pub fn yield_now() {
     leave();
 }
 
+pub fn give_way() {
+    assert_may_yield("a yield");
+    table().heavy.push_back(slot_of(current()));
+    leave();
+}
+
 pub fn count() -> u32 {
     COUNT.load(Relaxed)
 }

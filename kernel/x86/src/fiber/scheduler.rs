@@ -8,9 +8,9 @@ use crate::{apic, clock, cpu, smp};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use pavo_api::Instant;
 use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::no_yield::NoYield;
+use pavo_api::{Instant, running};
 use spin::Once;
 
 /// Ticks between two returns of the heap's spare memory.
@@ -61,7 +61,9 @@ pub fn run(mut scheduling: NoYield) -> ! {
         let ready = {
             let mut table = table();
             table.wake_due(now);
-            table.ready.len().min(ROUND_MAX_FIBERS as usize)
+            let light = table.ready.len().min(ROUND_MAX_FIBERS as usize);
+            let heavy = table.heavy.pop_front().inspect(|&slot| table.ready.insert(light, slot));
+            light + usize::from(heavy.is_some())
         };
         for _ in 0..ready {
             scheduling = run_next(scheduling);
@@ -92,7 +94,7 @@ fn run_next(scheduling: NoYield) -> NoYield {
     };
     drop(scheduling);
     // SAFETY: a ready fiber's stack was made by `spawn` or left by `switch`.
-    unsafe { switch(fibers.other_stack.as_ptr()) };
+    running::run(|| unsafe { switch(fibers.other_stack.as_ptr()) });
     let scheduling = NoYield::enter();
     fibers.current.set(SCHEDULER);
     if fibers.ended.take() {

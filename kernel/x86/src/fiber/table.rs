@@ -35,6 +35,8 @@ pub struct Fiber {
 pub struct Table {
     pub fibers: Box<[Fiber]>,
     pub ready: VecDeque<u32>,
+    /// Ready too, but they used the whole of their last turn. A round has room for one of them.
+    pub heavy: VecDeque<u32>,
     pub timers: Timers,
     free: Vec<u32>,
 }
@@ -58,6 +60,7 @@ impl Table {
         Self {
             fibers: (0..slots).map(unused).collect(),
             ready: VecDeque::with_capacity(slots),
+            heavy: VecDeque::with_capacity(slots),
             timers: Timers::new(slots),
             free: (0..slots as u32).rev().collect(),
         }
