@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Acquire;
 use pavo_api::{runtime, turn};
 use pavo_resp::{Allowance, Reply};
-use pavo_store::{Lsn, Record, Txn};
+use pavo_store::{Growth, Lsn, Record, Txn};
 
 /// A command no longer than this finishes, though the server is stopping.
 const STEPS_BEFORE_SHUTDOWN: u32 = 512;
@@ -40,8 +40,8 @@ pub struct Call<'a> {
     pub txn: Txn<'a>,
     /// Whether the command only reads, so that its lookups count as hits and misses.
     pub is_reading: bool,
-    /// Whether any command in the batch may take more space than it frees.
-    pub may_grow: bool,
+    /// The most that any write in the batch may add, once there has been one.
+    pub growth: Option<Growth>,
     /// Where a collection keeps a draft that it is rebuilt in. It is dropped with the command.
     pub rebuild: Option<Box<Draft<'a>>>,
     /// Whether the batch will be committed.
@@ -179,7 +179,7 @@ fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(
         out: env.out,
         txn,
         is_reading: false,
-        may_grow: false,
+        growth: None,
         rebuild: None,
         is_writing,
         is_alone,
@@ -189,7 +189,7 @@ fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(
         charged_bytes: 0,
     };
     let mut result = body(&mut call);
-    let Call { client, out, mut txn, may_grow, charged_bytes, rebuild, .. } = call;
+    let Call { client, out, mut txn, growth, charged_bytes, rebuild, .. } = call;
     drop(rebuild);
     if out.overflowed() && result.is_ok() {
         result = Err(Error::Memory);
@@ -197,9 +197,7 @@ fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(
     // A flush is seen without reading any record that it wrote.
     let mut lsn = txn.seen().max(Lsn(server.spaces_lsn.load(Acquire)));
     if is_writing && result.is_ok() {
-        if !may_grow {
-            txn.use_reserve();
-        }
+        txn.set_growth(growth.unwrap_or(Growth::Frees));
         let committed = match client.feed.take() {
             None => txn.commit().map_err(Error::from),
             Some(feed) => feed.commit(server, client, txn),

@@ -1,10 +1,12 @@
 //! The one table of commands. Dispatch, locking, prefetching, `COMMAND`, ACLs and docs/commands.md come from it.
 
+use crate::client::Nesting;
 use crate::commands::*;
 use crate::locks::{Mode, Plan};
 use crate::prelude::*;
 use core::fmt::Write;
 use core::ops::{Deref, Range};
+use pavo_store::Growth;
 
 /// A heading of the reference, the ACL category of its commands, and the commands.
 type Group = (&'static str, &'static str, &'static [Command]);
@@ -74,6 +76,8 @@ pub mod flag {
     pub const NO_MULTI: u32 = 1 << 20;
     /// Its arguments stay out of logs and monitors.
     pub const SECRET: u32 = 1 << 21;
+    /// A write that moves what is stored or keeps account of it, and so may run on a full volume.
+    pub const AMENDS: u32 = 1 << 22;
 }
 
 #[rustfmt::skip]
@@ -240,11 +244,24 @@ impl Row {
         self.keys.each(args, self.flags, |index| plan.add(&args[index]));
     }
 
+    /// As in Redis, only a script's first write can be refused for what it adds. So a worker's script that takes a job
+    /// can also note that it has.
+    #[inline(always)]
+    fn growth(&self, call: &Call) -> Growth {
+        match () {
+            () if self.has(FREES) => Growth::Frees,
+            () if self.has(AMENDS) || call.growth.is_some() && call.client.nesting == Nesting::Script => Growth::Amends,
+            () => Growth::Adds,
+        }
+    }
+
     /// Runs the handler, under locks that the call holds.
     #[inline(always)]
     pub fn run(&self, call: &mut Call, args: Args) -> Result {
         call.is_reading = self.has(READ) && !call.client.is_quiet;
-        call.may_grow |= self.flags & (WRITE | FREES) == WRITE;
+        if self.has(WRITE) {
+            call.growth = call.growth.max(Some(self.growth(call)));
+        }
         if self.has(WRITE | MAY_WRITE) && call.server.replication.is_involved() {
             return crate::replication::run_write(call, self, args);
         }
@@ -411,7 +428,7 @@ pub fn reference() -> String {
          <!-- Generated from the rows in kvstore/redis/src/commands by `UPDATE_DOCS=1 cargo test -p pavo-redis docs`. -->\n\n\
          Commands behave as in Redis 7.0, except as [differences.md](differences.md) says. The ACL categories are those\n\
          that `+@name` grants. A command marked *alone* waits for all others to finish, and holds them off while it runs.\n\
-         One marked *frees* is a write that works on a full volume.\n",
+         Writes marked *frees* or *amends* work on [a full volume](limits.md#a-full-volume).\n",
     );
     let mut group = "";
     for row in table().rows.iter().filter(|row| !row.name.ends_with("|help")) {
@@ -420,8 +437,8 @@ pub fn reference() -> String {
         }
         if row.subcommands.is_empty() || row.arity == -1 {
             let usage = format!("{} {}", row.title(), row.usage).trim_end().replace('|', "\\|");
-            let marks =
-                [(ALONE, " *Alone.*"), (FREES, " *Frees.*")].map(|(flag, mark)| if row.has(flag) { mark } else { "" });
+            let marks = [(ALONE, " *Alone.*"), (FREES, " *Frees.*"), (AMENDS, " *Amends.*")]
+                .map(|(flag, mark)| if row.has(flag) { mark } else { "" });
             let categories: Vec<_> = introspection::categories(row).collect();
             let _ = writeln!(page, "| `{usage}` | {}{} | {} |", row.summary, marks.concat(), categories.join(", "));
         }

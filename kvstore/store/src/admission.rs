@@ -4,6 +4,7 @@
 //! could win space back for it has a lower one. So a full volume can be emptied. [`Tier`] lists them from the bottom.
 
 use crate::address::Geometry;
+use crate::batch::Batch;
 use crate::error::Error;
 use crate::options::Options;
 use crate::space::Survey;
@@ -21,7 +22,34 @@ pub(crate) enum Tier {
     LogCollector,
     /// A batch that frees space on balance, but only with the collector's help.
     Shrink,
+    /// A batch that changes what is stored, and may add a little. However much is added, those below keep their room.
+    Amend,
     Write,
+}
+
+/// What a batch may do to the size of the data. The less it may add, the fuller the volume that takes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Growth {
+    /// It frees space on balance.
+    Frees,
+    /// It moves what is stored, or keeps account of it, on the way to freeing it.
+    Amends,
+    #[default]
+    Adds,
+}
+
+impl Tier {
+    /// A batch of deletes alone frees space, whatever was expected of it.
+    #[inline]
+    pub fn of(batch: &Batch, growth: Growth) -> Self {
+        let mut writes = batch.writes.iter().filter(|write| !write.is_void);
+        match growth {
+            Growth::Frees if writes.any(|write| write.has_logged_body()) => Self::Shrink,
+            Growth::Amends if writes.any(|write| !write.is_delete()) => Self::Amend,
+            Growth::Adds if writes.any(|write| !write.is_delete()) => Self::Write,
+            _ => Self::Delete,
+        }
+    }
 }
 
 pub(crate) enum Verdict {
@@ -36,6 +64,8 @@ pub(crate) enum Verdict {
 }
 
 const PAUSE_MAX_PERMILLE: u64 = 900;
+/// What amendments may add to each record: about a deadline and its entry in an index.
+const AMENDMENT_BYTES: u64 = 64;
 
 /// The floors and limits that follow from the volume's size and contents.
 pub(crate) struct Reserve {
@@ -49,6 +79,8 @@ pub(crate) struct Reserve {
     commit: u64,
     /// Segments that the levels may yet take without gaining an entry.
     slack: u64,
+    /// Segments for what amendments add.
+    margin: u64,
 }
 
 impl Reserve {
@@ -62,6 +94,7 @@ impl Reserve {
             span_blocks: 0,
             commit: 1,
             slack: 0,
+            margin: 0,
         };
         reserve.set_l0_bytes(options.l0_bytes);
         reserve
@@ -75,25 +108,29 @@ impl Reserve {
     }
 
     /// `growth` is what the levels may need besides garbage that is spread too thinly to collect, in segments.
-    pub fn update(&mut self, total: u64, manifest_pages: u64, growth: u64, survey: &Survey) {
+    pub fn update(&mut self, total: u64, manifest_pages: u64, growth: u64, records: u64, survey: &Survey) {
         self.total = total;
         self.set_l0_bytes(self.wanted_l0_bytes);
         self.commit = 1 + (2 * manifest_pages * BLOCK_BYTES as u64) / self.segment_bytes;
         let at_worst = survey.leaves.live_bytes * 6 / 5 + survey.index.live_bytes * 2;
         self.slack =
             growth + (at_worst / self.segment_bytes).saturating_sub(survey.leaves.segments + survey.index.segments);
+        self.margin = records.saturating_mul(AMENDMENT_BYTES).div_ceil(self.segment_bytes).min(total / 16);
     }
 
     /// How many segments this kind of work must leave free.
     pub fn floor(&self, tier: Tier) -> u64 {
+        // Garbage may fall evenly on the whole log. Once there is this much, some segment is worth collecting.
+        let spread = 1 + self.total / 64;
         match tier {
             Tier::Commit => 0,
             Tier::LevelCollector => self.commit + 2,
             Tier::Spill => self.commit + 4,
             Tier::Delete => self.commit + 7,
             Tier::LogCollector => self.commit + 9 + self.slack,
-            Tier::Shrink => self.commit + 12 + self.slack,
-            Tier::Write => self.commit + 13 + self.slack + (self.total / 64).min(256),
+            Tier::Shrink => self.commit + 11 + self.slack,
+            Tier::Amend => self.commit + 11 + self.slack + spread,
+            Tier::Write => self.commit + 11 + self.slack + 2 * spread + self.margin,
         }
     }
 
@@ -110,6 +147,10 @@ impl State {
         let in_l0 = self.active.bytes + self.frozen.as_ref().map_or(0, |frozen| frozen.bytes);
         let segments = self.space.free() as i64 - self.reserve.floor(tier) as i64;
         segments * self.reserve.segment_bytes as i64 - 2 * in_l0 as i64
+    }
+
+    fn is_full_for(&self, tier: Tier) -> bool {
+        self.full_from.is_some_and(|lowest| lowest <= tier)
     }
 
     pub fn is_tight(&self) -> bool {
@@ -147,12 +188,12 @@ impl State {
         if !self.is_accepting || self.frozen.is_some() && self.is_active_full() {
             return match &self.spill_error {
                 None => Verdict::Busy,
-                Some(Error::Full) if !self.is_full => Verdict::NoSpace,
+                Some(Error::Full) if !self.is_full_for(tier) => Verdict::NoSpace,
                 Some(error) => Verdict::Refuse(error.clone()),
             };
         }
         match (headroom < 0, is_flooded) {
-            (true, _) if self.is_full => Verdict::Refuse(Error::Full),
+            (true, _) if self.is_full_for(tier) => Verdict::Refuse(Error::Full),
             (true, _) => Verdict::NoSpace,
             (_, true) => Verdict::Busy,
             _ => Verdict::Admit { pause_permille: self.pause_permille(headroom as u64) },

@@ -42,6 +42,7 @@ mod value;
 mod write;
 
 pub use address::Lsn;
+pub use admission::Growth;
 pub use batch::Savepoint;
 pub use body::Held;
 pub use check::{Report, check};

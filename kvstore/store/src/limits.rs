@@ -22,6 +22,8 @@ pub(crate) const FILTER_MAX_BYTES: usize = 256;
 pub(crate) const STAGED_MAX_BLOCKS: usize = 512;
 /// A writer that has waited this long for space is told that the volume is full.
 pub(crate) const SPACE_WAIT_MAX_MS: u64 = 30_000;
+/// The same for an ordinary write to a volume that is being emptied, where there may always be more to win.
+pub(crate) const FULL_WAIT_MAX_MS: u64 = 1000;
 /// Tidying starts once nothing has been written for this long.
 pub(crate) const IDLE_AFTER_MS: u64 = 1000;
 pub(crate) const RETRY_AFTER_MS: u64 = 1000;

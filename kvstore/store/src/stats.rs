@@ -126,7 +126,7 @@ impl Store {
             snapshots: state.catalog.snapshots.len() as u64,
             background_busy: state.ended.is_none()
                 && (state.is_busy || state.is_kicked || totals.tidy_at_batches != Some(totals.batches)),
-            full: state.is_full,
+            full: state.full_from.is_some(),
             read_only: if let Some(Error::ReadOnly(cause)) = state.ended { Some(cause) } else { None },
             last_error: totals.last_error.clone(),
         }

@@ -6,7 +6,7 @@
 //! - Once [`State::ended`] is set it stays set, and nothing more is acknowledged.
 
 use crate::address::{Geometry, Lsn};
-use crate::admission::Reserve;
+use crate::admission::{Reserve, Tier};
 use crate::engine::EngineLock;
 use crate::error::{Error, Result};
 use crate::local::{Local, View};
@@ -75,15 +75,17 @@ pub(crate) struct State {
     pub logged_next_id: u64,
     /// False until a commit names this boot's log, and during a rollback.
     pub is_accepting: bool,
-    /// A writer is waiting for space.
-    pub is_starved: bool,
+    /// The lowest tier of the writers that are waiting for space.
+    pub starved: Option<Tier>,
     /// The background fiber is winning space back, so writers should make way as it runs low.
     pub is_reclaiming: bool,
     pub is_busy: bool,
     /// There is news for the background fiber.
     pub is_kicked: bool,
-    /// The background fiber has found no more space to win, and nothing has been written since.
-    pub is_full: bool,
+    /// The background fiber has found no more space to win for this tier, and nothing has been written since.
+    pub full_from: Option<Tier>,
+    /// The volume has been full, and ordinary writes have had little room ever since.
+    pub was_full: bool,
     /// Why L0 cannot be spilled, if the last attempt failed.
     pub spill_error: Option<Error>,
     pub ended: Option<Error>,

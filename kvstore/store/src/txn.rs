@@ -1,7 +1,7 @@
 //! A transaction: reads of the newest data, and writes that nobody else sees until they are committed together.
 
 use crate::address::Lsn;
-use crate::admission::Tier;
+use crate::admission::{Growth, Tier};
 use crate::batch::{Batch, Old, Savepoint};
 use crate::body::Held;
 use crate::cursor::{Cursor, Direction};
@@ -40,14 +40,14 @@ pub struct Txn<'s> {
     remembered: Option<Remembered>,
     pub(crate) claim: Option<Claim>,
     pub(crate) seen: core::cell::Cell<Lsn>,
-    uses_reserve: bool,
+    growth: Growth,
 }
 
 impl<'s> Txn<'s> {
     #[inline]
     pub(crate) fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
         let (spills, batch, seen) = (view.version.spills, Batch::default(), core::cell::Cell::default());
-        Self { store, view, spills, snapshot, batch, remembered: None, claim: None, seen, uses_reserve: false }
+        Self { store, view, spills, snapshot, batch, remembered: None, claim: None, seen, growth: Growth::Adds }
     }
 
     #[inline]
@@ -198,9 +198,9 @@ impl<'s> Txn<'s> {
         self.claim = claim;
     }
 
-    /// Says that the batch frees space on balance, so a full volume takes it. One of deletes alone need not say so.
-    pub fn use_reserve(&mut self) {
-        self.uses_reserve = true;
+    /// Says how little the batch adds, so that a full volume takes it. One of deletes alone need not say so.
+    pub fn set_growth(&mut self, growth: Growth) {
+        self.growth = growth;
     }
 
     /// Says that the commit must fail rather than wait for space. That is for a caller with another transaction open,
@@ -257,12 +257,7 @@ impl<'s> Txn<'s> {
         if self.snapshot.is_some() {
             return Err(Error::SnapshotIsReadOnly);
         }
-        let mut writes = self.batch.writes.iter().filter(|write| !write.is_void);
-        let tier = match self.uses_reserve {
-            true if writes.any(|write| write.has_logged_body()) => Tier::Shrink,
-            false if writes.any(|write| !write.is_delete()) => Tier::Write,
-            _ => Tier::Delete,
-        };
+        let tier = Tier::of(&self.batch, self.growth);
         // A writer that waits for space must not be what keeps it from being freed.
         drop(self.view);
         let result = self.store.write(&mut self.batch, tier, self.spills, then);

@@ -8,7 +8,7 @@ use crate::address::Lsn;
 use crate::admission::{Tier, Verdict};
 use crate::batch::{Batch, Old};
 use crate::error::{Error, Result};
-use crate::limits::SPACE_WAIT_MAX_MS;
+use crate::limits::{FULL_WAIT_MAX_MS, SPACE_WAIT_MAX_MS};
 use crate::store::{State, Store};
 use crate::value::{Charge, Record};
 use core::sync::atomic::Ordering;
@@ -55,8 +55,9 @@ impl Store {
                 }
                 Verdict::NoSpace if batch.is_impatient => return Err(Error::Full),
                 Verdict::NoSpace => {
+                    let is_hasty = tier == Tier::Write && state.was_full;
                     drop(state);
-                    let limit = Duration::from_millis(SPACE_WAIT_MAX_MS);
+                    let limit = Duration::from_millis(if is_hasty { FULL_WAIT_MAX_MS } else { SPACE_WAIT_MAX_MS });
                     self.wait_for_space(tier, cost_bytes, *give_up.get_or_insert_with(|| runtime().now() + limit))?;
                 }
             }
@@ -66,7 +67,7 @@ impl Store {
     /// Waits until ordinary writes have room for so many bytes, or until no more can be won.
     pub(crate) fn make_room(&self, bytes: u64) -> Result<()> {
         // That verdict may have rested on a reader that has gone since.
-        self.state.lock().is_full = false;
+        self.state.lock().full_from = None;
         self.wait_for_space(Tier::Write, bytes, runtime().now() + Duration::from_millis(SPACE_WAIT_MAX_MS))
     }
 
@@ -74,9 +75,9 @@ impl Store {
         let outcome = || {
             let mut state = self.state.lock();
             match state.judge(tier, cost_bytes) {
-                Verdict::NoSpace if state.is_starved => None,
+                Verdict::NoSpace if state.starved.is_some_and(|lowest| lowest <= tier) => None,
                 Verdict::NoSpace => {
-                    state.is_starved = true;
+                    state.starved = Some(tier);
                     self.kick(&mut state);
                     None
                 }
@@ -155,7 +156,7 @@ impl Store {
         }
         if !is_collector {
             state.totals.batches += 1;
-            state.is_full = false;
+            state.full_from = None;
         }
         self.after_batch(state);
         state.last_lsn

@@ -16,7 +16,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 use pavo_api::runtime;
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_store::Txn;
+use pavo_store::{Growth, Txn};
 
 const PASS_GAP: Duration = Duration::from_millis(5);
 
@@ -81,7 +81,7 @@ fn pass(server: &Shared, from: u64) -> Result {
             return outcome;
         }
         let mut txn = server.store.begin();
-        txn.use_reserve();
+        txn.set_growth(Growth::Frees);
         let has_more = step(server, &mut txn, &mut position, &mut outcome)?;
         txn.commit()?;
         if !has_more {

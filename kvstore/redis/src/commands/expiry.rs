@@ -6,15 +6,15 @@ const PEEK: u32 = READ | FAST | HEAD_ONLY;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("expire", -3, WRITE | FAST, Keys::ONE, |c, a| expire(c, a, Unit::SECONDS),
+    Command::data("expire", -3, WRITE | AMENDS | FAST, Keys::ONE, |c, a| expire(c, a, Unit::SECONDS),
         "key seconds [NX|XX|GT|LT]", "Sets a key's time to live."),
-    Command::data("pexpire", -3, WRITE | FAST, Keys::ONE, |c, a| expire(c, a, Unit::MILLIS),
+    Command::data("pexpire", -3, WRITE | AMENDS | FAST, Keys::ONE, |c, a| expire(c, a, Unit::MILLIS),
         "key ms [NX|XX|GT|LT]", "Sets a key's time to live, in milliseconds."),
-    Command::data("expireat", -3, WRITE | FAST, Keys::ONE, |c, a| expire(c, a, Unit::UNIX_SECONDS),
+    Command::data("expireat", -3, WRITE | AMENDS | FAST, Keys::ONE, |c, a| expire(c, a, Unit::UNIX_SECONDS),
         "key unix-seconds [NX|XX|GT|LT]", "Sets a key's deadline."),
-    Command::data("pexpireat", -3, WRITE | FAST, Keys::ONE, |c, a| expire(c, a, Unit::UNIX_MILLIS),
+    Command::data("pexpireat", -3, WRITE | AMENDS | FAST, Keys::ONE, |c, a| expire(c, a, Unit::UNIX_MILLIS),
         "key unix-ms [NX|XX|GT|LT]", "Sets a key's deadline, in milliseconds."),
-    Command::data("persist", 2, WRITE | FAST, Keys::ONE, persist, "key", "Removes a key's deadline."),
+    Command::data("persist", 2, WRITE | AMENDS | FAST, Keys::ONE, persist, "key", "Removes a key's deadline."),
     Command::data("ttl", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::SECONDS), "key", "Returns a key's time to live."),
     Command::data("pttl", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::MILLIS), "key", "Returns a key's time to live, in milliseconds."),
     Command::data("expiretime", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::UNIX_SECONDS), "key", "Returns a key's deadline."),

@@ -89,7 +89,7 @@ fn describe(out: &mut Reply, row: &Row) {
     out.integer(row.arity.into());
     let flags = FLAG_NAMES.iter().filter(|flag| row.has(flag.0)).map(|flag| flag.1);
     let derived = [
-        (row.has(WRITE) && !row.has(FREES), "denyoom"),
+        (row.has(WRITE) && !row.has(FREES | AMENDS), "denyoom"),
         (row.group == "Pub/sub", "pubsub"),
         (is_movable, "movablekeys"),
     ];

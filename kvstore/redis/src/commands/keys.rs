@@ -18,9 +18,9 @@ pub static COMMANDS: &[Command] = &[
     Command::data("exists", -2, PEEK | FAST, Keys::ALL, exists, "key [key ...]", "Counts the keys that exist."),
     Command::data("touch", -2, PEEK | FAST, Keys::ALL, exists, "key [key ...]", "The same as `EXISTS`."),
     Command::data("type", 2, PEEK | FAST, Keys::ONE, type_of, "key", "Returns a key's type."),
-    Command::data("rename", 3, WRITE | ACCESS, Keys::TWO, |c, a| rename(c, a, true), "key new-key", "Renames a key."),
-    Command::data("renamenx", 3, WRITE | FAST | ACCESS, Keys::TWO, |c, a| rename(c, a, false), "key new-key", "Renames a key, if the new name is free."),
-    Command::data("move", 3, WRITE | FAST | ACCESS, Keys::ONE, move_key, "key db", "Moves a key to another database."),
+    Command::data("rename", 3, WRITE | AMENDS | ACCESS, Keys::TWO, |c, a| rename(c, a, true), "key new-key", "Renames a key."),
+    Command::data("renamenx", 3, WRITE | AMENDS | FAST | ACCESS, Keys::TWO, |c, a| rename(c, a, false), "key new-key", "Renames a key, if the new name is free."),
+    Command::data("move", 3, WRITE | AMENDS | FAST | ACCESS, Keys::ONE, move_key, "key db", "Moves a key to another database."),
     Command::data("copy", -3, WRITE | STORES, SECOND_THEN_FIRST, copy, "source destination [DB db] [REPLACE]", "Copies a key."),
     Command::data("object|encoding", 3, PEEK, SECOND, encoding, "key", "Returns the name of the form that Redis would give a value."),
     Command::data("object|refcount", 3, PEEK, SECOND, |c, a| constant(c, a, 1), "key", "Returns 1, since values are never shared."),
@@ -31,7 +31,7 @@ pub static COMMANDS: &[Command] = &[
         "[ASYNC|SYNC]", "Empties the database at once, and frees its space in the background."),
     Command::data("flushall", -1, EMPTIES, Keys::NONE, |c, a| flush(c, a, 0..limits::DATABASES),
         "[ASYNC|SYNC]", "Empties every database at once, and frees their space in the background."),
-    Command::data("swapdb", 3, WRITE | FAST | ALONE | DANGEROUS, Keys::NONE, swapdb, "db db", "Exchanges two databases."),
+    Command::data("swapdb", 3, WRITE | AMENDS | FAST | ALONE | DANGEROUS, Keys::NONE, swapdb, "db db", "Exchanges two databases."),
 ];
 
 pub fn database(number: i64) -> Result<usize> {

@@ -12,7 +12,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data("sadd", -3, WRITE | FAST, Keys::ONE, sadd, "key member [member ...]", "Adds members."),
     Command::data("srem", -3, WRITE | FAST | FREES, Keys::ONE, |c, a| remove::<true>(c, a, event::SET, "srem"),
         "key member [member ...]", "Removes members."),
-    Command::data("smove", 4, WRITE | FAST | ACCESS, Keys::TWO, smove,
+    Command::data("smove", 4, WRITE | AMENDS | FAST | ACCESS, Keys::TWO, smove,
         "source destination member", "Moves a member from one set to another."),
     Command::data("spop", -2, WRITE | FAST | FREES | ACCESS, Keys::ONE, spop, "key [count]", "Takes random members."),
     Command::data("srandmember", -2, READ, Keys::ONE, srandmember, "key [count]", "Gets random members."),

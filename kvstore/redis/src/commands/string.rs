@@ -19,7 +19,7 @@ pub static COMMANDS: &[Command] = &[
         "key ms value", "Sets a key and its time to live, in milliseconds."),
     Command::data("getset", 3, WRITE | FAST | ACCESS | STREAMS, Keys::ONE, getset, "key value", "Replaces a string, and returns the old one."),
     Command::data("getdel", 2, WRITE | FAST | ACCESS | FREES, Keys::ONE, getdel, "key", "Returns a string and deletes it."),
-    Command::data("getex", -2, WRITE | FAST | ACCESS, Keys::ONE, getex,
+    Command::data("getex", -2, WRITE | AMENDS | FAST | ACCESS, Keys::ONE, getex,
         "key [EX seconds|PX ms|EXAT unix-seconds|PXAT unix-ms|PERSIST]", "Returns a string and changes its deadline."),
     Command::data("mget", -2, READ | FAST, Keys::ALL, mget, "key [key ...]", "Returns several strings."),
     Command::data("mset", -3, WRITE | STREAMS, PAIRS, mset, "key value [key value ...]", "Sets several keys at once."),

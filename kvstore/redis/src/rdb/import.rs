@@ -119,7 +119,7 @@ impl<'a> Import<'a> {
     fn step(&mut self, body: impl FnOnce(&mut Call, &mut u64) -> Result) -> Result {
         let env = &mut Env { server: self.server, client: &mut self.client, out: &mut self.out };
         unlocked(env, Mode::Alone, |c| {
-            (c.client.spaces, c.may_grow) = (Some(self.spaces.clone()), true);
+            (c.client.spaces, c.growth) = (Some(self.spaces.clone()), Some(pavo_store::Growth::Adds));
             body(c, &mut self.keys)?;
             self.counts.iter_mut().enumerate().for_each(|(counter, count)| *count += c.txn.take_change(counter));
             c.client.effects.retain(|effect| matches!(effect, Effect::Sweep(_) | Effect::Published(_)));
@@ -204,7 +204,7 @@ impl<'a> Import<'a> {
 /// Moves a batch of keys into the selected database, and says where to go on. Their elements stay where they are.
 fn move_keys(c: &mut Call, space: Keyspace, start: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut cursor = c.txn.cursor(start, Some(&prefix_end(&space.prefix())), Direction::Forward);
-    c.may_grow = true;
+    c.growth = Some(pavo_store::Growth::Adds);
     while let Some(record) = c.txn.next(&mut cursor)? {
         if c.txn.bytes() >= STEP_BYTES {
             return Ok(Some(cursor.key().into()));

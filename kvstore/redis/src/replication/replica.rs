@@ -192,7 +192,7 @@ pub fn adopt(server: &Arc<Shared>, primary: &Primary, identity: Option<Identity>
     on_own_behalf(server, Mode::Alone, |_| {
         primary.socket.require_wanted()?;
         let mut txn = server.store.begin();
-        txn.use_reserve();
+        txn.set_growth(pavo_store::Growth::Frees);
         match &identity {
             Some(identity) => identity.save(&mut txn)?,
             None => Identity::forget(&mut txn)?,

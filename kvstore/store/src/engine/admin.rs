@@ -88,7 +88,7 @@ impl Engine {
         (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots, false, true);
         (self.spill, self.drains) = Default::default();
         (state.counters, state.counters_lsn) = (self.base.counters.clone(), Lsn(0));
-        (state.frozen, state.spill_error, state.is_full) = (None, None, false);
+        (state.frozen, state.spill_error, state.full_from) = (None, None, None);
         state.restart_active();
         state.space.restore(&table);
         state.tail.trim_window(self.base.position, &mut state.space);
@@ -171,7 +171,7 @@ impl Store {
             engine.commit_with(self, Arc::new(catalog), |space| space.unpin(slot, readers))?;
             engine.allow_level_victims();
             engine.free_retired(self);
-            self.state.lock().is_full = false;
+            self.state.lock().full_from = None;
             Ok(())
         })
     }

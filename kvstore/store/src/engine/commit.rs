@@ -80,7 +80,7 @@ impl Engine {
             let mut state = store.state.lock();
             run.iter().for_each(|&segment| state.space.release(segment));
             state.totals.freed_segments += run.len() as u64;
-            (state.is_full, state.is_starved) = (false, false);
+            (state.full_from, state.starved) = (None, None);
             drop(state);
             store.room.wake_all();
         }

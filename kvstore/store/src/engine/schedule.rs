@@ -16,7 +16,11 @@ use pavo_api::{Instant, log, runtime};
 /// A log segment is worth collecting if no more than this share of it must be kept, and likewise one of leaves.
 const LOG_KEPT_MAX: (u64, u64) = (7, 8);
 const LEAVES_KEPT_MAX: (u64, u64) = (5, 6);
-/// The same for index nodes, whose moves make much new garbage, and for anything when space is not short.
+/// For the log, when the work that empties a full volume is waiting. A segment with no garbage counts as more.
+const LOG_KEPT_LAST_RESORT: (u64, u64) = (31, 32);
+/// How many such segments are collected for one batch. They hold a segment's worth of garbage twice over.
+const LAST_RESORT_MAX_SEGMENTS: u64 = 128;
+/// The share for index nodes, whose moves make much new garbage, and for anything when space is not short.
 const HALF: (u64, u64) = (1, 2);
 /// Fewer tombstones than this cost a scan less than it would cost to remove them.
 const TOMBSTONES_TOLERATED: u64 = 64;
@@ -32,7 +36,7 @@ enum Job {
     Freeze { is_untypical: bool },
     Commit,
     Drain { level: usize, shadowing_only: bool },
-    Collect(Victim),
+    Collect { victim: Victim, is_last_resort: bool },
 }
 
 /// The state of things, taken under the lock.
@@ -52,7 +56,8 @@ struct Outlook {
     has_frozen: bool,
     is_active_full: bool,
     is_active_wasteful: bool,
-    is_starved: bool,
+    starved: Option<Tier>,
+    has_last_resort: bool,
     is_idle: bool,
     l0_bytes: usize,
     batches: u64,
@@ -74,6 +79,8 @@ struct Schedule {
     /// For spills, drains, collection and commits.
     setbacks: [Setback; 4],
     readers_awaited_since: Option<Instant>,
+    /// Segments collected as a last resort since the last batch.
+    last_resorts: u64,
 }
 
 impl Job {
@@ -81,7 +88,7 @@ impl Job {
         match self {
             Self::Spill | Self::Freeze { .. } => 0,
             Self::Drain { .. } => 1,
-            Self::Collect(_) => 2,
+            Self::Collect { .. } => 2,
             Self::Commit => 3,
         }
     }
@@ -93,14 +100,14 @@ impl Outlook {
     }
 
     fn is_short(&self) -> bool {
-        self.is_starved || self.headroom + self.doomed_bytes() < self.band
+        self.starved.is_some() || self.headroom + self.doomed_bytes() < self.band
     }
 
     /// The next step towards retiring the doomed segments.
     fn settle(&self) -> Option<Job> {
         match (self.has_frozen, self.can_freeze) {
             (true, _) => None,
-            (_, true) => Some(Job::Freeze { is_untypical: self.is_idle || self.is_starved }),
+            (_, true) => Some(Job::Freeze { is_untypical: self.is_idle || self.starved.is_some() }),
             _ => (self.survey.doomed > 0).then_some(Job::Commit),
         }
     }
@@ -119,13 +126,17 @@ impl Engine {
         state.is_kicked = false;
         state.is_busy = true;
         if core::mem::replace(&mut schedule.batches, state.totals.batches) != state.totals.batches {
-            schedule.last_write = now;
+            (schedule.last_write, schedule.last_resorts) = (now, 0);
         }
         let (survey, total) = (state.space.survey(), state.space.total());
-        state.reserve.update(total, self.superblock.manifest.pages(), self.growth_segments(), &survey);
+        let records = self.roots.iter().map(|root| root.entries.saturating_sub(root.tombstones)).sum();
+        state.reserve.update(total, self.superblock.manifest.pages(), self.growth_segments(), records, &survey);
+        state.was_full &= state.headroom(Tier::Write) < state.reserve.band_bytes() / 2;
         let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.read().size());
         let has_frozen = state.frozen.is_some();
         Outlook {
+            has_last_resort: state.starved.is_some_and(|tier| tier < Tier::Write)
+                && schedule.last_resorts < survey.log.segments.min(LAST_RESORT_MAX_SEGMENTS),
             survey,
             segment_bytes,
             free: state.space.free(),
@@ -143,7 +154,7 @@ impl Engine {
             is_active_full: state.is_active_full(),
             is_active_wasteful: size.tombstones as u64 >= TOMBSTONES_TOLERATED
                 || state.active.dead_bytes >= segment_bytes,
-            is_starved: state.is_starved,
+            starved: state.starved,
             is_idle: now.since(schedule.last_write) >= Duration::from_millis(IDLE_AFTER_MS),
             l0_bytes: state.reserve.l0_bytes,
             batches: state.totals.batches,
@@ -158,7 +169,7 @@ impl Engine {
                 tally.emptiest.filter(|victim| is_allowed && victim.kept_bytes * of <= outlook.segment_bytes * kept)
             })
             .min_by_key(|victim| victim.kept_bytes)
-            .map(Job::Collect)
+            .map(|victim| Job::Collect { victim, is_last_resort: log_max == LOG_KEPT_LAST_RESORT })
     }
 
     /// A drain of the deepest level that `wants` one.
@@ -168,7 +179,7 @@ impl Engine {
 
     /// Every job that is due, most pressing first.
     fn jobs(&self, store: &Store, outlook: &Outlook) -> impl Iterator<Item = Job> + use<> {
-        let Outlook { is_tight, is_starved, is_idle, .. } = *outlook;
+        let (is_tight, is_idle, is_starved) = (outlook.is_tight, outlook.is_idle, outlook.starved.is_some());
         let when = |condition: bool, job: Option<Job>| job.filter(|_| condition);
         let exceeds = |level, factor| self.root(level).pages > factor * self.budget_pages(level, outlook.l0_bytes);
         let has_tombstones = |level, share: u64| {
@@ -195,6 +206,7 @@ impl Engine {
             self.drain_where(false, |level| self.drains[level - 1].is_some() || exceeds(level, 1)),
             self.drain_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
             when(is_starved, self.drain_where(true, |level| self.root(level).shadowing > 0)),
+            when(outlook.has_last_resort, self.victim(outlook, LOG_KEPT_LAST_RESORT, LEAVES_KEPT_MAX)),
             when(is_idle, self.victim(outlook, HALF, HALF)),
             when(is_idle && (outlook.is_active_wasteful || outlook.survey.doomed > 0), outlook.settle()),
             when(is_idle, commit),
@@ -207,7 +219,7 @@ impl Engine {
         match job {
             Job::Spill => self.spill_step(store),
             Job::Commit => self.commit(store),
-            Job::Collect(victim) => self.collect(store, victim),
+            Job::Collect { victim, .. } => self.collect(store, victim),
             Job::Freeze { is_untypical } => {
                 let mut state = store.state.lock();
                 if state.frozen.is_none() {
@@ -235,6 +247,7 @@ impl Engine {
         store.state.lock().is_reclaiming = job.is_some() && outlook.headroom < outlook.band;
         let Some(job) = job else { return self.rest(store, schedule, &outlook, now) };
         schedule.readers_awaited_since = None;
+        schedule.last_resorts += u64::from(matches!(job, Job::Collect { is_last_resort: true, .. }));
         match self.run(store, job) {
             Ok(()) if matches!(job, Job::Commit) => {}
             Ok(()) => schedule.setbacks.iter_mut().for_each(|setback| setback.free = setback.free.map(|_| 0)),
@@ -248,14 +261,14 @@ impl Engine {
     }
 
     fn rest(&mut self, store: &Store, schedule: &mut Schedule, outlook: &Outlook, now: Instant) -> Option<Instant> {
-        if outlook.is_starved || now >= schedule.next_size_poll || store.state.lock().is_full {
+        if outlook.starved.is_some() || now >= schedule.next_size_poll || store.state.lock().full_from.is_some() {
             store.mapping.refresh_size();
             schedule.next_size_poll = now + SIZE_POLL;
         }
         let total = store.geometry.whole_segments(store.mapping.pages());
         let mut state = store.state.lock();
         if state.space.grow(total) {
-            (state.is_full, state.is_starved) = (false, false);
+            (state.full_from, state.starved) = (None, None);
             drop(state);
             log!("the volume has grown to {} MiB", (u64::from(total) * outlook.segment_bytes) >> 20);
             store.room.wake_all();
@@ -264,9 +277,10 @@ impl Engine {
         if state.space.is_draining() && now < *schedule.readers_awaited_since.get_or_insert(now) + READER_WAIT_MAX {
             return Some(now + READER_POLL);
         }
-        if outlook.is_starved {
+        if outlook.starved.is_some() {
             // A batch that came meanwhile may have made garbage. The writers then ask again.
-            (state.is_full, state.is_starved) = (state.totals.batches == outlook.batches, false);
+            state.full_from = outlook.starved.filter(|_| state.totals.batches == outlook.batches);
+            (state.starved, state.was_full) = (None, state.was_full || state.full_from.is_some());
             store.room.wake_all();
         }
         state.is_busy = state.space.is_draining();

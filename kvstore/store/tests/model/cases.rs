@@ -4,7 +4,7 @@ use crate::workload::contents;
 use pavo_api::{Mapping, PageNo, block, runtime};
 use pavo_sim::{Config, Cut, Sim, for_seeds, random, with_disk};
 use pavo_store::limits::{BODY_MAX_BYTES, KEY_MAX_BYTES};
-use pavo_store::{Contents, Error, OpenError, Options, Store, class};
+use pavo_store::{Contents, Error, Growth, OpenError, Options, Store, class};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,6 +78,38 @@ fn a_full_volume_can_be_emptied_and_filled_again() {
             (0..first).for_each(|number| delete(store, number));
             let second = fill(store, first, len) - first;
             assert!(first.abs_diff(second) < first / 20, "{first} values of {len} bytes, then {second}");
+        })
+        .unwrap();
+    }
+}
+
+#[test]
+fn a_full_volume_takes_an_amendment_of_every_key_and_keeps_room_for_removals() {
+    let rewrite = |store: &Store, number: u32, len: usize, growth, added: &[u8]| {
+        let mut txn = store.begin();
+        txn.set_growth(growth);
+        txn.put(&key(number), b"amended", &vec![number as u8; len])?;
+        if !added.is_empty() {
+            txn.put(&[added, &key(number)].concat(), b"", b"")?;
+        }
+        txn.commit().map(drop)
+    };
+    for len in [1000, 5000] {
+        with_store(&mut formatted(1, 4096, &tiny()), &tiny(), |store| {
+            // In this order, garbage falls evenly on every segment.
+            let mut numbers = Vec::from_iter(0..fill(store, 0, len));
+            random().shuffle(&mut numbers);
+            for &number in &numbers {
+                assert_eq!(rewrite(store, number, len, Growth::Amends, b"a deadline"), Ok(()), "{:?}", store.stats());
+            }
+            let refusal = (numbers.len() as u32..).find_map(|new| rewrite(store, new, len, Growth::Amends, b"").err());
+            assert_eq!(refusal, Some(Error::Full));
+            for &number in &numbers {
+                assert_eq!(rewrite(store, number, len - 1, Growth::Frees, b""), Ok(()), "{:?}", store.stats());
+            }
+            numbers.into_iter().for_each(|number| delete(store, number));
+            settle(store);
+            assert!(put(store, 0, len).is_ok());
         })
         .unwrap();
     }
