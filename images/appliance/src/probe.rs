@@ -130,6 +130,19 @@ impl Scattered {
         runtime().now().since(start)
     }
 
+    /// Evicts all that can go, in the middle of a read. Losing that read's page would be a fault where none may be.
+    fn read_through_eviction(&self) {
+        let page = self.page(0);
+        self.volume.sync().expect("the blocks were written");
+        let look = |payload: &[u8; _]| {
+            self.volume.release(page);
+            self.volume.set_cache_size(1);
+            black_box(payload).starts_with(&page.0.to_le_bytes())
+        };
+        assert_eq!(self.volume.read(page, look), Ok(true));
+        self.volume.set_cache_size(0);
+    }
+
     fn discard(self) -> Result<(), String> {
         self.volume.discard(self.page(0), self.count * self.stride).map_err(|error| format!("{error}"))
     }
@@ -139,6 +152,7 @@ pub fn faults(volume: Arc<Mapping>) -> Result<(), String> {
     let blocks = Scattered::write(volume.clone())?;
     let (count, elapsed) = (blocks.count, blocks.verify());
     let busy = volume.stats();
+    blocks.read_through_eviction();
     blocks.discard()?;
     assert_eq!(volume.stats().page_table_bytes, 0, "empty page tables are freed");
     log!(

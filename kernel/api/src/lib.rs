@@ -24,7 +24,7 @@ pub mod volume;
 mod warm;
 
 pub use block::{Class, PageNo};
-pub use mapping::{Mapping, Window, Zeros};
+pub use mapping::{Mapping, Readers, Window};
 pub use runtime::{FiberId, Instant, Runtime, runtime};
 pub use volume::{DeviceError, ReadError, Volume};
 pub use warm::warm;

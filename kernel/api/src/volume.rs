@@ -95,8 +95,13 @@ pub trait Volume: Send + Sync {
     /// called before every access.
     fn touch(&self, page: PageNo) -> Result<(), ReadError>;
 
-    /// Called after an access that overlapped with zeros in the window. If this fiber's own fault failed, unmaps its
-    /// zeros and gives the cause. `Ok` means the zeros were another fiber's, and the access should be repeated.
+    /// Whether `page` is mapped in a faulting window, and not about to be unmapped. Does not switch fibers.
+    fn is_mapped(&self, _page: PageNo) -> bool {
+        false
+    }
+
+    /// Called after a load that may have met zeros, or a page on its way out. If this fiber's own fault failed, unmaps
+    /// its zeros and gives the cause. `Ok` means that the access should be repeated.
     fn settle(&self) -> Result<(), ReadError> {
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! - A page has one frame at most, in all shards together, so it has one read in flight at most.
 //! - A mapped page stays listed, and its frame stays unused, until the shootdown that follows its unmapping. So no core
 //!   can map new contents while another still reaches the old.
+//! - A page that a core holds for [`pavo_api::Mapping::read`] stays mapped.
 //! - A frame is never reused while it is pinned or with the device.
 //! - Of a shard's share of the cache, unwritten pages take a quarter at most and awaited ones a half. So whatever the
 //!   priorities are, some frame can be evicted once the reads in flight have completed.
@@ -198,19 +199,19 @@ impl<D: Device, M: Memory> Cache<D, M> {
         true
     }
 
-    /// Forgets what a page held before it is put.
+    /// Forgets what a page held before it is put, unless a core is reading that now.
     pub fn drop_outdated(&mut self, frame: Frame) {
         let slot = &self.table[frame];
         assert!(!matches!(slot.state, State::Dirty(_) | State::Writing), "block {} was put twice", slot.page);
-        let mut unmapped = List::EMPTY;
-        self.drop_page(frame, &mut unmapped);
-        self.shoot_down(unmapped);
+        let mut leaving = List::EMPTY;
+        self.drop_page(frame, &mut leaving);
+        self.shoot_down(leaving);
         self.publish();
     }
 
-    /// Forgets a page that is not being written. If it was mapped, it joins `unmapped` for [`Self::shoot_down`].
+    /// Forgets a page that is not being written. If it is mapped, it joins `leaving` for [`Self::shoot_down`].
     #[inline]
-    pub fn drop_page(&mut self, frame: Frame, unmapped: &mut List) {
+    pub fn drop_page(&mut self, frame: Frame, leaving: &mut List) {
         self.leave_list(frame);
         if !self.table[frame].mapped {
             self.table.remove(frame);
@@ -224,9 +225,8 @@ impl<D: Device, M: Memory> Cache<D, M> {
             state => debug_assert!(matches!(state, State::Clean(_))),
         }
         if slot.mapped {
-            slot.mapped = false;
-            self.memory.unmap(slot.page);
-            unmapped.push(&mut self.table, frame);
+            self.common.directory.note_mapped(frame, false);
+            leaving.push(&mut self.table, frame);
         } else {
             self.retire(frame, None);
         }
@@ -244,14 +244,33 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    pub fn shoot_down(&mut self, mut unmapped: List) {
+    /// Unmaps the pages and frees their frames. Those that a core holds stay, as clean pages: it says how many.
+    pub fn shoot_down(&mut self, mut leaving: List) -> u32 {
+        if leaving.is_empty() {
+            return 0;
+        }
+        let (held, mut unmapped, mut kept) = (self.common.readers.begin_unmapping(), List::EMPTY, 0);
+        while let Some(frame) = leaving.pop(&mut self.table) {
+            let slot = &mut self.table[frame];
+            if held.has(slot.page) {
+                self.common.directory.note_mapped(frame, true);
+                self.enter_arrivals(frame);
+                kept += 1;
+            } else {
+                slot.mapped = false;
+                self.memory.unmap(slot.page);
+                unmapped.push(&mut self.table, frame);
+            }
+        }
         if !unmapped.is_empty() {
             self.memory.shoot_down();
         }
+        self.common.readers.end_unmapping();
         while let Some(frame) = unmapped.pop(&mut self.table) {
             self.table.remove(frame);
             self.retire(frame, None);
         }
+        kept
     }
 
     /// Frees a frame that nothing can reach, or leaves that to its last pin.
@@ -264,10 +283,10 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    /// Drops the shard's pages in a range, and says whether none was left because it is being written.
+    /// Drops the shard's pages in a range, and says whether none was left because it is being written or read.
     pub fn drop_range(&mut self, first: PageNo, count: u64) -> bool {
         let frames = u64::from(self.common.directory.frames());
-        let (mut unmapped, mut all) = (List::EMPTY, true);
+        let (mut leaving, mut all) = (List::EMPTY, true);
         for index in 0..count.min(frames) {
             let found = match count < frames {
                 true => self.table.find(first.plus(index)),
@@ -281,10 +300,10 @@ impl<D: Device, M: Memory> Cache<D, M> {
             if slot.state == State::Writing {
                 all = false;
             } else {
-                self.drop_page(frame, &mut unmapped);
+                self.drop_page(frame, &mut leaving);
             }
         }
-        self.shoot_down(unmapped);
+        all &= self.shoot_down(leaving) == 0;
         self.trim_spares();
         self.wake_starved();
         all
@@ -299,6 +318,9 @@ impl<D: Device, M: Memory> Cache<D, M> {
     #[inline]
     pub fn map(&mut self, frame: Frame) -> Result<(), MapError> {
         let slot = &mut self.table[frame];
-        self.memory.map(slot.page, frame).map(|()| slot.mapped = true)
+        self.memory.map(slot.page, frame)?;
+        slot.mapped = true;
+        self.common.directory.note_mapped(frame, true);
+        Ok(())
     }
 }

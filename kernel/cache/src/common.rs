@@ -3,9 +3,10 @@
 use crate::directory::Directory;
 use crate::limits::CACHE_MIN_PAGES;
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use pavo_api::DeviceError;
 use pavo_api::cores::Padded;
+use pavo_api::{DeviceError, Readers};
 use spin::Once;
 
 /// What a shard lets be known without its lock.
@@ -21,6 +22,7 @@ pub struct Gauges {
 
 pub struct Common {
     pub directory: Directory,
+    pub readers: Arc<Readers>,
     pub gauges: Box<[Padded<Gauges>]>,
     pub limit_pages: AtomicU32,
     /// Frames that the shards have from the pool, spare ones included.
@@ -35,6 +37,7 @@ impl Common {
     pub fn new(frames: u32, shards: usize) -> Self {
         let common = Self {
             directory: Directory::new(frames, shards),
+            readers: Arc::default(),
             gauges: (0..shards).map(|_| Padded::default()).collect(),
             limit_pages: AtomicU32::new(frames),
             taken_pages: AtomicU32::new(0),

@@ -9,7 +9,7 @@ use crate::memory::Frame;
 use crate::table::Slot;
 use alloc::boxed::Box;
 use core::cell::UnsafeCell;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use pavo_api::PageNo;
 use pavo_api::cores::Padded;
@@ -27,6 +27,8 @@ struct Place {
     page: AtomicU64,
     same_bucket: AtomicU32,
     shard: AtomicU8,
+    /// As [`pavo_api::Volume::is_mapped`]. It is false whenever the frame is not listed.
+    is_mapped: AtomicBool,
     /// Hints, which spare other cores the shard's lock.
     is_readable: AtomicBool,
     claim: AtomicU16,
@@ -56,6 +58,7 @@ impl Directory {
             page: AtomicU64::new(0),
             same_bucket: AtomicU32::new(NO_FRAME),
             shard: AtomicU8::new(NO_SHARD),
+            is_mapped: AtomicBool::new(false),
             is_readable: AtomicBool::new(false),
             claim: AtomicU16::new(NO_CLAIM),
             slot: UnsafeCell::new(Slot::EMPTY),
@@ -118,6 +121,10 @@ impl Directory {
         self.look(page, |_, place| place.is_readable.load(Relaxed)).unwrap_or(false)
     }
 
+    pub fn is_mapped(&self, page: PageNo) -> bool {
+        self.look(page, |_, place| place.is_mapped.load(Acquire)).unwrap_or(false)
+    }
+
     /// False if the page is absent, or is known to have this claim or a better one.
     #[inline]
     pub fn may_take_claim(&self, page: PageNo, claim: Claim) -> bool {
@@ -163,6 +170,11 @@ impl Directory {
     #[inline]
     pub fn note_readable(&self, frame: Frame) {
         self.place(frame).is_readable.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn note_mapped(&self, frame: Frame, is_mapped: bool) {
+        self.place(frame).is_mapped.store(is_mapped, Release);
     }
 
     pub fn note_claim(&self, frame: Frame, claim: Option<Claim>) {

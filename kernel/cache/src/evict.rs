@@ -132,19 +132,26 @@ impl<D: Device, M: Memory> Cache<D, M> {
     pub fn evict(&mut self, wanted: u32) -> u32 {
         self.now = self.common.ticks.load(Relaxed);
         self.age_arrivals();
-        let (mut unmapped, mut evicted, mut end) = (List::EMPTY, 0, RANKS);
+        // Pages that turn out to be held become arrivals, so a second batch has others.
+        let evicted = self.evict_batch(wanted).or_else(|| self.evict_batch(wanted)).unwrap_or(0);
+        self.stats.pages_evicted += u64::from(evicted);
+        evicted
+    }
+
+    /// `None` if cores hold every page that it chose.
+    fn evict_batch(&mut self, wanted: u32) -> Option<u32> {
+        let (mut leaving, mut evicted, mut end) = (List::EMPTY, 0, RANKS);
         while evicted < wanted
             && let Some(rank) = self.clean.worst_below(end)
         {
-            evicted += self.evict_from(rank, wanted - evicted, &mut unmapped);
+            evicted += self.evict_from(rank, wanted - evicted, &mut leaving);
             end = rank;
         }
         if evicted == 0 {
-            evicted = self.evict_arrival(&mut unmapped);
+            evicted = self.evict_arrival(&mut leaving);
         }
-        self.shoot_down(unmapped);
-        self.stats.pages_evicted += u64::from(evicted);
-        evicted
+        let kept = self.shoot_down(leaving);
+        (kept == 0 || kept < evicted).then(|| evicted - kept)
     }
 
     /// Ranks the oldest arrivals that have been used. The newest stay, since a reader often comes back to its page.
@@ -159,7 +166,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    fn evict_from(&mut self, rank: usize, wanted: u32, unmapped: &mut List) -> u32 {
+    fn evict_from(&mut self, rank: usize, wanted: u32, leaving: &mut List) -> u32 {
         let pages = self.clean.ranks[rank].len();
         let mut evicted = 0;
         for turn in 0..2 * pages {
@@ -168,7 +175,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
                 self.table[frame].released = false;
                 self.move_to_rank(frame);
             } else {
-                self.drop_page(frame, unmapped);
+                self.drop_page(frame, leaving);
                 evicted += 1;
             }
         }
@@ -177,10 +184,10 @@ impl<D: Device, M: Memory> Cache<D, M> {
 
     /// The last resort, when every other frame is pinned, unwritten or with the device.
     #[cold]
-    fn evict_arrival(&mut self, unmapped: &mut List) -> u32 {
+    fn evict_arrival(&mut self, leaving: &mut List) -> u32 {
         while let Some(frame) = self.clean.arrivals.first() {
             if self.table[frame].pins == 0 {
-                self.drop_page(frame, unmapped);
+                self.drop_page(frame, leaving);
                 return 1;
             }
             self.move_to_rank(frame);

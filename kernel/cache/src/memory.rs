@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use core::ptr::NonNull;
 use pavo_api::block::Block;
-use pavo_api::{PageNo, Window, Zeros};
+use pavo_api::{PageNo, Readers, Window};
 
 /// A 4 KiB frame of memory, by a number below [`Memory::frames`]. The [`Memory`] and the [`crate::Device`] agree on
 /// where it is.
@@ -43,8 +43,8 @@ pub unsafe trait Memory: Send + 'static {
     /// The window's length. The volume can grow up to this, so it should be far more than the device's size.
     fn window_pages(&self) -> u64;
 
-    /// The whole window. One that faults is made with `zeros`.
-    fn window(&self, zeros: Arc<Zeros>) -> Window;
+    /// The whole window. One that faults is made with `readers`.
+    fn window(&self, readers: Arc<Readers>) -> Window;
 
     /// Maps a page: read-only, not executable, and with its accessed bit clear.
     fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), MapError>;

@@ -19,7 +19,7 @@ use core::time::Duration;
 use pavo_api::cores::{self, Padded};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::sync::{SpinGuard, SpinLock, unlocked};
-use pavo_api::{DeviceError, PageNo, ReadError, Zeros, runtime};
+use pavo_api::{DeviceError, PageNo, ReadError, runtime};
 
 pub(crate) type Locked<'a, D, M> = SpinGuard<'a, Cache<D, M>>;
 type Shard<D, M> = Padded<SpinLock<Cache<D, M>>>;
@@ -42,7 +42,6 @@ pub struct Pager<D, M> {
     pub(crate) shards: Box<[Shard<D, M>]>,
     pub(crate) common: Arc<Common>,
     pub(crate) info: DeviceInfo,
-    pub(crate) zeros: Arc<Zeros>,
     pub(crate) pages: AtomicU64,
 }
 
@@ -56,7 +55,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
         let shard = |(index, queue)| {
             Padded(SpinLock::new(Cache::new(common.clone(), index, queue, memory(), info.transfer_max_pages)))
         };
-        Self { shards: queues.into_iter().enumerate().map(shard).collect(), common, info, zeros: Arc::default(), pages }
+        Self { shards: queues.into_iter().enumerate().map(shard).collect(), common, info, pages }
     }
 
     /// The calling core's shard.
@@ -207,11 +206,11 @@ impl<D: Device, M: Memory> Pager<D, M> {
         let mut cache = self.lock_own();
         loop {
             if cache.stand_ins.len() < STAND_INS_MAX {
-                self.zeros.mapping();
+                self.common.readers.begin_zeros();
                 let Err(refusal) = cache.memory.map_zeros(page) else {
                     return cache.stand_ins.push(StandIn { page, fiber: runtime().current(), error });
                 };
-                self.zeros.unmapped();
+                self.common.readers.end_zeros();
                 if refusal == MapError::Occupied {
                     return;
                 } else if self.refill_pool(&mut cache) {

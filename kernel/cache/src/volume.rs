@@ -113,12 +113,16 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     }
 
     fn window(&self) -> Window {
-        self.lock_own().memory.window(self.zeros.clone())
+        self.lock_own().memory.window(self.common.readers.clone())
     }
 
     fn touch(&self, page: PageNo) -> Result<(), ReadError> {
         assert_may_yield("an access to the volume");
         self.bring_in(page)
+    }
+
+    fn is_mapped(&self, page: PageNo) -> bool {
+        self.common.directory.is_mapped(page)
     }
 
     fn settle(&self) -> Result<(), ReadError> {
@@ -132,7 +136,7 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         let stand_in = cache.stand_ins.swap_remove(index);
         cache.memory.unmap(stand_in.page);
         cache.memory.shoot_down();
-        self.zeros.unmapped();
+        self.common.readers.end_zeros();
         cache.wake_starved();
         Err(stand_in.error)
     }

@@ -5,7 +5,7 @@
 use crate::world::world;
 use pavo_api::block::{BLOCK_BYTES, Block};
 use pavo_api::sync::SpinLock;
-use pavo_api::{PageNo, Window, Zeros};
+use pavo_api::{PageNo, Readers, Window};
 use pavo_cache::{Frame, MapError, Memory};
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -136,7 +136,7 @@ unsafe impl Memory for SimMemory {
         WINDOW_PAGES as u64
     }
 
-    fn window(&self, _: Arc<Zeros>) -> Window {
+    fn window(&self, _: Arc<Readers>) -> Window {
         // SAFETY: the volume keeps the arena alive, and a page of the window changes only when it is mapped anew.
         unsafe { Window::touched(self.arena.base.as_ptr().cast(), WINDOW_PAGES as u64) }
     }

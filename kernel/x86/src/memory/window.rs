@@ -17,7 +17,7 @@ use core::time::Duration;
 use pavo_api::block::Block;
 use pavo_api::cores::Padded;
 use pavo_api::sync::SpinLock;
-use pavo_api::{Instant, PageNo, Window, Zeros};
+use pavo_api::{Instant, PageNo, Readers, Window};
 use pavo_cache::{Device, Frame, MapError, Memory, Pager};
 use spin::Once;
 
@@ -168,9 +168,10 @@ unsafe impl Memory for WindowMemory {
         (layout::WINDOW_BYTES / PAGE_BYTES) as u64
     }
 
-    fn window(&self, zeros: Arc<Zeros>) -> Window {
-        // SAFETY: a load from an absent page goes to `fault`, and the cache maps the page or counted zeros.
-        unsafe { Window::faulting(layout::WINDOW as *const u8, self.window_pages(), zeros) }
+    fn window(&self, readers: Arc<Readers>) -> Window {
+        // SAFETY: a load from an absent page goes to `fault`, and the cache maps the page or zeros. It tells
+        // `readers` of those and of its unmappings.
+        unsafe { Window::faulting(layout::WINDOW as *const u8, self.window_pages(), readers) }
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 //! data:  in a leaf, the value; above, the child's link u64, and at height 1 the child's filter
 //! ```
 //!
-//! Nothing here panics on any bytes, because the mapping may show zeros.
+//! Nothing here panics on any bytes, because a link may lead to any block.
 
 use super::long_key::LongKey;
 use crate::address::Link;

@@ -21,11 +21,11 @@ mod sync;
 mod tally;
 
 mod gate;
+mod holds;
 mod machine;
 mod spinning;
 mod stand_ins;
 mod totals;
-mod zeros;
 
 use machine::{FiberId, runtime};
 use stand_ins::*;

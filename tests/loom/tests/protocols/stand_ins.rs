@@ -35,6 +35,14 @@ pub mod cores {
 /// Loom's threads share one real thread, and so would share the count.
 pub mod no_yield {
     pub fn add(_: i32) {}
+
+    pub struct NoYield;
+
+    impl NoYield {
+        pub fn enter() -> Self {
+            Self
+        }
+    }
 }
 
 /// Loom chooses its own points.
@@ -71,6 +79,7 @@ pub mod volume {
     pub trait Volume: Send + Sync {
         fn window(&self) -> crate::mapping::Window;
         fn touch(&self, page: PageNo) -> Result<(), ReadError>;
+        fn is_mapped(&self, page: PageNo) -> bool;
         fn settle(&self) -> Result<(), ReadError>;
     }
 }
