@@ -1,7 +1,7 @@
 //! What each core keeps to itself. GS points at it, and [`this`] is the one way to it.
 
 use crate::exception::Tables;
-use crate::fiber::{self, CoreFibers};
+use crate::fiber::CoreFibers;
 use crate::memory::heap::QuickLists;
 use crate::memory::stacks::Stash;
 use crate::smp;
@@ -9,6 +9,8 @@ use alloc::boxed::Box;
 use core::arch::asm;
 use core::arch::x86_64::{__cpuid, __cpuid_count};
 use core::cell::{Cell, UnsafeCell};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
 use x86_64::VirtAddr;
 use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{FsBase, GsBase};
@@ -87,19 +89,21 @@ pub fn is_virtual() -> bool {
     *IS_VIRTUAL.call_once(|| __cpuid(1).ecx >> 31 != 0)
 }
 
-/// Lets code use AVX and AVX-512, if the CPU has them: on another core, from the next fiber that starts there. A fault
-/// in the window saves only the SSE registers, so such code must not read the volume.
+static WANTS_WIDE_VECTORS: AtomicBool = AtomicBool::new(false);
+
+/// Lets code use AVX and AVX-512, if the CPU has them. Call while the other cores are held: each follows as it is
+/// released, before it runs a driver or a fiber.
 pub fn enable_wide_vectors() {
-    enable_wide_vectors_here();
-    for core in smp::others() {
-        fiber::spawn(core, "vectors", Box::new(enable_wide_vectors_here)).expect("there is memory for a fiber");
-    }
+    assert!(!smp::are_released(), "the other cores may already run code that uses wide vectors");
+    WANTS_WIDE_VECTORS.store(true, Release);
+    follow_wide_vectors();
 }
 
-fn enable_wide_vectors_here() {
+/// Enables them on the calling core, if they are wanted.
+pub fn follow_wide_vectors() {
     const HAS_XSAVE: u32 = 1 << 26;
     const X87_TO_AVX512: u32 = 0xe7;
-    if __cpuid(1).ecx & HAS_XSAVE != 0 {
+    if WANTS_WIDE_VECTORS.load(Acquire) && __cpuid(1).ecx & HAS_XSAVE != 0 {
         // SAFETY: the CPU has the register, and lists the parts that are enabled in it.
         unsafe {
             Cr4::update(|flags| flags.insert(Cr4Flags::OSXSAVE));

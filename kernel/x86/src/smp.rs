@@ -155,11 +155,16 @@ pub extern "C" fn enter(launch: &Launch) -> ! {
     libc::shims::start();
     apic::acknowledge();
     PEERS[cores::current()].is_held.store(true, Release);
-    while !ARE_RELEASED.load(SeqCst) {
+    while !are_released() {
         tlb::while_away(apic::halt_unacknowledged);
         apic::acknowledge();
     }
+    cpu::follow_wide_vectors();
     fiber::run(scheduling)
+}
+
+pub fn are_released() -> bool {
+    ARE_RELEASED.load(SeqCst)
 }
 
 /// Lets the other cores run their fibers. Call once no more BARs will be mapped.
