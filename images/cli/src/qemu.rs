@@ -98,7 +98,7 @@ impl<'a> Machine<'a> {
             "-cpu",
             if self.kvm { "max" } else { EMULATED_CPU },
             "-smp",
-            &options.cpus.to_string(),
+            &smp(options.cpus.into(), &options.qemu_arguments),
             "-m",
             &format!("{}M", options.memory.0 >> 20),
         ]);
@@ -127,6 +127,13 @@ impl<'a> Machine<'a> {
         qemu.args(&options.qemu_arguments);
         qemu
     }
+}
+
+/// QEMU 7.2's emulator leaves out the memory barriers of a machine that can have only one CPU, though its devices run
+/// beside that CPU. An empty socket keeps them. A limit would contradict the user's own `-smp`, so that gets none.
+fn smp(cpus: u64, arguments: &[OsString]) -> String {
+    let is_overridden = arguments.iter().any(|argument| argument == "-smp" || argument == "--smp");
+    if cpus == 1 && !is_overridden { "1,maxcpus=2".into() } else { cpus.to_string() }
 }
 
 fn attach_as_nvme(qemu: &mut Command, volume: &VolumeFile, aio: Aio) {
@@ -186,6 +193,11 @@ mod tests {
         assert!(has_virtualization("flags\t\t: fpu svm\n"));
         assert!(!has_virtualization("model name\t: vmx\nflags\t\t: fpu svm_lock hypervisor\n"));
         assert!(!has_virtualization(""));
+    }
+
+    #[test]
+    fn one_cpu_keeps_its_barriers_unless_the_user_counts_the_cpus() {
+        assert_eq!([smp(1, &[]), smp(4, &[]), smp(1, &["-smp".into(), "4".into()])], ["1,maxcpus=2", "4", "1"]);
     }
 
     #[test]
