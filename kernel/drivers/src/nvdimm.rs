@@ -22,6 +22,8 @@ use pavo_cache::limits::{COMMANDS_MAX, TRANSFER_MAX_PAGES};
 use pavo_cache::{Command, Completion, Device, DeviceInfo, QueueFull, Tag};
 
 const CACHE_LINE_BYTES: usize = 64;
+/// The copies hold the core, so past this many pages the queue is full until the next poll.
+const BATCH_MAX_PAGES: usize = 128;
 
 // The NFIT's structures (ACPI 6.5, 5.2.26).
 const FIRST_STRUCTURE: usize = 40;
@@ -78,6 +80,7 @@ pub struct Nvdimm {
     has_clflushopt: bool,
     stopped: Arc<AtomicBool>,
     done: Vec<Completion>,
+    batch_pages: usize,
 }
 
 // SAFETY: the mapping is permanent and the same on every core.
@@ -100,6 +103,7 @@ impl Nvdimm {
             has_clflushopt: __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0,
             stopped: Arc::default(),
             done: Vec::with_capacity(COMMANDS_MAX),
+            batch_pages: 0,
         })
     }
 
@@ -162,12 +166,20 @@ impl Device for Nvdimm {
     }
 
     fn submit(&mut self, tag: Tag, command: Command<'_>) -> Result<(), QueueFull> {
+        if self.batch_pages >= BATCH_MAX_PAGES {
+            return Err(QueueFull);
+        }
+        if let Command::Read { frames, .. } | Command::Write { frames, .. } = command {
+            self.batch_pages += frames.len();
+        }
         let result = (!self.stopped.load(Ordering::Acquire)).then(|| self.run(command)).ok_or(DeviceError::Timeout);
         self.done.push(Completion { tag, result });
         Ok(())
     }
 
-    fn ring(&mut self) {}
+    fn ring(&mut self) {
+        self.batch_pages = 0;
+    }
 
     fn complete(&mut self) -> Option<Completion> {
         self.done.pop()
