@@ -7,6 +7,23 @@ from harness.client import encode
 from harness.disk import Disk
 from harness.waiting import wait_until
 
+RETRIES_MAX = 4
+
+
+def test_transient_errors_are_retried_and_cost_nothing(boot, cold_data):
+    disk, data = Disk(), cold_data
+    appliance = boot(qemu=disk.arguments)
+    client = appliance.connect()
+    with disk.failing("read", RETRIES_MAX):
+        assert client("GET", data.key(10_000)) == data.value(10_000)
+    for operation in ("write", "flush"):
+        with disk.failing(operation, RETRIES_MAX):
+            assert client("SET", operation, "kept") == "OK"
+    assert client.info("pavo")["read_only"] == 0
+    wait_until(lambda: appliance.log.count("aio failed") == 3 * RETRIES_MAX, "QEMU to report each error")
+    appliance.kill()
+    assert boot().connect()("MGET", "write", "flush") == [b"kept"] * 2
+
 
 def test_a_failed_read_costs_one_command_and_is_tried_again(boot, cold_data):
     disk, data = Disk(), cold_data
@@ -27,13 +44,13 @@ def test_a_failed_read_costs_one_command_and_is_tried_again(boot, cold_data):
     assert client.info("pavo")["read_only"] == 0
 
 
-@pytest.mark.parametrize("operation", ["write", "flush"])
-def test_a_failed_write_makes_the_store_read_only(boot, cold_data, volume, operation):
+@pytest.mark.parametrize(("operation", "times"), [("write", None), ("flush", 1 + RETRIES_MAX)])
+def test_a_failed_write_makes_the_store_read_only(boot, cold_data, volume, operation, times):
     disk, data = Disk(), cold_data
     appliance = boot(qemu=disk.arguments)
     client = appliance.connect()
     assert client("SET", "acknowledged", "kept") == "OK"
-    with disk.failing(operation):
+    with disk.failing(operation, times):
         assert client("SET", "doubtful", "v").code == "MISCONF"
     assert client.info("pavo")["read_only"] == 1
     for command in (("SET", "refused", "v"), ("DEL", "acknowledged")):
@@ -62,7 +79,8 @@ def test_a_device_that_cannot_be_read_at_boot_is_not_formatted(launch, boot, col
 def test_a_timeout_resets_the_controller(boot, cold_data, tmp_path):
     disk, data, trace = Disk(), cold_data, tmp_path / "trace"
     tracing = ("-D", trace, "-trace", "pci_nvme_mmio_stopped")
-    appliance = boot("--set", "nvme-timeout-ms=1000", qemu=(*disk.arguments, *tracing))
+    # The admin commands that end the reset must also survive the loss of their doorbells.
+    appliance = boot("--set", "nvme-timeout-ms=1000", "--set", "lose=nvme-admin", qemu=(*disk.arguments, *tracing))
     client = appliance.connect()
     assert client("SET", "before", "kept") == "OK"
     resets = trace.read_text().count("pci_nvme_mmio_stopped")

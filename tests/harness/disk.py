@@ -28,13 +28,13 @@ class Disk(Monitor):
         self.execute("block_set_io_throttle", {"device": "volume", **unlimited})
 
     @contextmanager
-    def failing(self, operation: Operation) -> Iterator[None]:
-        """Puts blkdebug between the device and its file, where it fails every such operation with EIO.
+    def failing(self, operation: Operation, times: int | None = None) -> Iterator[None]:
+        """Puts blkdebug between the device and its file, where such operations fail with EIO: all, or the first few.
 
-        Only one flush fails, since QEMU must flush to take blkdebug out again.
+        Flushes need `times`, since QEMU must flush to take blkdebug out again. QEMU leaves Do Not Retry clear.
         """
         event = {"read": "read_aio", "write": "write_aio", "flush": "flush_to_disk"}[operation]
-        rules = [{"event": event, "iotype": operation, "errno": 5, "once": operation == "flush"}]
+        rules = [{"event": event, "iotype": operation, "errno": 5, "once": times is not None}] * (times or 1)
         self.execute(
             "blockdev-add", {"driver": "blkdebug", "node-name": "faults", "image": "file", "inject-error": rules}
         )

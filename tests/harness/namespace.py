@@ -1,7 +1,9 @@
 """A private network with a tap in it, and no route anywhere."""
 
 import os
+import socket
 import subprocess
+import sys
 
 TAP = "tap0"
 HOST_ADDRESS = "192.168.77.1"
@@ -38,6 +40,17 @@ class Namespace:
             raise NotPermitted(line)
         user = () if _AS_ROOT else ("--user", "--preserve-credentials")
         self.enter = ("nsenter", "--target", str(self._holder.pid), "--net", *user)
+
+    def socket(self, kind: int, protocol: int = 0) -> socket.socket:
+        """An IPv4 socket of the namespace. A process inside makes it, and hands it over."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            program = (
+                f"from socket import *; made = socket(AF_INET, {int(kind)}, {int(protocol)});"
+                " send_fds(socket(fileno=0), [b'.'], [made.fileno()])"
+            )
+            subprocess.run([*self.enter, sys.executable, "-c", program], stdin=theirs.fileno(), check=True)
+            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def close(self) -> None:
         self._holder.communicate()

@@ -18,12 +18,14 @@ const MIB_PAGES: u64 = 256;
 const READERS: u64 = 50;
 /// With a page table each, these take twice the memory of a 128 MiB machine.
 const SCATTERED_PAGES: u64 = 32_768;
+const SIZE_POLLS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Faults,
     FaultRate,
     Memory,
+    SizePoll,
     Crash(Crash),
 }
 
@@ -39,13 +41,14 @@ pub enum Crash {
 
 impl Probe {
     pub const NAMES: &str =
-        "faults, fault-rate, memory, read-null, write-code, run-data, overflow-stack or fault-under-lock";
+        "faults, fault-rate, memory, size-poll, read-null, write-code, run-data, overflow-stack or fault-under-lock";
 
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name {
             "faults" => Self::Faults,
             "fault-rate" => Self::FaultRate,
             "memory" => Self::Memory,
+            "size-poll" => Self::SizePoll,
             "read-null" => Self::Crash(Crash::ReadNull),
             "write-code" => Self::Crash(Crash::WriteCode),
             "run-data" => Self::Crash(Crash::RunData),
@@ -163,6 +166,31 @@ pub fn faults(volume: Arc<Mapping>) -> Result<(), String> {
         busy.queue_depth_peak,
         elapsed.as_millis(),
     );
+    Ok(())
+}
+
+/// Asks the device for its size again and again, and counts the reads that begin and end within one such question.
+pub fn size_poll(volume: Arc<Mapping>) -> Result<(), String> {
+    // The first is the number of the question that is being asked.
+    let counts = Arc::new((AtomicU64::new(0), AtomicU64::new(0)));
+    let (shared, reader) = (counts.clone(), volume.clone());
+    let read = move || {
+        let mut block = vec![0; BLOCK_BYTES];
+        while let question @ 0..SIZE_POLLS = shared.0.load(Acquire) {
+            reader.read_raw(PageNo(0), &mut block).expect("the device can be read");
+            shared.1.fetch_add((shared.0.load(Acquire) == question).into(), Release);
+        }
+        shared.0.fetch_add(1, Release);
+    };
+    runtime().spawn("probe", Box::new(read)).map_err(|error| format!("{error}"))?;
+    for _ in 0..SIZE_POLLS {
+        volume.refresh_size();
+        counts.0.fetch_add(1, Release);
+    }
+    while counts.0.load(Acquire) == SIZE_POLLS {
+        runtime().sleep(Duration::from_millis(1));
+    }
+    log!("probe size-poll passed: reads_meanwhile={}", counts.1.load(Acquire));
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 use pavo_api::{Mapping, Volume, log, runtime};
+use pavo_drivers::loss::{self, Losses};
 use pavo_drivers::pci::Function;
 use pavo_net::Stack;
 use pavo_redis::{Server, Settings};
@@ -68,11 +69,16 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     let probe_span = settings.take_as("probe-ms", fault_rate::SPANS, fault_rate::parse_span)?;
     let yes_or_no = |value: &str| matches!(value, "yes" | "no").then(|| value == "yes");
     let is_profiled = settings.take_as("profile", "yes or no", yes_or_no)?;
+    let losses = settings.take_as("lose", Losses::EXPECTED, Losses::parse)?;
     let addressing = network::addressing(&mut settings)?;
     let storage = Storage::new(&mut settings)?;
     let overrides = server_settings(settings)?;
     if is_profiled == Some(true) {
         profile::start();
+    }
+    if let Some(losses) = losses {
+        log!("lose= is set, so notifications are lost on purpose and every request is slow");
+        losses.start();
     }
 
     let functions = pavo_x86::pci_functions();
@@ -85,6 +91,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     let result = match (probe, stack) {
         (Some(Probe::Faults), _) => probe::faults(mapping()),
         (Some(Probe::FaultRate), _) => fault_rate::measure(mapping(), probe_span),
+        (Some(Probe::SizePoll), _) => probe::size_poll(mapping()),
         (Some(Probe::Memory), _) => probe::memory(mapping()),
         (Some(Probe::Crash(crash)), _) => probe::crash(crash, &mapping()),
         (_, None) => Err(none_usable("network card; Pavo drives virtio-net and Intel's 82574", &functions)),
@@ -93,6 +100,9 @@ fn run(boot: &BootInfo) -> Result<(), String> {
         }
     };
     volume.with_device(|disk| disk.shut_down());
+    if losses.is_some() {
+        log!("{} doorbells were lost on purpose", loss::lost_doorbells());
+    }
     result
 }
 

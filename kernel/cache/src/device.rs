@@ -2,6 +2,7 @@
 
 use crate::memory::Frame;
 use alloc::string::String;
+use core::task::Poll;
 use pavo_api::{DeviceError, PageNo};
 
 /// Names a command from its submission to its completion. It is below [`crate::limits::COMMANDS_MAX`], and no two
@@ -52,8 +53,14 @@ pub struct DeviceInfo {
 pub trait Device: Send + 'static {
     fn info(&self) -> DeviceInfo;
 
-    /// The size in pages. Called at the start and when growth is suspected, so it may ask the hardware.
+    /// The size in pages, as last heard from the hardware.
     fn pages(&mut self) -> u64;
+
+    /// Asks the hardware for its size, unless it has been asked and has not answered. Once this is ready,
+    /// [`Self::pages`] has the answer, if there was one.
+    fn poll_size(&mut self) -> Poll<()> {
+        Poll::Ready(())
+    }
 
     /// Queues a command. The device need not see it before [`Self::ring`]. The list of frames is only borrowed; the
     /// frames themselves are the device's until the completion.

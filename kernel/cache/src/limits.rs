@@ -38,3 +38,8 @@ pub const RECLAIM_LOCK_WAIT_MS: u64 = 100;
 
 /// Pages that a reclaim takes from one shard before it compares the shards again.
 pub const RECLAIM_STEP_PAGES: u32 = 512;
+
+/// How often a fiber that has asked for the device's size looks for the answer, and for how long. A later answer is
+/// taken when it next asks.
+pub const SIZE_POLL_US: u64 = 250;
+pub const SIZE_WAIT_MAX_MS: u64 = 100;

@@ -2,12 +2,13 @@
 
 use crate::cache::Cache;
 use crate::device::{Command, Device};
-use crate::limits::TRANSFER_MAX_PAGES;
+use crate::limits::{SIZE_POLL_US, SIZE_WAIT_MAX_MS, TRANSFER_MAX_PAGES};
 use crate::memory::{Frame, Memory};
 use crate::pager::{Event, Locked, Pager};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::time::Duration;
 use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::sync::unlocked;
@@ -108,7 +109,11 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
     }
 
     fn refresh_size(&self) {
+        let deadline = runtime().now() + Duration::from_millis(SIZE_WAIT_MAX_MS);
         let mut cache = self.lock_own();
+        while cache.device.poll_size().is_pending() && runtime().now() < deadline {
+            unlocked(&mut cache, || runtime().sleep(Duration::from_micros(SIZE_POLL_US)));
+        }
         self.pages.fetch_max(cache.device.pages().min(cache.memory.window_pages()), Relaxed);
     }
 

@@ -6,6 +6,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::task::Poll;
 use pavo_api::DeviceError;
 use pavo_api::runtime::OutOfMemory;
 use pavo_cache::{Command, Completion, Device, DeviceInfo, Frame, QueueFull, Tag};
@@ -58,6 +59,10 @@ impl Device for Box<dyn Disk> {
 
     fn pages(&mut self) -> u64 {
         (**self).pages()
+    }
+
+    fn poll_size(&mut self) -> Poll<()> {
+        (**self).poll_size()
     }
 
     #[inline]

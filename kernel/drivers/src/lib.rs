@@ -1,6 +1,7 @@
 //! Device drivers. They reach the machine only through [`platform::Platform`].
 //!
-//! Every driver is polled. An interrupt does nothing but end a halt, so no driver code runs in one.
+//! Every driver is polled. An interrupt does nothing but end a halt, so no driver code runs in one, and one
+//! that is lost costs only the wait for the timer.
 
 #![no_std]
 
@@ -8,6 +9,8 @@ extern crate alloc;
 
 pub mod disk;
 pub mod dma;
+mod doorbell;
+pub mod loss;
 pub mod mmio;
 pub mod nic;
 pub mod nvdimm;

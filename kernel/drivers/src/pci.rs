@@ -2,6 +2,7 @@
 //!
 //! The firmware has numbered the buses and placed the BARs, and both are left as they are.
 
+use crate::loss::Channel;
 use crate::mmio::Registers;
 use crate::platform::{PhysAddr, platform};
 use alloc::vec::Vec;
@@ -153,6 +154,7 @@ impl Function {
     pub fn wake_core_on_msix(&self, entry: u16, core: usize) -> Result<(), PciError> {
         const ENABLE: u32 = 1 << 31;
         const FUNCTION_MASK: u32 = 1 << 30;
+        const MASKED: u32 = 1;
         let capability = self.capability(MSIX)?;
         let (control, table) = (self.read_config(capability), self.read_config(capability + 4));
         let offset = (table & !7) as usize + usize::from(entry) * 16;
@@ -164,7 +166,7 @@ impl Function {
         slot.write(0, message.address as u32);
         slot.write(4, (message.address >> 32) as u32);
         slot.write(8, message.data);
-        slot.write(12, slot.read::<u32>(12) & !1);
+        slot.write(12, slot.read::<u32>(12) & !MASKED | if Channel::Interrupts.is_lossy() { MASKED } else { 0 });
         Ok(())
     }
 
@@ -175,6 +177,7 @@ impl Function {
         const WIDE: u32 = 1 << 23;
         let capability = self.capability(MSI)?;
         let (control, message) = (self.read_config(capability), platform().wake_message(0));
+        let enable = if Channel::Interrupts.is_lossy() { 0 } else { ENABLE };
         // SAFETY: the message is the platform's own.
         unsafe {
             self.write_config(capability + 4, message.address as u32);
@@ -182,7 +185,7 @@ impl Function {
                 self.write_config(capability + 8, (message.address >> 32) as u32);
             }
             self.write_config(capability + if control & WIDE != 0 { 12 } else { 8 }, message.data);
-            self.write_config(capability, control & !VECTORS_ENABLED | ENABLE);
+            self.write_config(capability, control & !(VECTORS_ENABLED | ENABLE) | enable);
         }
         Ok(())
     }

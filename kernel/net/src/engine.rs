@@ -3,12 +3,13 @@
 //! 1. Locks are taken in this order: core 0's engine, one other engine, then an inbox, the backlogs or the transmitter.
 //! 2. An inbox is emptied only under its engine's lock, so a connection's frames stay in order whoever empties it.
 //! 3. Whoever leaves work in another core's engine wakes that core.
+//! 4. Core 0 reminds the device of both its queues at the first poll of each tick, so a lost notification stops neither.
 
 use crate::address::Addressing;
 use crate::dispatch::{Dispatcher, Sibling};
 use crate::frame::{self, Kind};
 use crate::host::Host;
-use crate::limits::POLL_MAX_FRAMES;
+use crate::limits::{POLL_MAX_FRAMES, TICK_MS};
 use crate::link::Link;
 use crate::nic::{Nic, Receiver, Transmitter};
 use crate::shared::Shared;
@@ -19,7 +20,7 @@ use alloc::vec::Vec;
 use pavo_api::cores::Padded;
 use pavo_api::runtime;
 use pavo_api::sync::SpinLock;
-use smoltcp::time::Instant;
+use smoltcp::time::{Duration, Instant};
 
 pub type EngineLock = Padded<SpinLock<Engine>>;
 
@@ -37,6 +38,7 @@ enum Source {
 struct Card {
     receiver: Box<dyn Receiver>,
     armed: bool,
+    next_reminder: Instant,
     /// `None` on a machine with one core.
     dispatcher: Option<Dispatcher>,
 }
@@ -66,7 +68,14 @@ pub fn start(nic: Nic, addressing: Addressing, shared: &Arc<Shared>, now: Instan
         siblings.push(Sibling { engine, inbox: writer });
     }
     let dispatcher = (!siblings.is_empty()).then(|| Dispatcher::new(siblings, assignment));
-    engines.insert(0, engine(0, Source::Card(Card { receiver, armed: false, dispatcher }), transmitters.remove(0)));
+    engines.insert(
+        0,
+        engine(
+            0,
+            Source::Card(Card { receiver, armed: false, next_reminder: now, dispatcher }),
+            transmitters.remove(0),
+        ),
+    );
     engines.into()
 }
 
@@ -76,6 +85,9 @@ impl Card {
     fn deliver(&mut self, host: &mut Host) -> bool {
         if core::mem::take(&mut self.armed) {
             self.receiver.disarm();
+        }
+        if host.now >= self.next_reminder {
+            self.remind(host);
         }
         let mut frames = 0;
         while frames < POLL_MAX_FRAMES
@@ -99,6 +111,13 @@ impl Card {
             self.receiver.refill();
         }
         frames > 0
+    }
+
+    #[cold]
+    fn remind(&mut self, host: &mut Host) {
+        self.next_reminder = host.now + Duration::from_millis(TICK_MS);
+        self.receiver.remind();
+        host.link.remind();
     }
 }
 

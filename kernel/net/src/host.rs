@@ -29,7 +29,7 @@ use smoltcp::time::{Duration, Instant};
 pub struct Host {
     core: usize,
     /// Its neighbour cache is too large to be moved about on a fiber's stack.
-    link: Box<Link>,
+    pub link: Box<Link>,
     pub table: Table,
     pub shared: Arc<Shared>,
     pub assignment: Option<Assignment>,

@@ -67,6 +67,10 @@ impl Link {
         self.output.queued
     }
 
+    pub fn remind(&mut self) {
+        self.output.transmitter.remind();
+    }
+
     /// Tells the device of queued frames, and gives whether there were some and it took them all.
     #[inline]
     pub fn flush(&mut self) -> bool {

@@ -35,6 +35,9 @@ pub trait Receiver: Send {
     /// Gives the buffers of all frames received so far back to the device.
     fn refill(&mut self);
 
+    /// Tells the device again that it has buffers. Nothing shows whether it is waiting to hear that.
+    fn remind(&mut self);
+
     /// Asks for an interrupt at the next frame. Gives `false` if one is already waiting.
     fn arm(&mut self) -> bool;
 
@@ -69,4 +72,7 @@ pub trait Transmitter: Send {
 
     /// Tells the device of the queued frames. Gives `false` if some must wait for another flush.
     fn flush(&mut self) -> bool;
+
+    /// Tells the device again of the flushed frames that it has not sent, if there are any.
+    fn remind(&mut self);
 }

@@ -60,4 +60,8 @@ impl Transmitter for Outbox {
         }
         (!copied || device.flush()) && self.batch.is_empty()
     }
+
+    fn remind(&mut self) {
+        self.device.lock().remind();
+    }
 }

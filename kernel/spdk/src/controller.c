@@ -5,13 +5,14 @@
 #include <spdk/log.h>
 #include <spdk/nvme.h>
 
-#define ADMIN_PENDING 0xffff
+#define ADMIN_PENDING -1
 
-/* controller.rs reads the first two fields. */
+/* controller.rs reads the first three fields. */
 struct pavo_queue {
     /* Each completion since the list was last emptied: its status above its tag. */
     uint32_t *done;
     uint32_t done_count;
+    uint32_t id;
     struct spdk_nvme_ctrlr *nvme;
     struct spdk_nvme_qpair *pair;
     struct pavo_queue *next;
@@ -24,12 +25,13 @@ struct pavo_queue {
 struct pavo_controller {
     struct spdk_nvme_ctrlr *nvme;
     struct pavo_queue *queues;
-    uint32_t admin_status;
+    int admin_status;
 };
 
+/* A controller::Status. */
 static uint32_t status_of(const struct spdk_nvme_cpl *completion)
 {
-    return completion->status.sct << 8 | completion->status.sc;
+    return completion->status.dnr << 14 | completion->status.sct << 8 | completion->status.sc;
 }
 
 static void complete(void *context, const struct spdk_nvme_cpl *completion)
@@ -95,6 +97,7 @@ struct pavo_queue *pavo_controller_add_queue(struct pavo_controller *owner, uint
         return NULL;
     }
     self->done = (uint32_t *)(self->tags + commands);
+    self->id = spdk_nvme_qpair_get_id(self->pair);
     self->nvme = owner->nvme;
     for (uint32_t tag = 0; tag < commands; tag++)
         self->tags[tag] = (struct tag){self, tag};
@@ -115,21 +118,18 @@ void pavo_queue_poll(struct pavo_queue *self)
     spdk_nvme_qpair_process_completions(self->pair, 0);
 }
 
-/* Returns the command's status, or a negative number if there is none by the deadline. */
-int pavo_controller_identify(struct pavo_controller *self, uint32_t what, uint32_t namespace, void *page,
-                             uint64_t deadline)
+void pavo_controller_begin_identify(struct pavo_controller *self, uint32_t what, uint32_t namespace, void *page)
 {
     struct spdk_nvme_cmd command = {.opc = SPDK_NVME_OPC_IDENTIFY, .nsid = namespace, .cdw10 = what};
-    if (self->admin_status == ADMIN_PENDING)
-        return -EBUSY;
-    int error = spdk_nvme_ctrlr_cmd_admin_raw(self->nvme, &command, page, 4096, complete_admin, self);
-    if (error)
-        return error;
-    for (self->admin_status = ADMIN_PENDING; self->admin_status == ADMIN_PENDING;) {
-        bool late = pavo_spdk_nanos() > deadline;
-        if (spdk_nvme_ctrlr_process_admin_completions(self->nvme) <= 0 && late)
-            return -ETIMEDOUT;
-    }
+    self->admin_status = ADMIN_PENDING;
+    if (spdk_nvme_ctrlr_cmd_admin_raw(self->nvme, &command, page, 4096, complete_admin, self) != 0)
+        self->admin_status = SPDK_NVME_SC_INTERNAL_DEVICE_ERROR;
+}
+
+/* Returns the command's status, or a negative number while it has none. */
+int pavo_controller_poll_identify(struct pavo_controller *self)
+{
+    spdk_nvme_ctrlr_process_admin_completions(self->nvme);
     return self->admin_status;
 }
 

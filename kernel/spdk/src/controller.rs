@@ -1,6 +1,7 @@
 //! One controller that SPDK drives. SPDK has state that all controllers share, so only one is used at a time.
 
 use crate::host::STARTING;
+use crate::relay::{self, Relay, View};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::{c_int, c_void};
@@ -8,10 +9,11 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 use core::time::Duration;
-use pavo_api::{DeviceError, cores, runtime};
+use pavo_api::{DeviceError, cores};
 use pavo_cache::limits::COMMANDS_MAX;
 use pavo_drivers::disk::DiskError;
-use pavo_drivers::nvme::controller::{ADMIN_TIMEOUT, Controller, Entry, Identify, IoQueue, result_of};
+use pavo_drivers::nvme::controller::{Controller, Entry, Identify, IoQueue, Status};
+use pavo_drivers::nvme::limits::ADMIN_TIMEOUT;
 use pavo_drivers::pci::Function;
 use pavo_drivers::platform::PAGE_BYTES;
 
@@ -23,6 +25,7 @@ const FIRST_QUEUE_INTERRUPT: u16 = 1;
 struct Glue {
     done: *const u32,
     done_count: u32,
+    id: u32,
 }
 
 /// A controller that has started and has not been shut down.
@@ -31,16 +34,18 @@ struct Glue {
 struct Started(NonNull<c_void>);
 
 /// It is not used once its controller has been shut down.
-#[repr(transparent)]
-pub struct Queue(NonNull<Glue>);
+pub struct Queue {
+    glue: NonNull<Glue>,
+    relay: Relay,
+}
 
 // SAFETY: SPDK lets a queue move between threads while one at a time uses it.
 unsafe impl Send for Queue {}
 
 unsafe extern "C" {
-    #[expect(improper_ctypes, reason = "C only passes the function back")]
+    #[expect(improper_ctypes, reason = "C only passes the view back")]
     safe fn pavo_controller_start(
-        function: &'static Function,
+        view: &'static View,
         segment: u32,
         bus: u8,
         device: u8,
@@ -49,10 +54,11 @@ unsafe extern "C" {
         commands: u32,
         interrupts: bool,
     ) -> Option<Started>;
-    safe fn pavo_controller_add_queue(controller: Started, commands: u32) -> Option<Queue>;
+    safe fn pavo_controller_add_queue(controller: Started, commands: u32) -> Option<NonNull<Glue>>;
     fn pavo_queue_submit(queue: NonNull<Glue>, entry: &Entry);
     fn pavo_queue_poll(queue: NonNull<Glue>);
-    fn pavo_controller_identify(controller: Started, what: u32, namespace: u32, page: *mut u8, deadline: u64) -> c_int;
+    fn pavo_controller_begin_identify(controller: Started, what: u32, namespace: u32, page: *mut u8);
+    safe fn pavo_controller_poll_identify(controller: Started) -> c_int;
     safe fn pavo_controller_ready_timeout_ms(controller: Started) -> u32;
     safe fn pavo_controller_has_failed(controller: Started) -> bool;
     safe fn pavo_controller_stop(controller: Started);
@@ -66,7 +72,8 @@ pub struct Spdk {
     function: Function,
     started: Option<Started>,
     /// Never freed, since an Identify that timed out may still fill it.
-    page: &'static mut [u8; PAGE_BYTES],
+    page: NonNull<[u8; PAGE_BYTES]>,
+    is_identifying: bool,
 }
 
 // SAFETY: SPDK lets a controller move between threads while one at a time uses it.
@@ -80,9 +87,10 @@ impl Spdk {
         function.enable();
         let can_wake = |&core: &usize| function.wake_core_on_msix(FIRST_QUEUE_INTERRUPT + core as u16, core).is_ok();
         let (vectors, address) = ((0..cores::count()).take_while(can_wake).count() as u32, function.address);
+        let view = View::open(function)?;
         STARTING.store(true, Relaxed);
         let started = pavo_controller_start(
-            Box::leak(Box::new(function)),
+            view,
             address.segment().into(),
             address.bus(),
             address.device(),
@@ -91,10 +99,15 @@ impl Spdk {
             COMMANDS_MAX as u32,
             vectors > 0,
         );
-        let queues: Vec<_> =
-            (0..vectors.max(1)).map_while(|_| pavo_controller_add_queue(started?, COMMANDS_MAX as u32)).collect();
+        let add_queue = |_| {
+            let glue = pavo_controller_add_queue(started?, COMMANDS_MAX as u32)?;
+            // SAFETY: the glue has just made the queue, and is not running.
+            Some(Queue { glue, relay: view.relay(unsafe { glue.as_ref() }.id as usize)? })
+        };
+        let queues: Vec<_> = (0..vectors.max(1)).map_while(add_queue).collect();
         STARTING.store(false, Relaxed);
-        let mut controller = Self { function, started, page: Box::leak(Box::new([0; _])) };
+        let page = NonNull::from(Box::leak(Box::new([0; _])));
+        let mut controller = Self { function, started, page, is_identifying: false };
         if queues.is_empty() {
             let _ = controller.shut_down();
             function.stop_dma();
@@ -119,23 +132,30 @@ impl IoQueue for Queue {
     fn push(&mut self, entry: &Entry) {
         assert!(usize::from(entry.id) < COMMANDS_MAX);
         // SAFETY: the queue has a tag for that id.
-        unsafe { pavo_queue_submit(self.0, entry) };
+        unsafe { pavo_queue_submit(self.glue, entry) };
     }
 
-    /// SPDK does not batch doorbells on a queue that raises interrupts, so it has rung already.
-    fn ring(&mut self) {}
+    #[inline]
+    fn ring(&mut self) {
+        self.relay.pass_on();
+    }
+
+    fn remind(&mut self) {
+        self.relay.doorbells.remind();
+    }
 
     #[inline]
-    fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
-        let glue = self.0.as_ptr();
+    fn pop(&mut self) -> Option<(u16, Status)> {
+        let glue = self.glue.as_ptr();
         // SAFETY: the glue is not running, and keeps that many completions in its list.
         unsafe {
             if (*glue).done_count == 0 {
-                pavo_queue_poll(self.0);
+                pavo_queue_poll(self.glue);
+                self.relay.pass_on();
             }
             (*glue).done_count = (*glue).done_count.checked_sub(1)?;
             let done = (*glue).done.add((*glue).done_count as usize).read();
-            Some((done as u16, result_of((done >> 16) as u16)))
+            Some((done as u16, Status((done >> 16) as u16)))
         }
     }
 }
@@ -153,11 +173,22 @@ impl Controller for Spdk {
         Duration::from_millis(pavo_controller_ready_timeout_ms(self.started()).into()) + ADMIN_TIMEOUT
     }
 
-    fn identify(&mut self, what: Identify, namespace: u32) -> Result<&[u8; PAGE_BYTES], DeviceError> {
-        let (page, deadline) = (self.page.as_mut_ptr(), runtime().now() + ADMIN_TIMEOUT);
-        // SAFETY: the page has the length of what Identify returns, and lasts for good.
-        let status = unsafe { pavo_controller_identify(self.started(), what as u32, namespace, page, deadline.0) };
-        result_of(status.try_into().map_err(|_| DeviceError::Timeout)?).map(|()| &*self.page)
+    fn begin_identify(&mut self, what: Identify, namespace: u32) {
+        self.is_identifying = true;
+        // SAFETY: the page has the length of what Identify returns, lasts for good, and is not borrowed.
+        unsafe { pavo_controller_begin_identify(self.started(), what as u32, namespace, self.page.as_ptr().cast()) };
+    }
+
+    fn poll_identify(&mut self) -> Poll<Status> {
+        let Ok(status) = pavo_controller_poll_identify(self.started()).try_into() else { return Poll::Pending };
+        self.is_identifying = false;
+        Poll::Ready(Status(status))
+    }
+
+    fn identity(&self) -> &[u8; PAGE_BYTES] {
+        assert!(!self.is_identifying);
+        // SAFETY: the command has completed, and no other starts while the page is borrowed.
+        unsafe { self.page.as_ref() }
     }
 
     fn has_failed(&self) -> bool {
@@ -166,6 +197,7 @@ impl Controller for Spdk {
 
     fn stop(&mut self) {
         pavo_controller_stop(self.started());
+        relay::forget_admin_queue(self.function);
     }
 
     fn has_stopped(&mut self) -> bool {
@@ -173,12 +205,17 @@ impl Controller for Spdk {
     }
 
     fn restart(&mut self) {
+        relay::forget_admin_queue(self.function);
+        self.is_identifying = false;
         pavo_controller_restart(self.started());
     }
 
-    fn poll_restart<'a>(&mut self, _: impl Iterator<Item = &'a mut Queue>) -> Poll<Result<(), DeviceError>> {
+    fn poll_restart<'a>(&mut self, queues: impl Iterator<Item = &'a mut Queue>) -> Poll<Result<(), DeviceError>> {
         match pavo_controller_poll_restart(self.started()) {
-            0 => Poll::Ready(Ok(())),
+            0 => {
+                queues.for_each(|queue| queue.relay.forget());
+                Poll::Ready(Ok(()))
+            }
             1.. => Poll::Pending,
             _ => Poll::Ready(Err(DeviceError::Timeout)),
         }
@@ -187,6 +224,7 @@ impl Controller for Spdk {
     fn shut_down(&mut self) -> Result<(), DeviceError> {
         // SAFETY: the handle is taken, so it is not used again.
         let error = self.started.take().map_or(0, |started| unsafe { pavo_controller_shut_down(started) });
+        relay::close_admin_queue(self.function);
         if error == 0 { Ok(()) } else { Err(DeviceError::Timeout) }
     }
 }

@@ -1,4 +1,4 @@
-/* What the glue gets from the kernel. host.rs defines these. */
+/* What the glue gets from the kernel. host.rs and relay.rs define these. */
 
 #pragma once
 
@@ -9,7 +9,7 @@
 #error "Pavo needs SPDK 25.01 or later, whose NVMe driver can raise interrupts"
 #endif
 
-/* A pavo_drivers::pci::Function. */
+/* A relay::View. */
 struct pavo_function;
 
 void *pavo_spdk_allocate(size_t size, size_t alignment, bool for_device);
@@ -23,6 +23,7 @@ void pavo_spdk_write_config(const struct pavo_function *function, uint32_t offse
 uint64_t pavo_spdk_nanos(void);
 void pavo_spdk_random(void *bytes, size_t count);
 void pavo_spdk_log(const char *line);
+void pavo_spdk_relay_admin_queues(void);
 
 /* Makes a function the one that SPDK's next probe finds. */
 bool pavo_env_offer(const struct pavo_function *function, struct spdk_pci_addr address);

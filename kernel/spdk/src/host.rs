@@ -1,5 +1,6 @@
 //! What the C glue gets from the kernel, as `glue.h` declares it.
 
+use crate::relay::View;
 use alloc::alloc::{Layout, alloc_zeroed, dealloc};
 use alloc::collections::BTreeMap;
 use core::ffi::{CStr, c_char};
@@ -10,7 +11,6 @@ use pavo_api::sync::SpinLock;
 use pavo_api::{log, runtime};
 use pavo_drivers::dma::Dma;
 use pavo_drivers::mmio::Registers;
-use pavo_drivers::pci::Function;
 use pavo_drivers::platform::{PAGE_BYTES, platform};
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -56,22 +56,25 @@ extern "C" fn pavo_spdk_physical(byte: *const u8) -> u64 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pavo_spdk_map_bar(function: &Function, bar: u32, physical: &mut u64, size: &mut u64) -> *mut u8 {
-    let Ok((start, bytes)) = function.bar_range(bar as u8) else { return null_mut() };
+extern "C" fn pavo_spdk_map_bar(view: &View, bar: u32, physical: &mut u64, size: &mut u64) -> *mut u8 {
+    let Ok((start, bytes)) = view.function.bar_range(bar as u8) else { return null_mut() };
     (*physical, *size) = (start.0, bytes as u64);
+    if bar == 0 {
+        return view.start.as_ptr();
+    }
     // SAFETY: the range is the function's, which SPDK drives.
     unsafe { Registers::map(start, bytes) }.map_or(null_mut(), |registers| registers.start().as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pavo_spdk_read_config(function: &Function, offset: u32) -> u32 {
-    function.read_config(offset as u16)
+extern "C" fn pavo_spdk_read_config(view: &View, offset: u32) -> u32 {
+    view.function.read_config(offset as u16)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pavo_spdk_write_config(function: &Function, offset: u32, value: u32) {
+unsafe extern "C" fn pavo_spdk_write_config(view: &View, offset: u32, value: u32) {
     // SAFETY: SPDK drives the function.
-    unsafe { function.write_config(offset as u16, value) }
+    unsafe { view.function.write_config(offset as u16, value) }
 }
 
 #[unsafe(no_mangle)]

@@ -10,6 +10,7 @@ extern crate alloc;
 mod controller;
 mod cpu;
 mod host;
+mod relay;
 
 pub use controller::Spdk;
 pub use cpu::missing_extension;

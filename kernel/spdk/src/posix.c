@@ -4,13 +4,19 @@
 
 #define UUID_BYTES 16
 
-/* Only calls on different I/O queues run side by side, and those share nothing, so SPDK's locks keep nobody out. */
+/* Only calls on different queues run side by side, and those share nothing, so SPDK's locks keep nobody out. */
 
 int pthread_mutex_init(pthread_mutex_t *mutex, const pthread_mutexattr_t *attributes) { return 0; }
 int pthread_mutex_destroy(pthread_mutex_t *mutex) { return 0; }
 int pthread_mutex_lock(pthread_mutex_t *mutex) { return 0; }
-int pthread_mutex_unlock(pthread_mutex_t *mutex) { return 0; }
 int pthread_mutexattr_setrobust(pthread_mutexattr_t *attributes, int robust) { return 0; }
+
+/* SPDK unlocks a controller after each poll of its admin queue, also where it waits for a command by itself. */
+int pthread_mutex_unlock(pthread_mutex_t *mutex)
+{
+    pavo_spdk_relay_admin_queues();
+    return 0;
+}
 
 pid_t getpid(void)
 {

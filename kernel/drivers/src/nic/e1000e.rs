@@ -8,6 +8,8 @@
 use super::arena::Arena;
 use super::{NicError, await_reset};
 use crate::dma::Dma;
+use crate::doorbell::Doorbell;
+use crate::loss::Channel;
 use crate::mmio::Registers;
 use crate::pci::Function;
 use alloc::boxed::Box;
@@ -134,10 +136,15 @@ pub fn start(function: &Function) -> Result<Nic, NicError> {
     (0..MTA_WORDS).for_each(|word| registers.write(MTA + 4 * word, 0_u32));
 
     let buffers = Dma::new(RING_DESCRIPTORS * RECEIVE_BUFFER_BYTES)?;
-    let mut receiver =
-        ReceiveRing { ring: Ring::new(registers, RECEIVE_RING)?, buffers, taken: 0, returned: 0, in_long_frame: false };
+    let mut receiver = ReceiveRing {
+        ring: Ring::new(registers, RECEIVE_RING, Channel::NetRx)?,
+        buffers,
+        taken: 0,
+        returned: 0,
+        in_long_frame: false,
+    };
     let transmitter = TransmitRing {
-        ring: Ring::new(registers, TRANSMIT_RING)?,
+        ring: Ring::new(registers, TRANSMIT_RING, Channel::NetTx)?,
         arena: Arena::new(TRANSMIT_ARENA_BYTES, FRAME_MAX_BYTES)?,
         arena_positions: vec![0; RING_DESCRIPTORS],
         next: 0,
@@ -159,19 +166,20 @@ pub fn start(function: &Function) -> Result<Nic, NicError> {
 /// Descriptors are named by a count that never wraps.
 struct Ring {
     registers: Registers,
-    first_register: usize,
+    tail: Doorbell<u32>,
     descriptors: Dma,
 }
 
 impl Ring {
-    fn new(registers: Registers, first_register: usize) -> Result<Self, NicError> {
+    fn new(registers: Registers, first_register: usize, channel: Channel) -> Result<Self, NicError> {
         let bytes = RING_DESCRIPTORS * DESCRIPTOR_BYTES;
         let descriptors = Dma::new(bytes)?;
         let base = descriptors.physical(0).0;
         for (offset, value) in [(BAL, base), (BAH, base >> 32), (LEN, bytes as u64), (HEAD, 0), (TAIL, 0)] {
             registers.write(first_register + offset, value as u32);
         }
-        Ok(Self { registers, first_register, descriptors })
+        let tail = registers.part(first_register + TAIL, 4).ok_or(NicError::Lacks("its registers"))?;
+        Ok(Self { registers, tail: Doorbell::new(tail, channel), descriptors })
     }
 
     /// A descriptor's second word, once the device has finished with it.
@@ -190,7 +198,7 @@ impl Ring {
 
     fn set_tail(&mut self, count: usize) {
         fence(Ordering::Release);
-        self.registers.write(self.first_register + TAIL, (count % RING_DESCRIPTORS) as u32);
+        self.tail.ring((count % RING_DESCRIPTORS) as u32);
     }
 }
 
@@ -230,6 +238,10 @@ impl Receiver for ReceiveRing {
         }
     }
 
+    fn remind(&mut self) {
+        self.ring.tail.repeat();
+    }
+
     fn arm(&mut self) -> bool {
         if self.ring.finished(self.taken).is_some() {
             return false;
@@ -254,12 +266,19 @@ struct TransmitRing {
     building_bytes: usize,
 }
 
-impl Transmitter for TransmitRing {
-    fn has_room(&mut self) -> bool {
+impl TransmitRing {
+    #[inline]
+    fn collect(&mut self) {
         while self.oldest != self.next && self.ring.finished(self.oldest).is_some() {
             self.arena.release(self.arena_positions[self.oldest % RING_DESCRIPTORS]);
             self.oldest += 1;
         }
+    }
+}
+
+impl Transmitter for TransmitRing {
+    fn has_room(&mut self) -> bool {
+        self.collect();
         // A tail that met the head would mean an empty ring.
         self.next - self.oldest < RING_DESCRIPTORS - 1 && self.arena.has_room()
     }
@@ -279,5 +298,12 @@ impl Transmitter for TransmitRing {
     fn flush(&mut self) -> bool {
         self.ring.set_tail(self.next);
         true
+    }
+
+    fn remind(&mut self) {
+        self.collect();
+        if self.oldest != self.next {
+            self.ring.tail.repeat();
+        }
     }
 }

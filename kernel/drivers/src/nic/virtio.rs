@@ -10,6 +10,8 @@ use super::arena::Arena;
 use super::virtqueue::{DESC_F_WRITE, Virtqueue};
 use super::{NicError, await_reset};
 use crate::dma::Dma;
+use crate::doorbell::Doorbell;
+use crate::loss::Channel;
 use crate::mmio::Registers;
 use crate::pci::Function;
 use alloc::boxed::Box;
@@ -119,13 +121,13 @@ impl Transport {
         Ok(Self { common, notify, notify_multiplier: function.read_config(notify_capability + 16) as usize, features })
     }
 
-    fn queue(&self, number: u16, vector: u16) -> Result<Virtqueue, NicError> {
+    fn queue(&self, number: u16, vector: u16, channel: Channel) -> Result<Virtqueue, NicError> {
         let common = self.common;
         common.write(QUEUE_SELECT, number);
         let size = common.read::<u16>(QUEUE_SIZE).min(QUEUE_MAX_BUFFERS);
         let doorbell = self.notify.part(usize::from(common.read::<u16>(QUEUE_NOTIFY_OFF)) * self.notify_multiplier, 2);
         let doorbell = doorbell.filter(|_| size.is_power_of_two()).ok_or(NicError::Lacks("a usable queue"))?;
-        let queue = Virtqueue::new(number, size, doorbell, self.features & F_EVENT_IDX != 0)?;
+        let queue = Virtqueue::new(number, size, Doorbell::new(doorbell, channel), self.features & F_EVENT_IDX != 0)?;
         common.write(QUEUE_SIZE, size);
         common.write(QUEUE_MSIX_VECTOR, vector);
         if common.read::<u16>(QUEUE_MSIX_VECTOR) != vector {
@@ -144,9 +146,10 @@ pub fn start(function: &Function) -> Result<Nic, NicError> {
     let (config, _) = structure(function, CAP_DEVICE_CFG, 6)?;
     let transport = Transport::negotiate(function)?;
     function.wake_on_msix(0)?;
-    let mut receiver = ReceiveQueue::new(transport.queue(0, 0)?, transport.features & F_MRG_RXBUF != 0)?;
+    let mut receiver =
+        ReceiveQueue::new(transport.queue(0, 0, Channel::NetRx)?, transport.features & F_MRG_RXBUF != 0)?;
     // Sent frames are collected when their room is needed, so they raise no interrupt.
-    let transmitter = TransmitQueue::new(transport.queue(1, NO_VECTOR)?)?;
+    let transmitter = TransmitQueue::new(transport.queue(1, NO_VECTOR, Channel::NetTx)?)?;
     transport.common.write(DEVICE_STATUS, ACKNOWLEDGE | DRIVER | FEATURES_OK | DRIVER_OK);
     receiver.refill();
     let offloads = match transport.features {
@@ -231,6 +234,10 @@ impl Receiver for ReceiveQueue {
 
     fn refill(&mut self) {
         self.queue.publish();
+    }
+
+    fn remind(&mut self) {
+        self.queue.notify();
     }
 
     fn arm(&mut self) -> bool {
@@ -319,5 +326,12 @@ impl Transmitter for TransmitQueue {
     fn flush(&mut self) -> bool {
         self.queue.publish();
         true
+    }
+
+    fn remind(&mut self) {
+        self.collect();
+        if self.oldest != self.next {
+            self.queue.notify();
+        }
     }
 }

@@ -7,7 +7,7 @@
 //! ```
 
 use crate::dma::Dma;
-use crate::mmio::Registers;
+use crate::doorbell::Doorbell;
 use crate::platform::PhysAddr;
 use core::sync::atomic::{Ordering, fence};
 use pavo_api::runtime::OutOfMemory;
@@ -23,7 +23,7 @@ pub struct Virtqueue {
     pub size: u16,
     available: usize,
     used: usize,
-    doorbell: Registers,
+    doorbell: Doorbell<u16>,
     number: u16,
     event_idx: bool,
     /// Counts of the buffers offered, of those the device has been shown, and of those taken back.
@@ -33,7 +33,7 @@ pub struct Virtqueue {
 }
 
 impl Virtqueue {
-    pub fn new(number: u16, size: u16, doorbell: Registers, event_idx: bool) -> Result<Self, OutOfMemory> {
+    pub fn new(number: u16, size: u16, doorbell: Doorbell<u16>, event_idx: bool) -> Result<Self, OutOfMemory> {
         let slots = usize::from(size);
         let available = 16 * slots;
         let used = (available + 6 + 2 * slots).next_multiple_of(CACHE_LINE_BYTES);
@@ -94,8 +94,14 @@ impl Virtqueue {
             self.load::<u16>(self.used) & USED_F_NO_NOTIFY == 0
         };
         if wanted {
-            self.doorbell.write(0, self.number);
+            self.notify();
         }
+    }
+
+    /// A device that has missed the one notification it asked for never asks again, so this does not ask it.
+    #[inline]
+    pub fn notify(&mut self) {
+        self.doorbell.ring(self.number);
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! The built-in driver: a polled I/O queue for each core, and one doorbell write for a batch. Sections are those of NVMe 1.4.
 
-use super::controller::{ADMIN_TIMEOUT, Controller, Entry, Identify, IoQueue};
+use super::controller::{Controller, Entry, Identify, IoQueue, Status, spin_until};
+use super::doorbells::{Doorbells, is_qemus};
+use super::limits::{ADMIN_TIMEOUT, RETRIES_MAX, SHUTDOWN_TIMEOUT};
 use super::queue::Queue;
 use crate::disk::DiskError;
 use crate::dma::Dma;
@@ -8,9 +10,9 @@ use crate::mmio::Registers;
 use crate::pci::Function;
 use crate::platform::PAGE_BYTES;
 use alloc::vec::Vec;
-use core::task::Poll;
+use core::task::{Poll, ready};
 use core::time::Duration;
-use pavo_api::{DeviceError, cores, runtime};
+use pavo_api::{DeviceError, cores};
 use pavo_cache::limits::COMMANDS_MAX;
 
 // Registers (3.1).
@@ -39,8 +41,6 @@ const NUMBER_OF_QUEUES: u32 = 0x07;
 
 const ADMIN_ENTRIES: u16 = 32;
 const IO_ENTRIES_MAX: u16 = 1024;
-const QEMU_VENDOR: u16 = 0x1b36;
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Builtin {
     function: Function,
@@ -48,23 +48,22 @@ pub struct Builtin {
     ready_timeout: Duration,
     registers: Registers,
     admin: Queue,
-    /// An admin command has timed out, so that queue is of no use until a reset.
-    admin_stuck: bool,
+    /// The id of the last admin command. The completion of an earlier one, which nobody waited for, is passed over.
+    admin_id: u16,
+    is_admin_busy: bool,
+    admin_retries: u8,
+    /// How many of the admin commands of a restart have succeeded.
+    restart_steps: u32,
     interrupts: bool,
     page: Dma,
 }
 
-fn spin_until<T>(timeout: Duration, mut done: impl FnMut() -> Option<T>) -> Result<T, DeviceError> {
-    let deadline = runtime().now() + timeout;
-    loop {
-        let late = runtime().now() > deadline;
-        if let Some(value) = done() {
-            return Ok(value);
-        } else if late {
-            return Err(DeviceError::Timeout);
-        }
-        core::hint::spin_loop();
-    }
+fn ready_if(is_ready: bool) -> Poll<()> {
+    if is_ready { Poll::Ready(()) } else { Poll::Pending }
+}
+
+fn admin(opcode: u8, data: u64, dword10: u32, dword11: u32) -> Entry {
+    Entry { opcode, prp: [data, 0], dwords: [dword10, dword11, 0, 0, 0, 0], ..Entry::default() }
 }
 
 impl Builtin {
@@ -73,38 +72,42 @@ impl Builtin {
         let registers = function.map_bar(0)?;
         function.enable();
         let capabilities = u64::from(registers.read::<u32>(CAP)) | u64::from(registers.read::<u32>(CAP + 4)) << 32;
-        let stride = 4 << (capabilities >> 32 & 15);
-        if capabilities >> 48 & 15 != 0 || capabilities >> 37 & 1 == 0 || !Queue::has_doorbells(registers, 1, stride) {
+        let doorbells = |id| Doorbells::new(&function, registers, id).ok_or(DiskError::Unsupported("lacks doorbells"));
+        if capabilities >> 48 & 15 != 0 || capabilities >> 37 & 1 == 0 {
             return Err(DiskError::Unsupported("lacks 4 KiB pages or the NVM command set"));
         }
         let entries = (capabilities as u16).clamp(1, IO_ENTRIES_MAX - 1) + 1;
-        let can_serve = |&core: &usize| {
-            Queue::has_doorbells(registers, core + 1, stride) && function.wake_core_on_msix(core as u16, core).is_ok()
-        };
+        let can_serve =
+            |&core: &usize| doorbells(core + 1).is_ok() && function.wake_core_on_msix(core as u16, core).is_ok();
         let vectors = (0..cores::count()).take_while(can_serve).count() as u32;
         let mut controller = Self {
             function,
             io_queues: vectors.max(1),
             ready_timeout: Duration::from_millis(500 * (1 + (capabilities >> 24 & 0xff))),
             registers,
-            admin: Queue::new(registers, 0, stride, ADMIN_ENTRIES)?,
-            admin_stuck: false,
+            admin: Queue::new(doorbells(0)?, ADMIN_ENTRIES)?,
+            admin_id: 0,
+            is_admin_busy: false,
+            admin_retries: 0,
+            restart_steps: 0,
             interrupts: vectors > 0 || function.wake_on_msi().is_ok(),
             page: Dma::new(PAGE_BYTES)?,
         };
         controller.stop();
-        spin_until(controller.ready_timeout, || controller.has_stopped().then_some(()))?;
+        spin_until(controller.ready_timeout, || ready_if(controller.has_stopped()))?;
         controller.restart();
-        spin_until(controller.ready_timeout, || controller.is_ready().then_some(()))?;
-        controller.io_queues = controller.io_queues.min(controller.request_queues()?);
+        spin_until(controller.ready_timeout, || ready_if(controller.is_ready()))?;
+        controller.run(controller.request_queues())?;
+        let granted = controller.admin.last_result();
+        controller.io_queues = controller.io_queues.min((granted >> 16).min(granted & 0xffff) + 1);
         let mut queues = Vec::new();
         for index in 0..controller.io_queues {
-            let mut queue = Queue::new(registers, index as usize + 1, stride, entries)?;
+            let mut queue = Queue::new(doorbells(index as usize + 1)?, entries)?;
             // A doorbell is a cheap posted write to hardware, and an exit from the guest to QEMU.
-            if function.vendor == QEMU_VENDOR {
+            if is_qemus(&function) {
                 queue.slack = (entries - 1).saturating_sub(COMMANDS_MAX as u16);
             }
-            controller.create_io_queue(index, &mut queue)?;
+            controller.create_io_queue(index, &queue).into_iter().try_for_each(|entry| controller.run(entry))?;
             queues.push(queue);
         }
         Ok((controller, queues))
@@ -115,32 +118,58 @@ impl Builtin {
         self.registers.read::<u32>(CSTS) & CSTS_RDY != 0
     }
 
-    fn run(&mut self, opcode: u8, namespace: u32, data: u64, dword10: u32, dword11: u32) -> Result<(), DeviceError> {
-        if self.admin_stuck {
-            return Err(DeviceError::Timeout);
-        }
-        let dwords = [dword10, dword11, 0, 0, 0, 0];
-        self.admin.push(&Entry { opcode, namespace, prp: [data, 0], dwords, ..Entry::default() });
+    fn submit(&mut self, entry: Entry) {
+        // No command may have the id with all bits set.
+        (self.admin_id, self.is_admin_busy) = ((self.admin_id + 1) % u16::MAX, true);
+        self.admin.push(&Entry { id: self.admin_id, ..entry });
         self.admin.ring();
-        let (_, result) = spin_until(ADMIN_TIMEOUT, || self.admin.pop()).inspect_err(|_| self.admin_stuck = true)?;
-        self.admin.acknowledge();
-        result
     }
 
-    /// Gives how many queue pairs the controller grants (5.21.1.7).
-    fn request_queues(&mut self) -> Result<u32, DeviceError> {
-        self.run(SET_FEATURES, 0, 0, NUMBER_OF_QUEUES, (self.io_queues - 1) * 0x1_0001)?;
-        let granted = self.admin.last_result();
-        Ok((granted >> 16).min(granted & 0xffff) + 1)
+    fn poll_admin(&mut self) -> Poll<Status> {
+        while let Some((id, status)) = self.admin.pop() {
+            self.admin.acknowledge();
+            if id == self.admin_id {
+                self.is_admin_busy = false;
+                return Poll::Ready(status);
+            }
+        }
+        self.admin.doorbells.remind_each_tick();
+        Poll::Pending
     }
 
-    fn create_io_queue(&mut self, index: u32, queue: &mut Queue) -> Result<(), DeviceError> {
+    /// Submits a command unless it is in flight, and again after a transient error.
+    fn poll_run(&mut self, entry: Entry) -> Poll<Result<(), DeviceError>> {
+        if !self.is_admin_busy {
+            self.submit(entry);
+        }
+        let status = ready!(self.poll_admin());
+        if status.is_transient() && self.admin_retries < RETRIES_MAX {
+            self.admin_retries += 1;
+            return Poll::Pending;
+        }
+        self.admin_retries = 0;
+        Poll::Ready(status.result())
+    }
+
+    /// Spins, so it is only for the boot and the shutdown.
+    fn run(&mut self, entry: Entry) -> Result<(), DeviceError> {
+        self.submit(entry);
+        spin_until(ADMIN_TIMEOUT, || self.poll_run(entry))?
+    }
+
+    /// Its result says how many queue pairs the controller grants (5.21.1.7).
+    fn request_queues(&self) -> Entry {
+        admin(SET_FEATURES, 0, NUMBER_OF_QUEUES, (self.io_queues - 1) * 0x1_0001)
+    }
+
+    fn create_io_queue(&self, index: u32, queue: &Queue) -> [Entry; 2] {
         const CONTIGUOUS: u32 = 1;
-        queue.clear();
         let size_and_id = u32::from(queue.entries - 1) << 16 | (index + 1);
         let [submissions, completions] = [&queue.submissions, &queue.completions].map(|queue| queue.physical(0).0);
-        self.run(CREATE_CQ, 0, completions, size_and_id, index << 16 | u32::from(self.interrupts) << 1 | CONTIGUOUS)?;
-        self.run(CREATE_SQ, 0, submissions, size_and_id, (index + 1) << 16 | CONTIGUOUS)
+        [
+            admin(CREATE_CQ, completions, size_and_id, index << 16 | u32::from(self.interrupts) << 1 | CONTIGUOUS),
+            admin(CREATE_SQ, submissions, size_and_id, (index + 1) << 16 | CONTIGUOUS),
+        ]
     }
 }
 
@@ -152,20 +181,32 @@ impl Controller for Builtin {
         self.function
     }
 
+    /// A restart ends with two admin commands for each queue.
     fn ready_timeout(&self) -> Duration {
-        self.ready_timeout
+        self.ready_timeout + ADMIN_TIMEOUT
     }
 
     fn has_stopped(&mut self) -> bool {
         !self.is_ready()
     }
 
-    fn poll_restart<'a>(&mut self, queues: impl Iterator<Item = &'a mut Queue>) -> Poll<Result<(), DeviceError>> {
+    fn poll_restart<'a>(&mut self, mut queues: impl Iterator<Item = &'a mut Queue>) -> Poll<Result<(), DeviceError>> {
         if !self.is_ready() {
             return Poll::Pending;
         }
-        self.request_queues()?;
-        Poll::Ready((0..).zip(queues).try_for_each(|(index, queue)| self.create_io_queue(index, queue)))
+        let entry = match self.restart_steps.checked_sub(1) {
+            None => self.request_queues(),
+            Some(step) => {
+                let Some(queue) = queues.nth(step as usize / 2) else { return Poll::Ready(Ok(())) };
+                if !self.is_admin_busy {
+                    queue.clear();
+                }
+                self.create_io_queue(step / 2, queue)[step as usize % 2]
+            }
+        };
+        ready!(self.poll_run(entry))?;
+        self.restart_steps += 1;
+        Poll::Pending
     }
 
     fn has_failed(&self) -> bool {
@@ -178,7 +219,7 @@ impl Controller for Builtin {
 
     fn restart(&mut self) {
         self.admin.clear();
-        self.admin_stuck = false;
+        (self.is_admin_busy, self.admin_retries, self.restart_steps) = (false, 0, 0);
         self.registers.write(AQA, u32::from(ADMIN_ENTRIES - 1) * 0x1_0001);
         for (register, queue) in [(ASQ, &self.admin.submissions), (ACQ, &self.admin.completions)] {
             self.registers.write(register, queue.physical(0).0 as u32);
@@ -187,18 +228,26 @@ impl Controller for Builtin {
         self.registers.write(CC, CC_ENTRY_SIZES | CC_EN);
     }
 
-    fn identify(&mut self, what: Identify, namespace: u32) -> Result<&[u8; PAGE_BYTES], DeviceError> {
-        self.run(IDENTIFY, namespace, self.page.physical(0).0, what as u32, 0)?;
+    fn begin_identify(&mut self, what: Identify, namespace: u32) {
+        self.submit(Entry { namespace, ..admin(IDENTIFY, self.page.physical(0).0, what as u32, 0) });
+    }
+
+    fn poll_identify(&mut self) -> Poll<Status> {
+        self.poll_admin()
+    }
+
+    fn identity(&self) -> &[u8; PAGE_BYTES] {
+        assert!(!self.is_admin_busy);
         // SAFETY: the command has completed, and no other starts while the page is borrowed.
-        Ok(unsafe { self.page.at(0).as_ref() })
+        unsafe { self.page.at(0).as_ref() }
     }
 
     /// 7.6.2.
     fn shut_down(&mut self) -> Result<(), DeviceError> {
-        let deleted = (1..=self.io_queues)
-            .try_for_each(|id| self.run(DELETE_SQ, 0, 0, id, 0).and_then(|()| self.run(DELETE_CQ, 0, 0, id, 0)));
+        let mut deletions = (1..=self.io_queues).flat_map(|id| [DELETE_SQ, DELETE_CQ].map(|it| admin(it, 0, id, 0)));
+        let deleted = deletions.try_for_each(|entry| self.run(entry));
         self.registers.write(CC, CC_ENTRY_SIZES | CC_EN | CC_SHN_NORMAL);
-        let complete = || (self.registers.read::<u32>(CSTS) & CSTS_SHST == CSTS_SHST_COMPLETE).then_some(());
+        let complete = || ready_if(self.registers.read::<u32>(CSTS) & CSTS_SHST == CSTS_SHST_COMPLETE);
         spin_until(SHUTDOWN_TIMEOUT, complete).and(deleted)
     }
 }

@@ -4,10 +4,7 @@ use crate::pci::Function;
 use crate::platform::PAGE_BYTES;
 use core::task::Poll;
 use core::time::Duration;
-use pavo_api::DeviceError;
-
-/// How long an admin command may take.
-pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+use pavo_api::{DeviceError, runtime};
 
 /// A submission queue entry (NVMe 1.4, 4.2).
 #[derive(Clone, Copy, Default)]
@@ -24,17 +21,49 @@ pub struct Entry {
 }
 
 /// What Identify returns (5.15.1).
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Identify {
     Namespace = 0,
     Controller = 1,
     ActiveNamespaces = 2,
 }
 
-/// The result for a completion's status code type and status code (4.6.1).
-#[inline]
-pub fn result_of(status: u16) -> Result<(), DeviceError> {
-    if status == 0 { Ok(()) } else { Err(DeviceError::Status(status)) }
+/// A completion's status field, without the phase tag (4.6.1).
+#[derive(Clone, Copy)]
+pub struct Status(pub u16);
+
+impl Status {
+    /// The status code type and the status code.
+    const CODE: u16 = 0x7ff;
+    const DO_NOT_RETRY: u16 = 1 << 14;
+
+    #[inline]
+    pub fn result(self) -> Result<(), DeviceError> {
+        match self.0 & Self::CODE {
+            0 => Ok(()),
+            code => Err(DeviceError::Status(code)),
+        }
+    }
+
+    /// Whether the command failed, and may succeed if it is submitted again.
+    #[inline]
+    pub fn is_transient(self) -> bool {
+        self.0 & Self::CODE != 0 && self.0 & Self::DO_NOT_RETRY == 0
+    }
+}
+
+/// Holds the core, so it is only for the boot and the shutdown.
+pub(super) fn spin_until<T>(timeout: Duration, mut poll: impl FnMut() -> Poll<T>) -> Result<T, DeviceError> {
+    let deadline = runtime().now() + timeout;
+    loop {
+        let late = runtime().now() > deadline;
+        if let Poll::Ready(value) = poll() {
+            return Ok(value);
+        } else if late {
+            return Err(DeviceError::Timeout);
+        }
+        core::hint::spin_loop();
+    }
 }
 
 /// A submission queue and its completion queue. No method switches fibers.
@@ -47,11 +76,15 @@ pub trait IoQueue: Send + 'static {
 
     fn ring(&mut self);
 
-    /// A completed command's id and result. Callers go on until it gives `None`.
-    fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)>;
+    /// Rings again, in case the controller missed a doorbell.
+    fn remind(&mut self);
+
+    /// A completed command's id and status. Callers go on until it gives `None`.
+    fn pop(&mut self) -> Option<(u16, Status)>;
 }
 
-/// A started controller. No method switches fibers, and none is called while one of its queues is in use.
+/// A started controller. No method switches fibers, and only those for Identify are called while one of its
+/// queues is in use.
 pub trait Controller: Send + 'static {
     const DRIVER: &'static str;
     /// It has one for each core, or as many as it can give. Queue `n` wakes core `n`.
@@ -62,7 +95,14 @@ pub trait Controller: Send + 'static {
     /// How long stopping or restarting may take.
     fn ready_timeout(&self) -> Duration;
 
-    fn identify(&mut self, what: Identify, namespace: u32) -> Result<&[u8; PAGE_BYTES], DeviceError>;
+    /// Call with no other Identify in flight.
+    fn begin_identify(&mut self, what: Identify, namespace: u32);
+
+    /// Gives its status once it has completed. Until then it repeats the admin queue's doorbells at each tick.
+    fn poll_identify(&mut self) -> Poll<Status>;
+
+    /// What the last Identify returned. Panics while one is in flight.
+    fn identity(&self) -> &[u8; PAGE_BYTES];
 
     /// Whether the controller reports a fatal error, or is no longer there.
     fn has_failed(&self) -> bool;
@@ -81,4 +121,18 @@ pub trait Controller: Send + 'static {
 
     /// Prepares the device to lose power. No command may follow.
     fn shut_down(&mut self) -> Result<(), DeviceError>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_error_without_do_not_retry_is_transient() {
+        let (write_fault, more, do_not_retry) = (0x280, 0x2000, 0x4000);
+        assert!(Status(write_fault).is_transient() && Status(write_fault | more).is_transient());
+        assert!(!Status(write_fault | do_not_retry).is_transient() && !Status(0).is_transient());
+        assert_eq!(Status(write_fault | more | do_not_retry).result(), Err(DeviceError::Status(write_fault)));
+        assert_eq!(Status(more).result(), Ok(()));
+    }
 }

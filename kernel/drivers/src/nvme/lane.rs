@@ -1,14 +1,15 @@
 //! One I/O queue and the commands in flight on it. A command's id is its tag, and a copy of it is kept until it
-//! completes, so that it can be submitted again after a reset.
+//! completes, so that it can be submitted again after a reset or a transient error.
 
 use super::controller::{Entry, IoQueue};
+use super::limits::{RETRIES_MAX, TICK};
 use crate::disk::frame_address;
 use crate::dma::Dma;
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{DeviceError, Instant, PageNo};
+use pavo_api::{DeviceError, Instant, PageNo, log};
 use pavo_cache::limits::{COMMANDS_MAX, TRANSFER_MAX_PAGES};
 use pavo_cache::{Command, Completion, Frame, QueueFull, Tag};
 
@@ -46,6 +47,17 @@ struct Pending {
     age: Option<u8>,
     /// How many more timeouts fail it.
     lives: u8,
+    /// How many transient errors it has had.
+    retries: u8,
+    /// Unless this is 0, the controller does not have the command, and gets it again after this many ticks.
+    pause_ticks: u8,
+}
+
+impl Pending {
+    #[inline]
+    fn is_submitted(&self) -> bool {
+        self.age.is_some() && self.pause_ticks == 0
+    }
 }
 
 pub struct Lane<Q> {
@@ -54,6 +66,10 @@ pub struct Lane<Q> {
     pub in_flight: u16,
     pub next_ageing: Instant,
     pub cache_lost: bool,
+    next_tick: Instant,
+    /// Whether a command may be waiting to be retried.
+    has_paused: bool,
+    transient_errors: u64,
     pending: Box<[Pending]>,
     /// Commands that have failed without the controller, and are still to be reported.
     failed: Vec<Tag>,
@@ -68,6 +84,9 @@ impl<Q: IoQueue> Lane<Q> {
             in_flight: 0,
             next_ageing: Instant(0),
             cache_lost: false,
+            next_tick: Instant(0),
+            has_paused: false,
+            transient_errors: 0,
             pending: vec![Pending::default(); COMMANDS_MAX].into(),
             failed: Vec::with_capacity(COMMANDS_MAX),
             lists: Dma::new(COMMANDS_MAX * LIST_BYTES)?,
@@ -122,7 +141,7 @@ impl<Q: IoQueue> Lane<Q> {
             Command::Flush => {}
         }
         self.pending[usize::from(tag.0)] =
-            Pending { entry, age: Some(0), lives: if entry.opcode == READ { 1 } else { 2 } };
+            Pending { entry, age: Some(0), lives: if entry.opcode == READ { 1 } else { 2 }, ..Pending::default() };
         self.in_flight += 1;
         if self.state == State::Running {
             self.queue.push(&entry);
@@ -134,9 +153,17 @@ impl<Q: IoQueue> Lane<Q> {
     #[inline]
     pub fn take_completion(&mut self) -> Option<Completion> {
         while self.state == State::Running
-            && let Some((id, mut result)) = self.queue.pop()
+            && let Some((id, status)) = self.queue.pop()
         {
-            let Some(pending) = self.pending.get_mut(usize::from(id)).filter(|it| it.age.is_some()) else { continue };
+            let Some(pending) = self.pending.get_mut(usize::from(id)).filter(|it| it.is_submitted()) else { continue };
+            let mut result = status.result();
+            if let Err(error) = result
+                && status.is_transient()
+                && pending.retries < RETRIES_MAX
+            {
+                self.retry_later(id, error);
+                continue;
+            }
             pending.age = None;
             self.in_flight -= 1;
             if self.cache_lost && pending.entry.opcode == FLUSH {
@@ -148,8 +175,52 @@ impl<Q: IoQueue> Lane<Q> {
         self.failed.pop_if(|_| settled).map(|tag| Completion { tag, result: Err(DeviceError::Timeout) })
     }
 
+    #[cold]
+    fn retry_later(&mut self, id: u16, error: DeviceError) {
+        let pending = &mut self.pending[usize::from(id)];
+        (pending.age, pending.pause_ticks) = (Some(0), 1 << pending.retries);
+        pending.retries += 1;
+        self.has_paused = true;
+        self.transient_errors += 1;
+        // A device that keeps failing must not fill the log.
+        if self.transient_errors.is_power_of_two() {
+            log!("nvme: {error}; trying again (retry {} on this queue)", self.transient_errors);
+        }
+    }
+
+    /// At each tick, repeats the doorbells and retries the commands whose pause is over. Call while it is running.
+    #[inline]
+    pub fn tick_if_due(&mut self, now: Instant) {
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.queue.remind();
+            if self.has_paused {
+                self.shorten_pauses();
+            }
+        }
+    }
+
+    #[cold]
+    fn shorten_pauses(&mut self) {
+        let mut is_unrung = false;
+        self.has_paused = false;
+        for pending in self.pending.iter_mut().filter(|pending| pending.age.is_some() && pending.pause_ticks > 0) {
+            pending.pause_ticks -= 1;
+            if pending.pause_ticks == 0 {
+                self.queue.push(&pending.entry);
+                is_unrung = true;
+            } else {
+                self.has_paused = true;
+            }
+        }
+        if is_unrung {
+            self.queue.ring();
+        }
+    }
+
     pub fn age(&mut self) {
-        self.pending.iter_mut().filter_map(|pending| pending.age.as_mut()).for_each(|age| *age += 1);
+        let submitted = self.pending.iter_mut().filter(|pending| pending.is_submitted());
+        submitted.filter_map(|pending| pending.age.as_mut()).for_each(|age| *age += 1);
     }
 
     pub fn oldest(&self) -> Option<u8> {
@@ -170,9 +241,11 @@ impl<Q: IoQueue> Lane<Q> {
 
     pub fn submit_again(&mut self) {
         for pending in self.pending.iter_mut().filter(|pending| pending.age.is_some()) {
-            pending.age = Some(0);
+            (pending.age, pending.pause_ticks) = (Some(0), 0);
             self.queue.push(&pending.entry);
         }
-        self.queue.ring();
+        if self.in_flight > 0 {
+            self.queue.ring();
+        }
     }
 }

@@ -4,7 +4,10 @@
 
 mod builtin;
 pub mod controller;
+pub mod doorbells;
+mod identify;
 mod lane;
+pub mod limits;
 mod queue;
 mod reset;
 
@@ -18,17 +21,17 @@ pub use builtin::Builtin;
 use controller::{Controller, Identify, IoQueue};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::task::{Poll, ready};
 use core::time::Duration;
+use identify::Identifier;
 use lane::{Lane, Namespace, State};
+use limits::{DEALLOCATE_MAX_PAGES, NAMESPACES_MAX, TIMEOUT_STEPS};
 use pavo_api::cores::Padded;
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{log, runtime};
 use pavo_cache::limits::TRANSFER_MAX_PAGES;
 use pavo_cache::{Command, Completion, Device, DeviceInfo, QueueFull, Tag};
-use reset::{Hardware, TIMEOUT_STEPS};
-
-const DEALLOCATE_MAX_PAGES: u64 = 1 << 18;
-const NAMESPACES_MAX: u32 = 1024;
+use reset::Hardware;
 
 pub fn is_controller(function: &Function) -> bool {
     (function.class, function.subclass, function.interface) == (1, 8, 2)
@@ -58,8 +61,7 @@ fn field<const BYTES: usize>(page: &[u8], at: usize) -> [u8; BYTES] {
 }
 
 /// A namespace's block shift and its size in pages.
-fn geometry(controller: &mut impl Controller, namespace: u32) -> Result<(u32, u64), DiskError> {
-    let identity = controller.identify(Identify::Namespace, namespace)?;
+fn geometry(identity: &[u8; PAGE_BYTES]) -> Result<(u32, u64), DiskError> {
     let index = usize::from(identity[26] & 15 | identity[26] >> 1 & 0x30);
     let [metadata_low, metadata_high, data_log2, _] = field(identity, 128 + 4 * index);
     let shift = block_shift(1 << data_log2.min(63), u16::from_le_bytes([metadata_low, metadata_high]))?;
@@ -68,16 +70,17 @@ fn geometry(controller: &mut impl Controller, namespace: u32) -> Result<(u32, u6
 
 impl<C: Controller> Nvme<C> {
     /// Takes a started controller and its queues, and uses the first.
-    pub fn new((mut controller, queues): (C, Vec<C::Queue>), timeout: Duration) -> Result<Self, DiskError> {
+    pub fn new((controller, queues): (C, Vec<C::Queue>), timeout: Duration) -> Result<Self, DiskError> {
         let lane = |queue| Lane::new(queue).map(|lane| Padded(SpinLock::new(lane)));
         let lanes = queues.into_iter().map(lane).collect::<Result<_, _>>()?;
-        let identity = controller.identify(Identify::Controller, 0)?;
+        let mut admin = Identifier::new(controller);
+        let identity = admin.wait_for(Identify::Controller, 0)?;
         Ok(Self {
             serial: field(identity, 4),
             transfer_max_pages: if let mdts @ 1..16 = identity[77] { 1 << mdts } else { TRANSFER_MAX_PAGES },
             highest_namespace: u32::from_le_bytes(field(identity, 516)),
             can_deallocate: identity[520] & 1 << 2 != 0,
-            hardware: Arc::new(Hardware { controller: SpinLock::new(controller), lanes, resets: AtomicU64::new(0) }),
+            hardware: Arc::new(Hardware { admin: SpinLock::new(admin), lanes, resets: AtomicU64::new(0) }),
             lane: 0,
             timeout_step: timeout / TIMEOUT_STEPS.into(),
             namespace: Namespace::default(),
@@ -90,12 +93,13 @@ impl<C: Controller> Nvme<C> {
         self.hardware.lanes[self.lane].lock()
     }
 
-    /// Ages the commands if it is time, and says whether the controller needs looking at.
+    /// Runs the lane's timers, and says whether the controller needs looking at.
     #[inline]
     fn needs_tending(&self, lane: &mut Lane<C::Queue>) -> bool {
         match lane.state {
             State::Running if lane.in_flight > 0 => {
                 let now = runtime().now();
+                lane.tick_if_due(now);
                 now >= lane.next_ageing && {
                     lane.next_ageing = now + self.timeout_step;
                     lane.age();
@@ -119,14 +123,20 @@ impl<C: Controller> Device for Nvme<C> {
     }
 
     fn pages(&mut self) -> u64 {
-        let mut whole = self.hardware.lock_whole();
-        if whole.is_running()
-            && let Ok((shift, pages)) = geometry(&mut *whole.controller, self.namespace.id)
+        self.pages
+    }
+
+    fn poll_size(&mut self) -> Poll<()> {
+        let mut admin = self.hardware.admin.lock();
+        let is_running = self.lane().state == State::Running;
+        if is_running
+            && ready!(admin.poll(Identify::Namespace, self.namespace.id)).is_ok()
+            && let Ok((shift, pages)) = geometry(admin.controller.identity())
             && shift == self.namespace.block_shift
         {
             self.pages = pages;
         }
-        self.pages
+        Poll::Ready(())
     }
 
     fn submit(&mut self, tag: Tag, command: Command<'_>) -> Result<(), QueueFull> {
@@ -158,19 +168,20 @@ impl<C: Controller> Device for Nvme<C> {
 
 impl<C: Controller> Disk for Nvme<C> {
     fn namespaces(&mut self) -> Result<Vec<u32>, DiskError> {
-        let controller = &mut self.hardware.lock_whole().controller;
-        if let Ok(list) = controller.identify(Identify::ActiveNamespaces, 0) {
+        let mut admin = self.hardware.admin.lock();
+        if let Ok(list) = admin.wait_for(Identify::ActiveNamespaces, 0) {
             return Ok(list.as_chunks().0.iter().map(|id| u32::from_le_bytes(*id)).take_while(|&id| id != 0).collect());
         }
         // NVMe 1.0 has no such list.
         let has_blocks = |identity: &[u8; PAGE_BYTES]| field(identity, 0) != [0; 8];
         let ids = 1..=self.highest_namespace.min(NAMESPACES_MAX);
-        Ok(ids.filter(|&id| controller.identify(Identify::Namespace, id).is_ok_and(has_blocks)).collect())
+        Ok(ids.filter(|&id| admin.wait_for(Identify::Namespace, id).is_ok_and(has_blocks)).collect())
     }
 
     fn select(&mut self, namespace: u32) -> Result<(), DiskError> {
         self.namespace.id = namespace;
-        (self.namespace.block_shift, self.pages) = geometry(&mut *self.hardware.lock_whole().controller, namespace)?;
+        let mut admin = self.hardware.admin.lock();
+        (self.namespace.block_shift, self.pages) = geometry(admin.wait_for(Identify::Namespace, namespace)?)?;
         Ok(())
     }
 
@@ -182,7 +193,7 @@ impl<C: Controller> Disk for Nvme<C> {
     fn shut_down(&mut self) {
         let mut whole = self.hardware.lock_whole();
         if whole.is_running()
-            && let Err(error) = whole.controller.shut_down()
+            && let Err(error) = whole.admin.controller.shut_down()
         {
             log!("nvme: the shutdown did not complete: {error}");
         }

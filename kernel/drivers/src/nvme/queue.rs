@@ -1,22 +1,18 @@
 //! A submission queue and its completion queue (NVMe 1.4, 4.1).
 
-use super::controller::{Entry, IoQueue, result_of};
+use super::controller::{Entry, IoQueue, Status};
+use super::doorbells::Doorbells;
 use crate::dma::Dma;
-use crate::mmio::Registers;
 use core::sync::atomic::{Ordering, fence};
-use pavo_api::DeviceError;
 use pavo_api::runtime::OutOfMemory;
 
-const DOORBELLS: usize = 0x1000;
 const COMPLETION_BYTES: usize = 16;
 
 pub struct Queue {
     pub submissions: Dma,
     pub completions: Dma,
     pub entries: u16,
-    registers: Registers,
-    doorbell: usize,
-    doorbell_stride: usize,
+    pub doorbells: Doorbells,
     tail: u16,
     head: u16,
     phase: bool,
@@ -27,14 +23,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(registers: Registers, id: usize, doorbell_stride: usize, entries: u16) -> Result<Self, OutOfMemory> {
+    pub fn new(doorbells: Doorbells, entries: u16) -> Result<Self, OutOfMemory> {
         Ok(Self {
             submissions: Dma::new(usize::from(entries) * size_of::<Entry>())?,
             completions: Dma::new(usize::from(entries) * COMPLETION_BYTES)?,
             entries,
-            registers,
-            doorbell: DOORBELLS + 2 * id * doorbell_stride,
-            doorbell_stride,
+            doorbells,
             tail: 0,
             head: 0,
             phase: true,
@@ -48,11 +42,7 @@ impl Queue {
         // SAFETY: the range is the queue's own, and the controller is not using it.
         unsafe { self.completions.at::<u8>(0).write_bytes(0, self.completions.size()) };
         (self.tail, self.head, self.phase, self.unacknowledged) = (0, 0, true, 0);
-    }
-
-    /// Whether the controller's registers reach as far as this queue's doorbells.
-    pub fn has_doorbells(registers: Registers, id: usize, doorbell_stride: usize) -> bool {
-        registers.part(DOORBELLS, 2 * (id + 1) * doorbell_stride).is_some()
+        self.doorbells.forget();
     }
 
     /// What the command that completed last returned in its first word.
@@ -64,7 +54,7 @@ impl Queue {
 
     #[inline]
     pub fn acknowledge(&mut self) {
-        self.registers.write(self.doorbell + self.doorbell_stride, u32::from(self.head));
+        self.doorbells.set_completion_head(self.head.into());
         self.unacknowledged = 0;
     }
 }
@@ -85,12 +75,16 @@ impl IoQueue for Queue {
     #[inline]
     fn ring(&mut self) {
         fence(Ordering::Release);
-        self.registers.write(self.doorbell, u32::from(self.tail));
+        self.doorbells.set_submission_tail(self.tail.into());
     }
 
-    /// A completed command's id and result (4.6).
+    fn remind(&mut self) {
+        self.doorbells.remind();
+    }
+
+    /// A completed command's id and status (4.6).
     #[inline]
-    fn pop(&mut self) -> Option<(u16, Result<(), DeviceError>)> {
+    fn pop(&mut self) -> Option<(u16, Status)> {
         let place = self.completions.at::<u32>(usize::from(self.head) * COMPLETION_BYTES + 12);
         // SAFETY: the place is in the queue, and the controller writes this word last.
         let word = unsafe { place.read_volatile() };
@@ -106,6 +100,6 @@ impl IoQueue for Queue {
             (self.head, self.phase) = (0, !self.phase);
         }
         self.unacknowledged += 1;
-        Some((word as u16, result_of((word >> 17 & 0x7ff) as u16)))
+        Some((word as u16, Status((word >> 17) as u16)))
     }
 }

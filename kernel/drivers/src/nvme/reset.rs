@@ -1,4 +1,4 @@
-//! What concerns the whole controller, and so holds up every queue: admin commands and resets.
+//! What concerns the whole controller, and so holds up every queue: resets.
 //!
 //! - When a command is overdue the controller is reset, a step at each poll by any core, so other work goes on
 //!   meanwhile. Then the commands are submitted again, but for those that have timed out too often: a read once, any
@@ -7,7 +7,9 @@
 //! - A controller that does not come back loses its access to memory, and every command fails from then on.
 
 use super::controller::Controller;
+use super::identify::Identifier;
 use super::lane::{Lane, State};
+use super::limits::TIMEOUT_STEPS;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
@@ -17,19 +19,17 @@ use pavo_api::cores::Padded;
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{log, runtime};
 
-/// Commands' ages are counted in this many steps of the timeout, so that submitting one reads no clock.
-pub const TIMEOUT_STEPS: u8 = 8;
-
 type LaneLock<Q> = Padded<SpinLock<Lane<Q>>>;
 
 pub struct Hardware<C: Controller> {
-    pub controller: SpinLock<C>,
+    /// It is taken before any lane's lock. The lanes' state changes only under it.
+    pub admin: SpinLock<Identifier<C>>,
     pub lanes: Box<[LaneLock<C::Queue>]>,
     pub resets: AtomicU64,
 }
 
 pub struct Whole<'a, C: Controller> {
-    pub controller: SpinGuard<'a, C>,
+    pub admin: SpinGuard<'a, Identifier<C>>,
     lanes: Vec<SpinGuard<'a, Lane<C::Queue>>>,
     resets: &'a AtomicU64,
 }
@@ -39,9 +39,9 @@ impl<C: Controller> Hardware<C> {
     #[cold]
     pub fn lock_whole(&self) -> Whole<'_, C> {
         let mut lanes = Vec::with_capacity(self.lanes.len());
-        let controller = self.controller.lock();
+        let admin = self.admin.lock();
         lanes.extend(self.lanes.iter().map(|lane| lane.lock()));
-        Whole { controller, lanes, resets: &self.resets }
+        Whole { admin, lanes, resets: &self.resets }
     }
 }
 
@@ -59,7 +59,7 @@ impl<C: Controller> Whole<'_, C> {
     }
 
     pub fn give_up(&mut self) {
-        self.controller.function().stop_dma();
+        self.admin.controller.function().stop_dma();
         self.set_state(State::Gone);
         self.lanes.iter_mut().for_each(|lane| lane.blame(0, u8::MAX));
     }
@@ -69,17 +69,18 @@ impl<C: Controller> Whole<'_, C> {
         let now = runtime().now();
         match self.lanes[0].state {
             State::Running => self.reset_if_stuck(),
-            State::Stopping(_) if self.controller.has_stopped() => {
+            State::Stopping(_) if self.admin.controller.has_stopped() => {
                 // Blaming the oldest, overdue or not, keeps a controller that always crashes from being reset for ever.
                 let oldest = self.oldest();
                 self.lanes.iter_mut().for_each(|lane| lane.blame(oldest, 1));
-                self.controller.restart();
-                self.set_state(State::Restarting(now + self.controller.ready_timeout()));
+                self.admin.forget();
+                self.admin.controller.restart();
+                self.set_state(State::Restarting(now + self.admin.controller.ready_timeout()));
             }
             State::Stopping(deadline) if now < deadline => {}
             State::Stopping(_) => self.fail_reset(),
             State::Restarting(deadline) => {
-                match self.controller.poll_restart(self.lanes.iter_mut().map(|lane| &mut lane.queue)) {
+                match self.admin.controller.poll_restart(self.lanes.iter_mut().map(|lane| &mut lane.queue)) {
                     Poll::Ready(Ok(())) => {
                         self.set_state(State::Running);
                         self.lanes.iter_mut().for_each(|lane| lane.submit_again());
@@ -93,13 +94,13 @@ impl<C: Controller> Whole<'_, C> {
     }
 
     fn reset_if_stuck(&mut self) {
-        let failed = self.controller.has_failed();
+        let failed = self.admin.controller.has_failed();
         if self.oldest() > TIMEOUT_STEPS || failed {
             log!("nvme: {}; resetting the controller", if failed { "fatal error" } else { "a command timed out" });
             self.lanes.iter_mut().for_each(|lane| lane.cache_lost |= failed);
             self.resets.fetch_add(1, Relaxed);
-            self.controller.stop();
-            self.set_state(State::Stopping(runtime().now() + self.controller.ready_timeout()));
+            self.admin.controller.stop();
+            self.set_state(State::Stopping(runtime().now() + self.admin.controller.ready_timeout()));
         }
     }
 

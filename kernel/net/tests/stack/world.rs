@@ -114,6 +114,7 @@ impl Receiver for Half {
         Some(Frame { bytes: &self.frame, verified: false })
     }
     fn refill(&mut self) {}
+    fn remind(&mut self) {}
     fn arm(&mut self) -> bool {
         self.wire.lock().unwrap().to_server.is_empty()
     }
@@ -159,6 +160,7 @@ impl Transmitter for Half {
             None => self.queued.push(frame),
         }
     }
+    fn remind(&mut self) {}
     fn flush(&mut self) -> bool {
         let wire = &mut *self.wire.lock().unwrap();
         wire.flushes += 1;

@@ -7,6 +7,7 @@ mod blocks;
 pub(crate) mod frames;
 pub(crate) mod heap;
 pub(crate) mod paging;
+mod splice;
 pub(crate) mod stacks;
 pub(crate) mod tlb;
 pub(crate) mod window;
@@ -20,6 +21,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime::OutOfMemory;
+pub use splice::splice;
 pub use window::{WindowMemory, mount};
 
 /// The lower half of the address space maps memory and devices at their physical addresses. This is the upper half.
@@ -28,6 +30,7 @@ pub(crate) mod layout {
     pub const WINDOW_BYTES: usize = 1 << 46;
     pub const HEAP: usize = 0xffff_c000_0000_0000;
     pub const STACKS: usize = 0xffff_f000_0000_0000;
+    pub const SPLICES: usize = 0xffff_ff80_0000_0000;
 }
 
 pub(crate) const PAGE_BYTES: usize = 4096;
