@@ -3,7 +3,7 @@
 //! The replayed batches become a frozen L0 table, so reads are served at once. Writes wait until that table has been
 //! spilled and a commit names this boot's log; until then a second recovery would find the same batches again.
 
-use crate::address::{Lsn, SegmentId};
+use crate::address::Lsn;
 use crate::admission::Reserve;
 use crate::class;
 use crate::engine::{Engine, EngineLock};
@@ -88,8 +88,11 @@ impl Store {
         let (last_lsn, next_id) = (replayed.end.lsn, manifest.next_id.max(replayed.next_id).max(1));
         replayed.segments.iter().for_each(|&segment| space.open(segment, Usage::Log));
         let active = Active::default();
-        let changes = replayed.live_changes.iter();
-        changes.for_each(|(&segment, &bytes): (&SegmentId, _)| space.change(1 - active.parity, segment, bytes as i32));
+        for (&segment, &bytes) in &replayed.live_changes {
+            if let Err(error) = space.add_replayed(1 - active.parity, segment, bytes) {
+                pavo_api::log!("{error}; its space will not be reused");
+            }
+        }
         let salt = runtime().random_u64();
         let mut tail = Tail::start(geometry, &mut space, salt, &replayed.segments, last_lsn).ok_or(Error::Full)?;
 

@@ -4,10 +4,14 @@
 //! - It is retired only by a commit in which nothing in it is live, and only if no snapshot pins it.
 //! - It is free again only when every reader that began before that commit has ended, and it has been discarded.
 //!
+//! No count of live bytes is ever negative. A pointer or a count that comes from the volume can be wrong, so what it
+//! would take off is checked first. If the count has not that much, the segment is marked as miscounted.
+//!
 //! Segment 0 holds the superblock and is never handed out. The lowest free segment goes first, so the table is only
 //! as long as the part of the volume that has been used.
 
 use crate::address::{Geometry, SegmentId};
+use crate::error::{Error, Result};
 use crate::value::Charge;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
@@ -26,6 +30,16 @@ pub(crate) enum Usage {
     Index,
     Meta,
     Retired,
+}
+
+/// Whose live bytes are counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    /// The log's, as writes to the L0 table of this parity change them.
+    Log {
+        parity: usize,
+    },
+    Levels,
 }
 
 /// Held by each reader. Segments retired during an epoch outlive its holders and those of all earlier ones.
@@ -51,7 +65,12 @@ struct Segment {
 
 impl Segment {
     fn live_now(&self) -> u64 {
-        (i64::from(self.live) + i64::from(self.changes[0]) + i64::from(self.changes[1])).max(0) as u64
+        let live = i64::from(self.live) + i64::from(self.changes[0]) + i64::from(self.changes[1]);
+        live.try_into().expect("a segment has lost more live bytes than it had")
+    }
+
+    fn change_live(&mut self, bytes: i32) {
+        self.live = self.live.checked_add_signed(bytes).expect("a segment has lost more live bytes than it had");
     }
 
     fn is_settled(&self) -> bool {
@@ -188,28 +207,69 @@ impl Space {
         self.segments[id.0 as usize].live_now()
     }
 
-    /// Records what a write to the L0 table of this parity does to a log segment.
+    /// The segment whose count holds these bytes. A stored pointer may name one that holds no such thing.
     #[inline]
-    pub fn charge(&mut self, parity: usize, charge: Charge, sign: i32) {
-        self.change(parity, charge.segment, sign * charge.bytes as i32);
+    fn counting(&mut self, part: Part, charge: Charge) -> Option<&mut Segment> {
+        let is_possible = u64::from(charge.bytes) <= 2 * self.geometry.segment_bytes();
+        self.segments.get_mut(charge.segment.0 as usize).filter(|segment| match part {
+            Part::Log { .. } => is_possible && segment.usage == Usage::Log,
+            Part::Levels => is_possible && matches!(segment.usage, Usage::Leaves | Usage::Index),
+        })
     }
 
     #[inline]
-    pub fn change(&mut self, parity: usize, id: SegmentId, bytes: i32) {
-        if let Some(segment) = self.segments.get_mut(id.0 as usize) {
-            segment.changes[parity] += bytes;
+    fn change(&mut self, part: Part, charge: Charge, sign: i32) {
+        match (self.counting(part, charge), part) {
+            (Some(segment), Part::Log { parity }) => segment.changes[parity] += sign * charge.bytes as i32,
+            (Some(segment), Part::Levels) => segment.change_live(sign * charge.bytes as i32),
+            (None, _) => {}
         }
     }
 
-    pub fn change_live(&mut self, id: SegmentId, bytes: i32) {
-        let live = &mut self.segments[id.0 as usize].live;
-        *live = live.saturating_add_signed(bytes);
+    /// Counts bytes that have been written.
+    #[inline]
+    pub fn add_live(&mut self, part: Part, charge: Charge) {
+        self.change(part, charge, 1);
+    }
+
+    /// Takes off bytes that stored pointers say are dead: all of them, or with an error none.
+    #[inline]
+    pub fn take_dead(&mut self, part: Part, charges: impl Iterator<Item = Charge> + Clone) -> Result<()> {
+        for (taken, charge) in charges.clone().enumerate() {
+            if self.counting(part, charge).is_some_and(|segment| segment.live_now() < charge.bytes.into()) {
+                charges.take(taken).for_each(|earlier| self.add_live(part, earlier));
+                return Err(self.mark_miscounted(charge.segment));
+            }
+            self.change(part, charge, -1);
+        }
+        Ok(())
+    }
+
+    /// Any of the segment may be live, so it gets more than all that is in it can take off. It is then never freed.
+    #[cold]
+    fn mark_miscounted(&mut self, id: SegmentId) -> Error {
+        self.segments[id.0 as usize].change_live(2 * self.geometry.segment_bytes() as i32);
+        Error::Damaged {
+            page: self.geometry.page(id, 0),
+            what: "the segment that starts there holds more than its count",
+        }
+    }
+
+    /// Counts what the replayed batches, which are in the L0 table of this parity, did to a segment.
+    pub fn add_replayed(&mut self, parity: usize, id: SegmentId, bytes: i64) -> Result<()> {
+        let charge = Charge { segment: id, bytes: bytes.unsigned_abs().try_into().unwrap_or(u32::MAX) };
+        if bytes < 0 {
+            return self.take_dead(Part::Log { parity }, [charge].into_iter());
+        }
+        self.add_live(Part::Log { parity }, charge);
+        Ok(())
     }
 
     /// The L0 table of this parity is now part of the levels.
     pub fn fold(&mut self, parity: usize) {
         for segment in &mut self.segments {
-            segment.live = segment.live.saturating_add_signed(core::mem::take(&mut segment.changes[parity]));
+            let change = core::mem::take(&mut segment.changes[parity]);
+            segment.change_live(change);
         }
     }
 
@@ -326,5 +386,58 @@ impl Space {
             }
         }
         survey
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOG: Part = Part::Log { parity: 0 };
+
+    /// Segments 1 and 2 are of the log, with 1000 live bytes each.
+    fn stored() -> Space {
+        let mut space = Space::new(Geometry::new(16).unwrap(), 32);
+        space.restore(&SegmentTable(vec![0, 1000, 1000]));
+        space
+    }
+
+    fn charge(segment: u32, bytes: u32) -> Charge {
+        Charge { segment: SegmentId(segment), bytes }
+    }
+
+    #[test]
+    fn a_count_that_is_too_low_gives_an_error_and_keeps_its_segment() {
+        let mut space = stored();
+        let dead = [charge(1, 1000), charge(2, 600), charge(2, 600)];
+        assert!(matches!(space.take_dead(LOG, dead.into_iter()), Err(Error::Damaged { .. })));
+        assert_eq!(space.live_now(SegmentId(1)), 1000);
+        assert_eq!(space.take_dead(LOG, dead.into_iter()), Ok(()));
+        space.fold(0);
+        space.retire_dead();
+        assert_eq!(space.take_unreachable(), [SegmentId(1)]);
+    }
+
+    #[test]
+    fn no_stored_number_trips_the_assertion() {
+        for segment in [0, 1, 3, 99, u32::MAX] {
+            for bytes in [1001, 100_000, u32::MAX] {
+                let mut space = stored();
+                let _ = space.add_replayed(1, SegmentId(segment), -i64::from(bytes));
+                for part in [LOG, Part::Levels] {
+                    let _ = space.take_dead(part, [charge(segment, bytes); 3].into_iter());
+                }
+                [1, 0].map(|parity| space.fold(parity));
+                assert!(space.survey().log.live_bytes >= 2000);
+            }
+        }
+    }
+
+    #[test]
+    #[should_panic = "more live bytes than it had"]
+    fn a_count_that_goes_negative_unchecked_is_a_bug() {
+        let mut space = stored();
+        space.change(LOG, charge(1, 1001), -1);
+        space.fold(0);
     }
 }

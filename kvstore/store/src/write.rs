@@ -6,9 +6,10 @@
 
 use crate::address::Lsn;
 use crate::admission::{Tier, Verdict};
-use crate::batch::{Batch, Old};
+use crate::batch::{Batch, Old, Write};
 use crate::error::{Error, Result};
 use crate::limits::{FULL_WAIT_MAX_MS, SPACE_WAIT_MAX_MS};
+use crate::space::Part;
 use crate::store::{State, Store};
 use crate::value::{Charge, Record};
 use core::sync::atomic::Ordering;
@@ -43,7 +44,7 @@ impl Store {
                     spills = self.look_again(batch)?;
                 }
                 Verdict::Admit { .. } => {
-                    let lsn = self.apply(&mut state, batch, tier);
+                    let lsn = self.apply(&mut state, batch, tier)?;
                     then(lsn);
                     return Ok(lsn);
                 }
@@ -111,7 +112,7 @@ impl Store {
         }
     }
 
-    fn apply(&self, state: &mut State, batch: &mut Batch, tier: Tier) -> Lsn {
+    fn apply(&self, state: &mut State, batch: &mut Batch, tier: Tier) -> Result<Lsn> {
         let is_collector = tier == Tier::LogCollector;
         if is_collector {
             // The active table leaves L0 after the frozen one, if there is one.
@@ -120,6 +121,12 @@ impl Store {
         if state.version.spills < state.moves_gone_at_spills {
             self.check_pointers(state, batch, is_collector);
         }
+        let dead_of = |write: &Write| {
+            let segment = self.geometry.segment_of(write.old.pointer?.link.page());
+            Some(Charge { segment, bytes: write.old.charged_bytes })
+        };
+        let part = Part::Log { parity: state.active.parity };
+        state.space.take_dead(part, batch.writes.iter().filter(|write| write.has_effect()).filter_map(dead_of))?;
         state.last_lsn.0 += 1;
         let State { version, tail, space, active, totals, last_lsn, .. } = state;
         // Nobody needs to wait for a move: the value was durable before, and stays where it was until the move is.
@@ -128,18 +135,12 @@ impl Store {
         let mut table = version.active.0.lock();
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
-            let dead = write.old.pointer.map(|pointer| Charge {
-                segment: self.geometry.segment_of(pointer.link.page()),
-                bytes: write.old.charged_bytes,
-            });
+            let dead = dead_of(write);
             let record = tail.append(space, key, value, dead, write.claim);
             table.insert(key, write.hash, &record, write.old.is_live, lsn);
-            if let Some(dead) = dead {
-                space.charge(active.parity, dead, -1);
-                active.dead_bytes += u64::from(dead.bytes);
-            }
+            active.dead_bytes += dead.map_or(0, |dead| dead.bytes.into());
             if let Some(charge) = record.charge(key, self.geometry) {
-                space.charge(active.parity, charge, 1);
+                space.add_live(part, charge);
             }
             *written += (key.len() + value.map_or(0, |(head, body)| head.len() + body.len())) as u64;
         }
@@ -159,7 +160,7 @@ impl Store {
             state.full_from = None;
         }
         self.after_batch(state);
-        state.last_lsn
+        Ok(state.last_lsn)
     }
 
     #[inline]

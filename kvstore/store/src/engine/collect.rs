@@ -129,7 +129,7 @@ impl Engine {
             let (mut edits, mut draft) = (Pairs::default(), self.draft());
             ways.iter().for_each(|way| edits.push(&way.key, &[way.height]));
             self.rewrite(store, &mut draft, (ways[0].level, Edit::Touch), (&edits, edits.len()))?;
-            self.adopt(store, draft);
+            self.adopt(store, draft)?;
         }
         Ok(())
     }

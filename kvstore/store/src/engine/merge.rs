@@ -9,11 +9,13 @@ use crate::class::LEVELS;
 use crate::cursor::Direction;
 use crate::error::{Error, Result};
 use crate::pairs::Pairs;
+use crate::space::Part;
 use crate::store::Store;
 use crate::tree::{self, Edit, Ledger, Rewrite, Root, Roots, Walker};
-use crate::value;
+use crate::value::{self, Charge};
 use alloc::vec::Vec;
 use core::ops::Bound;
+use pavo_api::PageNo;
 use pavo_api::block::BLOCK_BYTES;
 
 /// Each level may grow to this many times the one above.
@@ -103,14 +105,19 @@ impl Engine {
         (level, Edit::Put { is_deepest: self.roots[level..].iter().all(|root| root.link.is_none()) })
     }
 
-    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger }: Draft) {
-        (self.roots, self.is_dirty) = (roots, true);
+    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger }: Draft) -> Result<()> {
+        let charge = |&(page, count): &(PageNo, u32)| Charge {
+            segment: store.geometry.segment_of(page),
+            bytes: count.saturating_mul(BLOCK_BYTES as u32),
+        };
         let mut state = store.state.lock();
-        for (extents, sign) in [(&ledger.written, 1), (&ledger.freed, -1)] {
-            for &(page, count) in extents {
-                state.space.change_live(store.geometry.segment_of(page), sign * (count as usize * BLOCK_BYTES) as i32);
-            }
+        // A step may free what it has written.
+        ledger.written.iter().for_each(|extent| state.space.add_live(Part::Levels, charge(extent)));
+        if let Err(error) = state.space.take_dead(Part::Levels, ledger.freed.iter().map(charge)) {
+            state.space.take_dead(Part::Levels, ledger.written.iter().map(charge))?;
+            return Err(error);
         }
+        (self.roots, self.is_dirty) = (roots, true);
         state.totals.level_written_pages += ledger.written.iter().map(|&(_, count)| u64::from(count)).sum::<u64>();
         store.revise(&mut state, |version| version.roots = roots);
         drop(state);
@@ -118,6 +125,7 @@ impl Engine {
             self.pages_freed_since_commit += u64::from(count);
             (0..count).for_each(|index| store.mapping.release(page.plus(index.into())));
         }
+        Ok(())
     }
 
     /// Refuses a step that would probably run out of space halfway and leave only garbage.
@@ -148,7 +156,7 @@ impl Engine {
         Self::require_room(store)?;
         let mut draft = self.draft();
         let applied = self.rewrite(store, &mut draft, self.put_into(1), (&edits, edits.len()))?;
-        self.adopt(store, draft);
+        self.adopt(store, draft)?;
         self.is_mid_spill = true;
         let spill = self.spill.get_or_insert_default();
         spill.last_key = Some(edits.key(applied - 1).to_vec());
@@ -193,7 +201,7 @@ impl Engine {
             let mut draft = self.draft();
             applied = self.rewrite(store, &mut draft, self.put_into(level + 1), (&edits, edits.len()))?;
             self.rewrite(store, &mut draft, (level, Edit::Remove), (&edits, applied))?;
-            self.adopt(store, draft);
+            self.adopt(store, draft)?;
         }
         let next_key = if applied < edits.len() { Some(edits.key(applied).to_vec()) } else { rest };
         let drain = self.drains[level - 1].take();
