@@ -78,18 +78,17 @@ pub fn start_with(
     let store = open(volume, format, options)?;
 
     let mut stored = Settings::new(memory);
-    for error in stored.load(&store.note(SETTINGS_NOTE).unwrap_or_default()) {
-        log!("a stored setting is ignored: {error}");
-    }
+    let refused = stored.load(&store.note(SETTINGS_NOTE).unwrap_or_default());
+    refused.iter().for_each(|error| log!("a stored setting is ignored: {error}"));
+    let has_lost_password = !is_overridden("requirepass")
+        && refused.iter().any(|error| matches!(error, SettingError::Invalid { name: "requirepass", .. }));
     let settings = overridden(stored)?;
     let server = Arc::new(Shared::new(store, settings.clone(), default_l0_bytes, is_overridden("protected-mode")));
     server.priorities.load(&server.store);
     server.apply(settings.clone(), true);
     let unusable = |error: Error| StartError::Unusable(error.message().into());
-    server
-        .users
-        .start(&server.store, settings.text(Id::RequirePass), is_overridden("requirepass"))
-        .map_err(unusable)?;
+    let password = (!has_lost_password).then(|| settings.text(Id::RequirePass));
+    server.users.start(&server.store, password, is_overridden("requirepass"));
     crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
         .map_err(unusable)?;
     crate::rdb::export::tidy(&server);

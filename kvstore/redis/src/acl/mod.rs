@@ -2,21 +2,23 @@
 //!
 //! They are stored one to a line: the name and its rules, separated by tabs. The default user is stored only once
 //! `ACL SETUSER` has changed it; until then `requirepass` alone defines it.
+//!
+//! A user whose line cannot be read is off and has no rights. The line stays as it is until that user is changed.
 
 mod rules;
 
-pub use rules::{Denial, Rules, Selector, access_needed, hash, hex};
+pub use rules::{Denial, Rules, Selector, Source, access_needed, hash, hex};
 
 use crate::client::{Client, Nesting};
 use crate::prelude::*;
 use crate::server::Shared;
 use crate::table::Row;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::{ReadMostly, SpinLock};
-use pavo_api::{Instant, runtime};
+use pavo_api::{Instant, log, runtime, turn};
 use pavo_store::Store;
 
 const NOTE: &str = "users";
@@ -27,12 +29,14 @@ pub struct User {
     pub name: Vec<u8>,
     rules: ReadMostly<Arc<Rules>>,
     is_unrestricted: AtomicBool,
+    unreadable_line: SpinLock<Option<Arc<[u8]>>>,
 }
 
 impl User {
     fn new(name: &[u8], rules: Rules) -> Arc<Self> {
         let is_unrestricted = AtomicBool::new(rules.allow_everything());
-        Arc::new(Self { name: name.into(), rules: ReadMostly::new(Arc::new(rules)), is_unrestricted })
+        let rules = ReadMostly::new(Arc::new(rules));
+        Arc::new(Self { name: name.into(), rules, is_unrestricted, unreadable_line: SpinLock::new(None) })
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -40,12 +44,14 @@ impl User {
     }
 
     pub fn check(&self, row: &Row, args: Args) -> core::result::Result<(), Denial> {
-        if self.is_unrestricted() { Ok(()) } else { self.rules.read().check(row, args) }
+        if self.is_unrestricted() { Ok(()) } else { self.rules().check(row, args) }
     }
 
     fn set_rules(&self, rules: Rules) {
         self.is_unrestricted.store(rules.allow_everything(), Relaxed);
-        *self.rules.lock() = Arc::new(rules);
+        let rules = Arc::new(rules);
+        let _old = core::mem::replace(&mut *self.rules.lock(), rules);
+        *self.unreadable_line.lock() = None;
     }
 
     #[inline]
@@ -90,24 +96,36 @@ impl Users {
     pub fn new() -> Self {
         let mut rules = Rules::new(true);
         let everything = ["on", "nopass", "~*", "+@all"].map(str::as_bytes);
-        rules.apply_all(everything.into_iter(), true).expect("these rules are valid");
+        rules.apply_all(everything.into_iter(), Source::Client(true)).expect("these rules are valid");
         let default = User::new(DEFAULT, rules);
         let by_name = SpinLock::new(BTreeMap::from([(DEFAULT.into(), default.clone())]));
         Self { default, default_is_stored: AtomicBool::new(false), by_name, refusals: SpinLock::default() }
     }
 
     /// A password from the command line restores the default user whole, which is the way back in after a lockout.
-    pub fn start(&self, store: &Store, password: &[u8], is_from_command_line: bool) -> Result {
-        self.default.set_rules(with_password((*self.default.rules()).clone(), password));
+    /// `None` is a stored one that cannot be read.
+    pub fn start(&self, store: &Store, password: Option<&[u8]>, is_from_command_line: bool) {
+        let default = password.map(|password| with_password((*self.default.rules()).clone(), password));
+        self.default.set_rules(default.unwrap_or_else(|| Rules::new(false)));
         for line in store.note(NOTE).unwrap_or_default().split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
             let mut words = line.split(|&byte| byte == b'\t');
             let (name, mut rules) = (words.next().unwrap_or_default(), Rules::new(false));
-            rules.apply_all(words, false)?;
-            if name != DEFAULT || !is_from_command_line {
-                self.install(name, rules);
+            if name == DEFAULT && is_from_command_line {
+                continue;
+            }
+            match rules.apply_all(words, Source::Volume) {
+                Ok(()) => _ = self.install(name, rules),
+                Err(error) => {
+                    log!(
+                        "the stored user '{}' cannot be read, and is off: {}",
+                        lossy(name).escape_debug(),
+                        error.cause()
+                    );
+                    let line = Some(line.into());
+                    *self.install(name, Rules::new(false)).unreadable_line.lock() = line;
+                }
             }
         }
-        Ok(())
     }
 
     pub fn get(&self, name: &[u8]) -> Option<Arc<User>> {
@@ -118,20 +136,27 @@ impl Users {
         self.by_name.lock().values().cloned().collect()
     }
 
-    fn install(&self, name: &[u8], rules: Rules) {
+    fn install(&self, name: &[u8], rules: Rules) -> Arc<User> {
         self.default_is_stored.fetch_or(name == DEFAULT, Relaxed);
-        match self.get(name) {
-            Some(user) => user.set_rules(rules),
-            None => _ = self.by_name.lock().insert(name.into(), User::new(name, rules)),
+        if let Some(user) = self.get(name) {
+            user.set_rules(rules);
+            return user;
         }
+        let user = User::new(name, rules);
+        self.by_name.lock().insert(name.into(), user.clone());
+        user
     }
 
     /// Stores all users but those in `except`, and `new`.
-    pub fn store(&self, store: &Store, except: &[&[u8]], new: Option<(&[u8], &Rules)>) -> Result {
+    pub fn store(&self, store: &Store, except: &BTreeSet<&[u8]>, new: Option<(&[u8], &Rules)>) -> Result {
         let line = |name: &[u8], rules: &Rules| [name, b"\t", &rules.describe().join(&b'\t'), b"\n"].concat();
         let mut note = new.map(|(name, rules)| line(name, rules)).unwrap_or_default();
-        for user in self.all().iter().filter(|user| !except.contains(&&user.name[..])) {
-            if user.name != DEFAULT || self.default_is_stored.load(Relaxed) {
+        for user in self.all().iter().filter(|user| !except.contains(&user.name[..])) {
+            turn::step();
+            let unreadable = user.unreadable_line.lock().clone();
+            if let Some(line) = unreadable {
+                note.extend(line.iter().chain(b"\n"));
+            } else if user.name != DEFAULT || self.default_is_stored.load(Relaxed) {
                 note.extend(line(&user.name, &user.rules()));
             }
         }
@@ -139,7 +164,7 @@ impl Users {
     }
 
     pub fn set(&self, store: &Store, name: &[u8], rules: Rules) -> Result {
-        self.store(store, &[name], Some((name, &rules)))?;
+        self.store(store, &[name].into(), Some((name, &rules)))?;
         self.install(name, rules);
         Ok(())
     }
@@ -153,9 +178,10 @@ impl Users {
         Ok(())
     }
 
-    pub fn remove(&self, store: &Store, names: &[&[u8]]) -> Result<Vec<Arc<User>>> {
+    pub fn remove(&self, store: &Store, names: &BTreeSet<&[u8]>) -> Result<Vec<Arc<User>>> {
         self.store(store, names, None)?;
-        let removed: Vec<_> = names.iter().filter_map(|name| self.by_name.lock().remove(*name)).collect();
+        let removed: Vec<_> =
+            names.iter().inspect(|_| turn::step()).filter_map(|name| self.by_name.lock().remove(*name)).collect();
         removed.iter().for_each(|user| user.set_rules(Rules::new(false)));
         Ok(removed)
     }

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::table::{CATEGORIES, Row, table};
+use pavo_api::turn;
 use sha2::{Digest, Sha256};
 
 pub type Hash = [u8; 32];
@@ -20,6 +21,21 @@ const BAD_SYNTAX: &str = "Syntax error";
 const UNKNOWN_NAME: &str = "Unknown command or category name in ACL";
 
 type Applied = core::result::Result<(), &'static str>;
+
+/// Where rules come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// With whether a new selector may use all channels.
+    Client(bool),
+    /// A stored user may have key patterns after `~*`, which add nothing.
+    Volume,
+}
+
+impl Source {
+    fn has_all_channels(self) -> bool {
+        self == Self::Client(true)
+    }
+}
 
 /// Why a selector refuses a command. A later variant means that it got further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +78,10 @@ impl Selector {
         self.channels.iter().any(|pattern| pattern == b"*")
     }
 
-    fn apply(&mut self, rule: &[u8]) -> Applied {
+    fn apply(&mut self, rule: &[u8], source: Source) -> Applied {
+        // It may be compared with every earlier one.
+        let earlier = self.keys.len() + self.channels.len() + self.command_rules.len() + self.first_arguments.len();
+        turn::spend(turn::STEP_WORK + self.allowed.len() + earlier * (8 + rule.len() / 8));
         let lower = rule.to_ascii_lowercase();
         if rule.iter().any(|byte| byte.is_ascii_whitespace() || *byte == 0) {
             return Err(BAD_SYNTAX);
@@ -78,6 +97,7 @@ impl Selector {
                 self.first_arguments.clear();
                 self.command_rules = vec![if is_allowed { b"+@all" } else { b"-@all" }.into()];
             }
+            [b'~' | b'%', ..] if source == Source::Volume && self.has_all_keys() => {}
             [b'~' | b'%', ..] => self.add_keys(rule)?,
             [b'&', ..] if self.has_all_channels() => {
                 return Err(
@@ -115,6 +135,10 @@ impl Selector {
             Some(known) => known.0 |= access,
             None => self.keys.push((access, rule[tilde + 1..].into())),
         }
+        if self.has_all_keys() {
+            // The language allows no pattern after this one, so no description may have one.
+            self.keys.retain(|(_, pattern)| pattern == b"*");
+        }
         Ok(())
     }
 
@@ -136,6 +160,7 @@ impl Selector {
             return Ok(());
         };
         for row in rows {
+            turn::spend(self.first_arguments.len());
             self.allowed[usize::from(row.index)] = is_allowed;
             self.first_arguments.retain(|(index, _)| *index != row.index);
         }
@@ -143,6 +168,7 @@ impl Selector {
     }
 
     pub fn allows_channel(&self, name: &[u8], is_pattern: bool) -> bool {
+        turn::spend(8 * self.channels.len());
         let allows = |pattern: &Vec<u8>| if is_pattern { pattern == name } else { glob::matches(pattern, name) };
         self.has_all_channels() || self.channels.iter().any(allows)
     }
@@ -156,6 +182,7 @@ impl Selector {
         }
         let (mut denied, mut is_first) = (None, true);
         row.keys.each(args, row.flags, |index| {
+            turn::spend(8 * self.keys.len());
             let needed = access_needed(row, core::mem::take(&mut is_first));
             let allows =
                 |(access, pattern): &(u8, Vec<u8>)| access & needed == needed && glob::matches(pattern, &args[index]);
@@ -186,6 +213,7 @@ impl Selector {
     }
 
     fn describe(&self) -> Vec<u8> {
+        turn::step();
         let reset = if self.has_all_channels() { Vec::new() } else { b"resetchannels".into() };
         let parts = [self.describe_keys(), reset, self.describe_channels(), self.describe_commands()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&b' ')
@@ -239,6 +267,7 @@ impl Rules {
     pub fn check(&self, row: &Row, args: Args) -> core::result::Result<(), Denial> {
         let mut furthest = Denial::Command;
         for selector in &self.selectors {
+            turn::spend(64 + 8 * selector.first_arguments.len());
             match selector.check(row, args) {
                 Ok(()) => return Ok(()),
                 Err(denial) => furthest = furthest.max(denial),
@@ -248,21 +277,23 @@ impl Rules {
     }
 
     /// Applies rules in order. A selector may be one word or several.
-    pub fn apply_all<'a>(&mut self, mut words: impl Iterator<Item = &'a [u8]>, all_channels: bool) -> Result {
+    pub fn apply_all<'a>(&mut self, mut words: impl Iterator<Item = &'a [u8]>, source: Source) -> Result {
         while let Some(first) = words.next() {
             let mut rule = first.to_vec();
             while rule.starts_with(b"(") && !rule.ends_with(b")") {
                 let unmatched = || format!("ERR Unmatched parenthesis in acl selector starting at '{}'.", lossy(first));
-                rule = [&rule[..], b" ", words.next().ok_or_else(unmatched)?].concat();
+                rule.push(b' ');
+                rule.extend_from_slice(words.next().ok_or_else(unmatched)?);
             }
             let shown = if rule.starts_with(b">") || rule.starts_with(b"<") { &rule[..1] } else { &rule[..] };
-            self.apply(&rule, all_channels)
+            self.apply(&rule, source)
                 .map_err(|reason| format!("ERR Error in ACL SETUSER modifier '{}': {reason}", lossy(shown)))?;
         }
         Ok(())
     }
 
-    fn apply(&mut self, rule: &[u8], all_channels: bool) -> Applied {
+    fn apply(&mut self, rule: &[u8], source: Source) -> Applied {
+        turn::spend(turn::STEP_WORK + 8 * (rule.len() + self.passwords.len()));
         match &rule.to_ascii_lowercase()[..] {
             b"" | b"sanitize-payload" | b"skip-sanitize-payload" => {}
             word @ (b"on" | b"off") => self.is_enabled = word == b"on",
@@ -270,7 +301,7 @@ impl Rules {
                 self.needs_no_password = word == b"nopass";
                 self.passwords.clear();
             }
-            b"reset" => *self = Self::new(all_channels),
+            b"reset" => *self = Self::new(source.has_all_channels()),
             b"clearselectors" => self.selectors.truncate(1),
             [sign @ (b'>' | b'#' | b'<' | b'!'), ..] => {
                 let hash = if matches!(sign, b'>' | b'<') { hash(&rule[1..]) } else { parse_hash(&rule[1..])? };
@@ -284,12 +315,12 @@ impl Rules {
                 }
             }
             [b'(', .., b')'] => {
-                let mut selector = Selector::new(all_channels);
+                let mut selector = Selector::new(source.has_all_channels());
                 let mut words = rule[1..rule.len() - 1].split(|&byte| byte == b' ').filter(|word| !word.is_empty());
-                words.try_for_each(|word| selector.apply(word))?;
+                words.try_for_each(|word| selector.apply(word, source))?;
                 self.selectors.push(selector);
             }
-            _ => self.selectors[0].apply(rule)?,
+            _ => self.selectors[0].apply(rule, source)?,
         }
         Ok(())
     }

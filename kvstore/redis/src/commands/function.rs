@@ -177,9 +177,17 @@ fn stored_libraries(c: &Call) -> Result<Box<Libraries>> {
     let mut libraries =
         Box::new(Libraries { lua: scripting::new_lua()?, by_name: Shelf::new(), loaded: Vec::new(), loads: 0 });
     let mut shelf = Shelf::new();
-    for code in stored_code(c.server)? {
+    for (index, code) in stored_code(c.server)?.into_iter().enumerate() {
         // It loaded in time once, and a busier machine must not lose it.
-        libraries.add(&mut shelf, &code, false, 20 * LOAD_TIMEOUT)?;
+        match libraries.add(&mut shelf, &code, false, 20 * LOAD_TIMEOUT) {
+            // It keeps its place with no functions, so that it stays stored until it is replaced or deleted.
+            Err(error) if !error.is_fatal() => {
+                let name = name_of(&code).map_or_else(|_| format!("unnamed_{index}"), |(name, _)| name);
+                pavo_api::log!("the stored library '{name}' does not load, and has no functions: {}", error.cause());
+                shelf.insert(name, Arc::new(Library { code, prefix: String::new(), functions: Vec::new() }));
+            }
+            added => _ = added?,
+        }
     }
     libraries.by_name = shelf;
     Ok(libraries)

@@ -2,12 +2,13 @@
 
 use super::clients::close;
 use super::introspection::categories;
-use crate::acl::{DEFAULT, Denial, Rules, Selector, hex};
+use crate::acl::{DEFAULT, Denial, Rules, Selector, Source, hex};
 use crate::locks::{LockId, Mode};
 use crate::prelude::*;
 use crate::pubsub::Topic;
 use crate::table::{CATEGORIES, table};
-use pavo_api::runtime;
+use alloc::collections::BTreeSet;
+use pavo_api::{runtime, turn};
 
 const OPERATOR: u32 = ADMIN | NOSCRIPT;
 
@@ -37,7 +38,7 @@ fn setuser(env: &mut Env, a: Args) -> Result {
     let _admin = server.locks.hold(LockId::ADMIN, Mode::Alone);
     let all_channels = server.setting(Id::AclPubsubDefault) != 0;
     let mut rules = server.users.get(name).map_or_else(|| Rules::new(all_channels), |user| (*user.rules()).clone());
-    rules.apply_all(a.from(3), all_channels)?;
+    rules.apply_all(a.from(3), Source::Client(all_channels))?;
     server.users.set(&server.store, name, rules.clone())?;
     if name == DEFAULT {
         server.protect();
@@ -46,6 +47,7 @@ fn setuser(env: &mut Env, a: Args) -> Result {
         let is_allowed =
             |channel: &[u8]| rules.selectors.iter().any(|each| each.allows_channel(channel, topic == Topic::Pattern));
         for channel in server.channels.names(topic).iter().filter(|channel| !is_allowed(channel)) {
+            turn::step();
             let peers = server.channels.subscribers(topic, channel);
             peers.iter().filter(|peer| peer.details.lock().user.name == name).for_each(|peer| close(env, peer));
         }
@@ -86,14 +88,16 @@ fn getuser(env: &mut Env, a: Args) -> Result {
 }
 
 fn deluser(env: &mut Env, a: Args) -> Result {
-    let (server, names): (_, Vec<_>) = (env.server, a.from(2).collect());
-    if names.contains(&DEFAULT) {
+    let (server, mut names) = (env.server, BTreeSet::new());
+    names.extend(a.from(2).inspect(|_| turn::step()));
+    if names.contains(DEFAULT) {
         return Err("ERR The 'default' user cannot be removed".into());
     }
     let _admin = server.locks.hold(LockId::ADMIN, Mode::Alone);
     let removed = server.users.remove(&server.store, &names)?;
     for peer in server.peers.all() {
-        if names.contains(&&peer.details.lock().user.name[..]) {
+        turn::step();
+        if names.contains(&peer.details.lock().user.name[..]) {
             close(env, &peer);
         }
     }
@@ -203,7 +207,7 @@ fn log(env: &mut Env, a: Args) -> Result {
 
 fn save(env: &mut Env, _: Args) -> Result {
     let _admin = env.server.locks.hold(LockId::ADMIN, Mode::Alone);
-    env.server.users.store(&env.server.store, &[], None)?;
+    env.server.users.store(&env.server.store, &BTreeSet::new(), None)?;
     env.out.ok();
     Ok(())
 }

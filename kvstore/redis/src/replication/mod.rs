@@ -157,7 +157,12 @@ impl Replication {
     /// Takes up the identity and the offset that the volume has, at the start and after a rollback.
     pub fn reload(&self, server: &Shared) -> Result {
         let mut txn = server.store.begin();
-        let (identity, offset) = (Identity::load(&mut txn)?, txn.counter(OFFSET_COUNTER) as u64);
+        let identity = Identity::load(&mut txn)
+            .inspect_err(|error| {
+                pavo_api::log!("the replication id is lost, so the next sync is full: {}", error.cause())
+            })
+            .unwrap_or(None);
+        let offset = txn.counter(OFFSET_COUNTER) as u64;
         self.change(|state| {
             let old = state.restart_history(identity, offset);
             if state.link.is_none() {
@@ -223,9 +228,14 @@ pub fn set_primary(c: &mut Call, primary: Option<(String, u16)>) -> Result {
 /// Restores the role. `replicaof` on the command line wins over the stored one. Call before [`Shared::reload`].
 pub fn restore(server: &Shared, network: Option<Arc<dyn Network>>, is_overridden: bool) -> Result {
     let given = is_overridden.then(|| server.settings.lock().text(Id::ReplicaOf).to_vec());
-    let text = given.or_else(|| server.store.note(PRIMARY_NOTE)).unwrap_or_default();
+    let stored = || {
+        parse_setting(&server.store.note(PRIMARY_NOTE).unwrap_or_default())
+            .inspect_err(|error| pavo_api::log!("the stored replicaof is ignored: {}", error.cause()))
+            .unwrap_or(None)
+    };
+    let primary = given.map_or_else(|| Ok(stored()), |text| parse_setting(&text))?;
     *server.replication.network.lock() = network;
-    server.replication.set_link(server, parse_setting(&text)?);
+    server.replication.set_link(server, primary);
     Ok(())
 }
 
