@@ -1,6 +1,7 @@
 //! What a batch does besides writing. Effects are noted while it runs, and happen only once it has committed, before
 //! its locks are released. So others learn of changes in the order in which they were made.
 
+use crate::background::finisher::Unfinished;
 use crate::blocking::Waiter;
 use crate::client::Client;
 use crate::draft::DraftId;
@@ -51,6 +52,8 @@ pub enum Effect {
     Invalidated(Vec<u8>),
     Message(Topic, Vec<u8>, Vec<u8>),
     Blocked(Arc<Waiter>),
+    /// It is finished after all other effects.
+    Unfinished(Box<Unfinished>),
 }
 
 impl Call<'_> {
@@ -115,6 +118,7 @@ impl Call<'_> {
 
 /// Carries out a batch's effects if it committed, and drops them if not.
 pub fn settle(server: &Shared, client: &mut Client, committed: bool) {
+    let mut unfinished = Vec::new();
     for effect in client.effects.drain(..).filter(|_| committed) {
         match effect {
             Effect::Deadline(db, deadline) => server.reaper.expect(db, deadline),
@@ -133,7 +137,9 @@ pub fn settle(server: &Shared, client: &mut Client, committed: bool) {
                 server.channels.publish(topic, &channel, &message, client.seen);
             }
             Effect::Blocked(waiter) => server.waiters.add(&mut client.blocking, waiter),
+            Effect::Unfinished(removal) => unfinished.push(*removal),
         }
     }
+    unfinished.into_iter().for_each(Unfinished::finish);
     client.effects.shrink_to(64);
 }

@@ -109,6 +109,9 @@ impl Call<'_> {
             self.expired(key)?;
             self.notify(event::NEW_KEY, "new", key);
         }
+        if let Some(id) = head.id.filter(|_| crate::collections::is_unfinished(&head)) {
+            self.note_unfinished(key, id)?;
+        }
         if old_deadline != head.deadline {
             self.move_deadline(key, old_deadline, head.deadline)?;
         }

@@ -1,7 +1,7 @@
 //! What all clients share.
 
 use crate::acl::Users;
-use crate::background::{Reaper, Sweeper};
+use crate::background::{Finisher, Reaper, Sweeper};
 use crate::blocking::Waiters;
 use crate::client::Client;
 use crate::layout::{Keyspace, Spaces};
@@ -60,6 +60,7 @@ pub struct Shared {
     pub priorities: Priorities,
     pub reaper: Reaper,
     pub sweeper: Sweeper,
+    pub finisher: Finisher,
     pub replication: Replication,
     pub stats: Stats,
     pub settings: SpinLock<Settings>,
@@ -104,6 +105,7 @@ impl Shared {
             priorities: Priorities::default(),
             reaper: Reaper::default(),
             sweeper: Sweeper::default(),
+            finisher: Finisher::default(),
             replication: Replication::default(),
             stats: Stats::new(),
             settings: SpinLock::new(settings),

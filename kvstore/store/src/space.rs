@@ -427,7 +427,7 @@ mod tests {
                 for part in [LOG, Part::Levels] {
                     let _ = space.take_dead(part, [charge(segment, bytes); 3].into_iter());
                 }
-                [1, 0].map(|parity| space.fold(parity));
+                [1, 0].into_iter().for_each(|parity| space.fold(parity));
                 assert!(space.survey().log.live_bytes >= 2000);
             }
         }

@@ -1,8 +1,10 @@
 //! The server's own fibers. Each ends at shutdown.
 
+pub mod finisher;
 mod reaper;
 mod sweeper;
 
+pub use finisher::Finisher;
 pub use reaper::Reaper;
 pub use sweeper::Sweeper;
 
@@ -27,6 +29,7 @@ pub fn start(server: &Arc<Shared>) -> Result<(), OutOfMemory> {
         let server = server.clone();
         runtime().spawn(name, Box::new(move || body(&server))).map(drop)
     };
+    finisher::start(server)?;
     spawn("redis-reaper", reaper::run)?;
     spawn("redis-sweeper", sweeper::run)?;
     crate::replication::start(server)?;

@@ -27,6 +27,13 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 /// Nodes that one command keeps in memory, so that it writes each only once.
 pub const CACHED_NODES_MAX: usize = 1024;
 
+/// The names that an unfinished removal lists are stored, and removed, in groups of up to this.
+pub const LISTED_GROUP_MAX_NAMES: usize = 64;
+pub const LISTED_GROUP_MAX_BYTES: usize = 8 << 10;
+
+/// A stream's oldest entries are removed in runs of up to this many.
+pub const TRIMMED_RUN_MAX_ENTRIES: u64 = 256;
+
 /// Records asked for at once, ahead of their use.
 pub const PREFETCH_MAX_RECORDS: usize = 32;
 

@@ -9,10 +9,11 @@
 use super::codec::{Fields, damaged, put_bytes};
 use super::limits::LIST_END_MAX_BYTES;
 use super::node::{self, count_under, items, splice};
+use super::removal::{Choice, Removal, Step};
 use super::space::Space;
 use super::tree::Tree;
-use super::walk::Leaves;
-use super::{Collection, Summary, prepare};
+use super::walk::{Leaves, Walk};
+use super::{Collection, Summary, keep, prepare};
 use crate::prelude::*;
 use alloc::rc::Rc;
 use core::ops::Range;
@@ -56,6 +57,25 @@ impl Collection for List {
 
     fn space(&mut self) -> &mut Space {
         &mut self.space
+    }
+
+    fn remove_some(&mut self, c: &mut Call, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::From(rank) => self.remove_run(c, *rank..*rank + most),
+            Choice::Around { start, kept } if *start + *kept < self.len => self.remove_run(c, *start + *kept..self.len),
+            Choice::Around { .. } => self.remove_run(c, 0..most),
+            Choice::Copies { element, rank, reverse } => {
+                let Some(found) = Matches::past(self, element, *rank, *reverse).next(c, self)? else { return Ok(0) };
+                *rank = found;
+                self.remove_run(c, found..found + 1)
+            }
+            Choice::Drawn(_) | Choice::Listed(_) => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        (self.len, self.space.changed) = (0, true);
+        true
     }
 }
 
@@ -133,10 +153,14 @@ impl List {
             }
         };
         let near = &mut self.ends[end as usize];
-        self.middle.remove_items(c, &mut self.space, ranks, |_, _, run| {
-            near.extend_from_slice(run);
-            Ok(())
-        })
+        let mut left = ranks.end - ranks.start;
+        while left > 0 {
+            left -= self.middle.remove_run(c, &mut self.space, ranks.start..ranks.start + left, |_, _, run| {
+                near.extend_from_slice(run);
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     fn empty_ends(&mut self, c: &mut Call) -> Result {
@@ -152,21 +176,64 @@ impl List {
         self.middle.insert_items(c, &mut self.space, rank, &item)
     }
 
-    pub fn remove(&mut self, c: &mut Call, ranks: Range<u64>) -> Result {
+    /// Removes one or more from the start of some ranks, and says how many.
+    pub fn remove_run(&mut self, c: &mut Call, ranks: Range<u64>) -> Result<u64> {
         /// Up to this many at an end are popped, which mostly spares the tree.
         const POPS_MAX: u64 = 16;
         let count = ranks.end - ranks.start;
         if count <= POPS_MAX && (ranks.start == 0 || ranks.end == self.len) {
             let end = if ranks.start == 0 { End::Left } else { End::Right };
-            return (0..count).try_for_each(|_| self.pop(c, end, None));
+            return (0..count).try_for_each(|_| self.pop(c, end, None)).map(|()| count);
         }
         self.empty_ends(c)?;
-        self.len -= count;
-        self.middle.remove_ranks(c, &mut self.space, ranks)
+        self.middle.drop_run(c, &mut self.space, ranks).inspect(|removed| self.len -= removed)
     }
 
-    /// Gives the key up, and leaves its records to the sweeper. Nothing may be added afterwards.
-    pub fn abandon(&mut self) {
-        (self.len, self.space.changed) = (0, true);
+    /// Removes up to `most` copies of an element as a [`Removal`] does, and says how many.
+    pub fn remove_copies(&mut self, c: &mut Call, element: &[u8], most: u64, reverse: bool) -> Result<u64> {
+        let choice = Choice::Copies { element: keep(c, element)?, rank: if reverse { self.len } else { 0 }, reverse };
+        let (mut removal, step) = (Removal { left: most, choice }, Step::start(c, &self.space));
+        let (may_have_more, mut more) = (removal.proceed(c, self, step)?, 0);
+        if may_have_more && let Choice::Copies { rank, .. } = removal.choice {
+            let mut matches = Matches::past(self, element, rank, reverse);
+            while more < removal.left && matches.next(c, self)?.is_some() {
+                more += 1;
+            }
+        }
+        let removed = most - removal.left + more;
+        Removal { left: more, ..removal }.put_off(c, self).map(|()| removed)
+    }
+}
+
+/// Finds the copies of an element.
+pub struct Matches<'a> {
+    walk: Walk,
+    element: &'a [u8],
+    ranks: Range<u64>,
+    reverse: bool,
+}
+
+impl<'a> Matches<'a> {
+    /// Among the first or the last `most` of a list.
+    pub fn new(list: &List, element: &'a [u8], most: u64, reverse: bool) -> Self {
+        let (len, most) = (list.len(), most.min(list.len()));
+        let ranks = if reverse { len - most..len } else { 0..most };
+        Self { walk: Walk::new(ranks.clone(), reverse), element, ranks, reverse }
+    }
+
+    /// From a rank on, or backwards from before it.
+    fn past(list: &List, element: &'a [u8], rank: u64, reverse: bool) -> Self {
+        let ranks = if reverse { 0..rank } else { rank..list.len() };
+        Self { walk: Walk::new(ranks.clone(), reverse), element, ranks, reverse }
+    }
+
+    pub fn next(&mut self, c: &mut Call, list: &mut List) -> Result<Option<u64>> {
+        while let Some(matches) = self.walk.next_is(c, list, self.element)? {
+            let rank = if self.reverse { self.ranks.next_back() } else { self.ranks.next() };
+            if matches {
+                return Ok(rank);
+            }
+        }
+        Ok(None)
     }
 }

@@ -3,20 +3,25 @@
 //! A command opens a collection, works on it, and saves it. Nothing of it stays in memory between commands.
 
 mod codec;
+mod draw;
 pub mod limits;
 mod list;
 mod node;
+mod removal;
 mod sorted_set;
 mod space;
 pub mod stream;
 mod table;
 mod tree;
+mod unfinished;
 mod walk;
 
-pub use list::{End, List};
+pub use list::{End, List, Matches};
+pub use removal::{Choice, Removal, remove_arguments, remove_names};
 pub use sorted_set::SortedSet;
 pub use space::{Space, Stored, Tag};
 pub use table::{Hash, Set, Table};
+pub use unfinished::{continue_removal, is_unfinished};
 pub use walk::Walk;
 
 use crate::prelude::*;
@@ -32,16 +37,27 @@ pub struct Summary {
     pub indexed: bool,
 }
 
+/// The flag of a collection that is in the middle of a [`Removal`].
+const UNFINISHED: u8 = 4;
+
+/// ```text
+/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go
+/// ```
 impl Summary {
-    /// Also gives the next number of the collection's [`Space`].
-    fn decode(entry: &Entry) -> Result<(Self, u64)> {
-        let [flags, len, next_number] = Fields(entry.extra()).numbers()?;
-        Ok((Self { len, expanded: flags & 1 != 0, indexed: flags & 2 != 0 }, next_number))
+    fn decode(entry: &Entry) -> Result<(Self, u64, u64)> {
+        let mut fields = Fields(entry.extra());
+        let [flags, len, next_number] = fields.numbers()?;
+        let owed = if flags & u64::from(UNFINISHED) == 0 { 0 } else { fields.number()? };
+        Ok((Self { len, expanded: flags & 1 != 0, indexed: flags & 2 != 0 }, next_number, owed))
     }
 
-    fn encode(self, next_number: u64) -> Vec<u8> {
+    fn encode(self, next_number: u64, owed: u64) -> Vec<u8> {
         let mut extra = Vec::with_capacity(16);
-        put_numbers(&mut extra, [u64::from(self.expanded) | u64::from(self.indexed) << 1, self.len, next_number]);
+        let flags = u8::from(self.expanded) | u8::from(self.indexed) << 1 | if owed > 0 { UNFINISHED } else { 0 };
+        put_numbers(&mut extra, [flags.into(), self.len, next_number]);
+        if owed > 0 {
+            put_numbers(&mut extra, [owed]);
+        }
         extra
     }
 }
@@ -57,6 +73,13 @@ pub trait Collection: Sized {
     fn summary(&self) -> Summary;
 
     fn space(&mut self) -> &mut Space;
+
+    /// Removes the next few elements of a choice, and no more than `most`. Says how many, which is 0 if there is none.
+    fn remove_some(&mut self, c: &mut Call, choice: &mut Choice, most: u64) -> Result<u64>;
+
+    /// If the key goes with its last element, gives it up, leaves its records to the sweeper, and says so. Nothing may
+    /// be added afterwards.
+    fn abandon(&mut self) -> bool;
 
     fn len(&self) -> u64 {
         self.summary().len
@@ -78,30 +101,34 @@ pub fn empty<C: Collection>() -> Result<C> {
 
 fn decode<C: Collection>(c: &mut Call, entry: Option<&Entry>) -> Result<C> {
     let Some(entry) = entry else { return empty() };
-    let (summary, next_number) = Summary::decode(entry)?;
+    let (summary, next_number, _) = Summary::decode(entry)?;
     C::decode(Space::new(entry.id, next_number), summary, c.body(&entry.record)?)
 }
 
 /// Opens a collection for reading. A missing key gives an empty one.
 pub fn open<C: Collection>(c: &mut Call, key: &[u8]) -> Result<C> {
-    let entry = c.find_as(key, C::KIND)?;
-    decode(c, entry.as_ref())
+    c.find_as(key, C::KIND)?.map_or_else(empty, |entry| open_entry(c, &entry))
 }
 
 pub fn open_entry<C: Collection>(c: &mut Call, entry: &Entry) -> Result<C> {
+    if is_unfinished(&entry.head()) {
+        let entry = unfinished::finish_in_batch::<C>(c, entry)?;
+        return decode(c, entry.as_ref());
+    }
     decode(c, Some(entry))
 }
 
 /// Replies with a collection's length, from its head alone.
 pub fn reply_len(c: &mut Call, key: &[u8], kind: Kind) -> Result {
-    let len = c.find_as(key, kind)?.map_or(Ok(0), |entry| Summary::decode(&entry).map(|(summary, _)| summary.len))?;
+    let head = c.find_as(key, kind)?.as_ref().map(Summary::decode).transpose()?;
+    let len = head.map_or(Some(0), |(summary, _, owed)| summary.len.checked_sub(owed)).ok_or_else(codec::damaged)?;
     c.out.integer(len as i64);
     Ok(())
 }
 
 /// The name of the encoding that Redis would have.
 pub fn encoding(entry: &Entry) -> &'static str {
-    match (entry.kind, Summary::decode(entry).is_ok_and(|(summary, _)| summary.expanded)) {
+    match (entry.kind, Summary::decode(entry).is_ok_and(|(summary, ..)| summary.expanded)) {
         (Kind::List, _) => "quicklist",
         (Kind::Stream, _) => "stream",
         (Kind::Set, false) => "intset",
@@ -120,7 +147,10 @@ pub fn edit<C: Collection, T>(
     key: &[u8],
     change: impl FnMut(&mut Call, &mut C) -> Result<T>,
 ) -> Result<T> {
-    let entry = c.find_as(key, C::KIND)?;
+    let mut entry = c.find_as(key, C::KIND)?;
+    if let Some(found) = entry.take_if(|entry| is_unfinished(&entry.head())) {
+        entry = unfinished::finish_in_batch::<C>(c, &found)?;
+    }
     rewrite(c, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
 }
 
@@ -209,7 +239,7 @@ fn save<C: Collection>(c: &mut Call, key: &[u8], deadline: Option<i64>, collecti
     }
     let (id, next_number) = collection.space().finish_writing(c)?;
     if collection.space().changed {
-        let extra = collection.summary().encode(next_number);
+        let extra = collection.summary().encode(next_number, collection.space().owed);
         c.put(key, Head { kind: C::KIND, deadline, id, extra: &extra }, &collection.take_body())?;
     }
     Ok(())

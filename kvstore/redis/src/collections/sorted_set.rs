@@ -8,6 +8,7 @@
 
 use super::codec::{Fields, damaged};
 use super::node::items;
+use super::removal::{Choice, Named, remove_listed};
 use super::space::{Space, Stored, Tag};
 use super::tree::Tree;
 use super::walk::{Leaves, Walk};
@@ -60,6 +61,33 @@ impl Collection for SortedSet {
 
     fn space(&mut self) -> &mut Space {
         &mut self.space
+    }
+
+    fn remove_some(&mut self, c: &mut Call, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::From(rank) => self.remove_run(c, *rank..*rank + most),
+            Choice::Listed(group) => remove_listed(c, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        (self.tree, self.space.changed) = (Tree::default(), true);
+        true
+    }
+}
+
+impl Named for SortedSet {
+    fn has_name(&self, c: &mut Call, member: &[u8]) -> Result<bool> {
+        Ok(self.score(c, member)?.is_some())
+    }
+
+    fn remove_name(&mut self, c: &mut Call, member: &[u8]) -> Result<bool> {
+        let Some(score) = self.score(c, member)? else { return Ok(false) };
+        if self.summary.indexed {
+            self.space.delete(c, Tag::Name, member)?;
+        }
+        Ok(self.tree.remove(c, &mut self.space, &tree_key(score, member))?.is_some())
     }
 }
 
@@ -127,23 +155,9 @@ impl SortedSet {
         self.space.write(c, Tag::Name, member, score.to_bits().swap_bytes(), &[])
     }
 
-    /// Says whether the member was there.
-    pub fn remove(&mut self, c: &mut Call, member: &[u8]) -> Result<bool> {
-        let Some(score) = self.score(c, member)? else { return Ok(false) };
-        if self.summary.indexed {
-            self.space.delete(c, Tag::Name, member)?;
-        }
-        Ok(self.tree.remove(c, &mut self.space, &tree_key(score, member))?.is_some())
-    }
-
-    /// Removing them all gives the key up and leaves its records to the sweeper. Nothing may be added afterwards.
-    pub fn remove_ranks(&mut self, c: &mut Call, ranks: Range<u64>) -> Result {
-        if !ranks.is_empty() && ranks == (0..self.len()) {
-            (self.tree, self.space.changed) = (Tree::default(), true);
-            return Ok(());
-        }
+    fn remove_run(&mut self, c: &mut Call, ranks: Range<u64>) -> Result<u64> {
         let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
-        self.tree.remove_items(c, &mut self.space, ranks, |c, space, run| {
+        self.tree.remove_run(c, &mut self.space, ranks, |c, space, run| {
             space.prefetch(c, Tag::Name, items(run).filter_map(|(_, item)| item.key().0.get(8..)));
             for (_, item) in items(run).filter(|_| indexed) {
                 let (member, _) = split(item.whole_key(c, space, &mut buffer)?, &[])?;

@@ -9,7 +9,7 @@
 //! Nodes, chunks and whatever else needs a name take numbers from one counter, so no number is used twice.
 
 use super::codec::{Fields, damaged, put_number, put_numbers};
-use super::limits::{CACHED_NODES_MAX, CHUNK_BYTES, NAME_MAX_BYTES, PREFETCH_MAX_RECORDS};
+use super::limits::{CACHED_NODES_MAX, CHUNK_BYTES, NAME_MAX_BYTES, NODE_MAX_BYTES, PREFETCH_MAX_RECORDS};
 use super::prepare;
 use crate::prelude::*;
 use alloc::collections::{BTreeMap, VecDeque};
@@ -26,6 +26,7 @@ pub enum Tag {
     Group = b'g',
     Name = b'm',
     Node = b'n',
+    Removal = b'r',
     Slot = b's',
 }
 
@@ -61,6 +62,10 @@ impl Stored {
         Ok(Self { ordinal, blob, record })
     }
 
+    pub fn has_chunks(&self) -> bool {
+        self.blob.is_some()
+    }
+
     pub fn len(&self) -> usize {
         self.blob.map_or(self.record.body_len(), |blob| blob.len as usize)
     }
@@ -73,6 +78,8 @@ pub struct Space {
     next_number: u64,
     /// Whether the metadata record must be written.
     pub changed: bool,
+    /// How many elements this edit has left to a later step of a removal.
+    pub owed: u64,
     /// Whether the records are in [`Call::rebuild`] rather than in the command's batch.
     in_draft: bool,
     batch_limit_bytes: usize,
@@ -92,6 +99,7 @@ impl Space {
             id_is_stored: id.is_some(),
             next_number,
             changed: false,
+            owed: 0,
             in_draft: false,
             batch_limit_bytes: usize::MAX,
             outgrown: false,
@@ -109,6 +117,12 @@ impl Space {
         self.outgrown
     }
 
+    /// About what the command's batch holds, and will once the nodes are written. A draft adds nothing to it.
+    #[inline]
+    pub fn batch_bytes(&self, c: &Call) -> usize {
+        if self.in_draft { 0 } else { c.txn.bytes() + self.nodes.len() * NODE_MAX_BYTES / 2 }
+    }
+
     /// Leaves every record to the sweeper, if they are under the id that the metadata record has, and says so.
     pub fn abandon(&mut self) -> bool {
         if self.id_is_stored {
@@ -121,7 +135,8 @@ impl Space {
     /// With `in_draft`, first moves to a copy of the records, which can take any amount of change.
     pub fn start_writing(&mut self, c: &mut Call, in_draft: bool) -> Result {
         if !in_draft {
-            self.batch_limit_bytes = c.txn.bytes() + c.server.store.batch_max_bytes() / 4 * 3;
+            let room = c.server.store.batch_max_bytes().saturating_sub(c.txn.bytes());
+            self.batch_limit_bytes = c.txn.bytes() + room / 4 * 3;
             return Ok(());
         }
         let mut draft = c.draft()?;

@@ -10,12 +10,16 @@
 //! slot that is freed, so a random member is one lookup.
 
 use super::codec::{Fields, damaged, put_bytes};
+use super::draw::Draw;
 use super::limits::PACKED_MAX_BYTES;
 use super::node::splice;
+use super::removal::{Choice, Named, Removal, Step, remove_listed};
 use super::space::{Records, Space, Tag};
 use super::{Collection, Summary, check_name, keep};
 use crate::prelude::*;
 use alloc::borrow::ToOwned;
+use alloc::collections::BinaryHeap;
+use core::cmp::Reverse;
 use core::ops::Range;
 
 pub type Hash = Table<false>;
@@ -44,6 +48,33 @@ impl<const IS_SET: bool> Collection for Table<IS_SET> {
 
     fn space(&mut self) -> &mut Space {
         &mut self.space
+    }
+
+    fn remove_some(&mut self, c: &mut Call, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::Drawn(draw) => {
+                let mut member = Vec::new();
+                self.member_at(c, draw.next(most).ok_or_else(damaged)?, &mut member)?;
+                self.remove(c, &member).map(u64::from)
+            }
+            Choice::Listed(group) => remove_listed(c, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        (self.summary.len, self.space.changed) = (0, true);
+        true
+    }
+}
+
+impl<const IS_SET: bool> Named for Table<IS_SET> {
+    fn has_name(&self, c: &mut Call, name: &[u8]) -> Result<bool> {
+        self.contains(c, name)
+    }
+
+    fn remove_name(&mut self, c: &mut Call, name: &[u8]) -> Result<bool> {
+        self.remove(c, name)
     }
 }
 
@@ -178,15 +209,10 @@ impl<const IS_SET: bool> Table<IS_SET> {
         Ok(())
     }
 
-    /// Gives the key up, and leaves its records to the sweeper. Nothing may be added afterwards.
-    pub fn abandon(&mut self) {
-        (self.summary.len, self.space.changed) = (0, true);
-    }
-
     /// Goes through the names, in Redis's order where it has one. Unless `with_values`, those may be left empty.
     pub fn names(&self, c: &mut Call, with_values: bool) -> Result<Names> {
         let records = |tag, upper| self.space.records(tag, &[], upper, Direction::Forward);
-        let mut listed: Vec<(i64, Vec<u8>)> = Vec::new();
+        let mut listed = BinaryHeap::new();
         let order = match (self.summary.indexed, self.summary.expanded) {
             (true, true) if IS_SET => {
                 Order::Slots(records(Tag::Slot, Some(&self.summary.len.to_be_bytes())).with_values(c, &self.space))
@@ -197,24 +223,21 @@ impl<const IS_SET: bool> Table<IS_SET> {
                 let mut records = records(Tag::Name, None);
                 while let Some((name, stored)) = records.next(c, &self.space)? {
                     let place = if IS_SET { parse_integer(name).unwrap_or(0) } else { stored.ordinal as i64 };
-                    listed.push((place, keep(c, name)?));
+                    listed.push(Reverse((place, keep(c, name)?)));
                 }
                 Order::Listed
             }
             (false, false) if IS_SET => {
-                listed
-                    .extend(pairs(&self.packed).map(|(_, name, _)| (parse_integer(name).unwrap_or(0), name.to_vec())));
+                let place = |name| parse_integer(name).unwrap_or(0);
+                listed.extend(pairs(&self.packed).map(|(_, name, _)| Reverse((place(name), name.to_vec()))));
                 Order::Listed
             }
             (false, _) => Order::Packed(0),
         };
-        listed.sort_unstable_by_key(|&(place, _)| core::cmp::Reverse(place));
         Ok(Names { order, with_values, listed, name: Vec::new(), value: Vec::new() })
     }
-}
 
-impl Set {
-    /// Reads the member in a slot below the length.
+    /// Reads a set's member in a slot below the length.
     pub fn member_at(&self, c: &mut Call, slot: u64, member: &mut Vec<u8>) -> Result {
         if !self.summary.indexed {
             pairs(&self.packed).nth(slot as usize).ok_or_else(damaged)?.1.clone_into(member);
@@ -222,6 +245,29 @@ impl Set {
         }
         let stored = self.space.find(c, Tag::Slot, &slot.to_be_bytes())?.ok_or_else(damaged)?;
         self.space.read(c, &stored, member)
+    }
+}
+
+impl Set {
+    /// Replies with `count` random members, of which there are as many, and removes them as a [`Removal`] does.
+    pub fn pop_random(&mut self, c: &mut Call, count: u64) -> Result {
+        let (step, mut left, mut member) = (Step::start(c, &self.space), count, Vec::new());
+        while left > 0 && !step.is_over(c, &self.space) {
+            c.pace()?;
+            let slot = c.random(self.len());
+            self.member_at(c, slot, &mut member)?;
+            c.out.bulk(&member);
+            self.remove(c, &member)?;
+            left -= 1;
+        }
+        let draw = Draw { state: c.random(u64::MAX), below: self.len() };
+        let mut preview = draw;
+        for wanted in (1..=left).rev() {
+            c.pace()?;
+            self.member_at(c, preview.next(wanted).ok_or_else(damaged)?, &mut member)?;
+            c.out.bulk(&member);
+        }
+        Removal { left, choice: Choice::Drawn(draw) }.put_off(c, self)
     }
 }
 
@@ -237,8 +283,8 @@ enum Order {
 pub struct Names {
     order: Order,
     with_values: bool,
-    /// The next is the last.
-    listed: Vec<(i64, Vec<u8>)>,
+    /// Settings allow any number of these, and a sort could not yield.
+    listed: BinaryHeap<Reverse<(i64, Vec<u8>)>>,
     name: Vec<u8>,
     value: Vec<u8>,
 }
@@ -256,7 +302,8 @@ impl Names {
                 (name, value)
             })),
             Order::Listed => {
-                let Some((_, name)) = self.listed.pop() else { return Ok(None) };
+                c.pace()?;
+                let Some(Reverse((_, name))) = self.listed.pop() else { return Ok(None) };
                 self.name = name;
                 let value = if self.with_values { table.get(c, &self.name, &mut self.value)? } else { None };
                 Ok(Some((&self.name, value.unwrap_or_default())))

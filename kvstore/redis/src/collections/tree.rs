@@ -6,7 +6,7 @@
 //! - A tree is either ordered, and inserted into by key, or a plain sequence, and inserted into by rank.
 
 use super::codec::{Fields, damaged, put_bytes, put_numbers};
-use super::limits::{KEY_PREFIX_BYTES, NODE_MAX_BYTES, TREE_MAX_ITEMS};
+use super::limits::{CHUNK_BYTES, KEY_PREFIX_BYTES, NODE_MAX_BYTES, TREE_MAX_ITEMS};
 use super::node::{self, Item, NO_KEY, branch_value, count_under, items, offset_of, splice};
 use super::space::{Space, Tag};
 use crate::prelude::*;
@@ -162,31 +162,46 @@ impl Tree {
         })
     }
 
-    /// Removes the items of some ranks. `removed` gets each run of them, and with it their long keys to release.
-    pub fn remove_items(
+    /// Removes the first items of some ranks: those in one leaf, with no more long keys than a step takes. `removed`
+    /// gets them, and with them their long keys to release. Says how many they are.
+    pub fn remove_run(
         &mut self,
         c: &mut Call,
         space: &mut Space,
         ranks: Range<u64>,
-        mut removed: impl FnMut(&mut Call, &mut Space, &[u8]) -> Result,
-    ) -> Result {
-        let goal = self.len - (ranks.end - ranks.start);
-        while let left @ 1.. = self.len - goal {
-            c.pace()?;
-            self.change(c, space, Place::Rank(ranks.start), |c, space, leaf, spot| {
-                let run = spot.offset..offset_of(leaf, spot.index + left);
-                let count =
-                    Some(count_under(&leaf[run.clone()], true)).filter(|&count| count > 0).ok_or_else(damaged)?;
-                removed(c, space, &leaf[run.clone()])?;
-                splice(leaf, run, &[]);
-                Ok(Some(-(count as i64)))
-            })?;
-        }
-        Ok(())
+        removed: impl FnOnce(&mut Call, &mut Space, &[u8]) -> Result,
+    ) -> Result<u64> {
+        let mut count = 0;
+        self.change(c, space, Place::Rank(ranks.start), |c, space, leaf, spot| {
+            let (mut run, mut long_bytes) = (spot.offset..spot.offset, 0);
+            while count < ranks.end - ranks.start
+                && long_bytes < CHUNK_BYTES as u64
+                && let Some(item) = Item::at(leaf, run.end)
+            {
+                long_bytes += item.key().1.map_or(0, |blob| blob.len);
+                (run.end, count) = (run.end + item.0.len(), count + 1);
+            }
+            if count == 0 {
+                return Err(damaged());
+            }
+            removed(c, space, &leaf[run.clone()])?;
+            splice(leaf, run, &[]);
+            Ok(Some(-(count as i64)))
+        })?;
+        Ok(count)
     }
 
-    pub fn remove_ranks(&mut self, c: &mut Call, space: &mut Space, ranks: Range<u64>) -> Result {
-        self.remove_items(c, space, ranks, |c, space, run| items(run).try_for_each(|(_, item)| item.release(c, space)))
+    /// As [`Self::remove_run`], and releases the long keys.
+    pub fn drop_run(&mut self, c: &mut Call, space: &mut Space, ranks: Range<u64>) -> Result<u64> {
+        self.remove_run(c, space, ranks, |c, space, run| items(run).try_for_each(|(_, item)| item.release(c, space)))
+    }
+
+    pub fn clear(&mut self, c: &mut Call, space: &mut Space) -> Result {
+        while self.len > 0 {
+            c.pace()?;
+            self.drop_run(c, space, 0..self.len)?;
+        }
+        Ok(())
     }
 
     /// Lets `change` alter the leaf of a place and say how many items it added, then mends the way back up. `None`

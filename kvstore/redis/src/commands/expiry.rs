@@ -70,6 +70,7 @@ pub fn make_lasting(c: &mut Call, key: &[u8], entry: &Entry) -> Result<bool> {
 fn expire(c: &mut Call, a: Args, unit: Unit) -> Result {
     let (mut nx, mut xx, mut gt, mut lt) = (false, false, false, false);
     for index in 3..a.len() {
+        c.pace()?;
         match &*a.word(index) {
             "nx" => nx = true,
             "xx" => xx = true,

@@ -2,7 +2,7 @@
 
 use super::sampling::{Sample, ScanStep, start_pair};
 use crate::collections::limits::UNIFORM_HASH_MAX_FIELDS;
-use crate::collections::{self, Collection, Hash, Table, Tag, announce, edit, keep, open};
+use crate::collections::{self, Collection, Hash, Table, Tag, announce, edit, keep, open, remove_arguments};
 use crate::prelude::*;
 use alloc::collections::BTreeSet;
 
@@ -94,12 +94,7 @@ fn hincrbyfloat(c: &mut Call, a: Args) -> Result {
 pub fn remove<const IS_SET: bool>(c: &mut Call, a: Args, class: u32, name: &'static str) -> Result {
     let (removed, left) = edit(c, &a[1], |c, table: &mut Table<IS_SET>| {
         let before = table.len();
-        for index in 2..a.len() {
-            table.space().prefetch_names(c, a, index, 1);
-            table.remove(c, &a[index])?;
-            c.pace()?;
-        }
-        Ok((before - table.len(), table.len()))
+        remove_arguments(c, table, a).map(|removed| (removed, before - removed))
     })?;
     if removed > 0 {
         announce(c, class, name, &a[1], left);
@@ -198,7 +193,7 @@ fn hrandfield(c: &mut Call, a: Args) -> Result {
             fields.insert((if sample.may_repeat() { turn } else { 0 }, keep(c, &field)?));
         }
         if fields.len() as u64 == count {
-            return fields.iter().try_for_each(|(_, field)| reply(c, &hash, field));
+            return fields.iter().try_for_each(|(_, field)| c.pace().and_then(|()| reply(c, &hash, field)));
         }
     }
     let mut names = hash.names(c, false)?;

@@ -1,7 +1,9 @@
 //! Commands on lists.
 
 use super::popping::{Wait, at_least, optional_count, parse_multi_pop, pop_first};
-use crate::collections::{self, Collection, End, List, Walk, announce, edit, open, select_ranks};
+use crate::collections::{
+    self, Choice, Collection, End, List, Matches, Removal, Walk, announce, edit, open, select_ranks,
+};
 use crate::prelude::*;
 use core::ops::Range;
 
@@ -109,10 +111,10 @@ fn take(c: &mut Call, key: &[u8], end: End, count: Option<u64>) -> Result {
                 let ranks = if end == End::Left { 0..count } else { len - count..len };
                 c.out.array(count as usize);
                 reply_ranks(c, list, ranks.clone(), end == End::Right)?;
-                if count == len { list.abandon() } else { list.remove(c, ranks)? }
+                Removal { left: count, choice: Choice::From(ranks.start) }.run(c, list)?;
             }
         }
-        Ok((len, list.len()))
+        Ok((len, len - count.unwrap_or(1).min(len)))
     })?;
     if left < before {
         announce(c, event::LIST, pop_name(end), key, left);
@@ -189,32 +191,6 @@ fn lrange(c: &mut Call, a: Args) -> Result {
     reply_ranks(c, &mut list, ranks, false)
 }
 
-/// Finds the copies of an element, among the first or the last `most` of a list.
-struct Matches<'a> {
-    walk: Walk,
-    element: &'a [u8],
-    ranks: Range<u64>,
-    reverse: bool,
-}
-
-impl<'a> Matches<'a> {
-    fn new(list: &List, element: &'a [u8], most: u64, reverse: bool) -> Self {
-        let (len, most) = (list.len(), most.min(list.len()));
-        let ranks = if reverse { len - most..len } else { 0..most };
-        Self { walk: Walk::new(ranks.clone(), reverse), element, ranks, reverse }
-    }
-
-    fn next(&mut self, c: &mut Call, list: &mut List) -> Result<Option<u64>> {
-        while let Some(matches) = self.walk.next_is(c, list, self.element)? {
-            let rank = if self.reverse { self.ranks.next_back() } else { self.ranks.next() };
-            if matches {
-                return Ok(rank);
-            }
-        }
-        Ok(None)
-    }
-}
-
 fn or_all(count: u64) -> u64 {
     if count == 0 { u64::MAX } else { count }
 }
@@ -224,6 +200,7 @@ fn lpos(c: &mut Call, a: Args) -> Result {
                              use negative to start from the end of the list";
     let (mut rank, mut count, mut most) = (1, None, 0);
     for index in (3..a.len()).step_by(2) {
+        c.pace()?;
         a.required(index + 1)?;
         match &*a.word(index) {
             "rank" => rank = Some(a.int(index + 1)?).filter(|&rank| rank != 0).ok_or(ZERO_RANK)?,
@@ -258,7 +235,7 @@ fn lset(c: &mut Call, a: Args) -> Result {
             return Err(NO_SUCH_KEY);
         }
         let rank = rank_of(a.int(2)?, list.len()).ok_or("ERR index out of range")?;
-        list.remove(c, rank..rank + 1)?;
+        list.remove_run(c, rank..rank + 1)?;
         list.insert(c, rank, &a[3])
     })?;
     c.changed(event::LIST, "lset", &a[1]);
@@ -285,16 +262,8 @@ fn linsert(c: &mut Call, a: Args) -> Result {
 fn lrem(c: &mut Call, a: Args) -> Result {
     let count = a.int(2)?;
     let (removed, left) = edit(c, &a[1], |c, list: &mut List| {
-        let (before, reverse) = (list.len(), count < 0);
-        let mut matches = Matches::new(list, &a[3], u64::MAX, reverse);
-        while before - list.len() < or_all(count.unsigned_abs())
-            && let Some(rank) = matches.next(c, list)?
-        {
-            list.remove(c, rank..rank + 1)?;
-            matches.ranks = if reverse { 0..rank } else { rank..list.len() };
-            matches.walk.restart(matches.ranks.clone());
-        }
-        Ok((before - list.len(), list.len()))
+        let before = list.len();
+        list.remove_copies(c, &a[3], or_all(count.unsigned_abs()), count < 0).map(|removed| (removed, before - removed))
     })?;
     if removed > 0 {
         announce(c, event::LIST, "lrem", &a[1], left);
@@ -307,13 +276,8 @@ fn ltrim(c: &mut Call, a: Args) -> Result {
     let (start, stop) = (a.int(2)?, a.int(3)?);
     let (before, left) = edit(c, &a[1], |c, list: &mut List| {
         let (before, kept) = (list.len(), select_ranks(start, stop, list.len()));
-        if kept.is_empty() {
-            list.abandon();
-        } else {
-            list.remove(c, kept.end..before)?;
-            list.remove(c, 0..kept.start)?;
-        }
-        Ok((before, list.len()))
+        let (start, kept) = (kept.start, kept.end - kept.start);
+        Removal { left: before - kept, choice: Choice::Around { start, kept } }.run(c, list).map(|()| (before, kept))
     })?;
     if before > 0 {
         announce(c, event::LIST, "ltrim", &a[1], left);

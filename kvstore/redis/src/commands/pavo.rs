@@ -96,7 +96,7 @@ fn priority_list(env: &mut Env, _: Args) -> Result {
 }
 
 fn create(env: &mut Env, a: Args) -> Result {
-    env.server.store.create_snapshot(&a[2])?;
+    crate::background::finisher::create_snapshot(env.server, &a[2])?;
     env.out.ok();
     Ok(())
 }

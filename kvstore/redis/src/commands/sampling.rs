@@ -148,7 +148,6 @@ impl<'a> ScanStep<'a> {
     pub fn reply(self, c: &mut Call) -> Result {
         self.scan.reply_cursor(c, self.next.as_deref());
         c.out.array(self.found.len());
-        self.found.into_iter().for_each(|part| c.out.bulk(part));
-        Ok(())
+        self.found.into_iter().try_for_each(|part| c.pace().map(|()| c.out.bulk(part)))
     }
 }

@@ -98,24 +98,18 @@ fn spop(c: &mut Call, a: Args) -> Result {
     let count = if a.len() > 3 { Err(SYNTAX) } else { optional_count(a) }?;
     let (before, left) = edit(c, &a[1], |c, set: &mut Set| {
         let before = set.len();
+        let taken = count.unwrap_or(1).min(before);
         match count {
             Some(count) if count >= before => {
                 reply_all(c, set)?;
                 set.abandon();
+                return Ok((before, 0));
             }
             Some(count) => c.out.set(count as usize),
             None if before == 0 => c.out.null(),
             None => {}
         }
-        let mut member = Vec::new();
-        for _ in 0..count.unwrap_or(1).min(set.len()) {
-            let slot = c.random(set.len());
-            set.member_at(c, slot, &mut member)?;
-            c.out.bulk(&member);
-            set.remove(c, &member)?;
-            c.pace()?;
-        }
-        Ok((before, set.len()))
+        set.pop_random(c, taken).map(|()| (before, before - taken))
     })?;
     if left < before {
         announce(c, event::SET, "spop", &a[1], left);

@@ -58,7 +58,7 @@ impl<'a> Export<'a> {
             if server.store.stats().read_only.is_some() {
                 break None;
             }
-            server.store.create_snapshot(&name)?;
+            crate::background::finisher::create_snapshot(server, &name)?;
             if core::mem::replace(&mut libraries, crate::commands::function::stored_code(server)?) == libraries {
                 break Some(name);
             }

@@ -121,10 +121,11 @@ impl Group {
 
     pub fn destroy(mut self, c: &mut Call, stream: &mut Stream) -> Result {
         for number in self.consumer_numbers(c, stream)? {
+            c.pace()?;
             let consumer = Consumer::load(c, stream, number)?;
             self.forget_consumer(c, stream, consumer)?;
         }
-        self.pending.remove_ranks(c, &mut stream.space, 0..self.pending.len())?;
+        self.pending.clear(c, &mut stream.space)?;
         stream.create();
         stream.groups -= 1;
         stream.space.delete(c, Tag::Group, &self.name)
@@ -186,7 +187,7 @@ impl Group {
 
     fn forget_consumer(&mut self, c: &mut Call, stream: &mut Stream, mut consumer: Consumer) -> Result {
         let (space, key) = (&mut stream.space, consumer.number.to_be_bytes());
-        consumer.pending.remove_ranks(c, space, 0..consumer.pending.len())?;
+        consumer.pending.clear(c, space)?;
         let stored = space.find(c, Tag::Consumer, &key)?.ok_or_else(damaged)?;
         space.remove(c, Tag::Consumer, &key, &stored)?;
         self.consumers -= 1;

@@ -17,11 +17,17 @@ pub use group::{Consumer, Group, Pending};
 pub use id::EntryId;
 
 use super::codec::{Fields, damaged, put_bytes, put_numbers};
+use super::limits::TRIMMED_RUN_MAX_ENTRIES;
+use super::removal::{Choice, Named, Removal, remove_listed};
 use super::space::{Records, Space, Tag};
 use super::{Collection, Summary, prepare};
 use crate::prelude::*;
 use crate::rdb::listpack;
 use core::ops::RangeInclusive;
+use pavo_api::turn;
+
+/// What it costs to pass over one field or value of an entry, which may have any number of them.
+const PART_WORK: usize = 64;
 
 /// The run that new entries join.
 #[derive(Clone, Copy, Default)]
@@ -107,8 +113,31 @@ impl Collection for Stream {
         &mut self.space
     }
 
+    fn remove_some(&mut self, c: &mut Call, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::From(0) => self.remove_oldest(c, most.min(TRIMMED_RUN_MAX_ENTRIES)),
+            Choice::Listed(group) => remove_listed(c, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        false
+    }
+
     fn is_kept(&self) -> bool {
         self.exists
+    }
+}
+
+/// An entry's name is its [`EntryId::key`].
+impl Named for Stream {
+    fn has_name(&self, c: &mut Call, name: &[u8]) -> Result<bool> {
+        self.contains(c, EntryId::from_key(name)?)
+    }
+
+    fn remove_name(&mut self, c: &mut Call, name: &[u8]) -> Result<bool> {
+        self.delete(c, EntryId::from_key(name)?)
     }
 }
 
@@ -119,6 +148,7 @@ pub fn entry_parts(value: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
         let mut fields = Fields(Some(rest).filter(|rest| !rest.is_empty())?);
         let part = fields.bytes().ok()?;
         rest = fields.0;
+        turn::spend(PART_WORK);
         Some(part)
     })
 }
@@ -131,6 +161,7 @@ impl Stream {
 
     /// Adds an entry whose id is above the last. `parts` are its fields and values in turn.
     pub fn append<'a>(&mut self, c: &mut Call, id: EntryId, parts: impl Iterator<Item = &'a [u8]> + Clone) -> Result {
+        let parts = parts.inspect(|part| turn::spend(PART_WORK + part.len()));
         let (count, bytes) = parts.clone().fold((0, 0), |(count, bytes), part| (count + 1, bytes + part.len()));
         let mut value = core::mem::take(&mut self.space.scratch);
         prepare(c, &mut value, bytes + 5 * count)?;
@@ -211,7 +242,7 @@ impl Stream {
     }
 
     /// Says whether the entry was there.
-    pub fn delete(&mut self, c: &mut Call, id: EntryId) -> Result<bool> {
+    fn delete(&mut self, c: &mut Call, id: EntryId) -> Result<bool> {
         let Some(stored) = self.space.find(c, Tag::Entry, &id.key())? else { return Ok(false) };
         self.space.remove(c, Tag::Entry, &id.key(), &stored)?;
         self.note_removal(stored.ordinal);
@@ -227,71 +258,84 @@ impl Stream {
         (self.len, self.oldest, self.space.changed) = (self.len - 1, None, true);
     }
 
-    /// Says how many entries went.
+    /// Removes the oldest entries as a [`Removal`] does, and says how many.
     pub fn trim(&mut self, c: &mut Call, trim: Trim) -> Result<u64> {
-        let before = self.len;
-        let Some(limit) = trim.approximate else {
-            match trim.threshold {
-                Threshold::MaxLen(len) => self.remove_oldest(c, before.saturating_sub(len), EntryId::MAX)?,
-                Threshold::MinId(id) if id > self.first => self.remove_oldest(c, before, EntryId(id.0 - 1))?,
-                Threshold::MinId(_) => {}
-            }
-            return Ok(before - self.len);
+        let count = match (trim.approximate, trim.threshold) {
+            (Some(limit), threshold) => self.count_in_runs(c, threshold, limit)?,
+            (None, Threshold::MaxLen(len)) => self.len.saturating_sub(len),
+            (None, Threshold::MinId(id)) => self.count_below(c, id)?,
         };
-        loop {
-            let allows = |len: u64, (live, last): (u64, EntryId)| match trim.threshold {
-                Threshold::MaxLen(most) => len >= live && len - live >= most,
-                Threshold::MinId(least) => len >= live && last < least,
-            };
-            if !allows(self.len, (1, self.first)) {
-                break;
-            }
-            let run = self.oldest_run(c)?;
-            if !allows(self.len, run) || before - self.len + run.0 > limit {
-                break;
-            }
-            self.remove_oldest(c, run.0, EntryId::MAX)?;
-        }
-        Ok(before - self.len)
-    }
-
-    fn oldest_run(&mut self, c: &mut Call) -> Result<(u64, EntryId)> {
-        if self.open.live == self.len {
-            return Ok((self.len, self.last));
-        }
-        if self.oldest.is_none() {
-            let (mut records, mut number, mut live) = (self.records(EntryId::MIN..=EntryId::MAX, false), None, 0);
-            while let Some((key, stored)) = records.next(c, &self.space)?
-                && *number.get_or_insert(stored.ordinal) == stored.ordinal
-            {
-                live += 1;
-                self.oldest = Some((live, EntryId::from_key(key)?));
-            }
-        }
-        self.oldest.ok_or_else(damaged)
-    }
-
-    /// Removes up to `count` entries, none of them above `last`.
-    fn remove_oldest(&mut self, c: &mut Call, count: u64, last: EntryId) -> Result {
-        if count == 0 {
-            return Ok(());
-        }
-        if count == self.len && last >= self.last && self.groups == 0 && self.space.abandon() {
+        if count > 0 && count == self.len && self.groups == 0 && self.space.abandon() {
             (self.len, self.first, self.open.live, self.oldest) = (0, EntryId::MIN, 0, None);
-            return Ok(());
+            return Ok(count);
         }
-        let (mut records, goal) = (self.records(EntryId::MIN..=EntryId::MAX, false), self.len - count);
+        Removal { left: count, choice: Choice::From(0) }.run(c, self).map(|()| count)
+    }
+
+    fn count_below(&self, c: &mut Call, id: EntryId) -> Result<u64> {
+        let Some(last) = id.previous().filter(|&last| last >= self.first) else { return Ok(0) };
+        if last >= self.last {
+            return Ok(self.len);
+        }
+        let (mut records, mut count) = (self.records(EntryId::MIN..=last, false), 0);
+        while records.next(c, &self.space)?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// How many entries are in the oldest runs that the threshold lets go, up to `limit`.
+    fn count_in_runs(&mut self, c: &mut Call, threshold: Threshold, limit: u64) -> Result<u64> {
+        let allows = |len: u64, (live, last): (u64, EntryId)| match threshold {
+            Threshold::MaxLen(most) => len >= live && len - live >= most,
+            Threshold::MinId(least) => len >= live && last < least,
+        };
+        let (mut count, mut from) = (0, self.first);
+        while allows(self.len - count, (1, from)) {
+            let run = match self.oldest {
+                _ if self.open.live == self.len - count => (self.open.live, self.last),
+                Some(oldest) if count == 0 => oldest,
+                _ => self.run_from(c, from)?,
+            };
+            if count == 0 && self.open.live != self.len {
+                self.oldest = Some(run);
+            }
+            if !allows(self.len - count, run) || count + run.0 > limit {
+                break;
+            }
+            (count, from) = (count + run.0, run.1.next().unwrap_or(run.1));
+        }
+        Ok(count)
+    }
+
+    /// How many entries the first run from an id on has, and the last of them.
+    fn run_from(&self, c: &mut Call, from: EntryId) -> Result<(u64, EntryId)> {
+        let (mut records, mut number, mut run) = (self.records(from..=EntryId::MAX, false), None, (0, from));
+        while let Some((key, stored)) = records.next(c, &self.space)?
+            && *number.get_or_insert(stored.ordinal) == stored.ordinal
+        {
+            run = (run.0 + 1, EntryId::from_key(key)?);
+        }
+        number.map(|_| run).ok_or_else(damaged)
+    }
+
+    /// Removes up to `most` entries, and none after one that is in chunks. Says how many.
+    fn remove_oldest(&mut self, c: &mut Call, mut most: u64) -> Result<u64> {
+        let (mut records, mut count) = (self.records(EntryId::MIN..=EntryId::MAX, false), 0);
         self.first = EntryId::MIN;
         while let Some((key, stored)) = records.next(c, &self.space)? {
-            let id = EntryId::from_key(key)?;
-            if self.len == goal || id > last {
-                self.first = id;
+            if count == most {
+                self.first = EntryId::from_key(key)?;
                 break;
             }
             self.space.remove(c, Tag::Entry, key, &stored)?;
             self.note_removal(stored.ordinal);
+            count += 1;
+            if stored.has_chunks() {
+                most = count;
+            }
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Whether an entry at `id` or later has been deleted from among those that remain.

@@ -5,7 +5,7 @@ mod range;
 use super::combine::{Operation, Output, sorted};
 use super::popping::{Wait, optional_count, parse_multi_pop, pop_first};
 use super::sampling::{Sample, ScanStep};
-use crate::collections::{self, Collection, SortedSet, Walk, announce, edit, open};
+use crate::collections::{self, Choice, Collection, Removal, SortedSet, Walk, announce, edit, open, remove_arguments};
 use crate::prelude::*;
 use range::{By, count, range, range_store, remove_range, reply_ranks};
 
@@ -113,6 +113,7 @@ fn zadd(c: &mut Call, a: Args, increments: bool) -> Result {
             _ => break,
         } = true;
         first += 1;
+        c.pace()?;
     }
     if first == a.len() || !(a.len() - first).is_multiple_of(2) {
         return Err(SYNTAX);
@@ -139,6 +140,7 @@ pub fn add(
 ) -> Result {
     let mut scores = c.buffer((a.len() - first) / step)?;
     for index in (first..a.len()).step_by(step) {
+        c.pace()?;
         scores.push(score(index)?);
     }
     let (added, changed, last) = edit(c, &a[1], |c, set: &mut SortedSet| {
@@ -186,12 +188,7 @@ fn reply_score(out: &mut Reply, score: Option<f64>) {
 fn zrem(c: &mut Call, a: Args) -> Result {
     let (removed, left) = edit(c, &a[1], |c, set: &mut SortedSet| {
         let before = set.len();
-        for index in 2..a.len() {
-            set.space().prefetch_names(c, a, index, 1);
-            set.remove(c, &a[index])?;
-            c.pace()?;
-        }
-        Ok((before - set.len(), set.len()))
+        remove_arguments(c, set, a).map(|removed| (removed, before - removed))
     })?;
     if removed > 0 {
         announce(c, event::ZSET, "zrem", &a[1], left);
@@ -239,7 +236,7 @@ fn take(c: &mut Call, key: &[u8], highest: bool, count: u64, start: impl Fn(&mut
             reply_double(c.out, score);
         }
         drop(walk);
-        set.remove_ranks(c, ranks).map(|()| (count, len - count))
+        Removal { left: count, choice: Choice::From(ranks.start) }.run(c, set).map(|()| (count, len - count))
     })?;
     if taken > 0 {
         announce(c, event::ZSET, if highest { "zpopmax" } else { "zpopmin" }, key, left);

@@ -1,9 +1,10 @@
 //! Ranges of a sorted set. Each kind of range comes down to a run of ranks, so offsets and counts cost no walk.
 
-use crate::collections::{self, Collection, SortedSet, Walk, announce, edit, open, select_ranks};
+use crate::collections::{self, Choice, Collection, Removal, SortedSet, Walk, announce, edit, open, select_ranks};
 use crate::commands::sampling::{start_pair, start_pairs};
 use crate::prelude::*;
 use core::ops::Range;
+use pavo_api::turn;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum By {
@@ -92,6 +93,7 @@ impl<'a> Query<'a> {
     fn parse(a: Args<'a>, key: usize, mut by: Option<By>, mut reverse: Option<bool>) -> Result<Self> {
         let (mut offset, mut count, mut with_scores, mut index) = (0, -1, false, key + 3);
         while index < a.len() {
+            turn::step();
             match &*a.word(index) {
                 "withscores" if key == 1 => with_scores = true,
                 "limit" if index + 2 < a.len() => {
@@ -170,7 +172,8 @@ pub fn remove_range(c: &mut Call, a: Args, by: By, name: &'static str) -> Result
     let span = Span::parse(a, by, 2, 3)?;
     let (removed, left) = edit(c, &a[1], |c, set: &mut SortedSet| {
         let ranks = span.ranks(c, set)?;
-        set.remove_ranks(c, ranks.clone()).map(|()| (ranks.end - ranks.start, set.len()))
+        let (count, before) = (ranks.end - ranks.start, set.len());
+        Removal { left: count, choice: Choice::From(ranks.start) }.run(c, set).map(|()| (count, before - count))
     })?;
     if removed > 0 {
         announce(c, event::ZSET, name, &a[1], left);

@@ -4,6 +4,7 @@ use super::{counted, no_such_key_or_group, parse_id, parse_start, reply_entry, r
 use crate::collections::stream::{Consumer, EntryId, Group, Pending, Stream};
 use crate::collections::{Walk, edit};
 use crate::prelude::*;
+use pavo_api::turn;
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it is asked for.
 const ATTEMPTS_PER_ENTRY: i64 = 10;
@@ -105,6 +106,7 @@ fn parse_claim(a: Args, mut index: usize, now: i64) -> Result<(Terms, EntryId)> 
     let mut terms = Terms { least_idle_ms, delivered_ms: now, deliveries: None, force: false, only_ids: false };
     let mut last = EntryId::MIN;
     while index < a.len() {
+        turn::step();
         let (word, has_operand) = (a.word(index), index + 1 < a.len());
         let number =
             || a.int(index + 1).map_err(|_| format!("ERR Invalid {} option argument for XCLAIM", word.to_uppercase()));
@@ -126,7 +128,7 @@ fn parse_claim(a: Args, mut index: usize, now: i64) -> Result<(Terms, EntryId)> 
 }
 
 pub fn xclaim(c: &mut Call, a: Args) -> Result {
-    let ids = a.from(5).map_while(|id| parse_id(id, 0).ok());
+    let ids = a.from(5).inspect(|_| turn::step()).map_while(|id| parse_id(id, 0).ok());
     let is_new = edit(c, &a[1], |c, stream: &mut Stream| {
         let mut claimant = Claimant::open(c, a, stream)?;
         let (terms, last) = parse_claim(a, 5 + ids.clone().count(), c.now())?;
@@ -150,6 +152,7 @@ pub fn xautoclaim(c: &mut Call, a: Args) -> Result {
     let mut terms = Terms { least_idle_ms, delivered_ms: c.now(), deliveries: None, force: false, only_ids: false };
     let (start, mut most, mut index) = (parse_start(&a[5])?, 100, 6);
     while index < a.len() {
+        c.pace()?;
         match &*a.word(index) {
             "count" => (most, index) = (a.int_or(index + 1, BAD_COUNT)?, index + 2),
             "justid" => (terms.only_ids, index) = (true, index + 1),
@@ -187,7 +190,7 @@ pub fn xautoclaim(c: &mut Call, a: Args) -> Result {
             reply_id(out, next);
         });
         c.out.array(dropped.len());
-        dropped.into_iter().for_each(|id| reply_id(c.out, id));
+        dropped.into_iter().try_for_each(|id| c.pace().map(|()| reply_id(c.out, id)))?;
         claimant.save(c, stream, false)
     })?;
     announce(c, &a[1], is_new);

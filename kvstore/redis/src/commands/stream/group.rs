@@ -5,6 +5,7 @@ use super::{reply_id, subcommand_syntax};
 use crate::collections::stream::{Consumer, EntryId, Group, Stream};
 use crate::collections::{Walk, edit, open};
 use crate::prelude::*;
+use pavo_api::turn;
 
 const NO_KEY: Error = Error::text(
     "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want to use the MKSTREAM option \
@@ -15,6 +16,7 @@ const NO_KEY: Error = Error::text(
 fn parse_options(a: Args, creates: bool) -> Result<(Option<u64>, bool)> {
     let (mut index, mut read, mut may_create) = (5, -1, false);
     while index < a.len() {
+        turn::step();
         match &*a.word(index) {
             "mkstream" if creates => (may_create, index) = (true, index + 1),
             "entriesread" if index + 1 < a.len() => (read, index) = (a.int(index + 1)?, index + 2),

@@ -68,6 +68,7 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
     c.out.bulk("groups");
     c.out.array(stream.groups as usize);
     for group in stream.all_groups(c)? {
+        c.pace()?;
         c.out.map(7);
         text(c.out, "name", &group.name);
         progress(c.out, &stream, &group);
@@ -107,6 +108,7 @@ pub fn groups(c: &mut Call, a: Args) -> Result {
     let stream = open_existing(c, &a[2])?;
     c.out.array(stream.groups as usize);
     for group in stream.all_groups(c)? {
+        c.pace()?;
         c.out.map(6);
         text(c.out, "name", &group.name);
         number(c.out, "consumers", group.consumers);

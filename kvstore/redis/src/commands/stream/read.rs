@@ -6,6 +6,7 @@ use crate::collections::stream::{Consumer, EntryId, Group, Pending, Stream};
 use crate::collections::{Walk, edit, open};
 use crate::commands::popping::Wait;
 use crate::prelude::*;
+use pavo_api::turn;
 
 /// What a client that has waited gets at most, if it gave no count.
 pub const WOKEN_MAX_ENTRIES: u64 = 1000;
@@ -14,6 +15,7 @@ pub fn range(c: &mut Call, a: Args, reverse: bool) -> Result {
     let (start, end) = if reverse { (3, 2) } else { (2, 3) };
     let (ids, mut most) = (parse_start(&a[start])?..=parse_end(&a[end])?, u64::MAX);
     for index in (4..a.len()).step_by(2) {
+        c.pace()?;
         most = if a.is(index, "count") { a.int(index + 1)?.max(0) as u64 } else { return Err(SYNTAX) };
     }
     let stream: Stream = open(c, &a[1])?;
@@ -27,6 +29,7 @@ pub fn range(c: &mut Call, a: Args, reverse: bool) -> Result {
 pub fn keys(a: Args, visit: &mut dyn FnMut(usize)) {
     let mut index = 1;
     loop {
+        turn::step();
         index += match &*a.word(index) {
             "block" | "count" => 2,
             "group" => 3,
@@ -56,6 +59,7 @@ impl<'a> Query<'a> {
         };
         let mut index = 1;
         loop {
+            turn::step();
             match (&*a.word(index), a.len().saturating_sub(index + 1)) {
                 ("block", 1..) if c.client.nesting == Nesting::Script => {
                     return Err(
@@ -240,6 +244,7 @@ pub fn read(c: &mut Call, a: Args, in_group: bool) -> Result {
     }
     let (start, mut served) = (c.out.bytes().len(), 0);
     for &(key, after) in &starts {
+        c.pace()?;
         served += usize::from(query.serve(c, key, after)?);
     }
     match query.wait {

@@ -2,8 +2,9 @@
 
 use super::{parse_half, parse_id, reply_id};
 use crate::collections::stream::{EntryId, Stream, Threshold, Trim};
-use crate::collections::{Collection, edit};
+use crate::collections::{Collection, edit, remove_names};
 use crate::prelude::*;
+use pavo_api::turn;
 
 #[derive(Clone, Copy)]
 enum NewId {
@@ -28,6 +29,7 @@ fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
     let (mut threshold, mut approximate, mut limit) = (None, false, None);
     let (mut index, mut may_create, mut id) = (2, true, NewId::Any);
     while index < a.len() && !(adds && &a[index] == b"*") {
+        turn::step();
         let (word, more) = (a.word(index), a.len() - index - 1);
         match &*word {
             "maxlen" | "minid" if more > 0 && threshold.is_some() => {
@@ -132,12 +134,8 @@ pub fn xtrim(c: &mut Call, a: Args) -> Result {
 
 pub fn xdel(c: &mut Call, a: Args) -> Result {
     let count = edit(c, &a[1], |c, stream: &mut Stream| {
-        let (before, exists) = (stream.len(), stream.exists);
-        for id in a.from(2).filter(|_| exists) {
-            stream.delete(c, parse_id(id, 0)?)?;
-            c.pace()?;
-        }
-        Ok(before - stream.len())
+        let ids = if stream.exists { 2..a.len() } else { 0..0 };
+        remove_names(c, stream, ids, |_, _, index| parse_id(&a[index], 0).map(EntryId::key))
     })?;
     reply_removed(c, "xdel", &a[1], count);
     Ok(())
@@ -148,6 +146,7 @@ pub fn xsetid(c: &mut Call, a: Args) -> Result {
     let refuse =
         |what: &str, why: &str| Err(format!("ERR The {what} specified in XSETID is smaller than {why}").into());
     for index in (3..a.len()).step_by(2) {
+        c.pace()?;
         let operand = a.required(index + 1)?;
         match &*a.word(index) {
             "entriesadded" => {
