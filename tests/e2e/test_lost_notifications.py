@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import time
 
 import pytest
 
@@ -83,6 +84,8 @@ def test_the_receive_ring_loses_its_doorbells(boot_on_tap, namespace, ping):
 def test_the_card_loses_its_interrupts(boot_on_tap, ping, tmp_path):
     appliance = boot_on_tap("interrupts", qemu=traced(tmp_path / "trace", "apic_deliver_irq"))
     for sequence in range(5):
+        # A guest that is still at work would need no interrupt.
+        time.sleep(0.1)
         ping(sequence)
     appliance.stop()
     assert device_interrupts(tmp_path / "trace") == []
