@@ -11,7 +11,8 @@ from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 
 # Only a repeated doorbell or a poll can end these waits, so they are far longer than the ticks that they take.
 STALL_SECONDS = 15
-DISCARD_PORT = 9
+# It gets no answer. Hundreds of answers would crowd the ping's out of its socket.
+UNASKED_ECHO_REPLY = struct.pack("!BBHHH", 0, 0, 0xFFFF, 0, 0)
 # More than either card's receive ring holds, and fewer than the tap does.
 FLOOD_FRAMES = 900
 
@@ -72,10 +73,10 @@ def test_the_receive_ring_loses_its_doorbells(boot_on_tap, namespace, ping):
     # A card waits for this doorbell only when it has run out of buffers. A guest that is not woken lets it.
     appliance = boot_on_tap("net-rx,interrupts")
     ping(0)
-    with namespace.socket(socket.SOCK_DGRAM) as udp:
+    with namespace.socket(socket.SOCK_RAW, socket.IPPROTO_ICMP) as flood:
         for sequence in range(1, 4):
             for _ in range(FLOOD_FRAMES):
-                udp.sendto(b"", (GUEST_ADDRESS, DISCARD_PORT))
+                flood.sendto(UNASKED_ECHO_REPLY, (GUEST_ADDRESS, 0))
             ping(sequence)
     appliance.stop()
     assert lost_doorbells(appliance) > 0
