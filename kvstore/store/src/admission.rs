@@ -64,6 +64,8 @@ pub(crate) enum Verdict {
 }
 
 const PAUSE_MAX_PERMILLE: u64 = 900;
+const SMALL_BATCH_MAX_BYTES: u64 = 16 << 10;
+const LARGE_FILL_MAX_PERMILLE: u64 = 875;
 /// What amendments may add to each record: about a deadline and its entry in an index.
 const AMENDMENT_BYTES: u64 = 64;
 
@@ -169,6 +171,15 @@ impl State {
             || self.tail.sealed - self.active.first_block >= self.reserve.span_blocks
     }
 
+    /// Large batches leave the end of the active table to small ones, which then need not wait for a spill that they did
+    /// little to cause.
+    #[inline]
+    fn awaits_spill(&self, cost_bytes: u64) -> bool {
+        let own_permille = || (cost_bytes * 1000 / self.reserve.l0_bytes as u64).min(500);
+        self.is_active_full()
+            || cost_bytes > SMALL_BATCH_MAX_BYTES && self.fill_permille() + own_permille() > LARGE_FILL_MAX_PERMILLE
+    }
+
     /// `cost_bytes` is the most that the batch can take, in the log and then in a level.
     #[inline]
     pub fn judge(&self, tier: Tier, cost_bytes: u64) -> Verdict {
@@ -185,7 +196,7 @@ impl State {
                 _ => Verdict::Admit { pause_permille: 0 },
             };
         }
-        if !self.is_accepting || self.frozen.is_some() && self.is_active_full() {
+        if !self.is_accepting || self.frozen.is_some() && self.awaits_spill(cost_bytes) {
             return match &self.spill_error {
                 None => Verdict::Busy,
                 Some(Error::Full) if !self.is_full_for(tier) => Verdict::NoSpace,

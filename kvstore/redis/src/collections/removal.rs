@@ -19,6 +19,7 @@ use super::space::{Space, Tag};
 use super::{Collection, keep};
 use crate::prelude::*;
 use alloc::collections::BTreeSet;
+use pavo_api::turn;
 
 /// Which elements go. It changes as they do.
 pub enum Choice {
@@ -74,10 +75,13 @@ impl Removal {
     pub fn proceed<C: Collection>(&mut self, c: &mut Call, collection: &mut C, step: Step) -> Result<bool> {
         while self.left > 0 && !step.is_over(c, collection.space()) {
             c.pace()?;
-            match collection.remove_some(c, &mut self.choice, self.left)? {
-                0 => return Ok(false),
-                removed => self.left = self.left.checked_sub(removed).ok_or_else(damaged)?,
+            let removed = collection.remove_some(c, &mut self.choice, self.left)?;
+            if removed == 0 {
+                return Ok(false);
             }
+            self.left = self.left.checked_sub(removed).ok_or_else(damaged)?;
+            // Each also costs its share of the commit, which cannot yield.
+            turn::spend(removed as usize * turn::STEP_WORK);
         }
         Ok(true)
     }
