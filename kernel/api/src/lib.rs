@@ -11,6 +11,7 @@ extern crate std;
 
 pub mod block;
 pub mod cores;
+mod lock_order;
 mod mapping;
 pub mod net;
 pub mod no_yield;

@@ -11,7 +11,7 @@ use lock_api::RawMutex;
 ///
 /// Either hold is a no-yield section, and neither may be nested in another of the same lock.
 pub struct ReadMostly<T> {
-    locks: PerCore<RawSpinLock>,
+    locks: PerCore<RawSpinLock<T>>,
     value: UnsafeCell<T>,
 }
 
@@ -21,7 +21,7 @@ unsafe impl<T: Send + Sync> Sync for ReadMostly<T> {}
 /// A hold ends on the core on which it began.
 type NotSend = PhantomData<*const ()>;
 
-pub struct ReadGuard<'a, T>(&'a RawSpinLock, &'a UnsafeCell<T>, NotSend);
+pub struct ReadGuard<'a, T>(&'a RawSpinLock<T>, &'a UnsafeCell<T>, NotSend);
 
 pub struct WriteGuard<'a, T>(&'a ReadMostly<T>, NotSend);
 

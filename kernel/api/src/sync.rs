@@ -1,15 +1,16 @@
 //! A lock for short sections, and a queue for fibers that wait.
 
 use crate::runtime::{FiberId, Instant, runtime};
-use crate::{cores, no_yield, preemption};
+use crate::{cores, lock_order, no_yield, preemption};
 use alloc::vec::Vec;
+use core::marker::PhantomData;
 use core::sync::atomic::{AtomicU8, Ordering};
 
 pub use crate::read_mostly::ReadMostly;
 
 /// Holding one is a no-yield section: no parking, and no access to the volume.
-pub type SpinLock<T> = lock_api::Mutex<RawSpinLock, T>;
-pub type SpinGuard<'a, T> = lock_api::MutexGuard<'a, RawSpinLock, T>;
+pub type SpinLock<T> = lock_api::Mutex<RawSpinLock<T>, T>;
+pub type SpinGuard<'a, T> = lock_api::MutexGuard<'a, RawSpinLock<T>, T>;
 
 /// Waits for another core without switching fibers.
 #[cold]
@@ -36,8 +37,8 @@ fn pause(_: u32) {
     preemption::give_way();
 }
 
-/// Zero, or one more than the number of the core that holds it.
-pub struct RawSpinLock(AtomicU8);
+/// Zero, or one more than the number of the core that holds it. `T` is its class: see `lock_order`.
+pub struct RawSpinLock<T>(AtomicU8, PhantomData<fn() -> T>);
 
 #[inline(always)]
 fn holder() -> u8 {
@@ -55,8 +56,8 @@ pub fn is_held_here<T>(lock: &SpinLock<T>) -> bool {
 #[inline(always)]
 pub fn unlocked<T, R>(guard: &mut SpinGuard<'_, T>, body: impl FnOnce() -> R) -> R {
     use lock_api::RawMutex;
-    struct Relock<'a>(&'a RawSpinLock);
-    impl Drop for Relock<'_> {
+    struct Relock<'a, T>(&'a RawSpinLock<T>);
+    impl<T> Drop for Relock<'_, T> {
         #[inline(always)]
         fn drop(&mut self) {
             preemption::without(|| self.0.lock());
@@ -74,7 +75,7 @@ pub fn unlocked<T, R>(guard: &mut SpinGuard<'_, T>, body: impl FnOnce() -> R) ->
     result
 }
 
-impl RawSpinLock {
+impl<T> RawSpinLock<T> {
     #[cold]
     fn contend(&self) {
         use lock_api::RawMutex;
@@ -83,12 +84,13 @@ impl RawSpinLock {
 }
 
 // SAFETY: the exchange lets one caller at a time see zero, and acquire and release order the data with it.
-unsafe impl lock_api::RawMutex for RawSpinLock {
-    const INIT: Self = Self(AtomicU8::new(0));
+unsafe impl<T> lock_api::RawMutex for RawSpinLock<T> {
+    const INIT: Self = Self(AtomicU8::new(0), PhantomData);
     type GuardMarker = lock_api::GuardNoSend;
 
     #[inline]
     fn lock(&self) {
+        lock_order::wanted(self);
         if !self.try_lock() {
             self.contend();
         }
@@ -100,12 +102,14 @@ unsafe impl lock_api::RawMutex for RawSpinLock {
         let taken = self.0.compare_exchange(0, holder(), Ordering::Acquire, Ordering::Relaxed).is_ok();
         if taken {
             no_yield::add(1);
+            lock_order::taken(self);
         }
         taken
     }
 
     #[inline]
     unsafe fn unlock(&self) {
+        lock_order::released(self);
         self.0.store(0, Ordering::Release);
         no_yield::add(-1);
         preemption::point();

@@ -45,6 +45,13 @@ pub mod no_yield {
     }
 }
 
+/// They would share the list of held locks too.
+pub mod lock_order {
+    pub use {ignore as released, ignore as taken, ignore as wanted};
+
+    pub fn ignore<T>(_: &T) {}
+}
+
 /// Loom chooses its own points.
 pub mod preemption {
     pub use loom::thread::yield_now as give_way;
