@@ -1,24 +1,22 @@
 //! The globals that scripts see.
 
 use crate::hooks::{is_read_only, set_read_only};
-use crate::stack::{FIRST_UPVALUE, GLOBALS, Stack, Type};
+use crate::limits::SOURCE_MAX_BYTES;
+use crate::stack::{ALL_RESULTS, Callback, GLOBALS, Stack, Type};
 use crate::{bit, ffi, json, msgpack, packing, redis};
 use core::ffi::{CStr, c_int};
 
 /// They reach files, run finalizers, or change what later scripts see.
 const REMOVED: [&str; 6] = ["dofile", "loadfile", "print", "newproxy", "getfenv", "setfenv"];
-const ALL_RESULTS: c_int = -1;
+/// Of the name that a script gives to what it loads. Errors show less than this.
+const CHUNK_NAME_MAX_BYTES: usize = 255;
 const RANDOM_MAX: u64 = i32::MAX as u64;
 
 /// Adds a library's functions to the table on top.
 type Fill = fn(Stack);
 
 pub fn open(s: Stack) {
-    let standard: [ffi::Callback; 4] = [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math];
-    for library in standard {
-        s.push_function(library);
-        s.call(0, 0);
-    }
+    s.open_standard_libraries();
     for name in REMOVED {
         s.push_nil();
         s.set_field(GLOBALS, name);
@@ -39,9 +37,9 @@ pub fn open(s: Stack) {
     s.add_functions(&[("random", random), ("randomseed", randomseed)]);
     s.push_copy(GLOBALS);
     s.add_functions(&[("loadstring", loadstring), ("load", load), ("pcall", pcall)]);
-    for (name, guard) in [("setmetatable", setmetatable as ffi::Callback), ("collectgarbage", collectgarbage)] {
+    for (name, guard) in [("setmetatable", setmetatable as Callback), ("collectgarbage", collectgarbage)] {
         s.field(GLOBALS, name);
-        s.push_closure(guard, 1);
+        s.push_closure(guard);
         s.set_field(GLOBALS, name);
     }
 
@@ -71,20 +69,20 @@ pub fn set_global(s: Stack, name: &CStr) {
     set_read_only(s, GLOBALS, true);
 }
 
-extern "C-unwind" fn missing_global(s: Stack) -> c_int {
+fn missing_global(s: Stack) -> c_int {
     let name = s.text(2).unwrap_or(b"?");
     s.fail(format_args!("Script attempted to access nonexistent global variable '{}'", name.escape_ascii()))
 }
 
 /// Calls the function that a guard stands in for.
 fn call_original(s: Stack) -> c_int {
-    s.push_copy(FIRST_UPVALUE);
+    s.push_upvalue();
     s.insert(1);
     s.call(s.top() - 1, ALL_RESULTS);
     s.top()
 }
 
-extern "C-unwind" fn setmetatable(s: Stack) -> c_int {
+fn setmetatable(s: Stack) -> c_int {
     if is_read_only(s, 1) {
         s.fail(format_args!("Attempt to modify a readonly table"));
     }
@@ -92,15 +90,14 @@ extern "C-unwind" fn setmetatable(s: Stack) -> c_int {
 }
 
 /// The collector cannot be stopped, since the next script would inherit that.
-extern "C-unwind" fn collectgarbage(s: Stack) -> c_int {
+fn collectgarbage(s: Stack) -> c_int {
     let results = call_original(s);
     s.collector(ffi::GC_RESTART, 0);
-    crate::hooks::poll(s);
     results
 }
 
 /// Gives an error reply as its text, as scripts written before Redis 7 expect.
-extern "C-unwind" fn pcall(s: Stack) -> c_int {
+fn pcall(s: Stack) -> c_int {
     if s.top() == 0 {
         s.bad_argument(1, c"value expected");
     }
@@ -116,9 +113,10 @@ extern "C-unwind" fn pcall(s: Stack) -> c_int {
 }
 
 fn compile(s: Stack, source: &[u8], default_name: c_int) -> c_int {
-    let name = s.check_text(if s.is_absent(2) { default_name } else { 2 });
-    // SAFETY: Lua ends every string with a zero byte, and this one stays on the stack.
-    if s.load(source, unsafe { CStr::from_ptr(name.as_ptr().cast()) }) {
+    let given = s.check_text(if s.is_absent(2) { default_name } else { 2 });
+    let mut name = [0; CHUNK_NAME_MAX_BYTES + 1];
+    name.iter_mut().zip(given).take(CHUNK_NAME_MAX_BYTES).for_each(|(byte, given)| *byte = *given);
+    if s.load(source, CStr::from_bytes_until_nul(&name).unwrap_or_default()) {
         return 1;
     }
     s.push_nil();
@@ -126,12 +124,12 @@ fn compile(s: Stack, source: &[u8], default_name: c_int) -> c_int {
     2
 }
 
-extern "C-unwind" fn loadstring(s: Stack) -> c_int {
+fn loadstring(s: Stack) -> c_int {
     compile(s, s.check_text(1), 1)
 }
 
 /// Gathers all the pieces first, since Lua's parser is not safe against a reader that runs the collector.
-extern "C-unwind" fn load(s: Stack) -> c_int {
+fn load(s: Stack) -> c_int {
     if s.kind(1) != Type::Function {
         s.bad_argument(1, c"function expected");
     }
@@ -139,21 +137,28 @@ extern "C-unwind" fn load(s: Stack) -> c_int {
     s.push_bytes(b"=(load)");
     s.push_bytes(b"");
     loop {
-        crate::hooks::poll(s);
         s.push_copy(1);
         s.call(0, 1);
-        if s.is_absent(-1) || s.check_text(-1).is_empty() {
+        if !matches!(s.kind(-1), Type::Nil | Type::Number | Type::String) {
+            s.fail(format_args!("reader function must return a string"));
+        }
+        let is_end = s.kind(-1) != Type::Number && s.with_string(-1, <[u8]>::is_empty);
+        if !is_end {
+            s.concat();
+        }
+        if is_end || s.with_string(4, <[u8]>::len) > SOURCE_MAX_BYTES {
             return compile(s, s.check_text(4), 3);
         }
-        s.concat(2);
     }
 }
 
 /// The generator of `lrand48`, so that a seed gives what it gives in Redis.
-extern "C-unwind" fn random(s: Stack) -> c_int {
-    let state = &s.context().random;
-    state.set(state.get().wrapping_mul(0x5_deec_e66d).wrapping_add(11) & ((1 << 48) - 1));
-    let fraction = ((state.get() >> 17) % RANDOM_MAX) as f64 / RANDOM_MAX as f64;
+fn random(s: Stack) -> c_int {
+    // SAFETY: the host is used for this one call.
+    let last = s.context().random.get().or_else(|| unsafe { s.context().host() }.map(|host| host.random_seed()));
+    let state = last.unwrap_or(0).wrapping_mul(0x5_deec_e66d).wrapping_add(11) & ((1 << 48) - 1);
+    s.context().random.set(Some(state));
+    let fraction = ((state >> 17) % RANDOM_MAX) as f64 / RANDOM_MAX as f64;
     let (low, high) = match s.top() {
         0 => {
             s.push_number(fraction);
@@ -170,7 +175,7 @@ extern "C-unwind" fn random(s: Stack) -> c_int {
     1
 }
 
-extern "C-unwind" fn randomseed(s: Stack) -> c_int {
-    s.context().random.set(u64::from(s.check_number(1) as i64 as u32) << 16 | 0x330e);
+fn randomseed(s: Stack) -> c_int {
+    s.context().random.set(Some(u64::from(s.check_number(1) as i64 as u32) << 16 | 0x330e));
     0
 }

@@ -6,7 +6,7 @@ use core::ffi::c_int;
 pub fn open(s: Stack) {
     macro_rules! library {
         ($($name:ident: $body:expr,)*) => {{
-            $(extern "C-unwind" fn $name(s: Stack) -> c_int {
+            $(fn $name(s: Stack) -> c_int {
                 let body: fn(Stack) -> u32 = $body;
                 s.push_number(body(s).cast_signed().into());
                 1
@@ -35,11 +35,12 @@ fn bits(s: Stack, index: c_int) -> u32 {
 }
 
 fn fold(s: Stack, combine: fn(u32, u32) -> u32) -> u32 {
+    s.spend(s.top() as usize);
     (2..=s.top()).fold(bits(s, 1), |result, index| combine(result, bits(s, index)))
 }
 
 /// A negative number of digits asks for capitals.
-extern "C-unwind" fn tohex(s: Stack) -> c_int {
+fn tohex(s: Stack) -> c_int {
     let (value, digits) = (bits(s, 1), if s.top() < 2 { 8 } else { bits(s, 2).cast_signed() });
     let alphabet = if digits < 0 { b"0123456789ABCDEF" } else { b"0123456789abcdef" };
     let text: [u8; 8] = core::array::from_fn(|index| alphabet[(value >> (28 - 4 * index) & 15) as usize]);

@@ -1,6 +1,8 @@
 //! Replies as Lua values, and Lua values as replies.
 
-use crate::stack::{Stack, Text, Type};
+use crate::stack::{PIECE_BYTES, Stack, Type};
+use crate::steps::STEP_BYTES;
+use crate::text::Text;
 use pavo_resp::{Aggregate, Protocol, Reply, Token};
 
 const DEPTH_MAX: u32 = 1000;
@@ -30,7 +32,7 @@ pub fn push_reply(s: Stack, bytes: &mut &[u8]) {
             s.wrap("verbatim_string");
         }
         Token::Array(count) | Token::Push(count) => {
-            s.create_table(count.min(1 << 16) as i32, 0);
+            s.new_array(u16::try_from(count).unwrap_or(u16::MAX));
             for index in 1..=count {
                 push_reply(s, bytes);
                 s.raw_set_index(-2, index as i32);
@@ -59,13 +61,14 @@ pub fn push_reply(s: Stack, bytes: &mut &[u8]) {
 
 /// Pops a value and writes it as a reply.
 pub fn write_reply(s: Stack, out: &mut Reply, depth: u32) {
+    s.spend(4);
     match s.kind(-1) {
         // Tables that contain each other could otherwise take for ever.
         _ if out.overflowed() => {}
-        _ if depth > DEPTH_MAX || s.try_reserve(8) == 0 || s.context().is_too_deep() => {
+        _ if depth > DEPTH_MAX || !s.try_reserve(8) || s.context().is_too_deep() => {
             out.error("ERR reached lua stack limit")
         }
-        Type::String => out.bulk(s.string(-1).unwrap_or_default()),
+        Type::String => s.with_string(-1, |text| write_bulk(s, out, text)),
         Type::Number => out.integer(truncate(s.number(-1))),
         Type::Boolean if s.context().protocol.get() == Protocol::Resp3 => out.boolean(s.truth(-1)),
         Type::Boolean if s.truth(-1) => out.integer(1),
@@ -73,6 +76,17 @@ pub fn write_reply(s: Stack, out: &mut Reply, depth: u32) {
         _ => out.null(),
     }
     s.pop(1);
+}
+
+fn write_bulk(s: Stack, out: &mut Reply, text: &[u8]) {
+    out.bulk_header(text.len());
+    if out.room(text.len() + 2) {
+        for piece in text.chunks(PIECE_BYTES) {
+            s.spend(piece.len() / STEP_BYTES);
+            out.raw(piece);
+        }
+        out.raw(b"\r\n");
+    }
 }
 
 /// As x86 converts, which is what Redis gives for numbers out of range.
@@ -87,21 +101,21 @@ fn write_table(s: Stack, out: &mut Reply, depth: u32) {
         s.set_top(table);
         s.field(table, name) == kind
     };
-    let text = |index| s.string(index).unwrap_or_default();
     let at = out.bytes().len();
     if has("err", Type::String) {
-        out.error(text(-1).strip_prefix(b"-").unwrap_or(text(-1)));
+        s.with_string(-1, |text| out.error(text.strip_prefix(b"-").unwrap_or(text)));
     } else if has("ok", Type::String) {
-        out.status(text(-1));
+        s.with_string(-1, |text| out.status(text));
     } else if has("double", Type::Number) {
         out.double(Text::<32>::of_number(s.number(-1), 17).bytes());
     } else if has("big_number", Type::String) {
-        out.big_number(text(-1));
+        s.with_string(-1, |text| out.big_number(text));
     } else if has("verbatim_string", Type::Table)
         && s.field(-1, "format") == Type::String
         && s.field(-2, "string") == Type::String
     {
-        out.verbatim_as(core::array::from_fn(|index| text(-2).get(index).copied().unwrap_or(b' ')), text(-1));
+        let format = s.with_string(-2, |text| core::array::from_fn(|index| text.get(index).copied().unwrap_or(b' ')));
+        s.with_string(-1, |text| out.verbatim_as(format, text));
     } else if let Some(kind) =
         [("map", Aggregate::Map), ("set", Aggregate::Set)].into_iter().find(|kind| has(kind.0, Type::Table))
     {
@@ -120,6 +134,7 @@ fn write_table(s: Stack, out: &mut Reply, depth: u32) {
         out.insert(at, |out| out.aggregate(kind.1, count));
     } else {
         let is_present = |index: &i32| {
+            s.spend(1);
             s.set_top(table);
             s.raw_get_index(table, *index);
             !s.is_absent(-1)
@@ -132,4 +147,5 @@ fn write_table(s: Stack, out: &mut Reply, depth: u32) {
         }
     }
     s.set_top(table);
+    s.spend(out.bytes().len().saturating_sub(at) / STEP_BYTES);
 }

@@ -1,7 +1,10 @@
 //! `cjson`, with the interface and the error messages of Lua CJSON 2.1. Its options last for one script.
 
-use crate::stack::{Stack, Text, Type};
+use crate::limits::NUMERAL_MAX_BYTES;
+use crate::stack::{PIECE_BYTES, Stack, Type};
+use crate::text::Text;
 use core::ffi::c_int;
+use core::ptr::null;
 use pavo_resp::Digits;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +43,7 @@ impl Default for Options {
 pub fn open(s: Stack) {
     macro_rules! options {
         ($($name:ident: $body:expr,)*) => {{
-            $(extern "C-unwind" fn $name(s: Stack) -> c_int {
+            $(fn $name(s: Stack) -> c_int {
                 let body: fn(Stack, &mut Options) = $body;
                 let mut options = s.context().json.get();
                 s.set_top(3);
@@ -73,11 +76,11 @@ pub fn open(s: Stack) {
         },
     }
     s.add_functions(&[("encode", encode), ("decode", decode), ("new", new)]);
-    s.push_null_pointer();
+    s.push_pointer(null());
     s.set_field(-2, "null");
 }
 
-extern "C-unwind" fn new(s: Stack) -> c_int {
+fn new(s: Stack) -> c_int {
     s.new_table();
     open(s);
     1
@@ -101,7 +104,7 @@ fn switch_option(s: Stack, option: &mut bool) {
     s.push_bool(*option);
 }
 
-extern "C-unwind" fn encode(s: Stack) -> c_int {
+fn encode(s: Stack) -> c_int {
     if s.top() != 1 {
         s.bad_argument(1, c"expected 1 argument");
     }
@@ -118,7 +121,7 @@ fn unfit(s: Stack, index: c_int, reason: &str) -> ! {
 /// Pops a value and writes it.
 fn write_value(s: Stack, options: &Options, depth: i64) {
     match s.kind(-1) {
-        Type::String => write_string(s, s.string(-1).unwrap_or_default()),
+        Type::String => s.with_string(-1, |text| write_string(s, text)),
         Type::Number => write_number(s, options, -1),
         Type::Boolean => s.write(if s.truth(-1) { b"true" } else { b"false" }),
         Type::Nil | Type::LightPointer => s.write(b"null"),
@@ -133,6 +136,7 @@ fn write_value(s: Stack, options: &Options, depth: i64) {
 
 #[inline(never)]
 fn write_number(s: Stack, options: &Options, index: c_int) {
+    s.spend(16);
     let number = s.number(index);
     match options.encode_invalid {
         _ if options.digits >= 10 && (number as i32 as f64).to_bits() == number.to_bits() => {
@@ -149,7 +153,7 @@ fn write_number(s: Stack, options: &Options, index: c_int) {
 fn write_string(s: Stack, text: &[u8]) {
     let is_special = |byte: &u8| matches!(byte, ..0x20 | 0x7f | b'"' | b'\\' | b'/');
     s.write(b"\"");
-    for run in text.split_inclusive(is_special) {
+    for run in text.chunks(PIECE_BYTES).flat_map(|piece| piece.split_inclusive(is_special)) {
         let Some((&last, plain)) = run.split_last().filter(|(last, _)| is_special(last)) else {
             s.write(run);
             continue;
@@ -205,7 +209,7 @@ fn write_table(s: Stack, options: &Options, depth: i64) {
     while s.next(-2) {
         s.write(core::mem::replace(&mut separator, b","));
         match s.kind(-2) {
-            Type::String => write_string(s, s.string(-2).unwrap_or_default()),
+            Type::String => s.with_string(-2, |text| write_string(s, text)),
             Type::Number => {
                 s.write(b"\"");
                 write_number(s, options, -2);
@@ -219,7 +223,7 @@ fn write_table(s: Stack, options: &Options, depth: i64) {
     s.write(b"}");
 }
 
-extern "C-unwind" fn decode(s: Stack) -> c_int {
+fn decode(s: Stack) -> c_int {
     if s.top() != 1 {
         s.bad_argument(1, c"expected 1 argument");
     }
@@ -240,9 +244,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn peek(&mut self) -> Option<u8> {
-        while matches!(self.text.get(self.at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
-            self.at += 1;
-        }
+        self.at += self.s.span(&self.text[self.at..], |byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
         self.text.get(self.at).copied()
     }
 
@@ -275,6 +277,7 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, depth: i64) {
+        self.s.spend(4);
         match self.peek() {
             Some(b'"') => self.string(),
             Some(opening @ (b'[' | b'{')) => self.table(opening == b'[', depth),
@@ -319,10 +322,11 @@ impl Reader<'_> {
     #[inline(never)]
     fn word(&mut self) {
         let rest = &self.text[self.at..];
-        let len = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
+        let len = self.s.span(rest, |byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
         match &rest[..len] {
-            b"null" => self.s.push_null_pointer(),
+            b"null" => self.s.push_pointer(null()),
             word @ (b"true" | b"false") => self.s.push_bool(word == b"true"),
+            _ if len > NUMERAL_MAX_BYTES => self.refuse("value", "invalid token"),
             word => {
                 let unsigned = word.strip_prefix(b"-").unwrap_or(word);
                 let is_valid = matches!(unsigned, [b'0'] | [b'0', b'.' | b'e' | b'E', ..] | [b'1'..=b'9', ..]);
@@ -344,7 +348,7 @@ impl Reader<'_> {
         self.s.context().start_writing();
         loop {
             let rest = &self.text[self.at..];
-            let len = rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | 0)).count();
+            let len = self.s.span(rest, |byte| !matches!(byte, b'"' | b'\\' | 0));
             self.s.write(&rest[..len]);
             self.at += len;
             match rest[len..] {

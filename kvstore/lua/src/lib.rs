@@ -1,10 +1,12 @@
 //! Lua 5.1 in a sandbox, with the libraries that Redis scripts expect.
 //!
 //! Scripts run in ring 0, so a script cannot load bytecode, reach a file, change a shared table, run a finalizer, or
-//! use more than its share of memory or stack, and its [`Host`] can always stop it.
+//! use more than its share of memory or stack. Whatever it does, it takes turns with other fibers, and its
+//! [`Supervisor`] can stop it: see `steps`.
 //!
-//! Lua reports errors with `longjmp`. So no function here that has a `Stack` holds a value with a destructor while it
-//! calls into Lua. What must be allocated lives in the `Context`, or outside `Lua::protected`.
+//! Lua reports errors with `longjmp`, and a script is stopped in the same way. So no function here that has a `Stack`
+//! holds a value with a destructor while it uses that. What must be allocated lives in the `Context`, or outside
+//! `Lua::protected`.
 
 #![no_std]
 
@@ -15,12 +17,16 @@ mod bit;
 mod context;
 mod convert;
 mod ffi;
+mod heap;
 mod hooks;
 mod json;
+pub mod limits;
 mod msgpack;
 mod packing;
 mod redis;
 mod stack;
+mod steps;
+mod text;
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -30,12 +36,10 @@ use context::Context;
 use core::ffi::{CStr, c_int};
 use core::ptr::NonNull;
 use pavo_resp::{Protocol, Reply};
-use stack::{REGISTRY, Stack, Type};
+use stack::{PIECE_BYTES, REGISTRY, Stack, Type};
 
 pub use redis::FLAGS;
 
-/// How much of the caller's stack a script may use, apart from what its commands need.
-pub const STACK_MAX_BYTES: usize = 512 << 10;
 const SCRIPT_CHUNK: &CStr = c"@user_script";
 const LIBRARY_CHUNK: &CStr = c"@user_function";
 
@@ -49,15 +53,25 @@ pub trait Host {
 
     fn log(&mut self, level: u8, message: &[u8]);
 
-    /// Called every few thousand instructions. It may switch fibers. `false` stops the script.
-    fn keep_running(&mut self) -> bool;
+    /// For `math.random`, in a script that chooses none.
+    fn random_seed(&mut self) -> u64;
+}
+
+/// Decides how long an interpreter runs and how much it holds. Both methods may switch fibers.
+pub trait Supervisor {
+    /// Called every thousand steps or so, and before each command. `false` stops the script.
+    fn keep_running(&self) -> bool;
+
+    /// Called before the interpreter comes to hold `bytes` in all. Returns how much it may hold without asking again,
+    /// or `None` if it may not.
+    fn allow(&self, bytes: usize) -> Option<usize>;
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     /// The text of an error reply, starting with its code.
     Error(String),
-    /// The host stopped it.
+    /// The host or the supervisor stopped it.
     Stopped,
 }
 
@@ -87,31 +101,91 @@ pub struct Invocation<'a, 'w> {
     pub keys: usize,
 }
 
-pub fn sha1_hex(bytes: &[u8]) -> [u8; 40] {
-    let digest = sha1_smol::Sha1::from(bytes).digest().bytes();
+fn sha1_hex_paced(bytes: &[u8], pace: impl Fn(usize)) -> [u8; 40] {
+    let mut sha1 = sha1_smol::Sha1::new();
+    for piece in bytes.chunks(PIECE_BYTES) {
+        pace(piece.len());
+        sha1.update(piece);
+    }
+    let digest = sha1.digest().bytes();
     core::array::from_fn(|at| b"0123456789abcdef"[usize::from(digest[at / 2] >> (4 - at % 2 * 4) & 15)])
 }
 
+/// It may switch fibers.
+pub fn sha1_hex(bytes: &[u8]) -> [u8; 40] {
+    sha1_hex_paced(bytes, |bytes| pavo_api::turn::spend(8 * bytes))
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    New,
+    Open(ffi::State),
+    /// It was left at a step, or could not be opened.
+    Broken,
+}
+
+/// An interpreter. Dropping it may switch fibers.
 pub struct Lua {
-    state: NonNull<ffi::State>,
+    phase: Phase,
     context: NonNull<Context>,
 }
 
-// SAFETY: a Lua state uses no thread's storage, and every use of it takes `&mut self`.
+// SAFETY: between two uses a Lua state refers to no thread's storage, and every use of it takes `&mut self`.
 unsafe impl Send for Lua {}
 
-impl Lua {
-    /// `None` if there is not even the memory to start.
-    pub fn new(memory_max_bytes: usize) -> Option<Self> {
-        let context = NonNull::from(Box::leak(Box::new(Context::new(memory_max_bytes))));
-        // SAFETY: the context outlives the state: see `drop`.
-        let Some(state) = (unsafe { ffi::lua_newstate(context::allocate, context.as_ptr().cast()) }) else {
-            // SAFETY: it was leaked above, and nothing refers to it.
-            drop(unsafe { Box::from_raw(context.as_ptr()) });
-            return None;
+fn out_of_memory() -> Failure {
+    Failure::Error("ERR the script needs more memory than scripts may use".into())
+}
+
+/// Runs `body` where a Lua error is caught, and leaves the error on the stack.
+///
+/// # Safety
+/// The state must be live and idle, and its context entered.
+unsafe fn catch(state: ffi::State, mut body: &mut dyn FnMut(Stack)) -> c_int {
+    unsafe extern "C-unwind" fn enter(state: ffi::State) -> c_int {
+        // SAFETY: Lua calls this with the pointer to `body`, which `catch` does not touch meanwhile.
+        unsafe {
+            let body = &mut *ffi::lua_touserdata(state, 1).cast::<&mut dyn FnMut(Stack)>();
+            stack::as_function(state, |s| {
+                s.set_top(0);
+                // The last script may have changed these.
+                s.collector(ffi::GC_SET_PAUSE, 200);
+                s.collector(ffi::GC_SET_STEP_MULTIPLIER, 200);
+                body(s);
+                0
+            })
+        }
+    }
+    // SAFETY: the caller promises the state, and `enter` gets the argument that it expects.
+    unsafe { ffi::lua_cpcall(state, enter, (&raw mut body).cast()) }
+}
+
+/// Takes the error that [`catch`] left.
+///
+/// # Safety
+/// The state must be live and idle.
+unsafe fn take_error(state: ffi::State, status: c_int) -> Failure {
+    let mut len = 0;
+    // SAFETY: there is a value on the stack. If it is a string, Lua gives its bytes, which are copied before it goes.
+    unsafe {
+        let failure = if status == ffi::ERROR_MEMORY {
+            out_of_memory()
+        } else if ffi::lua_type(state, -1) == ffi::TYPE_STRING {
+            let start = ffi::lua_tolstring(state, -1, &raw mut len);
+            let text = core::slice::from_raw_parts(start, len.min(limits::ERROR_MAX_BYTES));
+            Failure::Error(String::from_utf8_lossy(text).into())
+        } else {
+            Failure::Error("ERR unknown error".into())
         };
-        let mut lua = Self { state, context };
-        lua.protected(None, &mut base::open).ok().map(|()| lua)
+        ffi::lua_settop(state, 0);
+        failure
+    }
+}
+
+impl Lua {
+    /// It takes next to no memory until it is first used.
+    pub fn new(memory_max_bytes: usize) -> Self {
+        Self { phase: Phase::New, context: NonNull::from(Box::leak(Box::new(Context::new(memory_max_bytes)))) }
     }
 
     fn context(&self) -> &Context {
@@ -119,60 +193,70 @@ impl Lua {
         unsafe { self.context.as_ref() }
     }
 
-    pub fn used_bytes(&self) -> usize {
-        self.context().used_bytes.get()
+    pub fn held_bytes(&self) -> usize {
+        self.context().held_bytes()
     }
 
-    /// Whether what it holds between scripts leaves them too little.
-    pub fn is_crowded(&self) -> bool {
-        self.used_bytes() > self.context().max_bytes / 2
+    /// Whether it can run anything more. One that was stopped may not.
+    pub fn is_usable(&self) -> bool {
+        !matches!(self.phase, Phase::Broken)
     }
 
-    /// Runs `body` where a Lua error is caught.
-    fn protected(&mut self, host: Option<&mut dyn Host>, mut body: &mut dyn FnMut(Stack)) -> Result<(), Failure> {
-        extern "C-unwind" fn enter(s: Stack) -> c_int {
-            // SAFETY: `protected` passes a pointer to its `body`, which it does not touch meanwhile.
-            let body = unsafe { &mut *s.pointer(1).cast::<&mut dyn FnMut(Stack)>() };
-            s.set_top(0);
-            body(s);
-            0
-        }
-        // SAFETY: `leave` follows before the host's borrow ends.
-        unsafe { self.context().enter(host) };
-        let s = Stack::new(self.state);
-        hooks::arm(s);
-        // SAFETY: the state is live, and `enter` gets the argument that it expects.
-        let status = unsafe { ffi::lua_cpcall(s, enter, (&raw mut body).cast()) };
-        let was_stopped = self.context().leave();
-        let result = match status {
-            _ if was_stopped => Err(Failure::Stopped),
-            0 => Ok(()),
-            ffi::ERROR_MEMORY => Err(Failure::Error("ERR the script needs more memory than scripts may use".into())),
-            _ => Err(Failure::Error(String::from_utf8_lossy(s.string(-1).unwrap_or(b"ERR unknown error")).into())),
+    /// Runs `body` where a Lua error is caught, and where it can be stopped. Opens the state first if need be.
+    fn protected(
+        &mut self,
+        supervisor: &dyn Supervisor,
+        host: Option<&mut dyn Host>,
+        body: &mut dyn FnMut(Stack),
+    ) -> Result<(), Failure> {
+        // It stays broken if it is left, or if a simulated power cut unwinds this.
+        let (mut phase, mut status) = (core::mem::replace(&mut self.phase, Phase::Broken), ffi::ERROR_MEMORY);
+        let context = self.context();
+        // SAFETY: `leave` follows before the borrows end. The context outlives the state, which is used only while it
+        // is whole. The crate's rule about destructors holds for the closure and for every `body`.
+        let has_ended = unsafe {
+            context.enter(supervisor, host);
+            steps::run(context, &mut || {
+                if let Phase::New = phase {
+                    let state = ffi::lua_newstate(context::allocate, self.context.as_ptr().cast());
+                    phase =
+                        state.filter(|&state| catch(state, &mut base::open) == 0).map_or(Phase::Broken, Phase::Open);
+                }
+                if let Phase::Open(state) = phase {
+                    status = catch(state, body);
+                }
+            })
         };
-        s.set_top(0);
-        if status == ffi::ERROR_MEMORY || self.context().has_grown() {
-            self.collect();
+        let was_stopped = context.leave();
+        if !has_ended {
+            return Err(Failure::Stopped);
         }
-        result
+        self.phase = phase;
+        let Phase::Open(state) = phase else { return Err(out_of_memory()) };
+        // SAFETY: the state is whole, and has just been left.
+        let failure = (status != 0).then(|| unsafe { take_error(state, status) });
+        if was_stopped { Err(Failure::Stopped) } else { failure.map_or(Ok(()), Err) }
     }
 
-    fn collect(&mut self) {
-        extern "C-unwind" fn collect(s: Stack) -> c_int {
-            s.collector(ffi::GC_COLLECT, 0);
-            0
+    /// Collects garbage if there may be much.
+    pub fn tidy(&mut self, supervisor: &dyn Supervisor) {
+        if self.is_usable() && self.context().has_grown() {
+            // If it fails, the garbage only stays.
+            let _ = self.protected(supervisor, None, &mut |s| s.collector(ffi::GC_COLLECT, 0));
+            self.context().collected();
         }
-        let s = Stack::new(self.state);
-        // SAFETY: the state is live, and `collect` ignores its argument.
-        unsafe { ffi::lua_cpcall(s, collect, core::ptr::null_mut()) };
-        s.set_top(0);
-        self.context().collected();
     }
 
-    /// Compiles a script, to be run as `handle`.
-    pub fn compile(&mut self, handle: &[u8], source: &[u8]) -> Result<(), Failure> {
-        self.protected(None, &mut |s| {
+    /// Compiles a script, to be run as `handle`, unless it has that already.
+    pub fn compile(&mut self, handle: &[u8], source: &[u8], supervisor: &dyn Supervisor) -> Result<(), Failure> {
+        self.protected(supervisor, None, &mut |s| {
             s.push_bytes(handle);
+            s.push_copy(1);
+            s.raw_get(REGISTRY);
+            if s.kind(2) == Type::Function {
+                return;
+            }
+            s.pop(1);
             if !s.load(source, SCRIPT_CHUNK) {
                 s.raise_after(b"ERR Error compiling script (new function): ");
             }
@@ -186,9 +270,10 @@ impl Lua {
         prefix: &[u8],
         source: &[u8],
         host: &mut dyn Host,
+        supervisor: &dyn Supervisor,
     ) -> Result<Vec<Function>, Failure> {
         *self.context().library.borrow_mut() = Some((prefix.into(), Vec::new()));
-        let result = self.protected(Some(host), &mut |s| {
+        let result = self.protected(supervisor, Some(host), &mut |s| {
             if !s.load(source, LIBRARY_CHUNK) {
                 s.raise_after(b"ERR Error compiling function: ");
             }
@@ -199,24 +284,34 @@ impl Lua {
         });
         let (_, functions) = self.context().library.take().unwrap_or_default();
         if result.is_err() {
-            functions.iter().for_each(|function| self.forget(&[prefix, function.name.as_bytes()].concat()));
+            self.forget_library(prefix, &functions, supervisor);
         }
         result.map(|()| functions)
     }
 
-    pub fn forget(&mut self, handle: &[u8]) {
-        // If it fails, the function only stays in memory.
-        let _ = self.protected(None, &mut |s| {
-            s.push_bytes(handle);
-            s.push_nil();
-            s.raw_set(REGISTRY);
+    pub fn forget_library(&mut self, prefix: &[u8], functions: &[Function], supervisor: &dyn Supervisor) {
+        // If it fails, the functions only stay in memory.
+        let _ = self.protected(supervisor, None, &mut |s| {
+            for function in functions {
+                s.push_bytes(prefix);
+                s.push_bytes(function.name.as_bytes());
+                s.concat();
+                s.push_nil();
+                s.raw_set(REGISTRY);
+            }
         });
     }
 
     /// Runs a script, and writes what it returns to `out`. After a failure, `out` may hold part of a reply.
-    pub fn run(&mut self, script: Invocation, host: &mut dyn Host, out: &mut Reply) -> Result<(), Failure> {
+    pub fn run(
+        &mut self,
+        script: Invocation,
+        host: &mut dyn Host,
+        supervisor: &dyn Supervisor,
+        out: &mut Reply,
+    ) -> Result<(), Failure> {
         let Invocation { handle, name, passing, words, keys } = script;
-        let result = self.protected(Some(host), &mut |s| {
+        let result = self.protected(supervisor, Some(host), &mut |s| {
             s.push_function(redis::locate_error);
             s.push_bytes(handle);
             s.raw_get(REGISTRY);
@@ -233,7 +328,7 @@ impl Lua {
             }
             match s.protected_call(s.top() - 2, 1, 1) {
                 0 => convert::write_reply(s, out, 0),
-                ffi::ERROR_MEMORY => s.throw(ffi::ERROR_MEMORY),
+                ffi::ERROR_MEMORY => s.out_of_memory(),
                 _ => {
                     redis::push_error_text(s);
                     s.raise();
@@ -248,25 +343,11 @@ impl Lua {
             (result, _) => result,
         }
     }
-
-    /// Whether `handle` names a script.
-    pub fn has(&mut self, handle: &[u8]) -> bool {
-        let mut is_known = false;
-        let _ = self.protected(None, &mut |s| {
-            s.push_bytes(handle);
-            s.raw_get(REGISTRY);
-            is_known = s.kind(-1) == Type::Function;
-        });
-        is_known
-    }
 }
 
 impl Drop for Lua {
     fn drop(&mut self) {
-        // SAFETY: neither is used again, and the state goes first.
-        unsafe {
-            ffi::lua_close(Stack::new(self.state));
-            drop(Box::from_raw(self.context.as_ptr()));
-        }
+        // SAFETY: it was leaked in `new`. The state lies wholly in its heap, and has no finalizers to run.
+        drop(unsafe { Box::from_raw(self.context.as_ptr()) });
     }
 }

@@ -12,7 +12,7 @@ pub fn open(s: Stack) {
     s.add_functions(&[("pack", pack), ("unpack", unpack), ("unpack_one", unpack_one), ("unpack_limit", unpack_limit)]);
 }
 
-extern "C-unwind" fn pack(s: Stack) -> c_int {
+fn pack(s: Stack) -> c_int {
     if s.top() == 0 {
         s.bad_argument(0, c"MessagePack pack needs input.");
     }
@@ -62,14 +62,13 @@ fn write_value(s: Stack, depth: u32) {
     match s.kind(-1) {
         Type::Boolean => s.write(&[0xc2 + u8::from(s.truth(-1))]),
         Type::Number => write_number(s, s.number(-1)),
-        Type::String => {
-            let text = s.string(-1).unwrap_or_default();
+        Type::String => s.with_string(-1, |text| {
             match text.len() {
                 len @ 32..256 => write_tagged(s, 0xd9, len as u64, 1),
                 len => write_length(s, len, 0xa0, 32, 0xda),
             }
             s.write(text);
-        }
+        }),
         Type::Table if depth < NESTING_MAX => write_table(s, depth),
         _ => s.write(&[NIL]),
     }
@@ -172,15 +171,15 @@ fn unpack_some(s: Stack, limit: i64, offset: i64, reports: bool) -> c_int {
     s.top() - 1
 }
 
-extern "C-unwind" fn unpack(s: Stack) -> c_int {
+fn unpack(s: Stack) -> c_int {
     unpack_some(s, i64::MAX, 0, false)
 }
 
-extern "C-unwind" fn unpack_one(s: Stack) -> c_int {
+fn unpack_one(s: Stack) -> c_int {
     unpack_some(s, 1, s.integer_or(2, 0), true)
 }
 
-extern "C-unwind" fn unpack_limit(s: Stack) -> c_int {
+fn unpack_limit(s: Stack) -> c_int {
     match (s.check_number(2) as i64, s.integer_or(3, 0)) {
         (0, 0) => unpack(s),
         (limit, offset) => unpack_some(s, limit, offset, true),

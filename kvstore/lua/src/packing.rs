@@ -33,10 +33,12 @@ impl<'a> Format<'a> {
     }
 
     fn number(&mut self, default: usize) -> usize {
-        let len = self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let len = self.s.span(self.rest, |byte| byte.is_ascii_digit());
         let digits = self.rest.split_off(..len).unwrap_or_default();
-        let number =
-            digits.iter().try_fold(0i32, |number, digit| number.checked_mul(10)?.checked_add((digit - b'0').into()));
+        let number = digits
+            .iter()
+            .inspect(|_| self.s.spend(1))
+            .try_fold(0i32, |number, digit| number.checked_mul(10)?.checked_add((digit - b'0').into()));
         if len == 0 {
             default
         } else {
@@ -47,6 +49,7 @@ impl<'a> Format<'a> {
     /// The next item, its size, and the padding that it needs at `offset`.
     fn next(&mut self, offset: usize) -> Option<(Item, usize, usize)> {
         let (item, size) = loop {
+            self.s.spend(2);
             let letter = *self.rest.split_off_first()?;
             let integer = if letter.is_ascii_lowercase() { Item::Signed } else { Item::Unsigned };
             match letter {
@@ -83,7 +86,7 @@ impl<'a> Format<'a> {
     }
 }
 
-extern "C-unwind" fn pack(s: Stack) -> c_int {
+fn pack(s: Stack) -> c_int {
     let (mut format, mut argument) = (Format::new(s), 1);
     s.context().start_writing();
     while let Some((item, size, padding)) = format.next(s.context().written_len()) {
@@ -112,7 +115,7 @@ extern "C-unwind" fn pack(s: Stack) -> c_int {
     1
 }
 
-extern "C-unwind" fn unpack(s: Stack) -> c_int {
+fn unpack(s: Stack) -> c_int {
     let (mut format, data) = (Format::new(s), s.check_text(2));
     let mut at = match s.integer_or(3, 1) {
         ..1 => s.bad_argument(3, c"offset must be 1 or greater"),
@@ -124,10 +127,10 @@ extern "C-unwind" fn unpack(s: Stack) -> c_int {
         at = at.saturating_add(padding);
         let rest = data.get(at..).unwrap_or_else(|| s.bad_argument(2, c"data string too short"));
         if item == Item::ZeroEnded {
-            size = 1 + rest
-                .iter()
-                .position(|&byte| byte == 0)
-                .unwrap_or_else(|| s.fail(format_args!("unfinished string in data")));
+            size = 1 + s.span(rest, |byte| byte != 0);
+            if size > rest.len() {
+                s.fail(format_args!("unfinished string in data"));
+            }
         } else if item == Item::Bytes && size == 0 {
             if s.top() == 2 || s.kind(-1) != Type::Number {
                 s.fail(format_args!("format 'c0' needs a previous size"));
@@ -155,7 +158,7 @@ extern "C-unwind" fn unpack(s: Stack) -> c_int {
     s.top() - 2
 }
 
-extern "C-unwind" fn size(s: Stack) -> c_int {
+fn size(s: Stack) -> c_int {
     let (mut format, mut total) = (Format::new(s), 0);
     while let Some((item, size, padding)) = format.next(total) {
         if matches!(item, Item::Bytes | Item::ZeroEnded) && size == 0 {

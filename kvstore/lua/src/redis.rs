@@ -1,14 +1,16 @@
 //! The `redis` table, and errors as Redis words them. An error reply is a table whose `err` starts with a code.
 
-use crate::stack::{REGISTRY, Stack, Text, Type};
-use crate::{Function, convert, ffi, hooks, sha1_hex};
+use crate::limits::{FUNCTION_TEXT_MAX_BYTES, FUNCTIONS_MAX};
+use crate::stack::{REGISTRY, Stack, Type};
+use crate::text::Text;
+use crate::{Function, convert, sha1_hex_paced};
 use alloc::string::String;
-use core::ffi::{CStr, c_int};
+use core::ffi::c_int;
 use pavo_resp::{Digits, Protocol};
 
 pub const FLAGS: [&str; 5] = ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
-const FUNCTIONS_MAX: usize = 4096;
-const FUNCTION_TEXT_MAX_BYTES: usize = 1024;
+/// What a command or a line in the log counts as, besides the work that it reports itself.
+const HOST_CALL_STEPS: usize = 64;
 
 pub fn open(s: Stack) {
     s.add_functions(&[
@@ -37,7 +39,7 @@ pub fn open(s: Stack) {
 fn push_error(s: Stack, text: &str) -> c_int {
     s.push_bytes(b"ERR ");
     s.push_bytes(text.as_bytes());
-    s.concat(2);
+    s.concat();
     s.wrap("err");
     1
 }
@@ -57,20 +59,14 @@ pub fn push_error_text(s: Stack) {
         let text = s.text(-1).unwrap_or(s.kind(-1).name().as_bytes());
         s.push_bytes(b"ERR ");
         s.push_bytes(text);
-        s.concat(2);
+        s.concat();
     }
 }
 
 /// An error handler that notes the line at which the script failed.
-pub extern "C-unwind" fn locate_error(s: Stack) -> c_int {
-    // SAFETY: all zeros is a valid frame, Lua fills it, and its source is a string that the running function holds.
-    let place = (1..=3).find_map(|level| unsafe {
-        let mut frame: ffi::Frame = core::mem::zeroed();
-        let exists = ffi::lua_getstack(s, level, &raw mut frame) != 0
-            && ffi::lua_getinfo(s, c"Sl".as_ptr(), &raw mut frame) != 0;
-        (exists && frame.line >= 0).then(|| (CStr::from_ptr(frame.source) != crate::LIBRARY_CHUNK, frame.line))
-    });
-    s.context().error_place.set(place);
+pub fn locate_error(s: Stack) -> c_int {
+    let place = (1..=3).find_map(|level| s.place(level, crate::LIBRARY_CHUNK));
+    s.context().error_place.set(place.map(|(is_library, line)| (!is_library, line)));
     1
 }
 
@@ -80,6 +76,7 @@ fn check_command(s: Stack) -> Result<(), &'static str> {
         return Err("commands cannot be run while a library loads");
     }
     for index in 1..=s.top() {
+        s.spend(4);
         match s.kind(index) {
             Type::String => continue,
             Type::Number => match s.number(index) {
@@ -106,27 +103,25 @@ fn run_command(s: Stack) -> bool {
         return true;
     }
     let context = s.context();
+    s.spend(HOST_CALL_STEPS);
     // SAFETY: reading the words and pushing the reply run no script.
-    let host = unsafe { context.host() }.filter(|_| !context.is_stopped.get());
-    let Some(mut reply) = host.and_then(|host| host.command(&mut words(s), context.protocol.get())) else {
-        hooks::stop(s)
-    };
+    let host = context.may_go_on().then(|| unsafe { context.host() }).flatten();
+    let Some(mut reply) = host.and_then(|host| host.command(&mut words(s), context.protocol.get())) else { s.stop() };
     let is_error = reply.first() == Some(&b'-');
-    s.set_top(0);
     convert::push_reply(s, &mut reply);
     is_error
 }
 
-extern "C-unwind" fn call(s: Stack) -> c_int {
+fn call(s: Stack) -> c_int {
     if run_command(s) { s.raise() } else { 1 }
 }
 
-extern "C-unwind" fn pcall(s: Stack) -> c_int {
+fn pcall(s: Stack) -> c_int {
     run_command(s);
     1
 }
 
-extern "C-unwind" fn acl_check_cmd(s: Stack) -> c_int {
+fn acl_check_cmd(s: Stack) -> c_int {
     check_command(s).unwrap_or_else(|reason| refuse(s, reason));
     // SAFETY: reading the words runs no script.
     let is_permitted = unsafe { s.context().host() }.and_then(|host| host.permits(&mut words(s)));
@@ -134,21 +129,21 @@ extern "C-unwind" fn acl_check_cmd(s: Stack) -> c_int {
     1
 }
 
-extern "C-unwind" fn error_reply(s: Stack) -> c_int {
+fn error_reply(s: Stack) -> c_int {
     let Some(text) = s.string(1).filter(|_| s.top() == 1) else {
         return push_error(s, "wrong number or type of arguments");
     };
     let text = text.strip_prefix(b"-").unwrap_or(text);
-    let end = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+    let end = text.len() - s.span(text.iter().rev(), |byte| b"\r\n".contains(&byte));
     // The first word is the code, unless it is the only one.
-    s.push_bytes(if text.contains(&b' ') { b"" } else { b"ERR " });
+    s.push_bytes(if s.span(text, |byte| byte != b' ') < text.len() { b"" } else { b"ERR " });
     s.push_bytes(&text[..end]);
-    s.concat(2);
+    s.concat();
     s.wrap("err");
     1
 }
 
-extern "C-unwind" fn status_reply(s: Stack) -> c_int {
+fn status_reply(s: Stack) -> c_int {
     if s.top() != 1 || s.kind(1) != Type::String {
         return push_error(s, "wrong number or type of arguments");
     }
@@ -156,15 +151,15 @@ extern "C-unwind" fn status_reply(s: Stack) -> c_int {
     1
 }
 
-extern "C-unwind" fn sha1hex(s: Stack) -> c_int {
+fn sha1hex(s: Stack) -> c_int {
     if s.top() != 1 {
         refuse(s, "wrong number of arguments");
     }
-    s.push_bytes(&sha1_hex(s.text(1).unwrap_or_default()));
+    s.push_bytes(&sha1_hex_paced(s.text(1).unwrap_or_default(), |bytes| s.spend(bytes / 2)));
     1
 }
 
-extern "C-unwind" fn log(s: Stack) -> c_int {
+fn log(s: Stack) -> c_int {
     let level = match s.number(1) as i64 {
         _ if s.top() < 2 => refuse(s, "redis.log() requires two arguments or more."),
         _ if s.text(1).is_none() => refuse(s, "First argument must be a number (log level)."),
@@ -176,12 +171,16 @@ extern "C-unwind" fn log(s: Stack) -> c_int {
         s.write(if index > 2 { b" " } else { b"" });
         s.write(s.text(index).unwrap_or_default());
     }
+    s.spend(HOST_CALL_STEPS);
+    if s.context().is_stopped.get() {
+        s.stop();
+    }
     // SAFETY: the host neither runs a script nor writes to the buffer.
     unsafe { s.context().host().into_iter().for_each(|host| host.log(level, s.context().written())) };
     0
 }
 
-extern "C-unwind" fn setresp(s: Stack) -> c_int {
+fn setresp(s: Stack) -> c_int {
     s.context().protocol.set(match s.number(1) as i64 {
         _ if s.top() != 1 => refuse(s, "redis.setresp() requires one argument."),
         2 => Protocol::Resp2,
@@ -192,7 +191,7 @@ extern "C-unwind" fn setresp(s: Stack) -> c_int {
 }
 
 /// The flags are checked and have no use: every write goes to the one log.
-extern "C-unwind" fn set_repl(s: Stack) -> c_int {
+fn set_repl(s: Stack) -> c_int {
     match s.number(1) as i64 {
         _ if s.top() != 1 => refuse(s, "redis.set_repl() requires one argument."),
         0..=3 => 0,
@@ -200,7 +199,7 @@ extern "C-unwind" fn set_repl(s: Stack) -> c_int {
     }
 }
 
-extern "C-unwind" fn replicate_commands(s: Stack) -> c_int {
+fn replicate_commands(s: Stack) -> c_int {
     s.push_bool(true);
     1
 }
@@ -212,7 +211,7 @@ fn spread_registration(s: Stack) {
         1 if s.kind(1) == Type::Table => {
             s.push_nil();
             while s.next(1) {
-                if !FIELDS.iter().any(|field| s.string(-2) == Some(field.as_bytes())) {
+                if !FIELDS.iter().any(|field| s.with_string(-2, |given| given == field.as_bytes())) {
                     refuse(s, "unknown argument given to redis.register_function");
                 }
                 s.pop(1);
@@ -229,7 +228,7 @@ fn spread_registration(s: Stack) {
     }
 }
 
-extern "C-unwind" fn register_function(s: Stack) -> c_int {
+fn register_function(s: Stack) -> c_int {
     if s.context().library.borrow().is_none() {
         refuse(s, "redis.register_function can only be called on FUNCTION LOAD command");
     }
@@ -244,10 +243,12 @@ extern "C-unwind" fn register_function(s: Stack) -> c_int {
         () if s.kind(4) != Type::Table && !s.is_absent(4) => {
             refuse(s, "flags argument to redis.register_function must be a table representing function flags")
         }
-        () if name.is_empty() || !name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') => refuse(
-            s,
-            "Function names can only contain letters, numbers, or underscores(_) and must be at least one character long",
-        ),
+        () if name.is_empty() || s.span(name, |byte| byte.is_ascii_alphanumeric() || byte == b'_') < name.len() => {
+            refuse(
+                s,
+                "Function names can only contain letters, numbers, or underscores(_) and must be at least one character long",
+            )
+        }
         () if name.len().max(description.map_or(0, <[u8]>::len)) > FUNCTION_TEXT_MAX_BYTES => {
             refuse(s, "a function's name and description have at most 1024 bytes each")
         }
@@ -255,15 +256,17 @@ extern "C-unwind" fn register_function(s: Stack) -> c_int {
     }
     let mut flags = [false; FLAGS.len()];
     for index in (1..).take_while(|_| s.kind(4) == Type::Table) {
+        s.spend(4);
         s.raw_get_index(4, index);
         if s.is_absent(-1) {
             break;
         }
         let known =
-            FLAGS.iter().position(|flag| s.string(-1).is_some_and(|given| given.eq_ignore_ascii_case(flag.as_bytes())));
+            FLAGS.iter().position(|flag| s.with_string(-1, |given| given.eq_ignore_ascii_case(flag.as_bytes())));
         flags[known.unwrap_or_else(|| refuse(s, "unknown flag given"))] = true;
         s.pop(1);
     }
+    s.spend(FUNCTIONS_MAX / 4);
     note_function(s, name, description, flags).unwrap_or_else(|reason| refuse(s, reason));
     s.push_written();
     s.push_copy(2);
@@ -271,7 +274,7 @@ extern "C-unwind" fn register_function(s: Stack) -> c_int {
     0
 }
 
-/// Leaves the function's handle in the context's buffer. It makes no call that can raise an error.
+/// Leaves the function's handle in the context's buffer. It takes no step, and raises no error.
 fn note_function(
     s: Stack,
     name: &[u8],

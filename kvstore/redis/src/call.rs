@@ -5,13 +5,15 @@ use crate::draft::Draft;
 use crate::effects;
 use crate::error::{Error, Result};
 use crate::layout::Spaces;
-use crate::locks::{Mode, Plan};
+use crate::locks::{Entered, Mode, Plan};
 use crate::server::Shared;
 use alloc::boxed::Box;
+use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Acquire;
 use pavo_api::{runtime, turn};
+use pavo_lua::Supervisor;
 use pavo_resp::{Allowance, Reply};
 use pavo_store::{Growth, Lsn, Record, Txn};
 
@@ -46,7 +48,10 @@ pub struct Call<'a> {
     pub rebuild: Option<Box<Draft<'a>>>,
     /// Whether the batch will be committed.
     pub is_writing: bool,
-    is_alone: bool,
+    /// `None` if the caller holds the gate alone by other means.
+    pub locks: Option<&'a Entered<'a>>,
+    /// Of the script that this command is part of.
+    pub supervisor: Option<Rc<dyn Supervisor + 'a>>,
     now: Option<i64>,
     steps: u32,
     random: u64,
@@ -60,7 +65,7 @@ impl Call<'_> {
 
     /// Whether no other command runs, so that any key may be touched.
     pub fn is_alone(&self) -> bool {
-        self.is_alone
+        self.locks.is_none_or(Entered::is_alone)
     }
 
     /// Milliseconds since 1970. It stands still for a command, a transaction or a script.
@@ -84,12 +89,18 @@ impl Call<'_> {
         ((u128::from((wide >> 64) as u64 ^ wide as u64) * u128::from(bound)) >> 64) as u64
     }
 
+    /// A script's supervisor gives its own reason in place of the command's.
+    #[cold]
+    fn must_stop(&self) -> bool {
+        self.server.is_stopping() || self.supervisor.as_ref().is_some_and(|supervisor| !supervisor.keep_running())
+    }
+
     /// Belongs in every loop whose length a client chooses.
     #[inline]
     pub fn pace(&mut self) -> Result {
         turn::step();
         self.steps = self.steps.wrapping_add(1);
-        if self.steps.is_multiple_of(STEPS_BEFORE_SHUTDOWN) && self.server.is_stopping() {
+        if self.steps.is_multiple_of(STEPS_BEFORE_SHUTDOWN) && self.must_stop() {
             return Err(pavo_store::Error::Closed.into());
         }
         if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) }
@@ -149,11 +160,11 @@ impl Call<'_> {
 /// `client.seen`.
 #[inline(always)]
 pub fn transact(env: &mut Env, plan: &mut Plan, body: impl FnOnce(&mut Call) -> Result) -> Result {
-    let (is_alone, is_writing) = (plan.gate == Mode::Alone, plan.keys == Mode::Alone);
+    let is_writing = plan.keys == Mode::Alone;
     loop {
         let Some(locks) = env.server.locks.enter(plan, env.client.is_internal) else { return Err(BUSY) };
         if !is_writing || !env.server.holds_back(env.client) {
-            return run_batch(env, is_alone, is_writing, body);
+            return run_batch(env, Some(&locks), is_writing, body);
         }
         drop(locks);
         env.server.wait_out_pause(true);
@@ -163,11 +174,16 @@ pub fn transact(env: &mut Env, plan: &mut Plan, body: impl FnOnce(&mut Call) -> 
 
 /// As [`transact`], for a caller that holds the gate alone already, or works where nobody else can.
 pub fn unlocked(env: &mut Env, keys: Mode, body: impl FnOnce(&mut Call) -> Result) -> Result {
-    run_batch(env, true, keys == Mode::Alone, body)
+    run_batch(env, None, keys == Mode::Alone, body)
 }
 
 #[inline(always)]
-fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(&mut Call) -> Result) -> Result {
+fn run_batch(
+    env: &mut Env,
+    locks: Option<&Entered>,
+    is_writing: bool,
+    body: impl FnOnce(&mut Call) -> Result,
+) -> Result {
     let server = env.server;
     let (txn, now) = match env.client.snapshot {
         None => (server.store.begin(), None),
@@ -182,7 +198,8 @@ fn run_batch(env: &mut Env, is_alone: bool, is_writing: bool, body: impl FnOnce(
         growth: None,
         rebuild: None,
         is_writing,
-        is_alone,
+        locks,
+        supervisor: None,
         now,
         steps: 0,
         random: 0,

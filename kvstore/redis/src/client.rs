@@ -1,6 +1,7 @@
 //! A client's own state, which only its fiber touches.
 
 use crate::acl::User;
+use crate::attempts::Traces;
 use crate::blocking::Blocking;
 use crate::commands::transaction::Queue;
 use crate::draft::Upload;
@@ -92,6 +93,7 @@ pub struct Client {
     pub was_cold: bool,
     /// The priority rule of the key that the current command last looked up.
     pub rule: Option<u8>,
+    pub traces: Traces,
 
     // These belong to the running call, and are here so that their memory is reused.
     pub key: Vec<u8>,
@@ -137,6 +139,7 @@ impl Client {
             faults: 0,
             was_cold: false,
             rule: None,
+            traces: Traces::default(),
             key: Vec::new(),
             effects: Vec::new(),
             spaces: None,

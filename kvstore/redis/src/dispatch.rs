@@ -1,5 +1,6 @@
 //! From a request to its reply: who may run what, under which locks, and what is counted.
 
+use crate::attempts::transact_or_alone;
 use crate::call::{BUSY, transact};
 use crate::client::{Client, Nesting, Replies};
 use crate::commands::transaction;
@@ -176,14 +177,15 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
 
 #[inline(never)]
 fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
-    if env.server.waiters.has_ready() {
+    if row.has(BLOCKING) && env.server.waiters.has_ready() {
         // Those who blocked earlier go first.
         blocking::serve(env.server);
     }
     if row.has(SCRIPT) {
-        // Everyone waits for a script, so its keys are brought in first.
+        // A script reads its keys one after the other, so they are brought in side by side first.
         let keys = args.from(3).take(args.int(2).map_or(0, |count| count.max(0) as usize));
         crate::keyspace::prefetch(env.server, env.client, keys, true);
+        return transact_or_alone(env, &mut row.plan(args), |call| row.run(call, args));
     }
     let start = env.out.bytes().len();
     let result = transact(env, &mut row.plan(args), |call| {
@@ -195,8 +197,7 @@ fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
         call.grant_wish(row, args)
     });
     match result {
-        Err(Error::NeedsGate) => run_again(env, row, args, start, true),
-        Err(Error::NoRoomForDraft(_)) if !row.has(SCRIPT) => run_again(env, row, args, start, true),
+        Err(Error::NeedsGate | Error::NoRoomForDraft(_)) => run_again(env, row, args, start, true),
         result => result,
     }
 }
@@ -216,14 +217,26 @@ pub fn run_nested(call: &mut Call, nesting: Nesting, row: &'static Row, args: Ar
     let outer = core::mem::replace(&mut call.client.nesting, nesting);
     let started = runtime().now();
     let result = permit(call.server, call.client, row, args).and_then(|()| {
-        if call.server.is_alerted() {
+        if call.client.traces.is_new() && call.server.is_alerted() {
             call.server.channels.show_monitors(call.client, row, args);
         }
         call.with_room(row, args)
     });
-    call.server.stats.of(row).record(runtime().now().since_nanos(started), result.is_err());
+    if !matches!(result, Err(Error::NeedsGate)) && call.client.traces.is_new() {
+        call.server.stats.of(row).record(runtime().now().since_nanos(started), result.is_err());
+    }
     call.client.nesting = outer;
     result
+}
+
+/// Replies with the error of one command of a transaction or a script.
+#[cold]
+pub fn reply_nested_error(call: &mut Call, error: &Error) {
+    if call.client.traces.is_new() {
+        reply_error(call.server, call.out, error);
+    } else {
+        call.out.error(&*error.message());
+    }
 }
 
 /// Keeps the arithmetic of `Duration` off the path of every command.

@@ -56,10 +56,11 @@ impl Call<'_> {
         if self.client.tracker.is_some() {
             crate::tracking::note_read(self.server, self.client, key);
         }
+        let count = self.client.traces.is_new().into();
         if found {
-            self.server.stats.traffic.local().keyspace_hits.add(1);
+            self.server.stats.traffic.local().keyspace_hits.add(count);
         } else {
-            self.server.stats.traffic.local().keyspace_misses.add(1);
+            self.server.stats.traffic.local().keyspace_misses.add(count);
             self.notify(event::KEY_MISS, "keymiss", key);
         }
     }

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod acl;
 mod args;
+mod attempts;
 mod background;
 mod blob;
 mod blocking;

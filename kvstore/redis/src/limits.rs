@@ -33,16 +33,29 @@ pub const MEMORY_WAIT_MS: u64 = 2000;
 pub const MAILBOX_MAX_BYTES: usize = 32 << 20;
 pub const CLIENT_NAME_MAX_BYTES: usize = 1 << 10;
 
-/// The Lua state of `EVAL`, and that of `FCALL`, may each take this share of the machine's memory.
-pub const SCRIPT_MEMORY_DIVISOR: u64 = 8;
-/// The sources that `EVAL` keeps may take this share of that.
-pub const SCRIPT_SOURCES_DIVISOR: usize = 4;
+/// One script's interpreter may take this share of the machine's memory.
+pub const SCRIPT_MEMORY_DIVISOR: usize = 8;
+/// What each running script may grow by whatever the others do.
+pub const SCRIPT_OWN_BYTES: usize = 128 << 10;
+/// Beyond that, all running scripts but one may grow by this share together.
+pub const SCRIPTS_SHARE_DIVISOR: usize = 16;
+/// What is kept between scripts may take this share: sources, libraries and interpreters...
+pub const SCRIPTS_KEPT_DIVISOR: usize = 16;
+/// ...of which the sources of `EVAL` take this share of the machine's memory.
+pub const SCRIPT_SOURCES_DIVISOR: usize = 32;
+/// A script may lock one undeclared key for so many bytes of memory. With more it runs alone.
+pub const UNDECLARED_KEYS_DIVISOR: usize = 1024;
+/// The names and descriptions of all functions, with what each needs besides.
+pub const FUNCTIONS_MAX_BYTES: usize = 3 << 19;
 
 /// The names of the keys that clients cache.
 pub const TRACKED_MAX_BYTES: usize = 4 << 20;
 pub const TRACKED_PREFIXES_MAX: usize = 256;
 
-pub const KEY_LOCKS: usize = 4096;
+/// Of the table of locks that are held. Keys that share a bucket do not share a lock.
+pub const LOCK_BUCKETS: usize = 4096;
+/// How long work that wants to run alone first keeps new commands out while it waits for the running ones.
+pub const GATE_FIRST_WAIT_MS: u64 = 100;
 pub const CURSORS_MAX: usize = 16 << 10;
 pub const CURSORS_MAX_BYTES: usize = 2 << 20;
 /// The most records that one step of a scan examines.

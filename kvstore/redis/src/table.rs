@@ -229,6 +229,7 @@ impl Row {
     #[inline(always)]
     pub fn plan(&self, args: Args) -> Plan {
         let mut plan = Plan::new(Mode::Shared, Mode::Shared);
+        plan.is_brief = self.has(FAST | STREAMS);
         self.extend_plan(args, &mut plan);
         plan
     }

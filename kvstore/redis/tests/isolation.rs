@@ -8,6 +8,13 @@ use pavo_sim::{Config, Faults, Sim, for_seeds, spawn};
 
 const ACCOUNTS: usize = 8;
 
+/// It lets other fibers run between its reads and its writes.
+const MOVE_ONE: &str = "local from, to = KEYS[1], KEYS[2] or ARGV[1]
+    local one = redis.call('GET', from) for i = 1, 20000 do end
+    redis.call('SET', from, one - 1)
+    local other = redis.call('GET', to) for i = 1, 20000 do end
+    redis.call('SET', to, other + 1)";
+
 fn account(index: usize) -> String {
     format!("account:{index}")
 }
@@ -22,6 +29,13 @@ fn transfer(session: &mut Session, way: usize, from: &str, to: &str) {
             _ = session.pipeline(&words(&["MULTI".into(), format!("DECR {from}"), format!("INCR {to}"), "EXEC".into()]))
         }
         1 => _ = session.call(&["EVAL", "redis.call('DECR', ARGV[1]) redis.call('INCR', ARGV[2])", "0", from, to]),
+        2 => _ = session.call(&["EVAL", MOVE_ONE, "2", from, to]),
+        3 => _ = session.call(&["EVAL", MOVE_ONE, "1", from, to]),
+        4 => _ = session.call(&["FCALL", "move_one", "1", from, to]),
+        5 => {
+            let script = "redis.call('DECR', KEYS[1]) redis.call('DBSIZE')";
+            session.pipeline(&[&["MULTI"][..], &["INCR", to], &["EVAL", script, "1", from], &["EXEC"]]);
+        }
         _ => {
             ask(session, &format!("WATCH {from} {to}"));
             let [one, other] = [from, to].map(|key| ask(session, &format!("GET {key}")).parse::<i64>().unwrap());
@@ -43,6 +57,9 @@ fn nobody_sees_half_of_a_transfer_or_of_a_rename() {
             (0..ACCOUNTS).for_each(|index| expect(session, &format!("SET {} 0 => OK", account(index))));
             (0..300).for_each(|index| expect(session, &format!("SET m:{index:0200} x => OK")));
             expect(session, "SET a-token x => OK\nSAVE => OK");
+            let library =
+                format!("#!lua name=bank\nredis.register_function('move_one', function(KEYS, ARGV) {MOVE_ONE} end)");
+            assert_eq!(show(&session.call(&["FUNCTION", "LOAD", &library])), "bank");
             let clients = (0..6).map(|_| {
                 let mut session = server.session();
                 spawn("client", move || {
@@ -50,7 +67,7 @@ fn nobody_sees_half_of_a_transfer_or_of_a_rename() {
                     for _ in 0..30 {
                         let from = rng.usize(..ACCOUNTS);
                         let to = (from + rng.usize(1..ACCOUNTS)) % ACCOUNTS;
-                        transfer(&mut session, rng.usize(..3), &account(from), &account(to));
+                        transfer(&mut session, rng.usize(..7), &account(from), &account(to));
                         ask(&mut session, if rng.bool() { "RENAME a-token z-token" } else { "RENAME z-token a-token" });
                         ask(&mut session, "INCR rounds");
 

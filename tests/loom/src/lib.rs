@@ -5,7 +5,7 @@
 mod atomic;
 
 pub use atomic::stock_up;
-pub use core::{cell, hint, marker, ops, ptr};
+pub use core::{cell, hint, iter, marker, mem, ops, ptr, time};
 
 pub mod sync {
     pub mod atomic {

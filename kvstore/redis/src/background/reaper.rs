@@ -88,12 +88,13 @@ fn pass(env: &mut Env, from: i64) -> Result {
             c.prefetch(due.iter().map(Vec::as_slice), false);
             Ok(())
         })?;
-        let mut plan = Plan::new(Mode::Shared, Mode::Alone);
-        due.iter().for_each(|key| plan.add(key));
-        transact(env, &mut plan, |c| {
+        transact(env, &mut Plan::new(Mode::Shared, Mode::Alone), |c| {
             // It may have become a replica meanwhile, whose keys only the primary deletes.
             for key in due.iter().filter(|_| !c.server.replication.is_replica()) {
-                if let Err(error) = c.nested(|c| reap(c, key)) {
+                if !c.locks.is_none_or(|locks| locks.try_add(key)) {
+                    // To wait for a slow command would hold up the other keys, so this one is left for the next pass.
+                    c.server.reaper.expect(c.client.db, deadline);
+                } else if let Err(error) = c.nested(|c| reap(c, key)) {
                     outcome = Err(error);
                 }
             }

@@ -111,11 +111,11 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.put("mem_clients_normal", server.peers.all().iter().map(|peer| peer.used_bytes()).sum::<usize>());
     let (scripts, bytes) = {
         let cache = server.scripts.cache.lock();
-        (cache.len(), cache.bytes)
+        (cache.len(), cache.bytes())
     };
     fields.put("number_of_cached_scripts", scripts);
     fields.size("used_memory_scripts", bytes as u64);
-    fields.size("used_memory_lua", server.scripts.lua.lock().as_ref().map_or(0, |lua| lua.used_bytes() as u64));
+    fields.size("used_memory_lua", server.scripts.kept.lock().bytes as u64);
     fields.put("lazyfree_pending_objects", u8::from(!server.sweeper.is_idle()));
 }
 

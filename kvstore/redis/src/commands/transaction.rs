@@ -1,8 +1,8 @@
 //! `MULTI` and `EXEC`. The queued commands run as one batch, under the locks of all their keys.
 
-use crate::call::transact;
+use crate::attempts::{is_undone_with_batch, transact_or_alone};
 use crate::client::{Client, Nesting};
-use crate::dispatch::{reply_error, run_nested};
+use crate::dispatch::{reply_nested_error, run_nested};
 use crate::draft::Upload;
 use crate::locks::{Mode, Plan};
 use crate::peer::Charge;
@@ -121,20 +121,24 @@ fn exec(env: &mut Env, _: Args) -> Result {
     })
 }
 
-fn run_queue(env: &mut Env, commands: Vec<Queued>) -> Result {
+fn run_queue(env: &mut Env, mut commands: Vec<Queued>) -> Result {
     let mut plan = Plan::new(Mode::Shared, Mode::Shared);
     let mut keys = Vec::new();
     for Queued { row, args, .. } in &commands {
         row.extend_plan(args.args(), &mut plan);
         row.keys.each(args.args(), row.flags, |index| keys.push(args.args().at(index)));
-        // These may find that they need the gate, and a transaction cannot start over.
+        // These may find that they need the gate, and not every transaction can start over.
         if row.has(OPTIMISTIC | DANGEROUS) && row.has(READ | WRITE) {
             plan.gate = Mode::Alone;
         }
     }
+    let may_start_over = |queued: &Queued| is_undone_with_batch(queued.row) && queued.uploads.is_empty();
+    if commands.iter().any(|queued| queued.row.has(SCRIPT)) && !commands.iter().all(may_start_over) {
+        plan.gate = Mode::Alone;
+    }
     env.client.watched.iter().for_each(|watched| plan.add(&watched.key));
     crate::keyspace::prefetch(env.server, env.client, keys.into_iter(), true);
-    transact(env, &mut plan, |c| {
+    transact_or_alone(env, &mut plan, |c| {
         let deadline = c.client.watched.iter().filter_map(|watched| watched.deadline).min();
         if c.client.peer.is_dirty.load(SeqCst) || c.has_passed(deadline) {
             c.saw_everything();
@@ -142,12 +146,12 @@ fn run_queue(env: &mut Env, commands: Vec<Queued>) -> Result {
             return Ok(());
         }
         c.out.array(commands.len());
-        for Queued { row, args, uploads, _memory } in commands {
+        for Queued { row, args, uploads, .. } in &mut commands {
             c.pace()?;
-            c.client.uploads = uploads;
+            c.client.uploads = core::mem::take(uploads);
             match run_nested(c, Nesting::Transaction, row, args.args()) {
                 Err(error) if error.is_fatal() => return Err(error),
-                Err(error) => reply_error(c.server, c.out, &error),
+                Err(error) => reply_nested_error(c, &error),
                 Ok(()) => {}
             }
         }

@@ -140,7 +140,7 @@ fn apply(env: &mut Env, primary: &Primary, group: &mut [Received]) -> Result {
         let Some(row) = row_of(args).map_err(|error| blame(args, error))? else { continue };
         row.extend_plan(args, &mut plan);
         row.keys.each(args, row.flags, |index| keys.push(args.at(index)));
-        if row.has(OPTIMISTIC | DANGEROUS) {
+        if row.has(OPTIMISTIC | DANGEROUS | SCRIPT) {
             plan.gate = Mode::Alone;
         }
     }

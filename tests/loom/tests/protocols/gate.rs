@@ -1,7 +1,7 @@
 //! The gate and the key locks.
 
 use crate::locks::{LockId, Locks, Mode, Plan};
-use crate::machine::{Data, explore};
+use crate::machine::{Data, explore, time_out};
 
 type Shared = (Locks, Data);
 
@@ -60,6 +60,46 @@ fn the_gate_held_alone_keeps_out_commands_on_cores_before_and_after() {
     explore(4, make, [write_alone, read], expect::<1>);
     explore(4, make, [write, write_alone], expect::<2>);
     explore(3, make, [write_alone, write_alone], expect::<2>);
+}
+
+#[test]
+fn one_who_gives_up_a_round_still_gets_the_gate_alone() {
+    fn write_alone_after_timeouts(shared: &Shared) {
+        time_out(3);
+        write_alone(shared);
+    }
+    let write_twice = |shared: &Shared| (0..2).for_each(|_| write(shared));
+    explore(3, make, [write_alone_after_timeouts, write_twice], expect::<3>);
+}
+
+#[test]
+fn a_key_that_is_added_later_is_ordered_with_its_other_writers() {
+    fn write_undeclared(shared @ (locks, data): &Shared) {
+        let is_written = locks
+            .enter(&mut plan(Mode::Shared, Mode::Alone, &["b"]), true)
+            .is_some_and(|entered| entered.try_add(b"a").then(|| data.increment()).is_some());
+        if !is_written {
+            write_alone(shared);
+        }
+    }
+    explore(3, make, [write_undeclared, write], expect::<2>);
+}
+
+#[test]
+fn a_command_that_is_refused_a_key_leaves_none_held() {
+    fn busy_script((locks, data): &Shared) {
+        let plan = &mut plan(Mode::Shared, Mode::Alone, &["a"]);
+        let _entered = locks.enter(plan, true).unwrap();
+        locks.set_refusing(true);
+        data.increment();
+        locks.set_refusing(false);
+    }
+    fn impatient((locks, data): &Shared) {
+        if let Some(_entered) = locks.enter(&mut plan(Mode::Shared, Mode::Shared, &["a", "b"]), false) {
+            assert!(data.get() <= 1);
+        }
+    }
+    explore(2, make, [busy_script, impatient], expect::<1>);
 }
 
 #[test]

@@ -3,14 +3,32 @@
 use loom::sync::Notify;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FiberId(usize);
 
-pub type Instant = u64;
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Instant(Duration);
+
+impl std::ops::Add<Duration> for Instant {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0 + span)
+    }
+}
 
 loom::thread_local!(static CORE: Cell<usize> = Cell::new(0));
 thread_local!(static UNPARKS: RefCell<Rc<[Notify]>> = RefCell::default());
+
+thread_local!(static NOW: Cell<Duration> = Cell::default());
+thread_local!(static TIMEOUTS_LEFT: Cell<u32> = Cell::default());
+
+/// The next `count` parks that have a deadline end at it at once. Otherwise time stands still.
+pub fn time_out(count: u32) {
+    TIMEOUTS_LEFT.set(count);
+}
 
 pub fn current() -> usize {
     CORE.with(Cell::get)
@@ -32,7 +50,11 @@ impl Runtime {
     }
 
     /// As with a real park, an earlier unpark ends it, and it may end for no reason.
-    pub fn park(&self, _: Option<Instant>) {
+    pub fn park(&self, deadline: Option<Instant>) {
+        if let (Some(deadline), Some(left)) = (deadline, TIMEOUTS_LEFT.get().checked_sub(1)) {
+            TIMEOUTS_LEFT.set(left);
+            return NOW.set(deadline.0);
+        }
         UNPARKS.with_borrow(Rc::clone)[current()].wait();
     }
 
@@ -41,6 +63,10 @@ impl Runtime {
     }
 
     pub fn now(&self) -> Instant {
+        Instant(NOW.get())
+    }
+
+    pub fn random_u64(&self) -> u64 {
         0
     }
 }
@@ -58,6 +84,7 @@ pub fn explore<T: 'static, const CORES: usize>(
     model.preemption_bound = Some(preemptions);
     model.check(move || {
         pavo_loom::stock_up();
+        time_out(0);
         UNPARKS.set(fibers.iter().map(|_| Notify::new()).collect());
         let shared = Rc::new(make());
         let start = |core: usize| {

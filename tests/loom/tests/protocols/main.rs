@@ -9,7 +9,7 @@ extern crate alloc;
 extern crate pavo_loom as core;
 extern crate self as pavo_api;
 
-#[path = "../../../../kvstore/redis/src/locks.rs"]
+#[path = "../../../../kvstore/redis/src/locks/mod.rs"]
 mod locks;
 #[path = "../../../../kernel/api/src/mapping.rs"]
 mod mapping;
@@ -27,5 +27,5 @@ mod spinning;
 mod stand_ins;
 mod totals;
 
-use machine::{FiberId, runtime};
+use machine::{FiberId, Instant, runtime};
 use stand_ins::*;

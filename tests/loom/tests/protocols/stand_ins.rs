@@ -63,8 +63,14 @@ pub mod preemption {
     }
 }
 
+/// No model has a loop long enough to use up a turn.
+pub mod turn {
+    pub fn spend(_: usize) {}
+}
+
 pub mod limits {
-    pub const KEY_LOCKS: usize = 4;
+    pub const LOCK_BUCKETS: usize = 2;
+    pub const GATE_FIRST_WAIT_MS: u64 = 100;
 }
 
 pub mod block {

@@ -1,0 +1,83 @@
+//! The sources of the scripts that `EVALSHA` can run.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use pavo_api::turn;
+
+/// What an entry takes besides its source.
+const ENTRY_BYTES: usize = 192;
+
+pub type Sha = [u8; 40];
+
+pub struct Script {
+    pub source: Vec<u8>,
+    /// What the flags on its first line say, if it has such a line.
+    pub declares_writes: Option<bool>,
+}
+
+impl Script {
+    fn size(&self) -> usize {
+        self.source.len() + ENTRY_BYTES
+    }
+}
+
+/// Dropping one with scripts in it may switch fibers.
+#[derive(Default)]
+pub struct Sources {
+    scripts: BTreeMap<Sha, Arc<Script>>,
+    bytes: usize,
+}
+
+impl Sources {
+    fn insert(&mut self, sha: Sha, script: &Arc<Script>) {
+        self.scripts.entry(sha).or_insert_with(|| {
+            self.bytes += script.size();
+            script.clone()
+        });
+    }
+}
+
+impl Drop for Sources {
+    fn drop(&mut self) {
+        while self.scripts.pop_first().is_some() {
+            turn::step();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Cache {
+    /// These came by `SCRIPT LOAD`, so their senders may count on them staying.
+    pinned: Sources,
+    passing: Sources,
+}
+
+impl Cache {
+    pub fn len(&self) -> usize {
+        self.pinned.scripts.len() + self.passing.scripts.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pinned.bytes + self.passing.bytes
+    }
+
+    pub fn get(&self, sha: &Sha) -> Option<Arc<Script>> {
+        self.pinned.scripts.get(sha).or_else(|| self.passing.scripts.get(sha)).cloned()
+    }
+
+    /// `None` if the pinned scripts leave too little of `most` bytes. Otherwise it returns those that had to go, for
+    /// the caller to drop outside the cache's lock.
+    pub fn insert(&mut self, sha: Sha, script: &Arc<Script>, is_pinned: bool, most: usize) -> Option<Sources> {
+        if self.pinned.scripts.contains_key(&sha) {
+            return Some(Sources::default());
+        } else if self.pinned.bytes + script.size() > most {
+            return None;
+        }
+        self.passing.bytes -= self.passing.scripts.remove(&sha).map_or(0, |same| same.size());
+        let is_full = self.bytes() + script.size() > most;
+        let forgotten = if is_full { core::mem::take(&mut self.passing) } else { Sources::default() };
+        if is_pinned { &mut self.pinned } else { &mut self.passing }.insert(sha, script);
+        Some(forgotten)
+    }
+}

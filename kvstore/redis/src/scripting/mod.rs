@@ -1,0 +1,219 @@
+//! Running a script: one batch, in which each `redis.call` is a nested command. `attempts` says under which locks.
+//!
+//! A script that fails keeps its writes, as in Redis, but an error of the store, or a kill, undoes them all.
+
+pub mod cache;
+mod interpreters;
+pub mod libraries;
+mod supervision;
+
+use crate::acl::Denial;
+use crate::client::Nesting;
+use crate::dispatch::{reply_nested_error, run_nested};
+use crate::prelude::*;
+use crate::table::{Row, table};
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::sync::SpinLock;
+use pavo_api::{runtime, turn};
+use pavo_lua::{Failure, Host, Invocation, Lua};
+use pavo_resp::Protocol;
+
+pub use interpreters::with_interpreter;
+pub use supervision::{Supervision, kill};
+
+const LOGGED_MAX_BYTES: usize = 512;
+/// A first line that is longer counts as having no end.
+const SHEBANG_MAX_BYTES: usize = pavo_store::limits::NOTE_MAX_BYTES;
+const LOG_NOTICE: u8 = 2;
+/// A line goes to the serial port a byte at a time.
+const LOGGED_BYTE_WORK: usize = 1024;
+
+pub struct Scripts {
+    memory_bytes: usize,
+    pub cache: SpinLock<cache::Cache>,
+    /// `None` until the first use after a start.
+    pub shelf: SpinLock<Option<Arc<libraries::Shelf>>>,
+    loads: AtomicU64,
+    pub kept: SpinLock<interpreters::Kept>,
+    pub roster: supervision::Roster,
+}
+
+impl Default for Scripts {
+    fn default() -> Self {
+        Self {
+            memory_bytes: runtime().stats().memory_bytes as usize,
+            cache: SpinLock::default(),
+            shelf: SpinLock::default(),
+            loads: AtomicU64::new(0),
+            kept: SpinLock::default(),
+            roster: Default::default(),
+        }
+    }
+}
+
+impl Scripts {
+    /// A share of the machine's memory, in bytes.
+    pub fn part(&self, divisor: usize) -> usize {
+        self.memory_bytes / divisor
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Error(text) => text.into(),
+            Failure::Stopped => "ERR the script was stopped".into(),
+        }
+    }
+}
+
+fn log(level: u8, message: &[u8]) {
+    if level >= LOG_NOTICE {
+        let shown = &message[..message.len().min(LOGGED_MAX_BYTES)];
+        pavo_api::log!("script: {}", shown.escape_ascii());
+        turn::spend((32 + shown.len()) * LOGGED_BYTE_WORK);
+    }
+}
+
+/// The words of a first line that starts with `#!`, and the rest, which keeps the line's end so that lines count right.
+pub fn split_shebang(source: &[u8]) -> Option<(impl Iterator<Item = &[u8]>, Option<&[u8]>)> {
+    let rest = source.strip_prefix(b"#!")?;
+    let end = rest.iter().take(SHEBANG_MAX_BYTES).position(|&byte| byte == b'\n');
+    let words = rest[..end.unwrap_or(rest.len().min(SHEBANG_MAX_BYTES))]
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
+    Some((words, end.map(|end| &rest[end..])))
+}
+
+struct Runner<'c, 'a> {
+    call: &'c mut Call<'a>,
+    supervision: &'c Supervision<'a>,
+    may_write: bool,
+}
+
+impl Runner<'_, '_> {
+    fn admit(&mut self, args: Args) -> Result<&'static Row> {
+        let row = table().find(args).ok_or("ERR Unknown Redis command called from script")?;
+        let client = &mut *self.call.client;
+        let denial = client.user.check(row, args).err();
+        let refusal = match denial {
+            _ if !row.accepts(args.len()) => "ERR Wrong number of args calling Redis command from script",
+            _ if row.has(NOSCRIPT) => "ERR This Redis command is not allowed from script",
+            Some(Denial::Command) => "ERR The user executing the script can't run this command or subcommand",
+            Some(Denial::Key(_)) => {
+                "ERR The user executing the script can't access at least one of the keys mentioned in the command arguments"
+            }
+            Some(Denial::Channel(_)) => {
+                "ERR The user executing the script can't publish to the channel mentioned in the command"
+            }
+            None if row.has(WRITE | MAY_WRITE) && !self.may_write => {
+                "ERR Write commands are not allowed from read-only scripts."
+            }
+            None => return Ok(row),
+        };
+        if client.traces.is_new() {
+            if denial.is_some() {
+                // For its entry in the ACL log.
+                let _ = crate::acl::check(self.call.server, client, row, args);
+            }
+            self.call.server.stats.of(row).rejected.add(1);
+        }
+        Err(refusal.into())
+    }
+
+    fn run(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Result {
+        let command = OwnedArgs::within(words, self.call.server.peers.client_max_bytes)?;
+        turn::spend(OwnedArgs::size_of(command.args()));
+        let row = self.admit(command.args())?;
+        self.call.lock_for(row, command.args())?;
+        if row.has(WRITE) {
+            self.supervision.running.has_written.store(true, Relaxed);
+        }
+        run_nested(self.call, Nesting::Script, row, command.args())
+    }
+}
+
+impl Host for Runner<'_, '_> {
+    fn command(&mut self, words: &mut dyn Iterator<Item = &[u8]>, protocol: Protocol) -> Option<&[u8]> {
+        self.call.out.truncate(0);
+        self.call.out.protocol = protocol;
+        match self.run(words) {
+            Err(error) if error.is_fatal() => self.supervision.stop(error),
+            Err(error) => reply_nested_error(self.call, &error),
+            Ok(()) => {}
+        }
+        self.supervision.check().is_ok().then(|| self.call.out.bytes())
+    }
+
+    fn permits(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Option<bool> {
+        let command = OwnedArgs::within(words, self.call.server.peers.client_max_bytes).ok()?;
+        turn::spend(OwnedArgs::size_of(command.args()));
+        let row = table().find(command.args())?;
+        Some(self.call.client.user.check(row, command.args()).is_ok())
+    }
+
+    fn log(&mut self, level: u8, message: &[u8]) {
+        if self.call.client.traces.is_new() {
+            log(level, message);
+        }
+    }
+
+    fn random_seed(&mut self) -> u64 {
+        self.call.random(u64::MAX)
+    }
+}
+
+/// The number of keys at index 2.
+pub fn key_count(a: Args, not_a_number: Error) -> Result<usize> {
+    match parse_integer(&a[2]).ok_or(not_a_number)? {
+        ..0 => Err("ERR Number of keys can't be negative".into()),
+        count if count as usize > a.len() - 3 => Err("ERR Number of keys can't be greater than number of args".into()),
+        count => Ok(count as usize),
+    }
+}
+
+/// Whether a script may write, given what its flags declare, if it has any.
+pub fn may_write(is_read_only_command: bool, declares_writes: Option<bool>) -> Result<bool> {
+    if is_read_only_command && declares_writes == Some(true) {
+        return Err("ERR Can not execute a script with write flag using *_ro command.".into());
+    }
+    Ok(declares_writes.unwrap_or(!is_read_only_command))
+}
+
+/// Runs a script that `lua` has, and replies.
+pub fn run<'a>(
+    c: &mut Call<'a>,
+    a: Args,
+    lua: &mut Lua,
+    supervision: &Supervision<'a>,
+    script: Invocation,
+    may_write: bool,
+) -> Result {
+    // The script's commands reply into a buffer of their own.
+    let mut out = core::mem::replace(c.out, Reply::new(c.client.peer.clone()));
+    let (backlog, db, start) = (core::mem::take(&mut c.client.backlog), c.client.db, out.bytes().len());
+    let outer = core::mem::replace(&mut c.client.nesting, Nesting::Script);
+
+    let result = lua.run(script, &mut Runner { call: c, supervision, may_write }, supervision, &mut out);
+
+    (*c.out, c.client.backlog, c.client.nesting) = (out, backlog, outer);
+    c.client.select(db);
+    supervision.check()?;
+    match result {
+        Err(Failure::Stopped) => return Err(Failure::Stopped.into()),
+        Err(Failure::Error(text)) => {
+            c.out.truncate(start);
+            c.out.error(text);
+        }
+        Ok(()) => {}
+    }
+    if let Some(text) = c.out.bytes()[start..].strip_prefix(b"-")
+        && c.client.traces.is_new()
+    {
+        c.server.stats.count_error(&lossy(text));
+        table().find(a).inspect(|row| c.server.stats.of(row).failed.add(1));
+    }
+    Ok(())
+}
