@@ -2,8 +2,8 @@
 //!
 //! A lock's class is the type that it guards. Waiting for a lock while holding another ranks the first class above the
 //! second, for the rest of the thread's life. A wait that goes against the ranks panics, whether or not it would have
-//! deadlocked this time. Locks of one class nest in the order of their addresses. A lock that is only tried may come in
-//! any order.
+//! deadlocked this time. Locks of one class are not ranked among themselves, but none may be taken twice. A lock that
+//! is only tried may come in any order.
 
 #[cfg(all(debug_assertions, not(pavo_kernel)))]
 pub(crate) use checked::{released, taken, wanted};
@@ -48,7 +48,7 @@ mod checked {
         fn learn(&mut self, address: usize, class: Class) -> Option<Class> {
             for index in 0..self.held_len {
                 let (outer_address, outer) = self.held[index];
-                if outer == class && outer_address < address || self.pairs[..self.pairs_len].contains(&(outer, class)) {
+                if outer == class && outer_address != address || self.pairs[..self.pairs_len].contains(&(outer, class)) {
                     continue;
                 } else if self.leads(class, outer) {
                     return Some(outer);
@@ -108,9 +108,9 @@ mod tests {
 
     #[test]
     #[should_panic(expected = "of a u8 is wanted under that of a u8")]
-    fn locks_of_one_class_do_not_nest_backwards() {
-        let locks = [SpinLock::new(0u8), SpinLock::new(0u8)];
-        nest(&locks[1], &locks[0]);
+    fn a_lock_that_is_taken_twice_panics() {
+        let lock = SpinLock::new(0u8);
+        nest(&lock, &lock);
     }
 
     #[test]
