@@ -48,7 +48,8 @@ mod checked {
         fn learn(&mut self, address: usize, class: Class) -> Option<Class> {
             for index in 0..self.held_len {
                 let (outer_address, outer) = self.held[index];
-                if outer == class && outer_address != address || self.pairs[..self.pairs_len].contains(&(outer, class)) {
+                if outer == class && outer_address != address || self.pairs[..self.pairs_len].contains(&(outer, class))
+                {
                     continue;
                 } else if self.leads(class, outer) {
                     return Some(outer);

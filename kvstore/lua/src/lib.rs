@@ -238,6 +238,11 @@ impl Lua {
         if was_stopped { Err(Failure::Stopped) } else { failure.map_or(Ok(()), Err) }
     }
 
+    /// Does now what the first use would otherwise do.
+    pub fn open(&mut self, supervisor: &dyn Supervisor) -> Result<(), Failure> {
+        self.protected(supervisor, None, &mut |_| {})
+    }
+
     /// Collects garbage if there may be much.
     pub fn tidy(&mut self, supervisor: &dyn Supervisor) {
         if self.is_usable() && self.context().has_grown() {

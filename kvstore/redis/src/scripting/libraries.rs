@@ -176,6 +176,8 @@ pub struct Loader<'l, 'a> {
 
 impl Loader<'_, '_> {
     fn run(&mut self, id: u64, body: &[u8], is_first: bool) -> Result<Vec<Function>> {
+        // Starting an interpreter is not the library's time.
+        self.interpreter.lua.open(self.supervision)?;
         let timeout = if is_first { LOAD_TIMEOUT } else { RELOAD_TIMEOUT };
         let load = || self.interpreter.lua.load_library(&prefix(id), body, &mut Loading { is_first }, self.supervision);
         let loaded = self.supervision.within(timeout, load);
