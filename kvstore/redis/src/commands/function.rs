@@ -35,6 +35,9 @@ fn fcall(c: &mut Call, a: Args, is_read_only: bool) -> Result {
         let (library, function) = shelf.find(&a[1]).ok_or("ERR Function not found")?;
         let keys = key_count(a, "ERR Bad number of keys provided".into())?;
         let may_write = may_write(is_read_only, Some(!function.flags.iter().any(|flag| flag == "no-writes")))?;
+        if function.flags.iter().any(|flag| flag == "allow-oom") {
+            scripting::allow_oom(c);
+        }
         loader.supervision.running.name.call_once(|| function.name.clone());
         loader.need(library)?;
         let (handle, words) = (&library.handle(function), &mut a.from(3));

@@ -36,14 +36,14 @@ fn copy(c: &mut Call, source: &[u8]) -> Result<Vec<u8>> {
 
 fn parse(c: &mut Call, source: &[u8]) -> Result<Script> {
     let Some((mut words, body)) = split_shebang(source) else {
-        return Ok(Script { source: copy(c, source)?, declares_writes: None });
+        return Ok(Script { source: copy(c, source)?, declares_writes: None, allows_oom: false });
     };
     let body = body.ok_or("ERR Invalid script shebang")?;
     match words.next().unwrap_or_default() {
         b"lua" => {}
         engine => return Err(format!("ERR Unexpected engine in script shebang: #!{}", lossy(engine)).into()),
     }
-    let mut writes = true;
+    let (mut writes, mut allows_oom) = (true, false);
     for option in words {
         let flags = option
             .strip_prefix(b"flags=")
@@ -53,9 +53,10 @@ fn parse(c: &mut Call, source: &[u8]) -> Result<Script> {
                 return Err(format!("ERR Unexpected flag in script shebang: {}", lossy(flag)).into());
             }
             writes &= flag != b"no-writes";
+            allows_oom |= flag == b"allow-oom";
         }
     }
-    Ok(Script { source: copy(c, body)?, declares_writes: Some(writes) })
+    Ok(Script { source: copy(c, body)?, declares_writes: Some(writes), allows_oom })
 }
 
 /// The script that `source` is, and whether the cache has it.
@@ -88,6 +89,9 @@ fn run(c: &mut Call, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_r
             let _ = keep(c, sha, &script, false);
         }
         let may_write = may_write(is_read_only, script.declares_writes)?;
+        if script.allows_oom {
+            scripting::allow_oom(c);
+        }
         let (name, words) = (str::from_utf8(&sha).unwrap_or_default(), &mut a.from(3));
         let script = Invocation { handle: &sha, name, passing: Passing::Globals, words, keys };
         scripting::run(c, a, &mut interpreter.lua, supervision, script, may_write)

@@ -14,6 +14,7 @@ pub struct Script {
     pub source: Vec<u8>,
     /// What the flags on its first line say, if it has such a line.
     pub declares_writes: Option<bool>,
+    pub allows_oom: bool,
 }
 
 impl Script {

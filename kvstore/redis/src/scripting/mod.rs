@@ -182,6 +182,11 @@ pub fn may_write(is_read_only_command: bool, declares_writes: Option<bool>) -> R
     Ok(declares_writes.unwrap_or(!is_read_only_command))
 }
 
+/// A full volume then takes even the script's first write, as an amendment.
+pub fn allow_oom(c: &mut Call) {
+    c.growth.get_or_insert(pavo_store::Growth::Frees);
+}
+
 /// Runs a script that `lua` has, and replies.
 pub fn run<'a>(
     c: &mut Call<'a>,
