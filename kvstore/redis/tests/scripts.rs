@@ -157,7 +157,8 @@ fn the_first_attempt_of_a_script_leaves_no_trace() {
             expect(monitor, "MONITOR => OK");
             let endless = start(server, &[&["EVAL", ENDLESS, "1", "held"]]);
             let straying = start(server, commands);
-            expect(session, "SELECT 1 => OK\nDBSIZE => 0\nSELECT 0 => OK\nSCRIPT KILL => OK");
+            assert!(!ask(session, "INFO keyspace").contains("db1:"), "it did not wait");
+            expect(session, "SCRIPT KILL => OK");
             endless.join();
             assert_eq!(straying.join(), reply);
 
