@@ -4,7 +4,7 @@ use crate::settings::BootSettings;
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
-use pavo_api::{Instant, log, runtime};
+use pavo_api::{Instant, log};
 use pavo_drivers::nic;
 use pavo_drivers::pci::Function;
 use pavo_net::{Addressing, Stack};
@@ -33,7 +33,7 @@ pub fn addressing(settings: &mut BootSettings) -> Result<Addressing, String> {
 
 pub fn start(functions: &[Function], addressing: Addressing) -> Option<Stack> {
     let start = |function| nic::probe(function)?.inspect_err(|error| log!("{function} is not usable: {error}")).ok();
-    let stack = Stack::new(functions.iter().find_map(start)?, addressing, runtime().stats().memory_bytes);
+    let stack = Stack::new(functions.iter().find_map(start)?, addressing);
     pavo_x86::add_poller(Box::leak(Box::new(Polled(stack.clone()))));
     Some(stack)
 }

@@ -1,5 +1,9 @@
 //! The system's allocator, counted, so that limits which depend on free memory act as they do in the kernel.
+//!
+//! A command pays for a block at its next check rather than beforehand, since a fiber that waited in here could not be
+//! unwound.
 
+use pavo_api::memory;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -12,17 +16,24 @@ pub fn used_bytes() -> u64 {
     USED_BYTES.load(Relaxed) as u64
 }
 
+#[inline]
+fn count(taken_bytes: usize, freed_bytes: usize) {
+    USED_BYTES.fetch_add(taken_bytes.wrapping_sub(freed_bytes), Relaxed);
+    memory::note(taken_bytes);
+    memory::freed(freed_bytes);
+}
+
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for CountingHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are the same.
         let block = unsafe { System.alloc(layout) };
-        USED_BYTES.fetch_add(if block.is_null() { 0 } else { layout.size() }, Relaxed);
+        count(if block.is_null() { 0 } else { layout.size() }, 0);
         block
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        USED_BYTES.fetch_sub(layout.size(), Relaxed);
+        count(0, layout.size());
         // SAFETY: as above.
         unsafe { System.dealloc(block, layout) }
     }
@@ -30,7 +41,9 @@ unsafe impl GlobalAlloc for CountingHeap {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as above.
         let moved = unsafe { System.realloc(block, layout, size) };
-        USED_BYTES.fetch_add(if moved.is_null() { 0 } else { size.wrapping_sub(layout.size()) }, Relaxed);
+        if !moved.is_null() {
+            count(size, layout.size());
+        }
         moved
     }
 }

@@ -1,12 +1,13 @@
 //! The scheduler, and the clocks and entropy of the host.
 
 use crate::{heap, reactor};
+use pavo_api::memory::Budget;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::{FiberId, Instant, Runtime};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{self, Duration};
 
 static START: LazyLock<time::Instant> = LazyLock::new(time::Instant::now);
@@ -14,6 +15,7 @@ static START: LazyLock<time::Instant> = LazyLock::new(time::Instant::now);
 thread_local! {
     static IS_QUIET: Cell<bool> = const { Cell::new(false) };
     static MEMORY_BYTES: Cell<u64> = const { Cell::new(0) };
+    static BUDGET: RefCell<Option<Arc<Budget>>> = const { RefCell::new(None) };
     static BUSY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
@@ -21,6 +23,7 @@ thread_local! {
 /// fibers that are left are unwound.
 pub fn run<T>(memory_bytes: u64, main: impl FnOnce() -> T) -> T {
     MEMORY_BYTES.set(memory_bytes);
+    BUDGET.set(Some(Arc::new(Budget::new(memory_bytes))));
     pavo_api::runtime::install(&HostRuntime);
     pavo_fibers::scope(main, schedule).expect("the scheduler runs until `main` returns")
 }
@@ -37,7 +40,7 @@ fn schedule(done: &dyn Fn() -> bool) {
     loop {
         let start = HostRuntime.now();
         pavo_fibers::wake_due(start);
-        (0..pavo_fibers::ready_count()).for_each(|_| pavo_fibers::run(0));
+        (0..pavo_fibers::ready_count()).for_each(|_| _ = pavo_fibers::run(0));
         if done() {
             return;
         }
@@ -102,5 +105,9 @@ impl Runtime for HostRuntime {
             fibers: pavo_fibers::count() as u64,
             busy: BUSY.get(),
         }
+    }
+
+    fn budget(&self) -> Arc<Budget> {
+        BUDGET.with_borrow(Option::clone).expect("`run` makes a budget")
     }
 }

@@ -13,6 +13,7 @@ pub mod block;
 pub mod cores;
 mod lock_order;
 mod mapping;
+pub mod memory;
 pub mod net;
 pub mod no_yield;
 pub mod preemption;

@@ -1,14 +1,35 @@
-//! What belongs to the fiber that a core is running. Only schedulers use this directly.
+//! What belongs to the fiber that a core is running: its turn, and its tab for memory. This is for schedulers.
 
 use core::cell::Cell;
 
+/// See [`crate::memory::metered`].
+#[derive(Clone, Copy)]
+pub(crate) struct Tab {
+    pub credit: isize,
+    pub meter: *const (),
+    pub is_refused: bool,
+}
+
+impl Tab {
+    pub const NONE: Self = Self { credit: isize::MAX / 2, meter: core::ptr::null(), is_refused: false };
+}
+
 pub(crate) struct Running {
     pub turn_left: Cell<isize>,
+    pub credit: Cell<isize>,
+    meter: Cell<*const ()>,
+    pub is_refused: Cell<bool>,
 }
 
 impl Running {
     const fn new() -> Self {
-        Self { turn_left: Cell::new(isize::MAX) }
+        let Tab { credit, meter, is_refused } = Tab::NONE;
+        Self {
+            turn_left: Cell::new(isize::MAX),
+            credit: Cell::new(credit),
+            meter: Cell::new(meter),
+            is_refused: Cell::new(is_refused),
+        }
     }
 }
 
@@ -30,6 +51,15 @@ pub(crate) fn with<R>(act: impl FnOnce(&Running) -> R) -> R {
     RUNNING.with(act)
 }
 
+#[inline(always)]
+pub(crate) fn replace_tab(tab: Tab) -> Tab {
+    with(|fiber| Tab {
+        credit: fiber.credit.replace(tab.credit),
+        meter: fiber.meter.replace(tab.meter),
+        is_refused: fiber.is_refused.replace(tab.is_refused),
+    })
+}
+
 /// Gives a turn to the fiber that `resume` switches to, until it switches back.
 #[inline(always)]
 pub fn run<R>(resume: impl FnOnce() -> R) -> R {
@@ -37,4 +67,10 @@ pub fn run<R>(resume: impl FnOnce() -> R) -> R {
     let result = resume();
     with(|fiber| fiber.turn_left.set(isize::MAX));
     result
+}
+
+/// Every switch from a fiber must be inside this, which keeps its tab from all other code.
+#[inline(always)]
+pub fn leave<R>(switch: impl FnOnce() -> R) -> R {
+    crate::memory::unmetered(switch)
 }

@@ -1,6 +1,8 @@
 //! Fibers, clocks, entropy and the machine. One [`Runtime`] is installed, and [`runtime`] returns it anywhere.
 
+use crate::memory::Budget;
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::fmt;
 use core::ops::Add;
 use core::time::Duration;
@@ -96,6 +98,9 @@ pub trait Runtime: Sync {
     fn log(&self, line: fmt::Arguments<'_>);
 
     fn stats(&self) -> MachineStats;
+
+    /// The machine's one budget.
+    fn budget(&self) -> Arc<Budget>;
 
     fn sleep(&self, span: Duration) {
         let deadline = self.now() + span;

@@ -30,12 +30,15 @@ pub fn step() {
     spend(STEP_WORK);
 }
 
-/// Ends a turn that is half used. It belongs where the caller holds no locks, so that few turns end where it does.
+/// Ends a turn that is half used, and says whether it was. It belongs where the caller holds no locks, so that few
+/// turns end where it does.
 #[inline]
-pub fn prefer_to_end() {
-    if running::with(|fiber| fiber.turn_left.get()) < TURN_WORK as isize / 2 {
+pub fn prefer_to_end() -> bool {
+    let is_half_used = running::with(|fiber| fiber.turn_left.get()) < TURN_WORK as isize / 2;
+    if is_half_used {
         end();
     }
+    is_half_used
 }
 
 #[cold]

@@ -2,7 +2,9 @@
 
 use crate::frame::Tuple;
 use crate::limits::{HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, LINGER_MS, SILENCE_TIMEOUT_MS, Tier};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use pavo_api::memory::{Budget, Standing};
 use pavo_api::net::Interest;
 use pavo_api::{FiberId, runtime};
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
@@ -33,6 +35,7 @@ pub struct Connection {
     pub watched: bool,
     /// Has had a turn to send, or joined that list, since the last tick.
     pub fresh: bool,
+    memory: Standing,
 }
 
 fn buffer(bytes: usize) -> Option<SocketBuffer<'static>> {
@@ -49,7 +52,10 @@ pub fn is_opening(socket: &Socket<'_>) -> bool {
 
 impl Connection {
     /// A connection that is ready for its SYN, if there is memory for one.
-    pub fn new(tuple: Tuple, tier: &Tier, now: Instant) -> Option<Self> {
+    pub fn new(tuple: Tuple, tier: &Tier, budget: &Arc<Budget>, now: Instant) -> Option<Self> {
+        // Its slot is counted twice, for the room by which the table grows.
+        let state_bytes = size_of::<SocketStorage>() + 2 * size_of::<Self>();
+        let memory = budget.stand(tier.receive_bytes + tier.send_bytes + state_bytes).ok()?;
         let mut socket = Socket::new(buffer(tier.receive_bytes)?, buffer(tier.send_bytes)?);
         socket.set_nagle_enabled(false);
         // The engine delays an ACK by putting off the socket's turn to send.
@@ -72,6 +78,7 @@ impl Connection {
             sending: false,
             watched: false,
             fresh: false,
+            memory,
         })
     }
 
@@ -80,9 +87,8 @@ impl Connection {
         self.sockets.get_mut(self.handle)
     }
 
-    pub fn memory_bytes(&mut self) -> u64 {
-        let socket = self.socket();
-        (socket.recv_capacity() + socket.send_capacity() + size_of::<SocketStorage>() + size_of::<Self>()) as u64
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory.bytes() as u64
     }
 
     /// Whether nothing more will cross the wire. TIME-WAIT is not sat out, since it would hold the buffers.

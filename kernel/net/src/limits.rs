@@ -61,6 +61,6 @@ pub struct Tier {
 pub const TIERS: [Tier; 4] = [
     Tier { memory_share: 64, receive_bytes: 65535, send_bytes: 128 << 10 },
     Tier { memory_share: 20, receive_bytes: 32 << 10, send_bytes: 32 << 10 },
-    Tier { memory_share: 8, receive_bytes: 8 << 10, send_bytes: 8 << 10 },
+    Tier { memory_share: 14, receive_bytes: 8 << 10, send_bytes: 8 << 10 },
     Tier { memory_share: 3, receive_bytes: 4 << 10, send_bytes: 4 << 10 },
 ];

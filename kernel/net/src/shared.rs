@@ -2,14 +2,16 @@
 
 use crate::backlog::Backlogs;
 use crate::steering::Steering;
+use alloc::sync::Arc;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 use pavo_api::cores::Padded;
+use pavo_api::memory::Budget;
 use pavo_api::runtime;
 use pavo_api::sync::SpinLock;
 
 pub struct Shared {
     pub cores: usize,
-    pub memory_bytes: u64,
+    pub budget: Arc<Budget>,
     pub steering: Padded<Steering>,
     pub backlogs: SpinLock<Backlogs>,
     /// The memory that all connections hold.
@@ -19,10 +21,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(cores: usize, memory_bytes: u64) -> Self {
+    pub fn new(cores: usize, budget: Arc<Budget>) -> Self {
         Self {
             cores,
-            memory_bytes,
+            budget,
             steering: Padded(Steering::new(cores, runtime().random_u64())),
             backlogs: SpinLock::default(),
             held_bytes: AtomicU64::new(0),

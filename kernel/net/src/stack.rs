@@ -25,9 +25,8 @@ pub fn smoltcp_time(at: Instant) -> smoltcp::time::Instant {
 }
 
 impl Stack {
-    /// `memory_bytes` is the machine's memory, of which connections may hold a share.
-    pub fn new(nic: Nic, addressing: Addressing, memory_bytes: u64) -> Self {
-        let shared = Arc::new(Shared::new(cores::count(), memory_bytes));
+    pub fn new(nic: Nic, addressing: Addressing) -> Self {
+        let shared = Arc::new(Shared::new(cores::count(), runtime().budget()));
         Self { engines: engine::start(nic, addressing, &shared, smoltcp_time(runtime().now())).into(), shared }
     }
 

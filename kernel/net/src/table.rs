@@ -88,17 +88,17 @@ impl Table {
         Some(())
     }
 
-    /// Makes a half-open connection with the largest buffers that its tier and the heap allow. It takes over the
-    /// caller's claim on the tuple.
+    /// Makes a half-open connection with the largest buffers that its tier, the budget and the heap allow. It takes
+    /// over the caller's claim on the tuple.
     pub fn open(&mut self, tuple: Tuple, now: Instant) -> Option<Id> {
         // A poll cannot wait for memory, so the heap would serve it from the kernel's reserve.
         let available_bytes = runtime().stats().heap_available_bytes;
         let held_bytes = self.shared.held_bytes.load(Relaxed);
         let mut tiers = TIERS.iter().filter(|tier| {
-            held_bytes < self.shared.memory_bytes / tier.memory_share
+            held_bytes < self.shared.budget.machine_bytes() / tier.memory_share
                 && (tier.receive_bytes + tier.send_bytes) as u64 * HEAP_SHARE <= available_bytes
         });
-        let mut connection = tiers.find_map(|tier| Connection::new(tuple, tier, now))?;
+        let connection = tiers.find_map(|tier| Connection::new(tuple, tier, &self.shared.budget, now))?;
         let secret = self.secret;
         let rehash = |entry: &(Tuple, Id)| entry.0.hash(secret);
         self.index.try_reserve(1, rehash).ok()?;
@@ -130,7 +130,7 @@ impl Table {
 
     pub fn remove(&mut self, id: Id) {
         self.unindex(id);
-        let mut connection = self.slots[id.0 as usize].take().expect("a connection is removed once");
+        let connection = self.slots[id.0 as usize].take().expect("a connection is removed once");
         if matches!(connection.phase, Phase::HalfOpen(_)) {
             unlist(&mut self.half_open, id);
             self.shared.half_open.fetch_sub(1, Relaxed);

@@ -18,11 +18,17 @@ pub const RESERVE_FRAMES: u32 = 768;
 /// The part of the reserve that only a growing stack may take.
 pub const STACK_RESERVE_FRAMES: u32 = 256;
 
-/// The heap never squeezes the cache below this, plus [`STACK_PROMISE_FRAMES`] for each fiber.
+/// The heap never squeezes the cache below this, plus a frame for each fiber's stack to grow by.
 pub const CACHE_FLOOR_FRAMES: u32 = 1024;
 
-/// What each fiber's stack can count on taking from the cache.
-pub const STACK_PROMISE_FRAMES: u32 = 2;
+/// What a connection pays for its fiber's stack.
+pub const STACK_PROMISE_FRAMES: u32 = (pavo_api::memory::STACK_BASE_BYTES >> 12) as u32;
+
+/// A stack that grows past this is charged to its command.
+pub const STACK_UNCHARGED_PAGES: u32 = 4;
+
+/// Stacks keep pages that they are not using, for speed, while those come to less than this share of memory.
+pub const STACK_SPARE_DIVISOR: u64 = 32;
 
 /// A fiber's stack. Only the pages that it touches take memory.
 pub const STACK_PAGES: usize = 240;
@@ -68,6 +74,9 @@ pub const SHORT_BLOCK_WAIT_MS: u64 = 10_000;
 
 /// More unmapped pages than this flush the whole TLB rather than one entry each.
 pub const INVALIDATIONS_MAX: usize = 32;
+
+/// A fiber that keeps its core for longer is named in the log.
+pub const TURN_REPORTED_MS: u64 = 500;
 
 /// How often the scheduler tidies up, and so the longest halt.
 pub const TICK_MS: u64 = 50;

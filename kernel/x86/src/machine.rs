@@ -3,9 +3,13 @@
 use crate::memory::paging::{self, Access};
 use crate::memory::{self, frames, heap};
 use crate::{apic, clock, entropy, fiber, firmware, log, smp};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::ptr::NonNull;
+use pavo_api::memory::Budget;
+use pavo_api::no_yield::NoYield;
+use spin::Once;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::sync::SpinLock;
 use pavo_api::{FiberId, Instant, Runtime, cores};
@@ -99,6 +103,12 @@ impl Runtime for Machine {
             fibers: fiber::count().into(),
             busy: fiber::busy(),
         }
+    }
+
+    fn budget(&self) -> Arc<Budget> {
+        static BUDGET: Once<Arc<Budget>> = Once::new();
+        let _no_yield = NoYield::enter();
+        BUDGET.call_once(|| Arc::new(Budget::new(memory::total_bytes()))).clone()
     }
 }
 

@@ -1,11 +1,14 @@
-//! A command's arguments, and the ways to read them.
+//! A command's arguments, and the ways to read them. Going through them counts towards the fiber's turn.
 
 use crate::error::{Error, NOT_FLOAT, NOT_INTEGER, Result, SYNTAX};
 use crate::number::parse_double;
 use alloc::vec::Vec;
 use core::ops::{Deref, Index};
 use core::time::Duration;
+use pavo_api::{memory, turn};
 use pavo_resp::{Request, Span, parse_integer};
+
+const ARGUMENT_WORK: usize = 32;
 
 /// The command's name is at index 0.
 #[derive(Clone, Copy)]
@@ -30,18 +33,24 @@ impl<'a> Args<'a> {
 
     /// An argument that an option needs.
     pub fn required(&self, index: usize) -> Result<&'a [u8]> {
-        self.get(index).ok_or(SYNTAX)
+        self.get(index).inspect(|word| turn::spend(ARGUMENT_WORK + word.len())).ok_or(SYNTAX)
     }
 
     pub fn from(self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + DoubleEndedIterator + Clone {
-        (first.min(self.len())..self.len()).map(move |index| self.at(index))
+        (first.min(self.len())..self.len()).map(move |index| {
+            let word = self.at(index);
+            turn::spend(ARGUMENT_WORK + word.len());
+            word
+        })
     }
 
     pub fn is(&self, index: usize, word: &str) -> bool {
+        turn::spend(ARGUMENT_WORK);
         self.get(index).is_some_and(|found| found.eq_ignore_ascii_case(word.as_bytes()))
     }
 
     pub fn word(&self, index: usize) -> Word {
+        turn::spend(ARGUMENT_WORK);
         Word::new(self.get(index).unwrap_or_default())
     }
 
@@ -127,9 +136,10 @@ impl OwnedArgs {
         owned
     }
 
-    /// A copy of exactly [`Self::size_of`] bytes, if the heap has them.
+    /// A copy of exactly [`Self::size_of`] bytes, if the client may have them.
     pub fn copy_of(args: Args) -> Result<Self> {
         let mut owned = Self::default();
+        memory::afford(Self::size_of(args))?;
         owned.bytes.try_reserve_exact(args.from(0).map(<[u8]>::len).sum()).map_err(|_| Error::Memory)?;
         owned.spans.try_reserve_exact(args.len()).map_err(|_| Error::Memory)?;
         args.from(0).for_each(|word| owned.push(word));
@@ -161,6 +171,13 @@ impl OwnedArgs {
     pub fn push(&mut self, word: &[u8]) {
         self.spans.push(Span::new(self.bytes.len(), word.len()));
         self.bytes.extend_from_slice(word);
+    }
+
+    pub fn make_lowercase(&mut self) {
+        for part in self.bytes.chunks_mut(turn::TURN_WORK) {
+            turn::spend(part.len());
+            part.make_ascii_lowercase();
+        }
     }
 
     pub fn args(&self) -> Args<'_> {

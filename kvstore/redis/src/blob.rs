@@ -66,6 +66,7 @@ fn walk(
 
 /// Appends `range`, which lies within the string, to `bytes`.
 pub fn read(c: &mut Call, entry: &Entry, range: Range<usize>, bytes: &mut Vec<u8>) -> Result {
+    c.charge(range.len().saturating_sub(bytes.capacity() - bytes.len()))?;
     bytes.try_reserve(range.len()).map_err(|_| Error::Memory)?;
     walk(c, entry, range, true, |c, record, part| {
         match record {

@@ -2,7 +2,7 @@
 //!
 //! - A client joins its keys' lists while it still holds their locks, so it misses no change.
 //! - Whoever changed a key reruns the blocked commands, oldest first, before its own next command. So a blocked client
-//!   that is slow to read its socket delays nobody.
+//!   that is slow to read its socket delays nobody, and other clients do not wait for the reruns.
 //! - Serving and leaving both hold `LockId::SERVING`, so nothing is popped for a client that has timed out.
 
 use crate::call::transact;
@@ -20,7 +20,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::time::Duration;
 use pavo_api::sync::SpinLock;
-use pavo_api::{Instant, runtime};
+use pavo_api::{Instant, memory, runtime};
 use pavo_store::Lsn;
 
 pub enum Outcome {
@@ -49,6 +49,8 @@ pub struct Blocking {
     /// Set while a blocked command is rerun.
     woken_by: Option<Vec<u8>>,
     pub waiter: Option<Arc<Waiter>>,
+    /// The last command has changed a key that others wait for.
+    pub has_signalled: bool,
 }
 
 struct Wish {
@@ -85,7 +87,7 @@ impl Call<'_> {
     pub(crate) fn grant_wish(&mut self, row: &'static Row, args: Args) -> Result {
         let Some(Wish { kind, keys, timeout, command }) = self.client.blocking.wish.take() else { return Ok(()) };
         let peer = self.client.peer.clone();
-        let memory = Charge::new(&peer, 3 * OwnedArgs::size_of(args) + 128 * args.len())?;
+        let memory = Charge::new(&peer, 3 * OwnedArgs::size_of(args) + 192 * args.len())?;
         self.client.effects.push(Effect::Blocked(Arc::new(Waiter {
             peer,
             db: self.client.db,
@@ -140,7 +142,7 @@ impl Waiters {
 
     pub fn signal_all(&self) {
         for db in 0..limits::DATABASES {
-            self.lists.keys(db).into_iter().for_each(|key| self.signal(db, key));
+            self.lists.keys(db).for_each(|key| self.signal(db, key));
         }
     }
 
@@ -180,7 +182,7 @@ pub fn serve(server: &Arc<Shared>) {
             if exhausted.contains(&waiter.kind) || waiter.peer.is_killed() {
                 continue;
             }
-            match rerun(server, &waiter, &key) {
+            match memory::metered(&waiter.peer.account, || rerun(server, &waiter, &key)) {
                 Some(outcome) => _ = server.waiters.finish(&waiter, outcome),
                 None if waiter.kind == Kind::Stream => {}
                 None => exhausted.push(waiter.kind),

@@ -5,6 +5,7 @@ use crate::draft::Draft;
 use crate::effects;
 use crate::error::{Error, Result};
 use crate::layout::Spaces;
+use crate::limits::SCRATCH_KEPT_BYTES;
 use crate::locks::{Entered, Mode, Plan};
 use crate::server::Shared;
 use alloc::boxed::Box;
@@ -12,10 +13,10 @@ use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Acquire;
-use pavo_api::{runtime, turn};
+use pavo_api::{memory, runtime, turn};
 use pavo_lua::Supervisor;
-use pavo_resp::{Allowance, Reply};
-use pavo_store::{Growth, Lsn, Record, Txn};
+use pavo_resp::Reply;
+use pavo_store::{Floor, Growth, Lsn, Record, Txn};
 
 /// A command no longer than this finishes, though the server is stopping.
 const STEPS_BEFORE_SHUTDOWN: u32 = 512;
@@ -25,6 +26,12 @@ pub const BUSY: Error =
 
 pub fn unix_millis() -> i64 {
     (runtime().unix_micros() / 1000) as i64
+}
+
+/// Belongs in the comparison of every sort whose length a client chooses.
+#[inline]
+pub fn pace_comparison(one: &[u8], other: &[u8]) {
+    turn::spend(turn::STEP_WORK / 8 + one.len().min(other.len()) / 8);
 }
 
 /// For a command that touches no data.
@@ -55,7 +62,8 @@ pub struct Call<'a> {
     now: Option<i64>,
     steps: u32,
     random: u64,
-    charged_bytes: usize,
+    /// That of the innermost command that may be undone.
+    floor: Floor,
 }
 
 impl Call<'_> {
@@ -103,15 +111,15 @@ impl Call<'_> {
         if self.steps.is_multiple_of(STEPS_BEFORE_SHUTDOWN) && self.must_stop() {
             return Err(pavo_store::Error::Closed.into());
         }
-        if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) }
+        if self.out.overflowed() { Err(Error::Memory) } else { Ok(memory::check()?) }
     }
 
-    /// Counts temporary memory against the client, until the command ends.
+    /// Fails unless the client may have so many more bytes. It belongs before a long block whose size a client chose.
     pub fn charge(&mut self, bytes: usize) -> Result {
-        self.client.peer.take(bytes).then(|| self.charged_bytes += bytes).ok_or(Error::Memory)
+        Ok(memory::afford(bytes)?)
     }
 
-    /// An empty vector with room for `len` items, charged as [`Self::charge`] does.
+    /// An empty vector with room for `len` items, if the client may have that.
     pub fn buffer<T>(&mut self, len: usize) -> Result<Vec<T>> {
         self.charge(len.saturating_mul(size_of::<T>()))?;
         let mut buffer = Vec::new();
@@ -138,7 +146,8 @@ impl Call<'_> {
     /// Runs one command of a transaction or a script. If it fails, what it wrote and replied is undone.
     pub(crate) fn nested(&mut self, body: impl FnOnce(&mut Self) -> Result) -> Result {
         let savepoint = self.txn.savepoint();
-        let (replied, effects, charged) = (self.out.bytes().len(), self.client.effects.len(), self.charged_bytes);
+        let outer = core::mem::replace(&mut self.floor, savepoint.floor());
+        let (replied, effects) = (self.out.bytes().len(), self.client.effects.len());
         let fed = self.client.feed.as_ref().map(|feed| feed.mark());
         let result = body(self).and_then(|()| if self.out.overflowed() { Err(Error::Memory) } else { Ok(()) });
         self.rebuild = None;
@@ -148,11 +157,26 @@ impl Call<'_> {
             self.client.effects.truncate(effects);
             self.client.backlog.cut(self.out, replied);
         }
-        if self.charged_bytes > charged {
-            self.client.peer.give_back(self.charged_bytes - charged);
-            self.charged_bytes = charged;
-        }
+        self.floor = outer;
+        self.forget_replaced();
         result
+    }
+
+    /// Lets a command that only reads, and has not yet, see all keys as they are at one moment while others write on.
+    /// It is for long commands, being dearer than a short time alone.
+    #[cold]
+    pub fn fix_view(&mut self) -> Result {
+        if !self.is_alone() {
+            self.is_writing = false;
+            self.txn.fix_view()?.then_some(()).ok_or(Error::NeedsGate)?;
+        }
+        Ok(())
+    }
+
+    /// Frees the writes that the batch has replaced. No entry or record from before may be used afterwards.
+    #[inline]
+    pub fn forget_replaced(&mut self) {
+        self.txn.compact(self.floor);
     }
 }
 
@@ -203,10 +227,10 @@ fn run_batch(
         now,
         steps: 0,
         random: 0,
-        charged_bytes: 0,
+        floor: Floor::default(),
     };
     let mut result = body(&mut call);
-    let Call { client, out, mut txn, growth, charged_bytes, rebuild, .. } = call;
+    let Call { client, out, mut txn, growth, rebuild, is_writing, .. } = call;
     drop(rebuild);
     if out.overflowed() && result.is_ok() {
         result = Err(Error::Memory);
@@ -228,9 +252,8 @@ fn run_batch(
     if !client.effects.is_empty() {
         effects::settle(server, client, result.is_ok());
     }
-    if client.spaces.is_some() || charged_bytes != 0 {
-        client.spaces = None;
-        client.peer.give_back(charged_bytes);
+    if client.spaces.is_some() || client.key.capacity() > SCRATCH_KEPT_BYTES {
+        (client.spaces, client.key) = (None, Vec::new());
     }
     client.nesting = Nesting::None;
     result

@@ -64,7 +64,7 @@ pub struct Client {
     pub queue: Option<Box<Queue>>,
     pub watched: Vec<Watched>,
     /// Channels, patterns and shard channels.
-    pub subscriptions: [BTreeSet<Vec<u8>>; 3],
+    pub subscriptions: [BTreeSet<Arc<[u8]>>; 3],
     pub is_subscribed: bool,
     pub is_monitor: bool,
     pub tracker: Option<Arc<Tracker>>,

@@ -7,6 +7,7 @@ use crate::client::Client;
 use crate::dispatch::{dispatch, permit, reply_error};
 use crate::draft::Upload;
 use crate::output::Splice;
+use crate::peer::Peer;
 use crate::prelude::*;
 use crate::replication::{Handover, primary};
 use crate::server::Shared;
@@ -16,8 +17,8 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::net::{Interest, NetError, Stream};
-use pavo_api::{Instant, runtime};
-use pavo_resp::{Limits, ProtocolError, Requests, Stop};
+use pavo_api::{Instant, memory, runtime, turn};
+use pavo_resp::{Limits, Need, ProtocolError, Requests, Stop};
 
 /// Reads in a row after which other connections get a turn.
 const READS_PER_TURN: u32 = 16;
@@ -48,8 +49,8 @@ enum Received {
 
 impl Wire {
     #[inline]
-    fn receive(&mut self, server: &Shared) -> Flow<Received> {
-        let space = self.requests.space();
+    fn receive(&mut self, server: &Shared, need: Need) -> Flow<Received> {
+        let space = self.requests.space(need);
         let room = space.len();
         if room == 0 {
             return Ok(Received::NoRoom);
@@ -58,6 +59,7 @@ impl Wire {
             Ok(0) => self.at_end = true,
             Ok(len) => {
                 self.requests.filled(len);
+                turn::spend(len);
                 server.stats.traffic.local().input_bytes.add(len as u64);
                 return Ok(Received::Bytes { filled: len == room });
             }
@@ -85,6 +87,7 @@ impl Wire {
             match self.stream.write(bytes) {
                 Ok(len) => {
                     bytes = &bytes[len..];
+                    turn::spend(len);
                     if is_slow {
                         client.peer.last_active.store(runtime().now().0, Relaxed);
                     }
@@ -106,12 +109,14 @@ impl Wire {
     fn wait_for_room(&mut self, server: &Shared, client: &Client) -> Flow {
         let deadline = stall_deadline(server, client)?;
         let may_read = !self.at_end && client.is_authenticated && !client.is_closing;
-        match if may_read { self.receive(server)? } else { Received::NoRoom } {
+        match if may_read { self.receive(server, Need::Speed)? } else { Received::NoRoom } {
             Received::Bytes { .. } => {
                 client.peer.last_active.store(runtime().now().0, Relaxed);
                 Ok(())
             }
             Received::Nothing if !self.at_end => self.wait(client, Interest::ReadOrWrite, deadline),
+            // There may be memory for more input later.
+            Received::NoRoom if may_read => self.wait(client, Interest::Write, Some(runtime().now() + WAIT_POLL)),
             _ => self.wait(client, Interest::Write, deadline),
         }
     }
@@ -136,6 +141,7 @@ pub struct Connection {
     wire: Wire,
     out: Reply,
     pub client: Client,
+    peer: Arc<Peer>,
     /// When the oldest request that has no reply yet was read, and how many have run since.
     arrived: Instant,
     unanswered: u64,
@@ -153,8 +159,9 @@ impl Connection {
             server,
             wire,
             arrived: peer.created,
-            out: Reply::new(peer),
+            out: Reply::new(peer.clone()),
             client,
+            peer,
             unanswered: 0,
             is_uploading: false,
             cold: Vec::new(),
@@ -197,8 +204,7 @@ impl Connection {
         self.client.peer.should_shrink.store(false, Relaxed);
         self.wire.requests.shrink_to_fit();
         self.out.shrink_to(0);
-        self.client.key = Vec::new();
-        self.client.effects.shrink_to_fit();
+        self.cold = Vec::new();
         self.client.backlog.shrink();
     }
 
@@ -207,7 +213,7 @@ impl Connection {
     pub fn turn(&mut self) -> Flow {
         let mut reads = 0;
         loop {
-            let more = match self.wire.receive(&self.server)? {
+            let more = match self.wire.receive(&self.server, Need::Request)? {
                 Received::Bytes { filled } => {
                     self.client.clock = runtime().now();
                     self.client.peer.last_active.store(self.client.clock.0, Relaxed);
@@ -227,14 +233,17 @@ impl Connection {
             // Requests can arrive while the replies go out.
             loop {
                 let buffered = self.wire.requests.buffered_bytes();
+                if buffered == 0 {
+                    self.wire.requests.shrink_to_usual();
+                }
                 self.flush()?;
                 if self.wire.requests.buffered_bytes() == buffered {
                     break;
                 }
                 self.run_buffered()?;
             }
-            if self.wire.requests.buffered_bytes() == 0 {
-                self.wire.requests.shrink_to_usual();
+            if self.server.peers.budget.is_tight() && self.wire.requests.buffered_bytes() == 0 {
+                self.shrink();
             }
             return if self.wire.at_end { Err(Closed) } else { Ok(()) };
         }
@@ -258,7 +267,7 @@ impl Connection {
                 Stop::NeedsBytes => {}
                 Stop::Enough => runtime().yield_now(),
                 Stop::LargeBody(_) => self.place_large_body(),
-                Stop::Diverting if self.upload() => {}
+                Stop::Diverting if self.metered(Self::upload) => {}
                 Stop::Diverting => return Ok(()),
                 Stop::Failed(error) => return self.refuse(error),
             }
@@ -269,15 +278,25 @@ impl Connection {
     #[inline]
     fn run_parsed(&mut self) -> Flow<bool> {
         if self.wire.requests.waiting().len() > 1 && self.server.store.wants_prefetch() {
-            self.prefetch();
+            self.metered(Self::prefetch);
         }
         let mut waited = false;
         while let Some(request) = self.wire.requests.front() {
             if self.client.peer.is_killed() {
                 return Err(Closed);
             }
+            if !self.out.room(limits::OUTPUT_SPARE_BYTES) {
+                self.out.truncate(self.out.bytes().len());
+                if self.out.bytes().is_empty() {
+                    return Err(Closed);
+                }
+                self.flush()?;
+                waited = true;
+                continue;
+            }
             self.client.was_cold = self.cold.pop().unwrap_or(false);
-            dispatch(&mut Env { server: &self.server, client: &mut self.client, out: &mut self.out }, Args(request));
+            let env = &mut Env { server: &self.server, client: &mut self.client, out: &mut self.out };
+            memory::metered(&self.peer.account, || dispatch(env, Args(request)));
             self.wire.requests.pop_front();
             self.unanswered += 1;
             let client = &self.client;
@@ -293,14 +312,22 @@ impl Connection {
                 self.client.clock = runtime().now();
                 self.arrived = self.client.clock;
                 waited = true;
+            } else if self.wire.requests.front().is_some() && turn::prefer_to_end() {
+                self.client.clock = runtime().now();
             }
         }
         Ok(waited)
     }
 
+    /// Charges the client for what `work` allocates.
+    fn metered<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let peer = self.peer.clone();
+        memory::metered(&peer.account, || work(self))
+    }
+
     /// Starts reading what the whole pipeline will need.
     fn prefetch(&mut self) {
-        if !self.client.is_authenticated || self.client.snapshot.is_some() {
+        if !self.client.is_authenticated || self.client.snapshot.is_some() || self.server.peers.budget.has_line() {
             return;
         }
         let (space, most) = (self.server.keyspace(self.client.db), self.server.setting(Id::ReadAhead) as usize);
@@ -359,6 +386,7 @@ impl Connection {
 
     #[cold]
     fn refuse(&mut self, error: ProtocolError) -> Flow {
+        self.wire.requests = Requests::new(self.peer.clone());
         self.out.error(format!("ERR {error}"));
         self.client.is_closing = true;
         self.flush()
@@ -383,7 +411,7 @@ impl Connection {
             for splice in core::mem::take(&mut self.client.backlog.splices) {
                 self.wire.send(&self.server, &self.client, &self.out.bytes()[sent..splice.at])?;
                 sent = splice.at;
-                self.send_splice(splice)?;
+                self.metered(|this| this.send_splice(splice))?;
             }
         }
         self.wire.send(&self.server, &self.client, &self.out.bytes()[sent..])?;
@@ -432,7 +460,9 @@ impl Connection {
             None => return Ok(()),
             Some(Handover::Wait { replicas, deadline }) => (replicas, deadline),
             Some(Handover::Sync { id, offset }) => {
-                primary::serve(&self.server, &self.client, &mut *self.wire.stream, id.as_deref(), offset);
+                self.metered(|this| {
+                    primary::serve(&this.server, &this.client, &mut *this.wire.stream, id.as_deref(), offset)
+                });
                 return Err(Closed);
             }
         };
@@ -445,7 +475,7 @@ impl Connection {
             if server.replication.acknowledged.wait_until(Some(look_again), enough).is_some() {
                 break;
             }
-            if matches!(self.wire.receive(server)?, Received::NoRoom)
+            if matches!(self.wire.receive(server, Need::Request)?, Received::NoRoom)
                 || self.wire.at_end
                 || self.client.peer.is_killed()
             {
@@ -464,7 +494,7 @@ impl Connection {
                 self.flush()?;
             }
             // Reading is how a client that has gone is noticed.
-            let received = self.wire.receive(&self.server)?;
+            let received = self.wire.receive(&self.server, Need::Request)?;
             if let Some(outcome) = waiter.outcome.lock().take() {
                 break outcome;
             }
@@ -481,11 +511,11 @@ impl Connection {
         };
         self.client.blocking.waiter = None;
         self.client.peer.last_active.store(runtime().now().0, Relaxed);
-        let start = self.out.bytes().len();
         match outcome {
+            // The output has been flushed. A copy could be refused memory, and lose what was popped.
             Outcome::Served(reply, lsn) => {
-                self.out.raw(reply.bytes());
-                self.client.backlog.promise(start..self.out.bytes().len(), lsn, true);
+                self.out = reply;
+                self.client.backlog.promise(0..self.out.bytes().len(), lsn, true);
             }
             Outcome::TimedOut => self.out.null_array(),
             Outcome::Failed(error) => reply_error(&self.server, &mut self.out, &error),

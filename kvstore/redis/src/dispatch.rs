@@ -10,8 +10,12 @@ use crate::server::Shared;
 use crate::table::{Row, Run, table};
 use crate::{acl, blocking};
 use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
 use pavo_api::runtime;
 use pavo_store::Lsn;
+
+/// A listing that a write disturbed runs again alone if it took no longer than this.
+const ALONE_MAX: Duration = Duration::from_millis(10);
 
 /// Runs one request, and adds its reply to the output.
 #[inline]
@@ -26,13 +30,18 @@ pub fn dispatch(env: &mut Env, args: Args) {
     if result.is_err() || env.out.overflowed() {
         env.client.backlog.cut(env.out, start);
         reply_error(env.server, env.out, &result.err().unwrap_or(Error::Memory));
+        if env.out.overflowed() {
+            env.out.truncate(start);
+            env.out.error(&*Error::Memory.message());
+        }
     }
     let client = &mut *env.client;
     if client.replies != Replies::On || !client.uploads.is_empty() {
         tidy(client, env.out, start, found);
     }
     client.backlog.promise(start..env.out.bytes().len(), client.seen, true);
-    if env.server.waiters.has_ready() {
+    if client.blocking.has_signalled {
+        client.blocking.has_signalled = false;
         blocking::serve(env.server);
     }
 }
@@ -188,7 +197,8 @@ fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
         return transact_or_alone(env, &mut row.plan(args), |call| row.run(call, args));
     }
     let start = env.out.bytes().len();
-    let result = transact(env, &mut row.plan(args), |call| {
+    let began = row.has(OPTIMISTIC).then(|| runtime().now());
+    let mut result = transact(env, &mut row.plan(args), |call| {
         let before = call.server.store.last_lsn();
         row.run(call, args)?;
         if row.has(OPTIMISTIC) && call.client.snapshot.is_none() && call.server.store.last_lsn() != before {
@@ -196,6 +206,10 @@ fn run_unusual(env: &mut Env, row: &'static Row, args: Args) -> Result {
         }
         call.grant_wish(row, args)
     });
+    if matches!(result, Err(Error::NeedsGate)) && began.is_some_and(|began| runtime().now().since(began) > ALONE_MAX) {
+        env.client.backlog.cut(env.out, start);
+        result = transact(env, &mut row.plan(args), |call| call.fix_view().and_then(|()| row.run(call, args)));
+    }
     match result {
         Err(Error::NeedsGate | Error::NoRoomForDraft(_)) => run_again(env, row, args, start, true),
         result => result,

@@ -12,6 +12,7 @@ use crate::server::Shared;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::turn;
 
 /// The classes of `notify-keyspace-events`.
 pub mod event {
@@ -42,8 +43,6 @@ pub enum Effect {
     Spaces(Box<Spaces>),
     /// Keeps the sweeper off a draft until its publication is settled.
     Published(#[expect(dead_code, reason = "it is held for its drop")] DraftId),
-    /// Pays for the effect before it.
-    Charged(#[expect(dead_code, reason = "it is held for its drop")] crate::peer::Charge),
     /// A key changed, for `WATCH`.
     Touched(usize, Vec<u8>),
     /// A key changed, for blocked clients.
@@ -107,6 +106,7 @@ impl Call<'_> {
         ];
         for (form, prefix, subject, message) in forms {
             if wanted & form != 0 {
+                turn::spend(turn::STEP_WORK + key.len());
                 let channel = [prefix, &*db, b"__:", subject].concat();
                 if self.server.channels.receivers(Topic::Channel, &channel) > 0 {
                     self.client.effects.push(Effect::Message(Topic::Channel, channel, message.into()));
@@ -120,6 +120,7 @@ impl Call<'_> {
 pub fn settle(server: &Shared, client: &mut Client, committed: bool) {
     let mut unfinished = Vec::new();
     for effect in client.effects.drain(..).filter(|_| committed) {
+        turn::spend(turn::STEP_WORK / 8);
         match effect {
             Effect::Deadline(db, deadline) => server.reaper.expect(db, deadline),
             Effect::Expired => _ = server.stats.expired_keys.fetch_add(1, Relaxed),
@@ -127,11 +128,15 @@ pub fn settle(server: &Shared, client: &mut Client, committed: bool) {
             Effect::Spaces(spaces) => {
                 server.set_spaces(&spaces, client.seen);
                 server.waiters.signal_all();
+                client.blocking.has_signalled = true;
                 server.tracking.invalidate_all(client.seen);
             }
-            Effect::Published(_) | Effect::Charged(_) => {}
+            Effect::Published(_) => {}
             Effect::Touched(db, key) => server.watchers.touch(db, &key),
-            Effect::Signalled(db, key) => server.waiters.signal(db, key),
+            Effect::Signalled(db, key) => {
+                server.waiters.signal(db, key);
+                client.blocking.has_signalled = true;
+            }
             Effect::Invalidated(key) => server.tracking.invalidate(&key, client.peer.id, client.seen),
             Effect::Message(topic, channel, message) => {
                 server.channels.publish(topic, &channel, &message, client.seen);
@@ -141,5 +146,5 @@ pub fn settle(server: &Shared, client: &mut Client, committed: bool) {
         }
     }
     unfinished.into_iter().for_each(Unfinished::finish);
-    client.effects.shrink_to(64);
+    client.effects.shrink_to(limits::SCRATCH_KEPT_BYTES / size_of::<Effect>());
 }

@@ -3,6 +3,7 @@
 use alloc::borrow::Cow;
 use alloc::format;
 use alloc::string::String;
+use pavo_api::runtime::OutOfMemory;
 use pavo_store::Error as StoreError;
 
 pub type Result<T = ()> = core::result::Result<T, Error>;
@@ -73,7 +74,13 @@ impl Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::Store(error)
+        if matches!(error, StoreError::OutOfMemory(_)) { Self::Memory } else { Self::Store(error) }
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Self {
+        Self::Memory
     }
 }
 

@@ -231,7 +231,8 @@ impl Call<'_> {
 
     /// Marks the watchers of each key of `db` that is alive in one of `places`.
     fn touch_watched(&mut self, db: usize, places: &[usize]) -> Result {
-        for key in self.server.watchers.keys(db) {
+        let server = self.server;
+        for key in server.watchers.keys(db) {
             for &place in places {
                 if self.in_db(place, |call| call.find(&key))?.is_some() {
                     self.client.effects.push(Effect::Touched(db, key));
@@ -280,7 +281,12 @@ pub fn prefetch<'k>(server: &Shared, client: &mut Client, keys: impl Iterator<It
     if client.snapshot.is_none() && server.store.wants_prefetch() {
         let space = server.keyspace(client.db);
         let keys = keys.filter(|key| key.len() <= limits::KEY_MAX_BYTES).take(server.setting(Id::ReadAhead) as usize);
-        let keys: Vec<_> = keys.map(|key| space.key(key)).collect();
+        let mut bytes = 0;
+        let fits = |key: &&[u8]| {
+            bytes += key.len();
+            bytes <= limits::STEP_BYTES
+        };
+        let keys: Vec<_> = keys.take_while(fits).map(|key| space.key(key)).collect();
         let keys: Vec<_> = keys.iter().map(Vec::as_slice).collect();
         server.store.prefetch_noting(&keys, bodies, &mut |_| client.was_cold = true);
     }

@@ -1,5 +1,7 @@
 //! The limits of the Redis layer. docs/limits.md says what a client sees at each.
 
+use pavo_api::memory::{ACCOUNT_BASE_BYTES, Budget, STACK_BASE_BYTES};
+
 pub const DATABASES: usize = 16;
 pub const KEY_MAX_BYTES: usize = 64 << 10;
 
@@ -22,13 +24,15 @@ pub const PIPELINE_MAX_REQUESTS: usize = 256;
 pub const OUTPUT_FLUSH_BYTES: usize = 256 << 10;
 pub const OUTPUT_KEPT_BYTES: usize = 64 << 10;
 
-/// What each client may hold whatever the others do.
-pub const CLIENT_BASE_BYTES: usize = 48 << 10;
-/// Beyond that, one client may hold this share of the machine's memory...
-pub const CLIENT_MEMORY_DIVISOR: u64 = 4;
-/// ...and all of them together this share.
-pub const CLIENTS_MEMORY_DIVISOR: u64 = 3;
-pub const MEMORY_WAIT_MS: u64 = 2000;
+/// Replies keep this much room ahead of each command, so that it can be told of an error.
+pub const OUTPUT_SPARE_BYTES: usize = 128;
+
+/// What a connection holds besides its socket: its stack, that stack's page tables, its account's base, and its state.
+pub const CONNECTION_BYTES: usize = STACK_BASE_BYTES + (2 << 10) + ACCOUNT_BASE_BYTES + (3 << 10);
+/// What a client keeps between commands, uncharged, for keys and for effects.
+pub const SCRATCH_KEPT_BYTES: usize = 256;
+/// When requests have waited this long for memory, clients that have moved no bytes for as long are closed.
+pub const STALLED_AFTER_MS: u64 = 1000;
 /// Messages that a subscriber or a monitor has not taken.
 pub const MAILBOX_MAX_BYTES: usize = 32 << 20;
 pub const CLIENT_NAME_MAX_BYTES: usize = 1 << 10;
@@ -66,3 +70,9 @@ pub const PRIORITY_PREFIX_MAX_BYTES: usize = 256;
 pub const SLOWLOG_ARGUMENTS_MAX: usize = 32;
 pub const SLOWLOG_ARGUMENT_MAX_BYTES: usize = 128;
 pub const LATENCY_SAMPLES_MAX: usize = 160;
+
+/// As many clients as the budget has room for. A socket takes 9 KiB, and the first ones a 16th of memory more.
+pub fn default_clients_max(memory_bytes: i64) -> i64 {
+    let bytes = Budget::standing_max_bytes(memory_bytes as u64) as i64 - memory_bytes / 16;
+    (bytes / (CONNECTION_BYTES + (9 << 10)) as i64).clamp(1, 10_000)
+}

@@ -1,7 +1,4 @@
-//! What other fibers can see of a client, and the memory that clients share.
-//!
-//! Every buffer of a client is charged to its [`Peer`]. The first `CLIENT_BASE_BYTES` are always granted, and the rest
-//! comes from a pool. When the pool is dry, the stalled client that holds the most is closed to refill it.
+//! What other fibers can see of a client, and the account that its memory is charged to.
 
 use crate::acl::User;
 use crate::limits::*;
@@ -10,34 +7,32 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU64};
 use core::time::Duration;
+use pavo_api::memory::{Account, Budget, Purpose};
 use pavo_api::sync::SpinLock;
-use pavo_api::{FiberId, Instant, runtime};
-use pavo_resp::{Allowance, Protocol};
+use pavo_api::{FiberId, Instant, runtime, turn};
+use pavo_resp::{Allowance, Need, Protocol};
 use pavo_store::Lsn;
 
-const STALLED_AFTER: Duration = Duration::from_millis(250);
 pub const NO_COMMAND: u16 = u16::MAX;
 
 /// All clients.
 pub struct Peers {
     pub by_id: SpinLock<BTreeMap<u64, Arc<Peer>>>,
     last_id: AtomicU64,
-    pub pooled_bytes: AtomicUsize,
-    pool_max_bytes: usize,
+    pub budget: Arc<Budget>,
     pub client_max_bytes: usize,
     pub evicted: AtomicU64,
 }
 
 impl Peers {
-    pub fn new(memory_bytes: u64) -> Self {
+    pub fn new(budget: Arc<Budget>) -> Self {
         Self {
             by_id: SpinLock::default(),
             last_id: AtomicU64::new(0),
-            pooled_bytes: AtomicUsize::new(0),
-            pool_max_bytes: (memory_bytes / CLIENTS_MEMORY_DIVISOR) as usize,
-            client_max_bytes: (memory_bytes / CLIENT_MEMORY_DIVISOR) as usize,
+            client_max_bytes: budget.account_max_bytes(),
+            budget,
             evicted: AtomicU64::new(0),
         }
     }
@@ -47,21 +42,9 @@ impl Peers {
     }
 
     pub fn listed(&self) -> Vec<Arc<Peer>> {
-        self.by_id.lock().values().filter(|peer| !peer.details.lock().is_hidden).cloned().collect()
-    }
-
-    /// Closes the stalled client that holds the most, if that is more than `than`.
-    fn evict_larger(&self, than: usize) {
-        let now = runtime().now();
-        let peers = self.by_id.lock();
-        let stalled = peers.values().filter(|peer| peer.idle(now) > STALLED_AFTER && peer.is_waiting.load(Relaxed));
-        let largest = stalled.filter(|peer| !peer.details.lock().no_evict).max_by_key(|peer| peer.used_bytes());
-        // A client that is merely idle holds less than this.
-        let than = than.max(2 * OUTPUT_KEPT_BYTES);
-        if let Some(peer) = largest.filter(|peer| peer.used_bytes() > than && !peer.is_killed()) {
-            self.evicted.fetch_add(1, Relaxed);
-            peer.kill();
-        }
+        let mut peers = self.all();
+        peers.retain(|peer| !peer.details.lock().is_hidden);
+        peers
     }
 }
 
@@ -110,10 +93,10 @@ pub struct Peer {
     /// A key that it watches has changed.
     pub is_dirty: AtomicBool,
     pub details: SpinLock<Details>,
-    killed: AtomicBool,
+    /// Closed once the client is killed.
+    pub account: Account,
     has_mail: AtomicBool,
     mail: SpinLock<Mail>,
-    used_bytes: SpinLock<usize>,
     peers: Arc<Peers>,
 }
 
@@ -145,10 +128,9 @@ impl Peer {
             should_shrink: AtomicBool::new(false),
             is_dirty: AtomicBool::new(false),
             details: SpinLock::new(details),
-            killed: AtomicBool::new(false),
+            account: Account::new(peers.budget.clone()),
             has_mail: AtomicBool::new(false),
             mail: SpinLock::default(),
-            used_bytes: SpinLock::new(0),
             peers: peers.clone(),
         })
     }
@@ -158,14 +140,14 @@ impl Peer {
     }
 
     pub fn kill(&self) {
-        self.killed.store(true, SeqCst);
+        self.account.close();
         self.wake();
     }
 
     /// A fiber that has just adopted the client either sees the kill here, or is the one that it wakes.
     #[inline]
     pub fn is_killed(&self) -> bool {
-        self.killed.load(SeqCst)
+        self.account.is_closed()
     }
 
     pub fn idle(&self, now: Instant) -> Duration {
@@ -177,17 +159,20 @@ impl Peer {
     }
 
     pub fn used_bytes(&self) -> usize {
-        *self.used_bytes.lock()
+        self.account.used_bytes()
     }
 
     /// Queues a message. A client that has fallen too far behind is closed instead. Does not switch fibers.
     pub fn post(&self, parts: &[&[u8]], lsn: Lsn) {
         let len = parts.iter().map(|part| part.len()).sum();
         let mut mail = self.mail.lock();
+        turn::spend(turn::STEP_WORK + len);
         if self.is_killed() {
             return;
         }
-        if mail.bytes.len() + len > MAILBOX_MAX_BYTES || !pavo_resp::reserve(&mut mail.bytes, len, &AtOnce(self)) {
+        if mail.bytes.len() + len > MAILBOX_MAX_BYTES
+            || !pavo_resp::reserve(&mut mail.bytes, len, Need::Reply, &Mailbox(self))
+        {
             self.peers.evicted.fetch_add(1, Relaxed);
             return self.kill();
         }
@@ -209,66 +194,34 @@ impl Peer {
         core::mem::take(&mut *mail)
     }
 
-    fn try_take(&self, bytes: usize) -> bool {
-        let mut used = self.used_bytes.lock();
-        let wanted = used.saturating_add(bytes);
-        let pooled = pooled_part(wanted) - pooled_part(*used);
-        let within = |all: usize| all.checked_add(pooled).filter(|&all| all <= self.peers.pool_max_bytes);
-        let granted = pooled == 0
-            || wanted <= self.peers.client_max_bytes
-                && self.peers.pooled_bytes.fetch_update(Relaxed, Relaxed, within).is_ok();
-        if granted {
-            *used = wanted;
-        }
-        granted
-    }
-
-    /// Returns everything to the pool, once the client's buffers are gone.
+    /// Returns everything to the budget, once the client's buffers are gone.
     pub fn release_memory(&self) {
         self.take_mail();
-        self.give_back(usize::MAX);
+        self.account.give_back_all();
     }
-}
-
-fn pooled_part(used_bytes: usize) -> usize {
-    used_bytes.saturating_sub(CLIENT_BASE_BYTES)
 }
 
 impl Allowance for Peer {
-    fn take(&self, bytes: usize) -> bool {
-        if self.try_take(bytes) {
-            return true;
-        }
-        let deadline = runtime().now() + Duration::from_millis(MEMORY_WAIT_MS);
-        while self.used_bytes().saturating_add(bytes) <= self.peers.client_max_bytes
-            && runtime().now() < deadline
-            && !self.is_killed()
-        {
-            self.peers.evict_larger(self.used_bytes());
-            runtime().sleep(Duration::from_millis(5));
-            if self.try_take(bytes) {
-                return true;
-            }
-        }
-        false
+    fn take_for(&self, need: Need, bytes: usize) -> bool {
+        let purpose = match need {
+            Need::Reply => Purpose::Work,
+            Need::Request => Purpose::Input,
+            Need::Speed => Purpose::Speed,
+        };
+        self.account.take(bytes, purpose)
     }
 
     fn give_back(&self, bytes: usize) {
-        let mut used = self.used_bytes.lock();
-        let left = used.saturating_sub(bytes);
-        if let pooled @ 1.. = pooled_part(*used) - pooled_part(left) {
-            self.peers.pooled_bytes.fetch_sub(pooled, Relaxed);
-        }
-        *used = left;
+        self.account.give_back(bytes);
     }
 }
 
-/// A peer's allowance, for callers that must not wait.
-struct AtOnce<'a>(&'a Peer);
+/// A peer's allowance, for those who post to it and must not wait.
+struct Mailbox<'a>(&'a Peer);
 
-impl Allowance for AtOnce<'_> {
-    fn take(&self, bytes: usize) -> bool {
-        self.0.try_take(bytes)
+impl Allowance for Mailbox<'_> {
+    fn take_for(&self, _: Need, bytes: usize) -> bool {
+        self.0.account.take(bytes, Purpose::Delivery)
     }
 
     fn give_back(&self, bytes: usize) {

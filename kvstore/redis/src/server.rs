@@ -94,7 +94,7 @@ impl Shared {
         Self {
             store,
             locks: Locks::new(),
-            peers: Arc::new(Peers::new(runtime().stats().memory_bytes)),
+            peers: Arc::new(Peers::new(runtime().budget())),
             users: Users::new(),
             channels: Channels::default(),
             watchers: Watchers::default(),
@@ -283,6 +283,7 @@ impl Shared {
     pub fn request_shutdown(&self) {
         self.stopping.store(true, Release);
         self.changes.wake_all();
+        self.peers.budget.pressure.wake_all();
         self.reaper.work.wake_all();
         self.sweeper.work.wake_all();
         self.replication.news.wake_all();

@@ -9,10 +9,13 @@ use alloc::vec::Vec;
 use core::net::{Ipv4Addr, SocketAddr};
 use pavo_api::net::{Interest, NetError, Stream};
 use pavo_api::sync::SpinLock;
-use pavo_api::{Instant, runtime};
+use pavo_api::{Instant, memory, runtime};
 use pavo_resp::{Digits, Value};
 
 pub(crate) const NO_ADDRESS: SocketAddr = SocketAddr::new(core::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
+/// As much as a socket would take at once.
+const WRITE_MAX_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Buffers {
@@ -34,11 +37,13 @@ impl Stream for Pipe {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError> {
+        let bytes = &bytes[..bytes.len().min(WRITE_MAX_BYTES)];
         let Buffers { output, output_max_bytes, .. } = &mut *self.0.lock();
         if output_max_bytes.is_some_and(|max| output.len() + bytes.len() > max) {
             return Err(NetError::OutOfMemory);
         }
-        output.try_reserve(bytes.len()).map_err(|_| NetError::OutOfMemory)?;
+        // It is the caller's, as a socket's other end is.
+        memory::unmetered(|| output.try_reserve(bytes.len())).map_err(|_| NetError::OutOfMemory)?;
         output.extend_from_slice(bytes);
         Ok(bytes.len())
     }

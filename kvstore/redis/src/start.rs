@@ -12,7 +12,7 @@ use core::time::Duration;
 use pavo_api::net::{Listener, NetError, Network, Stream};
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::sync::SpinLock;
-use pavo_api::{DeviceError, Mapping, ReadError, Volume, cores, log, runtime};
+use pavo_api::{DeviceError, Mapping, ReadError, Volume, cores, log, runtime, turn};
 use pavo_store::{Contents, OpenError, Options, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -141,6 +141,7 @@ fn has_obeyed_format(mapping: &Mapping) -> Started<bool> {
 
 fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
     while !server.is_stopping() {
+        turn::spend(16 * turn::STEP_WORK);
         match listener.accept() {
             Ok(stream) => welcome(server, stream),
             Err(_) => runtime().sleep(Duration::from_millis(10)),
@@ -150,10 +151,12 @@ fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
 
 fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
     // The stream is shared, so that it is still here to be told if no fiber can be had.
-    let (best, slot) = (stream.core(), Arc::new(SpinLock::new(Some(stream))));
+    let memory = server.peers.budget.stand(limits::CONNECTION_BYTES);
+    let (best, has_memory) = (stream.core(), memory.is_ok());
+    let slot = Arc::new(SpinLock::new(Some((stream, memory))));
     let (shared, handed) = (server.clone(), slot.clone());
     let body = move || {
-        let Some(stream) = handed.lock().take() else { return };
+        let Some((stream, _memory)) = handed.lock().take() else { return };
         let client = Client::new(&shared, Some((stream.peer_address(), stream.local_address())));
         Connection::new(shared.clone(), stream, client).serve();
         shared.stats.sockets.fetch_sub(1, Relaxed);
@@ -161,7 +164,7 @@ fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
     let starts_on = |core| runtime().spawn_on(core, "redis-client", Box::new(body.clone())).is_ok();
     let refusal: &[u8] = if server.stats.sockets.fetch_add(1, Relaxed) >= server.setting(Id::MaxClients) as u64 {
         b"-ERR max number of clients reached\r\n"
-    } else if !(best..cores::count()).chain(0..best).any(starts_on) {
+    } else if !has_memory || !(best..cores::count()).chain(0..best).any(starts_on) {
         b"-ERR no memory for another client\r\n"
     } else {
         server.stats.connections.fetch_add(1, Relaxed);
@@ -170,7 +173,7 @@ fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
     server.stats.sockets.fetch_sub(1, Relaxed);
     server.stats.rejected_connections.fetch_add(1, Relaxed);
     let stream = slot.lock().take();
-    if let Some(mut stream) = stream {
+    if let Some((mut stream, _)) = stream {
         // The client is turned away whether or not it hears why.
         let _ = stream.write(refusal);
     }

@@ -114,6 +114,10 @@ impl Keys {
 
     fn each_of_several(self, args: Args, flags: u32, visit: &mut dyn FnMut(usize)) {
         let len = args.len();
+        let mut visit = |index| {
+            pavo_api::turn::spend(pavo_api::turn::STEP_WORK / 8 + args[index].len());
+            visit(index);
+        };
         match self {
             Self::Range(0, ..) => {}
             Self::Range(first, last, step) => {

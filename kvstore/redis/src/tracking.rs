@@ -12,6 +12,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::SpinLock;
+use pavo_api::{memory, turn};
 use pavo_resp::{Aggregate, Protocol};
 use pavo_store::Lsn;
 
@@ -40,7 +41,8 @@ pub struct Tracker {
 #[derive(Default)]
 struct Table {
     trackers: BTreeMap<u64, Arc<Tracker>>,
-    broadcast: Vec<Arc<Tracker>>,
+    /// Copied when it changes, so that it can be gone through with no lock.
+    broadcast: Arc<Vec<Arc<Tracker>>>,
     /// The ids of the clients that have read each key. Some may have gone.
     readers: BTreeMap<Vec<u8>, Vec<u64>>,
     bytes: usize,
@@ -55,6 +57,7 @@ pub struct Tracking {
 impl Tracker {
     /// `None` stands for every key.
     fn invalidate(&self, key: Option<&[u8]>, lsn: Lsn) {
+        turn::step();
         let mut message = Reply::new(Arc::new(pavo_resp::Unlimited));
         let target = self.redirect.as_ref().filter(|target| !target.is_killed()).unwrap_or(&self.peer);
         message.protocol = target.protocol();
@@ -85,12 +88,11 @@ impl Tracker {
 }
 
 impl Table {
-    fn tell_readers(&mut self, key: &[u8], ids: &[u64], writer: u64, lsn: Lsn) {
+    /// Those to tell, of a key that has been taken out of `readers`.
+    fn forget(&mut self, key: &[u8], ids: &[u64]) -> Vec<Arc<Tracker>> {
         self.bytes -= ENTRY_BYTES + key.len() + size_of_val(ids);
-        let trackers = ids.iter().filter_map(|id| self.trackers.get(id)).filter(|each| each.mode != Mode::Broadcast);
-        trackers
-            .filter(|each| !each.skips_own_writes || each.peer.id != writer)
-            .for_each(|each| each.invalidate(Some(key), lsn));
+        let trackers = ids.iter().filter_map(|id| self.trackers.get(id));
+        trackers.filter(|each| each.mode != Mode::Broadcast).cloned().collect()
     }
 }
 
@@ -107,9 +109,10 @@ impl Tracking {
     pub fn set(&self, client: &mut Client, tracker: Option<Arc<Tracker>>) {
         let (id, table) = (client.peer.id, &mut *self.table.lock());
         table.trackers.remove(&id);
-        table.broadcast.retain(|other| other.peer.id != id);
         table.trackers.extend(tracker.clone().map(|tracker| (id, tracker)));
-        table.broadcast.extend(tracker.clone().filter(|tracker| tracker.mode == Mode::Broadcast));
+        let broadcast = Arc::make_mut(&mut table.broadcast);
+        broadcast.retain(|other| other.peer.id != id);
+        broadcast.extend(tracker.clone().filter(|tracker| tracker.mode == Mode::Broadcast));
         if table.trackers.is_empty() {
             *table = Table::default();
         }
@@ -121,11 +124,14 @@ impl Tracking {
 
     pub fn invalidate(&self, key: &[u8], writer: u64, lsn: Lsn) {
         let mut table = self.table.lock();
-        if let Some(ids) = table.readers.remove(key) {
-            table.tell_readers(key, &ids, writer, lsn);
-        }
-        for tracker in table.broadcast.iter().filter(|each| !each.skips_own_writes || each.peer.id != writer) {
-            if tracker.prefixes.iter().any(|prefix| key.starts_with(prefix)) {
+        let readers = table.readers.remove(key).map(|ids| table.forget(key, &ids)).unwrap_or_default();
+        let broadcast = table.broadcast.clone();
+        drop(table);
+        let has_prefix = |tracker: &&Arc<Tracker>| {
+            tracker.prefixes.iter().inspect(|prefix| turn::spend(16 + prefix.len())).any(|start| key.starts_with(start))
+        };
+        for tracker in readers.iter().chain(broadcast.iter().filter(has_prefix)) {
+            if !tracker.skips_own_writes || tracker.peer.id != writer {
                 tracker.invalidate(Some(key), lsn);
             }
         }
@@ -133,8 +139,11 @@ impl Tracking {
 
     pub fn invalidate_all(&self, lsn: Lsn) {
         let mut table = self.table.lock();
-        (table.readers, table.bytes) = (BTreeMap::new(), 0);
-        table.trackers.values().for_each(|tracker| tracker.invalidate(None, lsn));
+        let (_readers, trackers): (_, Vec<_>) =
+            (core::mem::take(&mut table.readers), table.trackers.values().cloned().collect());
+        table.bytes = 0;
+        drop(table);
+        trackers.iter().for_each(|tracker| tracker.invalidate(None, lsn));
     }
 }
 
@@ -150,13 +159,18 @@ pub fn note_read(server: &Shared, client: &Client, key: &[u8]) {
     if !client.tracker.as_ref().is_some_and(is_wanted) || key.len() > limits::KEY_MAX_BYTES {
         return;
     }
-    let table = &mut *server.tracking.table.lock();
-    while table.bytes > limits::TRACKED_MAX_BYTES
-        && let Some((old, ids)) = table.readers.pop_first()
+    let mut guard = server.tracking.table.lock();
+    while guard.bytes > limits::TRACKED_MAX_BYTES
+        && let Some((old, ids)) = guard.readers.pop_first()
     {
-        table.tell_readers(&old, &ids, 0, Lsn(0));
+        let readers = guard.forget(&old, &ids);
+        drop(guard);
+        readers.iter().for_each(|tracker| tracker.invalidate(Some(&old), Lsn(0)));
+        guard = server.tracking.table.lock();
     }
-    let ids = table.readers.entry(key.into()).or_default();
+    let table = &mut *guard;
+    // The table has a limit of its own.
+    let ids = memory::unmetered(|| table.readers.entry(key.into()).or_default());
     if !ids.contains(&client.peer.id) {
         table.bytes += size_of::<u64>() + if ids.is_empty() { ENTRY_BYTES + key.len() } else { 0 };
         ids.push(client.peer.id);

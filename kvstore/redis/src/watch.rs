@@ -6,9 +6,11 @@ use crate::peer::{Charge, Peer};
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Bound;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use pavo_api::sync::SpinLock;
+use pavo_api::turn;
 
 type ByKey<T> = BTreeMap<Vec<u8>, Vec<Arc<T>>>;
 
@@ -24,6 +26,10 @@ impl<T> Default for KeyLists<T> {
     }
 }
 
+fn pace(key: &[u8]) {
+    turn::spend(turn::STEP_WORK + key.len());
+}
+
 impl<T> KeyLists<T> {
     #[inline]
     pub fn any(&self) -> bool {
@@ -34,8 +40,14 @@ impl<T> KeyLists<T> {
         self.lists.lock()[db].contains_key(key)
     }
 
-    pub fn keys(&self, db: usize) -> Vec<Vec<u8>> {
-        self.lists.lock()[db].keys().cloned().collect()
+    /// Takes the lock for each key.
+    pub fn keys(&self, db: usize) -> impl Iterator<Item = Vec<u8>> {
+        let first_in = move |from: Bound<&[u8]>| {
+            let key = self.lists.lock()[db].range::<[u8], _>((from, Bound::Unbounded)).next()?.0.clone();
+            pace(&key);
+            Some(key)
+        };
+        core::iter::successors(first_in(Bound::Unbounded), move |last| first_in(Bound::Excluded(last)))
     }
 
     pub fn of(&self, db: usize, key: &[u8]) -> Vec<Arc<T>> {
@@ -44,6 +56,7 @@ impl<T> KeyLists<T> {
 
     /// Says whether `member` is new to this key.
     pub fn join(&self, db: usize, key: &[u8], member: &Arc<T>) -> bool {
+        pace(key);
         let mut lists = self.lists.lock();
         let list = lists[db].entry(key.into()).or_default();
         let is_new = !list.iter().any(|other| Arc::ptr_eq(other, member));
@@ -55,6 +68,7 @@ impl<T> KeyLists<T> {
     }
 
     pub fn leave(&self, db: usize, key: &[u8], member: &Arc<T>) {
+        pace(key);
         let mut lists = self.lists.lock();
         let Some(list) = lists[db].get_mut(key) else { return };
         if let Some(index) = list.iter().position(|other| Arc::ptr_eq(other, member)) {
@@ -79,12 +93,13 @@ pub type Watchers = KeyLists<Peer>;
 
 impl Watchers {
     pub fn touch(&self, db: usize, key: &[u8]) {
+        pace(key);
         // Under the lock, so that a client which has left cannot be marked after it has cleared its mark.
         self.lists.lock()[db].get(key).into_iter().flatten().for_each(|peer| peer.is_dirty.store(true, SeqCst));
     }
 
     pub fn touch_all(&self) {
-        (0..DATABASES).for_each(|db| self.keys(db).iter().for_each(|key| self.touch(db, key)));
+        (0..DATABASES).for_each(|db| self.keys(db).for_each(|key| self.touch(db, &key)));
     }
 
     pub fn forget(&self, client: &mut Client) {

@@ -3,16 +3,13 @@
 
 mod common;
 
+use common::grammar::{pick, random_command, usages};
 use common::*;
 use pavo_redis::Value;
 use pavo_sim::for_seeds;
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("PAVO_FUZZ_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())
-}
-
-fn pick<T: Copy>(choices: &[T]) -> T {
-    choices[pavo_sim::random().usize(..choices.len())]
 }
 
 fn mutate(bytes: &[u8], pieces: &[&[u8]]) -> Vec<u8> {
@@ -52,68 +49,13 @@ fn mangled_requests() {
     });
 }
 
-/// They would stop, silence or lock out the fuzzer.
-const SPARED: [&str; 9] = [
-    "shutdown",
-    "quit",
-    "monitor",
-    "client|pause",
-    "client|reply",
-    "client|kill",
-    "config|set",
-    "acl|setuser",
-    "reset",
-];
-const NUMBERS: [&str; 16] = [
-    "0",
-    "1",
-    "1",
-    "2",
-    "3",
-    "-1",
-    "-2",
-    "100",
-    "70000",
-    "2147483648",
-    "9223372036854775807",
-    "-9223372036854775808",
-    "1.5",
-    "inf",
-    "-inf",
-    "nan",
-];
-const TEXTS: [&str; 18] =
-    ["a", "b", "c", "", "*", "-", "+", "(a", "[b", "(1", "$", ">", "~", "1-1", "i8", "u63", "#1", "km"];
-
 #[test]
 fn random_commands() {
     for_seeds(seeds(), |seed| {
         boot(&mut machine(seed), &[("appendfsync", "no"), ("proto-max-bulk-len", "1mb")], |server| {
-            let (session, mut rng) = (&mut server.session(), pavo_sim::random());
-            let reference = pavo_redis::command_reference();
-            let usages: Vec<&str> =
-                reference.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+            let (session, usages) = (&mut server.session(), usages());
             for _ in 0..8000 {
-                // Each word of the usage is kept if it is a keyword, and replaced if it is a placeholder.
-                let mut command: Vec<&str> = Vec::new();
-                let mut optional = false;
-                for part in pick(&usages).split(' ').filter(|part| !part.starts_with("...")) {
-                    optional |= part.starts_with('[');
-                    let word = pick(&part.split("\\|").collect::<Vec<_>>()).trim_matches(['[', ']']);
-                    let keys = ["a", "b", "c", "d", "e", "f"];
-                    match word {
-                        _ if optional && rng.bool() => {}
-                        _ if word.starts_with(|letter: char| letter.is_ascii_uppercase()) => command.push(word),
-                        "key" | "source" | "destination" => command.push(pick(&keys)),
-                        _ => command.push(if rng.u8(..3) > 0 { pick(&NUMBERS) } else { pick(&TEXTS) }),
-                    }
-                }
-                let names = [command[0].to_lowercase(), command[..command.len().min(2)].join("|").to_lowercase()];
-                if names.iter().any(|name| {
-                    SPARED.contains(&&**name) || name.contains("subscribe") || name.starts_with("pavo.snapshot")
-                }) {
-                    continue;
-                }
+                let command = random_command(&usages[pavo_sim::random().usize(..usages.len())]);
                 // In a transaction nothing blocks.
                 let mut replies = session.pipeline(&[&["MULTI"][..], &command, &["EXEC"], &["ECHO", "end"]]);
                 replies.retain(|reply| !show(reply).starts_with("[invalidate "));

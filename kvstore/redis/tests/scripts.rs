@@ -187,6 +187,8 @@ fn a_script_can_be_killed_inside_one_slow_command() {
         let script =
             "local keys = {} for i = 1, 200 do keys[i] = 'big' end return redis.call('SINTERCARD', 200, unpack(keys))";
         let slow = start(server, &[&["EVAL", script, "1", "big"]]);
+        // Its first read may wait for the device.
+        sleep_ms(5);
         expect(session, "PING => -BUSY*\nSCRIPT KILL => OK");
         assert!(slow.join().contains("killed by user"));
     });

@@ -19,10 +19,23 @@ pub use reply::{Aggregate, Protocol, Reply};
 pub use request::{LINE_MAX_BYTES, Limits, ProtocolError, Request, Requests, Span, Stop};
 pub use value::{Token, Value};
 
+/// Why a buffer wants to grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Reply,
+    Request,
+    /// It can do without, and must not wait.
+    Speed,
+}
+
 /// Decides how much memory a connection's buffers may have. What is not given back lapses with the allowance.
 pub trait Allowance: Send + Sync {
     /// Asks for `bytes` more. It may wait.
-    fn take(&self, bytes: usize) -> bool;
+    fn take_for(&self, need: Need, bytes: usize) -> bool;
+
+    fn take(&self, bytes: usize) -> bool {
+        self.take_for(Need::Reply, bytes)
+    }
 
     fn give_back(&self, bytes: usize);
 }
@@ -31,7 +44,7 @@ pub trait Allowance: Send + Sync {
 pub struct Unlimited;
 
 impl Allowance for Unlimited {
-    fn take(&self, _: usize) -> bool {
+    fn take_for(&self, _: Need, _: usize) -> bool {
         true
     }
 
@@ -40,18 +53,18 @@ impl Allowance for Unlimited {
 
 /// Makes room for `more` items, if the allowance and the heap both agree.
 #[inline]
-pub fn reserve<T>(items: &mut alloc::vec::Vec<T>, more: usize, allowance: &dyn Allowance) -> bool {
-    items.capacity() - items.len() >= more || grow(items, more, allowance)
+pub fn reserve<T>(items: &mut alloc::vec::Vec<T>, more: usize, need: Need, allowance: &dyn Allowance) -> bool {
+    items.capacity() - items.len() >= more || grow(items, more, need, allowance)
 }
 
 #[cold]
-fn grow<T>(items: &mut alloc::vec::Vec<T>, more: usize, allowance: &dyn Allowance) -> bool {
+fn grow<T>(items: &mut alloc::vec::Vec<T>, more: usize, need: Need, allowance: &dyn Allowance) -> bool {
     let old = items.capacity();
     // Large buffers grow in smaller steps, so that little of an allowance goes unused.
-    let step = if old * size_of::<T>() < 256 << 10 { old.max(32) } else { old / 4 };
+    let step = if old * size_of::<T>() < 256 << 10 { old.max(256 / size_of::<T>()) } else { old / 4 };
     let new = items.len().saturating_add(more).max(old + step);
     let bytes = (new - old).saturating_mul(size_of::<T>());
-    if !allowance.take(bytes) {
+    if !allowance.take_for(need, bytes) {
         return false;
     }
     let grown = items.try_reserve_exact(new - items.len()).is_ok();

@@ -2,7 +2,7 @@
 //!
 //! Writing does not fail. When the buffer may not grow, it is marked as overflowed, and the caller cuts it back.
 
-use crate::{Allowance, Digits, reserve, shrink};
+use crate::{Allowance, Digits, Need, reserve, shrink};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -77,7 +77,7 @@ impl Reply {
 
     #[cold]
     fn grow(&mut self, bytes: usize) -> bool {
-        self.overflowed = self.overflowed || !reserve(&mut self.bytes, bytes, &*self.allowance);
+        self.overflowed = self.overflowed || !reserve(&mut self.bytes, bytes, Need::Reply, &*self.allowance);
         !self.overflowed
     }
 

@@ -6,11 +6,11 @@
 //! ```
 //!
 //! hiredis's reader takes each request as far as its window goes. The rest, which is a large or half-sent body or an
-//! error, goes past it one argument at a time. The buffer grows with the bytes that came, never with a length that
-//! was only announced.
+//! error, goes past it one argument at a time. The buffer grows only once the bytes that came have filled it, never for a
+//! length that was only announced.
 
 use crate::reader::{Reader, WINDOW_BYTES};
-use crate::{Allowance, inline, parse_integer, reserve, shrink};
+use crate::{Allowance, Need, inline, parse_integer, reserve, shrink};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -21,7 +21,10 @@ const STRANGER_BULK_MAX_BYTES: usize = 16 << 10;
 const BUFFER_USUAL_BYTES: usize = 16 << 10;
 /// Keeps offsets within a [`Span`].
 const BUFFER_MAX_BYTES: usize = 1 << 30;
-const READ_MIN_BYTES: usize = 2 << 10;
+const READ_USUAL_BYTES: usize = 2 << 10;
+/// For when memory is short. It is less than a usual read, so that the buffer keeps trying for its usual size.
+const BUFFER_MIN_BYTES: usize = 1536;
+const BODY_STEP_BYTES: usize = 64 << 10;
 
 /// Input after which the connection cannot go on. The text is what follows `-ERR `.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -107,6 +110,11 @@ impl<'a> Request<'a> {
         self.spans.len()
     }
 
+    /// The request that some of its arguments make.
+    pub fn part(self, arguments: core::ops::Range<usize>) -> Self {
+        Self { spans: &self.spans[arguments], ..self }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }
@@ -151,6 +159,13 @@ pub struct Requests {
     allowance: Arc<dyn Allowance>,
 }
 
+impl Drop for Requests {
+    fn drop(&mut self) {
+        let (spans, parsed) = (self.spans.capacity() * size_of::<Span>(), self.parsed.capacity() * size_of::<Parsed>());
+        self.allowance.give_back(self.buffer.capacity() + spans + parsed);
+    }
+}
+
 impl Requests {
     pub fn new(allowance: Arc<dyn Allowance>) -> Self {
         Self {
@@ -180,32 +195,45 @@ impl Requests {
         self.end - self.first_needed()
     }
 
-    /// Room to read into, to be followed by [`Self::filled`]. It is empty if no more memory may be had.
+    /// Room to read into, to be followed by [`Self::filled`]. It is empty if no more memory may be had for that need.
     #[inline]
-    pub fn space(&mut self) -> &mut [u8] {
+    pub fn space(&mut self, need: Need) -> &mut [u8] {
         if self.buffered_bytes() == 0 {
             (self.start, self.cursor, self.end) = (0, 0, 0);
         }
-        if self.buffer.len() - self.end < READ_MIN_BYTES {
-            self.make_space();
+        if self.buffer.len() - self.end < READ_USUAL_BYTES {
+            self.make_space(need);
         }
         &mut self.buffer[self.end..]
     }
 
-    fn make_space(&mut self) {
+    fn make_space(&mut self, need: Need) {
         // Moving only when that frees a good share keeps the cost linear.
         if self.first_needed() >= self.buffered_bytes() / 4 {
             self.compact();
         }
-        let size = self.buffer.len();
-        if size - self.end < READ_MIN_BYTES {
-            let more = BUFFER_USUAL_BYTES.saturating_sub(size).max(READ_MIN_BYTES);
-            if size < BUFFER_MAX_BYTES && reserve(&mut self.buffer, more, &*self.allowance) {
-                self.buffer.resize(self.buffer.capacity(), 0);
-            } else {
-                self.compact();
-            }
+        let (size, room) = (self.buffer.len(), self.buffer.len() - self.end);
+        if room >= READ_USUAL_BYTES
+            || size < BUFFER_USUAL_BYTES && self.lengthen(BUFFER_USUAL_BYTES - size, Need::Speed)
+            || room > 0 && size < BUFFER_USUAL_BYTES
+        {
+            return;
         }
+        // Clients that each got a part of what they need would only hold each other up.
+        let rest_of_body = match self.state {
+            State::Body(len) => (self.cursor + len + 2).saturating_sub(size).min(BODY_STEP_BYTES),
+            _ => 0,
+        };
+        if !self.lengthen(rest_of_body + BUFFER_MIN_BYTES, need) {
+            self.compact();
+        }
+    }
+
+    fn lengthen(&mut self, bytes: usize, need: Need) -> bool {
+        let has_grown =
+            self.buffer.len() < BUFFER_MAX_BYTES && reserve(&mut self.buffer, bytes, need, &*self.allowance);
+        self.buffer.resize(self.buffer.capacity(), 0);
+        has_grown
     }
 
     fn compact(&mut self) {
@@ -351,7 +379,7 @@ impl Requests {
             }
             *window_end = end;
         }
-        if !reserve(&mut self.spans, 32, &*self.allowance) {
+        if !reserve(&mut self.spans, 32, Need::Request, &*self.allowance) {
             return Err(ProtocolError::Memory);
         }
         let announced = self.reader.as_mut().map_or(0, |reader| reader.next(&mut self.spans));
@@ -422,7 +450,9 @@ impl Requests {
     }
 
     fn push_span(&mut self, span: Span) -> Result<(), ProtocolError> {
-        reserve(&mut self.spans, 1, &*self.allowance).then(|| self.spans.push(span)).ok_or(ProtocolError::Memory)
+        reserve(&mut self.spans, 1, Need::Request, &*self.allowance)
+            .then(|| self.spans.push(span))
+            .ok_or(ProtocolError::Memory)
     }
 
     /// Ends the request if it lacks nothing. One with no arguments is skipped.
@@ -433,7 +463,7 @@ impl Requests {
             return Ok(true);
         }
         if self.spans.len() > self.first_span {
-            if !reserve(&mut self.parsed, 1, &*self.allowance) {
+            if !reserve(&mut self.parsed, 1, Need::Request, &*self.allowance) {
                 return Err(ProtocolError::Memory);
             }
             self.parsed.push(Parsed { start: self.start, spans: self.first_span..self.spans.len() });

@@ -9,7 +9,7 @@ type Words = Vec<Vec<u8>>;
 struct Capped(AtomicUsize, usize);
 
 impl Allowance for Capped {
-    fn take(&self, bytes: usize) -> bool {
+    fn take_for(&self, _: Need, bytes: usize) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&used| used <= self.1)).is_ok()
     }
 
@@ -19,7 +19,7 @@ impl Allowance for Capped {
 }
 
 fn feed(requests: &mut Requests, bytes: &[u8]) -> usize {
-    let space = requests.space();
+    let space = requests.space(Need::Request);
     let len = space.len().min(bytes.len());
     space[..len].copy_from_slice(&bytes[..len]);
     requests.filled(len);
@@ -180,8 +180,8 @@ fn replies_take_each_protocols_form() {
 
 #[test]
 fn a_reply_past_its_allowance_is_marked() {
-    let mut reply = Reply::new(Arc::new(Capped(AtomicUsize::new(0), 100)));
-    reply.bulk([0; 200]);
+    let mut reply = Reply::new(Arc::new(Capped(AtomicUsize::new(0), 1000)));
+    reply.bulk([0; 2000]);
     assert!(reply.overflowed());
     reply.truncate(0);
     reply.ok();

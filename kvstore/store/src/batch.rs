@@ -1,4 +1,7 @@
 //! A transaction's writes, before they are committed.
+//!
+//! A write that a later one replaces stays, for the records that point into it and the savepoints that go back to it,
+//! until [`Batch::compact`]. It takes memory until then, but does not count towards the batch's limit.
 
 use crate::cursor::Direction;
 use crate::limits::INLINE_MAX_BYTES;
@@ -11,11 +14,16 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::mem::swap;
 use core::ops::Bound;
+use pavo_api::runtime::OutOfMemory;
 use pavo_api::volume::Claim;
+use pavo_api::{memory, turn};
 
 /// Up to this many writes are searched one by one.
 const UNINDEXED_MAX_WRITES: usize = 8;
-const SPARE_MAX_BYTES: usize = 64 << 10;
+/// Spare buffers are charged to nobody.
+const SPARE_MAX_BYTES: usize = 8 << 10;
+/// A batch is compacted, and its buffers grow by less than double, only past this.
+const SMALL_MAX_BYTES: usize = 128 << 10;
 
 /// What the store held for a key when the transaction looked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +56,16 @@ pub struct Savepoint {
     changes: Vec<(u8, i64)>,
 }
 
+/// The writes that a savepoint keeps. The default is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Floor(usize);
+
+impl Savepoint {
+    pub fn floor(&self) -> Floor {
+        Floor(self.writes)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Batch {
     pub bytes: Vec<u8>,
@@ -55,6 +73,10 @@ pub(crate) struct Batch {
     /// The last write of each key, among the first `indexed` writes.
     index: BTreeMap<Box<[u8]>, u32>,
     indexed: usize,
+    /// The size of the writes that have been replaced.
+    replaced_bytes: usize,
+    /// Its size after the last compaction.
+    compacted_bytes: usize,
     pub changes: Vec<(u8, i64)>,
     /// Fails rather than waits for space.
     pub is_impatient: bool,
@@ -70,6 +92,17 @@ impl Write {
     pub fn value<'a>(&self, bytes: &'a [u8]) -> NewValue<'a> {
         let (head_len, body_len) = self.value.map(|(head, body)| (usize::from(head), body as usize))?;
         Some(bytes[self.start + self.key_len as usize..][..head_len + body_len].split_at(head_len))
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.key_len as usize + self.value.map_or(0, |(head, body)| usize::from(head) + body as usize)
+    }
+
+    /// What it adds to the size of its batch.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len() + size_of::<Self>()
     }
 
     pub fn is_delete(&self) -> bool {
@@ -98,6 +131,14 @@ impl Write {
     }
 }
 
+#[cold]
+fn grow<T>(items: &mut Vec<T>, more: usize) -> Result<(), OutOfMemory> {
+    let old = items.capacity();
+    let new = (items.len() + more).max(old + if old * size_of::<T>() < SMALL_MAX_BYTES { old } else { old / 4 });
+    memory::afford((new - old) * size_of::<T>())?;
+    items.try_reserve_exact(new - items.len()).map_err(|_| OutOfMemory)
+}
+
 impl Batch {
     /// Takes over the buffers of `spare`, before the first write.
     #[inline]
@@ -120,9 +161,23 @@ impl Batch {
         }
     }
 
-    /// The memory that it takes, near enough.
-    pub fn size(&self) -> usize {
+    fn whole_size(&self) -> usize {
         self.bytes.len() + self.writes.len() * size_of::<Write>()
+    }
+
+    /// The memory that the writes which are not replaced take, near enough.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.whole_size() - self.replaced_bytes
+    }
+
+    /// Makes room for a write of so many bytes.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), OutOfMemory> {
+        if self.bytes.capacity() - self.bytes.len() < bytes {
+            grow(&mut self.bytes, bytes)?;
+        }
+        if self.writes.capacity() == self.writes.len() { grow(&mut self.writes, 4) } else { Ok(()) }
     }
 
     /// The most space that it can take. The log can lose as much as a record at each segment's end, and leaves can be
@@ -182,6 +237,7 @@ impl Batch {
         }
         if let Some(number) = replaces {
             self.writes[number].is_void = true;
+            self.replaced_bytes += self.writes[number].size();
         }
         self.writes.push(Write {
             start,
@@ -214,6 +270,7 @@ impl Batch {
             let key = write.key(&self.bytes);
             if let Some(number) = write.replaces {
                 self.writes[number as usize].is_void = false;
+                self.replaced_bytes -= self.writes[number as usize].size();
             }
             if self.writes.len() < self.indexed {
                 self.indexed = self.writes.len();
@@ -223,6 +280,44 @@ impl Batch {
                 };
             }
             self.bytes.truncate(write.start);
+            turn::spend(turn::STEP_WORK + write.key_len as usize);
         }
+    }
+
+    /// Drops the replaced writes above `floor`, if enough has been added since the last time to pay for that.
+    #[inline]
+    pub fn compact(&mut self, floor: Floor) {
+        let size = self.whole_size();
+        if self.replaced_bytes > size / 4 && size > SMALL_MAX_BYTES + self.compacted_bytes / 2 * 3 {
+            self.compact_now(floor.0);
+        }
+    }
+
+    #[cold]
+    fn compact_now(&mut self, floor: usize) {
+        self.update_index();
+        let (mut kept, mut end) = (floor, self.writes.get(floor).map_or(self.bytes.len(), |first| first.start));
+        // A write that stays takes over the link, from the first of those that it replaces, to one below the floor.
+        for number in floor..self.writes.len() {
+            let replaced = self.writes[number].replaces.filter(|&replaced| replaced as usize >= floor);
+            if let Some(replaced) = replaced {
+                self.writes[number].replaces = self.writes[replaced as usize].replaces;
+            }
+        }
+        for number in floor..self.writes.len() {
+            let write = self.writes[number];
+            turn::spend(turn::STEP_WORK + write.len());
+            if write.is_void {
+                self.replaced_bytes -= write.size();
+                continue;
+            }
+            *self.index.get_mut(write.key(&self.bytes)).expect("every write is indexed") = kept as u32;
+            self.bytes.copy_within(write.start..write.start + write.len(), end);
+            self.writes[kept] = Write { start: end, ..write };
+            (kept, end) = (kept + 1, end + write.len());
+        }
+        self.writes.truncate(kept);
+        self.bytes.truncate(end);
+        (self.indexed, self.compacted_bytes) = (kept, self.whole_size());
     }
 }

@@ -6,17 +6,15 @@ use crate::codec::compare;
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, Place};
 use crate::tree::Walker;
-use crate::txn::Txn;
+use crate::txn::{Txn, pace};
 use crate::value::Record;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::ops::Bound;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::{Mapping, runtime};
+use pavo_api::Mapping;
 
-/// A long run of tombstones lets other fibers in this often.
-const TOMBSTONES_PER_TURN: usize = 1024;
 const SOURCES_MAX: usize = 2 + LEVELS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +40,8 @@ struct Merge {
     /// The cursor has passed the nearest source's key. The source moves on only when another entry is asked for, so a
     /// caller that wants one key does not pay for the next leaf.
     is_nearest_passed: bool,
+    /// That of the version which the sources are from.
+    spills: u64,
 }
 
 pub struct Cursor {
@@ -183,16 +183,21 @@ impl Cursor {
     fn open(&self, txn: &mut Txn<'_>) -> Result<Merge> {
         let (version, mapping, direction) = (txn.version().clone(), &txn.store.mapping, self.direction);
         let (sources, queue) = (Vec::with_capacity(4), [0; SOURCES_MAX]);
-        let mut merge = Merge { direction, sources, queue, queued: 0, is_nearest_passed: false };
+        let mut merge =
+            Merge { direction, sources, queue, queued: 0, is_nearest_passed: false, spills: version.spills };
         for table in [Some(&version.active), version.frozen.as_ref()].into_iter().flatten() {
             let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
             if let Some((place, lsn)) = table.seek(self.bound(), direction, &mut key, &mut record) {
                 merge.add(mapping, Source::Table { table: table.clone(), place, key, record, lsn })?;
             }
         }
-        let (start, ahead) = (self.has_start.then_some(&self.key[..]), txn.store.read_ahead_pages.load(Relaxed));
+        let start = (self.has_start || self.has_moved).then_some(&self.key[..]);
+        let ahead = txn.store.read_ahead_pages.load(Relaxed);
         for root in version.roots.iter().filter(|root| root.link.is_some()) {
-            let walker = Walker::seek(mapping, root, start, direction, ahead as usize)?;
+            let mut walker = Walker::seek(mapping, root, start, direction, ahead as usize)?;
+            if self.has_moved && walker.leaf().is_some() && walker.key() == self.key {
+                walker.advance(mapping)?;
+            }
             if walker.leaf().is_some() {
                 merge.add(mapping, Source::Level(walker))?;
             }
@@ -214,17 +219,14 @@ impl Cursor {
     }
 
     fn next_live(&mut self, txn: &mut Txn<'_>, into: &mut Record) -> Result<bool> {
-        if self.merge.is_none() {
+        // A table that has been spilled would otherwise stay in memory for as long as the cursor does.
+        if self.merge.as_ref().is_none_or(|merge| merge.spills != txn.version().spills) {
             self.merge = Some(self.open(txn)?);
         }
-        let mut skipped = 0;
         while self.next_entry(txn, into)? {
+            pace(self.key.len())?;
             if into.is_live() {
                 return Ok(true);
-            }
-            skipped += 1;
-            if skipped % TOMBSTONES_PER_TURN == 0 {
-                runtime().yield_now();
             }
         }
         Ok(false)

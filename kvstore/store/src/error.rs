@@ -2,6 +2,7 @@
 
 use crate::limits::{NAME_MAX_BYTES, SNAPSHOTS_MAX};
 use crate::superblock::FORMAT_VERSION;
+use pavo_api::runtime::OutOfMemory;
 use pavo_api::{DeviceError, PageNo, ReadError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +23,8 @@ pub enum Error {
     ValueTooLong(usize),
     #[error("the batch is larger than its limit of {0} bytes")]
     BatchTooLarge(usize),
+    #[error("the client has been refused memory")]
+    OutOfMemory(#[from] OutOfMemory),
     #[error("no such snapshot")]
     NoSuchSnapshot,
     #[error("a snapshot of that name exists")]

@@ -43,7 +43,7 @@ mod write;
 
 pub use address::Lsn;
 pub use admission::Growth;
-pub use batch::Savepoint;
+pub use batch::{Floor, Savepoint};
 pub use body::Held;
 pub use check::{Report, check};
 pub use cursor::{Cursor, Direction};

@@ -46,6 +46,27 @@ impl Store {
         view
     }
 
+    /// A view with every batch so far and no table that still changes, and the size of the table that it has. There is
+    /// none while L0 cannot be spilled.
+    pub(crate) fn fixed_view(&self) -> Option<(Arc<View>, usize)> {
+        let last = self.last_lsn();
+        self.room.wait(|| {
+            let mut state = self.state.lock();
+            if state.ended.is_some() || state.spill_error.is_some() || !state.is_accepting || state.is_tight() {
+                return Some(None);
+            }
+            if state.frozen.is_none() && state.active.batches > 0 {
+                self.freeze(&mut state, true);
+            }
+            let is_whole = state.active.batches == 0 || state.frozen.as_ref().is_some_and(|it| it.end.lsn >= last);
+            is_whole.then(|| {
+                let version = Version { active: Arc::default(), ..Version::clone(&state.version) };
+                let table_bytes = state.frozen.as_ref().map_or(0, |frozen| frozen.bytes);
+                Some((Arc::new(View { epoch: state.space.epoch.clone(), version }), table_bytes))
+            })
+        })
+    }
+
     /// The state is asked for as proof that its lock is held.
     pub(crate) fn forget_views(&self, _: &State) {
         self.cores.iter().for_each(|core| *core.view.lock() = None);

@@ -2,7 +2,7 @@
 
 use crate::address::Lsn;
 use crate::admission::{Growth, Tier};
-use crate::batch::{Batch, Old, Savepoint};
+use crate::batch::{Batch, Floor, Old, Savepoint};
 use crate::body::Held;
 use crate::cursor::{Cursor, Direction};
 use crate::error::{Error, Result};
@@ -18,6 +18,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 use pavo_api::volume::Claim;
+use pavo_api::{memory, turn};
 
 const REMEMBERED_KEY_MAX_BYTES: usize = 64;
 
@@ -27,6 +28,13 @@ struct Remembered {
     key_len: usize,
     hash: KeyHash,
     old: Old,
+}
+
+/// Counts the work of one operation, which fails if its command has been refused memory.
+#[inline(always)]
+pub(crate) fn pace(bytes: usize) -> Result<()> {
+    turn::spend(turn::STEP_WORK + bytes);
+    Ok(memory::check()?)
 }
 
 /// Dropping it aborts it.
@@ -41,18 +49,34 @@ pub struct Txn<'s> {
     pub(crate) claim: Option<Claim>,
     pub(crate) seen: core::cell::Cell<Lsn>,
     growth: Growth,
+    /// Its view never changes, and it cannot write.
+    is_fixed: bool,
+    writes_made: u64,
 }
 
 impl<'s> Txn<'s> {
     #[inline]
     pub(crate) fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
         let (spills, batch, seen) = (view.version.spills, Batch::default(), core::cell::Cell::default());
-        Self { store, view, spills, snapshot, batch, remembered: None, claim: None, seen, growth: Growth::Adds }
+        let is_fixed = snapshot.is_some();
+        Self {
+            is_fixed,
+            store,
+            view,
+            spills,
+            snapshot,
+            batch,
+            remembered: None,
+            claim: None,
+            seen,
+            growth: Growth::Adds,
+            writes_made: 0,
+        }
     }
 
     #[inline]
     pub(crate) fn version(&mut self) -> &Version {
-        if self.store.edition.load(Ordering::Acquire) != self.view.version.edition && self.snapshot.is_none() {
+        if self.store.edition.load(Ordering::Acquire) != self.view.version.edition && !self.is_fixed {
             self.catch_up();
         }
         &self.view.version
@@ -79,6 +103,7 @@ impl<'s> Txn<'s> {
 
     #[inline]
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Record>> {
+        pace(key.len())?;
         let hash = self.store.hash(key);
         if let Some(number) = self.batch.find(key, hash) {
             return Ok(Some(self.batch.writes[number].record(&self.batch.bytes)).filter(Record::is_live));
@@ -96,6 +121,7 @@ impl<'s> Txn<'s> {
     /// Appends a part of the body to `out`, or leaves `out` as it was. The record must come from this transaction.
     #[inline]
     pub fn read(&self, record: &Record, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        turn::spend(range.len());
         match record.body() {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
@@ -134,18 +160,21 @@ impl<'s> Txn<'s> {
     fn write(&mut self, key: &[u8], value: NewValue<'_>) -> Result<bool> {
         let value_len = value.map_or(0, |(head, body)| head.len() + body.len());
         let room = log::segment_capacity(self.store.geometry) - FRAMING_MAX_BYTES;
-        if self.snapshot.is_some() {
+        if self.is_fixed {
             return Err(Error::SnapshotIsReadOnly);
         } else if key.len() > KEY_MAX_BYTES.min(room) {
             return Err(Error::KeyTooLong(key.len()));
         } else if key.len() + value_len > room {
             return Err(Error::ValueTooLong(value_len));
-        } else if self.batch.size() + key.len() + value_len > self.store.options.batch_max_bytes {
-            return Err(Error::BatchTooLarge(self.store.options.batch_max_bytes));
         }
+        pace(key.len() + value_len)?;
         let known = self.remembered.as_ref().filter(|last| last.key[..last.key_len] == *key);
         let (hash, known) = known.map_or_else(|| (self.store.hash(key), None), |last| (last.hash, Some(last.old)));
         let replaces = self.batch.find(key, hash);
+        let size = self.batch.size() - replaces.map_or(0, |number| self.batch.writes[number].size());
+        if size + key.len() + value_len > self.store.options.batch_max_bytes {
+            return Err(Error::BatchTooLarge(self.store.options.batch_max_bytes));
+        }
         let (old, was_live) = match (replaces.map(|number| &self.batch.writes[number]), known) {
             (Some(earlier), _) => (earlier.old, !earlier.is_delete()),
             (None, Some(old)) => (old, old.is_live),
@@ -155,7 +184,9 @@ impl<'s> Txn<'s> {
             if self.batch.writes.capacity() == 0 {
                 self.batch.borrow_buffers(&mut self.store.cores.local().spare_batch.lock());
             }
+            self.batch.reserve(key.len() + value_len)?;
             self.batch.push(key, hash, value, old, replaces).claim = self.claim;
+            self.writes_made += 1;
         }
         Ok(was_live)
     }
@@ -218,6 +249,13 @@ impl<'s> Txn<'s> {
         self.batch.restore(savepoint);
     }
 
+    /// Frees the memory of writes that later ones have replaced. No record from before may be read afterwards, and no
+    /// savepoint restored but the one whose floor this is, and older ones.
+    #[inline]
+    pub fn compact(&mut self, floor: Floor) {
+        self.batch.compact(floor);
+    }
+
     /// Lets go of the segments that this keeps from being freed, and waits for room for so many bytes. Records and
     /// cursors from before must not be used afterwards.
     #[cold]
@@ -229,9 +267,32 @@ impl<'s> Txn<'s> {
         result
     }
 
+    /// From here on it reads the store as it is at one moment during this call, and cannot write. That costs a spill of
+    /// L0, and holds up nobody. Records and cursors from before must not be used afterwards. Says whether it could.
+    #[cold]
+    pub fn fix_view(&mut self) -> Result<bool> {
+        assert!(self.batch.writes.is_empty());
+        if !self.is_fixed {
+            self.view = Arc::new(View { epoch: Arc::default(), version: Version::default() });
+            let fixed = memory::unmetered(|| self.store.fixed_view());
+            self.is_fixed = fixed.is_some();
+            let (view, table_bytes) = fixed.unwrap_or_else(|| (self.store.view(), 0));
+            (self.view, self.remembered) = (view, None);
+            // The table stays in memory after its spill.
+            memory::afford(table_bytes)?;
+            memory::note(table_bytes);
+        }
+        Ok(self.is_fixed)
+    }
+
     /// The size of the batch, which [`Store::batch_max_bytes`] limits.
     pub fn bytes(&self) -> usize {
         self.batch.size()
+    }
+
+    /// Counts every write, also those that were replaced or undone.
+    pub fn writes_made(&self) -> u64 {
+        self.writes_made
     }
 
     /// The last batch whose writes this transaction has read, if that may not be durable yet.
@@ -257,10 +318,12 @@ impl<'s> Txn<'s> {
         if self.snapshot.is_some() {
             return Err(Error::SnapshotIsReadOnly);
         }
+        memory::check()?;
         let tier = Tier::of(&self.batch, self.growth);
         // A writer that waits for space must not be what keeps it from being freed.
         drop(self.view);
-        let result = self.store.write(&mut self.batch, tier, self.spills, then);
+        // The log and L0 have limits of their own.
+        let result = memory::unmetered(|| self.store.write(&mut self.batch, tier, self.spills, then));
         self.batch.return_buffers(&mut self.store.cores.local().spare_batch.lock());
         result
     }

@@ -37,6 +37,8 @@ pub struct Config {
     /// A boot that takes more steps, or more virtual time, is reported as stuck.
     pub steps_max: u64,
     pub time_max: Duration,
+    /// A fiber that uses more of the host's processor than this without a switch is reported, by name.
+    pub turn_max: Option<Duration>,
 }
 
 impl Default for Config {
@@ -56,6 +58,7 @@ impl Default for Config {
             device_stays_powered: false,
             steps_max: 200_000_000,
             time_max: Duration::from_secs(3600),
+            turn_max: None,
         }
     }
 }
@@ -92,6 +95,10 @@ pub struct Faults {
     pub write_error: f32,
     pub flush_error: f32,
     pub deallocate_error: f32,
+    /// These two are for each block that a command allocates, and each charge to its client. While either is set,
+    /// the power must stay on: a fiber that waits in the allocator cannot be unwound.
+    pub allocation_refusal: f32,
+    pub allocation_delay: f32,
 }
 
 /// When the power goes, counted from the moment at which this is set.

@@ -18,6 +18,7 @@
 mod config;
 mod device;
 mod disk;
+mod heap;
 mod machine;
 mod memory;
 mod preemption;

@@ -2,15 +2,18 @@
 
 use crate::config::{Config, Cut, Faults};
 use crate::disk::Disk;
-use crate::preemption;
 use crate::runtime::SimRuntime;
 use crate::volume::SimVolume;
 use crate::world::{Progress, WORLD, World, set_cut, world};
+use crate::{heap, preemption};
 use fastrand::Rng;
+use pavo_api::memory::Budget;
 use pavo_api::{Instant, cores};
+use rustix::time::{ClockId, clock_gettime};
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::time::Duration;
 
 const STEP_NANOS: u64 = 1000;
 const FIRST_BOOT_UNIX_MICROS: u64 = 1_800_000_000_000_000;
@@ -54,6 +57,7 @@ impl Sim {
         pavo_api::runtime::install(&SimRuntime);
         WORLD.set(Some(World {
             config: self.config.clone(),
+            budget: Arc::new(Budget::new(self.config.memory_bytes)),
             rng: self.rng.fork(),
             disk: std::mem::take(&mut self.disk),
             faults: Faults::default(),
@@ -68,6 +72,7 @@ impl Sim {
         }));
         set_cut(cut);
         preemption::reset();
+        heap::allow_mishaps(false);
         let frames = self.config.cache_frames.max(CORE_MIN_FRAMES * self.config.cores as u32);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let volume = Arc::new(SimVolume::new(frames));
@@ -98,6 +103,7 @@ impl Sim {
 }
 
 fn schedule(volume: &SimVolume, done: &dyn Fn() -> bool) {
+    let turn_max = world(|world| world.config.turn_max);
     while !done() && !world(|world| world.is_cut()) {
         // Skipping some polls lets commands pile up and merge, as they do in a round of the kernel's scheduler.
         if pavo_fibers::ready_count() == 0 {
@@ -106,10 +112,21 @@ fn schedule(volume: &SimVolume, done: &dyn Fn() -> bool) {
             poll(volume, core);
         }
         pavo_fibers::wake_due(world(|world| world.now));
-        if let Some(place) = world(advance) {
-            pavo_fibers::run(place);
+        match (world(advance), turn_max) {
+            (Some(place), Some(turn_max)) => run_watched(place, turn_max),
+            (Some(place), None) => _ = pavo_fibers::run(place),
+            (None, _) => {}
         }
     }
+}
+
+/// The thread's own clock stands still while the host runs something else.
+fn run_watched(place: usize, turn_max: Duration) {
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("the clock is not negative");
+    let start = used();
+    let name = pavo_fibers::run(place);
+    let turn = used() - start;
+    assert!(turn <= turn_max, "fiber {name} ran for {turn:?} without yielding");
 }
 
 /// A core polls only between fibers.

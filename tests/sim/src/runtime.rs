@@ -2,6 +2,7 @@
 
 use crate::preemption;
 use crate::world::world;
+use pavo_api::memory::Budget;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{FiberId, Instant, Runtime, cores};
@@ -83,6 +84,10 @@ impl Runtime for SimRuntime {
         let memory_bytes = world(|world| world.config.memory_bytes);
         let (cores, fibers) = (self.cores() as u32, pavo_fibers::count() as u64);
         MachineStats { cores, memory_bytes, heap_available_bytes: memory_bytes, fibers, ..MachineStats::default() }
+    }
+
+    fn budget(&self) -> Arc<Budget> {
+        world(|world| world.budget.clone())
     }
 }
 

@@ -4,9 +4,11 @@ use crate::config::{Config, Cut, Faults};
 use crate::device::InFlight;
 use crate::disk::Disk;
 use fastrand::Rng;
+use pavo_api::memory::{self, Budget};
 use pavo_api::{FiberId, Instant};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// How far a boot has come, in the units of [`Cut`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +19,7 @@ pub struct Progress {
 
 pub struct World {
     pub config: Config,
+    pub budget: Arc<Budget>,
     pub rng: Rng,
     pub disk: Disk,
     pub faults: Faults,
@@ -54,7 +57,10 @@ impl World {
 thread_local!(pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) });
 
 pub fn world<R>(act: impl FnOnce(&mut World) -> R) -> R {
-    WORLD.with_borrow_mut(|world| act(world.as_mut().expect("no simulated machine is running on this thread")))
+    // A charge may switch fibers.
+    memory::unmetered(|| {
+        WORLD.with_borrow_mut(|world| act(world.as_mut().expect("no simulated machine is running on this thread")))
+    })
 }
 
 /// Replaces the moment of the power cut.
@@ -79,6 +85,7 @@ pub fn cut_power() -> ! {
 /// Lasts until it is replaced or the boot ends.
 pub fn set_faults(faults: Faults) {
     world(|world| world.faults = faults);
+    crate::heap::allow_mishaps(faults.allocation_refusal + faults.allocation_delay > 0.0);
 }
 
 /// `act` must not call the runtime or the volume.

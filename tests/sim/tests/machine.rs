@@ -53,6 +53,23 @@ fn a_cut_drops_what_fibers_hold_whether_or_not_they_have_started() {
 }
 
 #[test]
+#[should_panic = "fiber hog ran for"]
+fn a_fiber_that_runs_for_long_without_yielding_is_named() {
+    let work = |yields: bool| {
+        move || {
+            for step in 0..200_000_000_u64 {
+                pavo_api::turn::spend(std::hint::black_box(step).min(yields.into()) as usize);
+            }
+        }
+    };
+    let config = Config { turn_max: Some(std::time::Duration::from_millis(20)), ..Config::default() };
+    Sim::new(0, config).boot(Cut::Never, |_| {
+        pavo_sim::spawn("sharer", work(true)).join();
+        pavo_sim::spawn("hog", work(false)).join();
+    });
+}
+
+#[test]
 fn only_other_cores_overtake_a_fiber_between_two_holds_of_a_lock() {
     // Fibers go to the cores in turn, so with two cores the first and the third share one.
     let count_with = |counting: [bool; 3]| {

@@ -6,7 +6,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::{FiberId, Instant, cores, preemption, running};
+use pavo_api::{FiberId, Instant, cores, memory, preemption, running};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::{mem, ptr};
@@ -69,19 +69,24 @@ thread_local! {
     static UNWINDING_SWITCHES: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
+/// What the table allocates is charged to nobody, since a charge may switch fibers.
+fn change<R>(act: impl FnOnce(&mut Table) -> R) -> R {
+    memory::unmetered(|| TABLE.with_borrow_mut(act))
+}
+
 pub fn spawn(name: &'static str, body: Box<dyn FnOnce()>) -> Result<FiberId, OutOfMemory> {
     spawn_on(cores::current(), name, body)
 }
 
 /// This thread stands in for `core` whenever the fiber runs.
 pub fn spawn_on(core: usize, name: &'static str, body: Box<dyn FnOnce()>) -> Result<FiberId, OutOfMemory> {
-    let spare = TABLE.with_borrow_mut(|table| table.stacks.pop());
+    let spare = change(|table| table.stacks.pop());
     let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok).map_err(|_| OutOfMemory)?;
     let coroutine = Some(Coroutine::with_stack(stack, |yielder: &Yielder<(), ()>, ()| {
         YIELDER.set(yielder);
         body();
     }));
-    TABLE.with_borrow_mut(|table| {
+    change(|table| {
         let mut slot =
             Slot { id: FiberId(table.slots.len() as u64), name, core, state: State::Awake, unparked: false, coroutine };
         let index = table.free.pop().unwrap_or(slot.id.0 as u32);
@@ -114,13 +119,15 @@ fn switch(prepare: impl FnOnce(&mut Table, u32) -> bool) {
     assert_may_yield("a fiber switch");
     let yielder = YIELDER.get();
     assert!(!yielder.is_null(), "only a fiber can park or yield");
-    if TABLE.with_borrow_mut(|table| prepare(table, current().0 as u32)) {
-        let hook = preemption::replace_hook(None);
-        // SAFETY: the pointer is null but while a fiber runs, and then it is to the yielder on that fiber's stack.
-        unsafe { &*yielder }.suspend(());
-        YIELDER.set(yielder);
-        preemption::replace_hook(hook);
-    }
+    running::leave(|| {
+        if change(|table| prepare(table, current().0 as u32)) {
+            let hook = preemption::replace_hook(None);
+            // SAFETY: the pointer is null but while a fiber runs, and then it is to the yielder on that fiber's stack.
+            unsafe { &*yielder }.suspend(());
+            YIELDER.set(yielder);
+            preemption::replace_hook(hook);
+        }
+    });
 }
 
 pub fn park(deadline: Option<Instant>) {
@@ -156,7 +163,7 @@ pub fn is_stalled(core: usize) -> bool {
 }
 
 pub fn unpark(fiber: FiberId) {
-    TABLE.with_borrow_mut(|table| {
+    change(|table| {
         let index = fiber.0 as u32;
         match table.slots.get_mut(index as usize).filter(|slot| slot.id == fiber) {
             Some(Slot { state: State::Parked(_), .. }) => table.wake(index),
@@ -183,7 +190,7 @@ pub fn next_deadline() -> Option<Instant> {
 }
 
 pub fn wake_due(now: Instant) {
-    TABLE.with_borrow_mut(|table| {
+    change(|table| {
         while let Some(&(_, index)) = table.deadlines.first().filter(|&&(deadline, _)| deadline <= now) {
             table.wake(index);
         }
@@ -192,9 +199,9 @@ pub fn wake_due(now: Instant) {
 
 /// Runs a ready fiber until it switches or ends. Place 0 is the one that has waited longest. Its panic comes out here.
 ///
-/// If that fiber's core is stalled, the fiber that stalled runs instead.
-pub fn run(mut place: usize) {
-    let (index, mut coroutine) = TABLE.with_borrow_mut(|table| {
+/// If that fiber's core is stalled, the fiber that stalled runs instead. Gives the name of the one that ran.
+pub fn run(mut place: usize) -> &'static str {
+    let (index, mut coroutine) = change(|table| {
         let core = table.slots[table.ready[place] as usize].core;
         if let Some(entry) = table.stalled.iter().position(|&(stalled, _)| stalled == core) {
             let (_, stalled) = table.stalled.swap_remove(entry);
@@ -209,7 +216,7 @@ pub fn run(mut place: usize) {
     let result = running::run(|| coroutine.resume(()));
     YIELDER.set(ptr::null());
     preemption::replace_hook(None);
-    TABLE.with_borrow_mut(|table| match result {
+    change(|table| match result {
         CoroutineResult::Yield(()) => table.slots[index as usize].coroutine = Some(coroutine),
         CoroutineResult::Return(()) => {
             table.slots[index as usize].state = State::Free;
@@ -217,6 +224,7 @@ pub fn run(mut place: usize) {
             table.recycle(coroutine);
         }
     });
+    TABLE.with_borrow(|table| table.slots[index as usize].name)
 }
 
 /// Ends every fiber where it stands, running its destructors, and starts the ids afresh.
@@ -224,18 +232,16 @@ fn unwind_all() {
     YIELDER.set(ptr::null());
     preemption::replace_hook(None);
     let take = |slot: &mut Slot| Some((slot.id, slot.core, slot.coroutine.take()?));
-    while let Some((id, core, mut coroutine)) =
-        TABLE.with_borrow_mut(|table| table.slots.iter_mut().rev().find_map(take))
-    {
+    while let Some((id, core, mut coroutine)) = change(|table| table.slots.iter_mut().rev().find_map(take)) {
         CURRENT.set(id);
         cores::set_current(core);
         UNWINDING_SWITCHES.set(Some(0));
         coroutine.force_unwind();
-        TABLE.with_borrow_mut(|table| table.recycle(coroutine));
+        change(|table| table.recycle(coroutine));
     }
     UNWINDING_SWITCHES.set(None);
     cores::set_current(0);
-    TABLE.with_borrow_mut(|table| *table = Table { stacks: mem::take(&mut table.stacks), ..Table::default() });
+    change(|table| *table = Table { stacks: mem::take(&mut table.stacks), ..Table::default() });
 }
 
 /// Runs `main` as a fiber while `schedule` drives them all, then unwinds those that are left, also after a panic.

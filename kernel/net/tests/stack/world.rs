@@ -1,5 +1,6 @@
 //! The stack under test, a plain smoltcp host, and the wire between them, on a clock that the test turns.
 
+use pavo_api::memory::Budget;
 use pavo_api::net::Network;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::{FiberId, Instant, Runtime, cores};
@@ -26,6 +27,7 @@ thread_local! {
     static NOW_NS: Cell<u64> = const { Cell::new(0) };
     pub static UNPARKS: Cell<u32> = const { Cell::new(0) };
     pub static HEAP_BYTES: Cell<u64> = const { Cell::new(MEMORY_BYTES) };
+    static MACHINE_BYTES: Cell<u64> = const { Cell::new(MEMORY_BYTES) };
     pub static CORES: Cell<usize> = const { Cell::new(1) };
     /// A bit for each core whose halt has been ended.
     static WOKEN: Cell<u64> = const { Cell::new(0) };
@@ -73,6 +75,9 @@ impl Runtime for OneFiber {
     fn log(&self, _: std::fmt::Arguments<'_>) {}
     fn stats(&self) -> MachineStats {
         MachineStats { heap_available_bytes: HEAP_BYTES.get(), ..MachineStats::default() }
+    }
+    fn budget(&self) -> Arc<Budget> {
+        Arc::new(Budget::new(MACHINE_BYTES.get()))
     }
 }
 
@@ -247,7 +252,8 @@ pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_
     let wire = Arc::new(Mutex::new(Wire::default()));
     let half = || Box::new(Half { wire: wire.clone(), frame: Vec::new(), queued: Vec::new() });
     let nic = Nic { name: "test", mac: SERVER_MAC, offloads, receiver: half(), transmitter: half() };
-    let stack = Stack::new(nic, addressing, memory_bytes);
+    MACHINE_BYTES.set(memory_bytes);
+    let stack = Stack::new(nic, addressing);
     let mut config = Config::new(EthernetAddress(CLIENT_MAC).into());
     config.random_seed = seed;
     let mut client = Interface::new(config, &mut ClientPort(&mut Wire::default()), smoltcp::time::Instant::ZERO);

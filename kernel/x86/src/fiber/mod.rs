@@ -16,7 +16,7 @@ use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::runtime::{FiberBody, OutOfMemory};
 use pavo_api::sync::{SpinGuard, SpinLock};
-use pavo_api::{FiberId, Instant};
+use pavo_api::{FiberId, Instant, running};
 pub use scheduler::{Poller, add_poller};
 pub(crate) use scheduler::{busy, relax, run};
 use spin::Once;
@@ -33,6 +33,8 @@ pub struct CoreFibers {
     current: Cell<FiberId>,
     name: Cell<&'static str>,
     faults: Cell<u64>,
+    /// How many pages the current fiber's stack has.
+    pub stack_pages: Cell<u32>,
     /// The stack pointer of whichever is not running, the scheduler or the current fiber.
     other_stack: Cell<usize>,
     ended: Cell<bool>,
@@ -47,6 +49,7 @@ impl CoreFibers {
             current: Cell::new(SCHEDULER),
             name: Cell::new(""),
             faults: Cell::new(0),
+            stack_pages: Cell::new(0),
             other_stack: Cell::new(0),
             ended: Cell::new(false),
             alarm: Cell::new(scheduler::Alarm::SPENT),
@@ -95,7 +98,7 @@ unsafe extern "C" fn switch(other: *mut usize) {
 #[inline(always)]
 fn leave() {
     // SAFETY: while a fiber runs, the other stack is the scheduler's, which switched to it.
-    unsafe { switch(cpu::this().fibers.other_stack.as_ptr()) }
+    running::leave(|| unsafe { switch(cpu::this().fibers.other_stack.as_ptr()) });
 }
 
 /// A new fiber's first switch returns here, with its body on top of its stack.

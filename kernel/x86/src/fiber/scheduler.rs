@@ -2,8 +2,8 @@
 
 use super::table::{NEVER, State};
 use super::{COUNT, SCHEDULER, stack_of, switch, table};
-use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, TICK_MS};
-use crate::memory::{frames, heap, stacks, tlb};
+use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, STACK_PROMISE_FRAMES, STACK_SPARE_DIVISOR, TICK_MS, TURN_REPORTED_MS};
+use crate::memory::{self, PAGE_BYTES, frames, heap, stacks, tlb};
 use crate::{apic, clock, cpu, smp};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -65,13 +65,24 @@ pub fn run(mut scheduling: NoYield) -> ! {
             let heavy = table.heavy.pop_front().inspect(|&slot| table.ready.insert(light, slot));
             light + usize::from(heavy.is_some())
         };
+        let mut start = if progress && ready > 0 { clock::now() } else { now };
         for _ in 0..ready {
             scheduling = run_next(scheduling);
+            let end = clock::now();
+            if end.0.saturating_sub(start.0) > TURN_REPORTED_MS * 1_000_000 {
+                report_turn(end.since(start));
+            }
+            start = end;
         }
         if ready == 0 && !progress {
             idle(next_tick);
         }
     }
+}
+
+#[cold]
+fn report_turn(length: Duration) {
+    pavo_api::log!("{} kept core {} for {} ms", cpu::this().fibers.name.get(), cores::current(), length.as_millis());
 }
 
 #[inline]
@@ -89,6 +100,7 @@ fn run_next(scheduling: NoYield) -> NoYield {
         fibers.current.set(fiber.id);
         fibers.name.set(fiber.name);
         fibers.faults.set(fiber.faults);
+        fibers.stack_pages.set(fiber.stack_pages);
         fibers.other_stack.set(fiber.stack_pointer);
         slot
     };
@@ -97,16 +109,24 @@ fn run_next(scheduling: NoYield) -> NoYield {
     running::run(|| unsafe { switch(fibers.other_stack.as_ptr()) });
     let scheduling = NoYield::enter();
     fibers.current.set(SCHEDULER);
+    let (stack, pointer, mut pages) = (stack_of(cores::current(), slot), fibers.other_stack.get(), fibers.stack_pages.get());
     if fibers.ended.take() {
-        let stack = stack_of(cores::current(), slot);
-        stacks::trim(stack, stacks::top(stack));
+        stacks::trim(stack, stacks::top(stack), pages);
         table().release(slot);
         COUNT.fetch_sub(1, Relaxed);
     } else {
+        if pages > STACK_PROMISE_FRAMES && stacks::extra_pages() > spare_stack_pages() {
+            pages = stacks::trim(stack, pointer, pages);
+        }
         let fiber = &mut table().fibers[slot as usize];
-        (fiber.stack_pointer, fiber.faults) = (fibers.other_stack.get(), fibers.faults.get());
+        (fiber.stack_pointer, fiber.stack_pages, fiber.faults) = (pointer, pages, fibers.faults.get());
     }
     scheduling
+}
+
+#[inline]
+fn spare_stack_pages() -> u32 {
+    (memory::total_bytes() / STACK_SPARE_DIVISOR / PAGE_BYTES as u64) as u32
 }
 
 /// Setting the timer is slow in a virtual machine, so one that will go off early enough is left alone.
@@ -162,12 +182,15 @@ fn tick(ticks: u64) {
         return;
     }
     heap::tidy();
-    if frames::available() < RESERVE_FRAMES {
+    // Otherwise idle stacks would keep the spare pages, and busy ones be trimmed at every switch.
+    if stacks::extra_pages() > spare_stack_pages() * 3 / 4 || frames::available() < RESERVE_FRAMES {
         let slots = table().fibers.len();
         for slot in 0..slots {
             let fiber = table().fibers[slot];
-            if fiber.state != State::Free {
-                stacks::trim(stack_of(cores::current(), slot as u32), fiber.stack_pointer);
+            if fiber.state != State::Free && fiber.stack_pages > STACK_PROMISE_FRAMES {
+                let stack = stack_of(cores::current(), slot as u32);
+                let pages = stacks::trim(stack, fiber.stack_pointer, fiber.stack_pages);
+                table().fibers[slot].stack_pages = pages;
             }
         }
     }

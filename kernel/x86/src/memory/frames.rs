@@ -6,7 +6,7 @@ use super::{PAGE_BYTES, window};
 use crate::boot::info::MemoryMap;
 use crate::fiber;
 use crate::limits::{
-    CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_PROMISE_FRAMES, STACK_RESERVE_FRAMES,
+    CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_RESERVE_FRAMES,
 };
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
@@ -118,7 +118,7 @@ pub fn give(frame: usize) {
 
 /// How many more frames the heap may have, counting those that the cache would give up.
 pub fn available() -> u32 {
-    let kept = RESERVE_FRAMES + CACHE_FLOOR_FRAMES + STACK_PROMISE_FRAMES * fiber::count();
+    let kept = RESERVE_FRAMES + CACHE_FLOOR_FRAMES + fiber::count();
     (free() + window::reclaimable()).saturating_sub(kept)
 }
 

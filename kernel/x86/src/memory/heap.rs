@@ -1,6 +1,7 @@
 //! The heap: per-core lists of freed short blocks, then talc's arena, then blocks with pages of their own.
 //!
-//! When memory is short, a fiber that may yield waits for some. Code that may not yield draws on the reserve instead.
+//! Each block is charged to the running command first, and the budget keeps commands from using memory up. If it is
+//! short all the same, a fiber that may yield waits for some. Code that may not yield draws on the reserve instead.
 //! A long block never does, so the requests that can be refused are refused first.
 
 use super::{PAGE_BYTES, blocks, frames, total_bytes};
@@ -13,6 +14,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::cell::Cell;
 use core::ptr::{NonNull, null_mut};
 use core::time::Duration;
+use pavo_api::memory;
 use pavo_api::sync::SpinLock;
 use talc::DefaultBinning;
 use talc::base::Talc;
@@ -177,6 +179,55 @@ unsafe fn resize(block: *mut u8, old: Layout, new: Layout) -> Option<bool> {
     })
 }
 
+#[inline(always)]
+fn allocate(layout: Layout) -> *mut u8 {
+    match quick_class(layout).and_then(|class| cpu::this().quick_lists.pop(class)) {
+        Some(block) => block.as_ptr(),
+        None => allocate_slowly(layout),
+    }
+}
+
+/// # Safety
+/// The block must have been allocated with this layout, and not be used again.
+#[inline(always)]
+unsafe fn free(block: *mut u8, layout: Layout) {
+    let lists = &cpu::this().quick_lists;
+    // SAFETY: the caller gives the block up, and one of a quick class has room for an address.
+    unsafe {
+        match quick_class(layout) {
+            Some(class) if lists.bytes.get() < QUICK_LISTS_MAX_BYTES => {
+                block.cast::<*mut u8>().write(lists.heads[class].replace(block));
+                lists.bytes.set(lists.bytes.get() + class_layout(class).size());
+            }
+            _ => free_slowly(block, layout),
+        }
+    }
+}
+
+/// # Safety
+/// As [`GlobalAlloc::realloc`].
+unsafe fn reallocate(block: *mut u8, old: Layout, new_size: usize) -> *mut u8 {
+    // SAFETY: the caller promises that the block has the old layout and that the new one is valid.
+    unsafe {
+        let new = Layout::from_size_align_unchecked(new_size, old.align());
+        if let Some(resized) = resize(block, old, new) {
+            return if resized { block } else { null_mut() };
+        }
+        let moved = allocate(new);
+        if !moved.is_null() {
+            moved.copy_from_nonoverlapping(block, old.size().min(new_size));
+            free(block, old);
+        }
+        moved
+    }
+}
+
+/// What a block takes of the arena.
+#[inline(always)]
+fn charge(bytes: usize) -> usize {
+    (bytes + TAG_BYTES).next_multiple_of(UNIT_BYTES)
+}
+
 struct Heap;
 
 #[global_allocator]
@@ -186,41 +237,29 @@ static HEAP: Heap = Heap;
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        match quick_class(layout).and_then(|class| cpu::this().quick_lists.pop(class)) {
-            Some(block) => block.as_ptr(),
-            None => allocate_slowly(layout),
+        memory::allocating(charge(layout.size()), layout.size());
+        let block = allocate(layout);
+        if block.is_null() {
+            memory::freed(charge(layout.size()));
         }
+        block
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let lists = &cpu::this().quick_lists;
-        // SAFETY: the caller gives the block up, and one of a quick class has room for an address.
-        unsafe {
-            match quick_class(layout) {
-                Some(class) if lists.bytes.get() < QUICK_LISTS_MAX_BYTES => {
-                    block.cast::<*mut u8>().write(lists.heads[class].replace(block));
-                    lists.bytes.set(lists.bytes.get() + class_layout(class).size());
-                }
-                _ => free_slowly(block, layout),
-            }
-        }
+        memory::freed(charge(layout.size()));
+        // SAFETY: the caller's promises are the same.
+        unsafe { free(block, layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, old: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller promises that the block has the old layout and that the new one is valid.
-        unsafe {
-            let new = Layout::from_size_align_unchecked(new_size, old.align());
-            if let Some(resized) = resize(block, old, new) {
-                return if resized { block } else { null_mut() };
-            }
-            let moved = self.alloc(new);
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, old.size().min(new_size));
-                self.dealloc(block, old);
-            }
-            moved
-        }
+        let (old_charge, new_charge) = (charge(old.size()), charge(new_size));
+        let more = new_charge.saturating_sub(old_charge);
+        memory::allocating(more, new_size);
+        // SAFETY: the caller's promises are the same.
+        let block = unsafe { reallocate(block, old, new_size) };
+        memory::freed(if block.is_null() { more } else { old_charge.saturating_sub(new_charge) });
+        block
     }
 }
 

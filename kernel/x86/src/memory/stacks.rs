@@ -5,14 +5,18 @@
 
 use super::paging::{self, Access, Shootdown};
 use super::{PAGE_BYTES, blocks, frames, layout};
-use crate::limits::{FIBERS_MAX, RESERVE_FRAMES, STACK_GUARD_PAGES, STACK_PAGES, STACK_RESERVE_FRAMES};
+use crate::limits::{FIBERS_MAX, RESERVE_FRAMES, STACK_GUARD_PAGES, STACK_PAGES, STACK_PROMISE_FRAMES, STACK_RESERVE_FRAMES, STACK_UNCHARGED_PAGES};
 use crate::{cpu, fiber};
 use core::cell::Cell;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::sync::SpinLock;
 
 const STRIDE_BYTES: usize = (STACK_GUARD_PAGES + STACK_PAGES) * PAGE_BYTES;
 
+/// The pages of all stacks.
+static PAGES: AtomicU32 = AtomicU32::new(0);
 static SHOOTDOWN: SpinLock<Shootdown> = SpinLock::new(Shootdown::EMPTY);
 
 pub struct Stash {
@@ -68,7 +72,9 @@ pub fn prepare(slot: u32) -> Result<(), OutOfMemory> {
     let _room = frames::make_room(8, RESERVE_FRAMES).ok_or(OutOfMemory)?;
     paging::pin_tables(bottom(slot), STACK_RESERVE_FRAMES)?;
     paging::pin_tables(page, STACK_RESERVE_FRAMES)?;
-    paging::map(page, frames::take(STACK_RESERVE_FRAMES).ok_or(OutOfMemory)?, Access::Data, 0).map(drop)
+    paging::map(page, frames::take(STACK_RESERVE_FRAMES).ok_or(OutOfMemory)?, Access::Data, 0)?;
+    PAGES.fetch_add(1, Relaxed);
+    Ok(())
 }
 
 /// Handles a fault on an absent page, if it is in the running fiber's stack.
@@ -83,16 +89,31 @@ pub fn grow(address: usize) -> bool {
     };
     let frame = (!frames::is_held()).then(from_pool).flatten().or_else(|| cpu::this().stash.take());
     let frame = frame.unwrap_or_else(|| panic!("no memory for the stack in slot {slot}"));
+    let pages = &cpu::this().fibers.stack_pages;
+    pages.set(pages.get() + 1);
+    PAGES.fetch_add(1, Relaxed);
+    if pages.get() > STACK_UNCHARGED_PAGES {
+        pavo_api::memory::note(PAGE_BYTES);
+    }
     paging::map(address & !(PAGE_BYTES - 1), frame, Access::Data, 0).is_ok()
 }
 
-/// Frees the pages wholly below `pointer`, in a stack that is not running.
-pub fn trim(slot: u32, pointer: usize) {
-    let mut shootdown = SHOOTDOWN.lock();
-    for page in (bottom(slot)..pointer & !(PAGE_BYTES - 1)).step_by(PAGE_BYTES) {
-        if paging::translate(page).is_some() {
-            shootdown.release(page);
-        }
+/// How many pages all stacks have beyond those that their fibers' connections have paid for.
+pub fn extra_pages() -> u32 {
+    PAGES.load(Relaxed).saturating_sub(STACK_PROMISE_FRAMES * fiber::count())
+}
+
+/// Frees the pages wholly below `pointer`, in a stack that has so many and is not running. Says how many are left.
+pub fn trim(slot: u32, pointer: usize, pages: u32) -> u32 {
+    let first_used = pointer & !(PAGE_BYTES - 1);
+    let is_mapped = |page: &usize| paging::translate(*page).is_some();
+    let used = (first_used..top(slot)).step_by(PAGE_BYTES).filter(is_mapped).count() as u32;
+    if used < pages {
+        let mut shootdown = SHOOTDOWN.lock();
+        let unused = (bottom(slot)..first_used).step_by(PAGE_BYTES).rev().filter(is_mapped);
+        unused.take((pages - used) as usize).for_each(|page| shootdown.release(page));
+        shootdown.finish();
+        PAGES.fetch_sub(pages - used, Relaxed);
     }
-    shootdown.finish();
+    used
 }

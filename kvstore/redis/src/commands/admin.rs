@@ -31,8 +31,9 @@ pub static COMMANDS: &[Command] = &[
 
 fn config_get(env: &mut Env, a: Args) -> Result {
     let settings = env.server.settings.lock().clone();
-    let patterns: Vec<_> = a.from(2).map(<[u8]>::to_ascii_lowercase).collect();
-    let is_wanted = |name: &&str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
+    let mut patterns = OwnedArgs::copy_of(a)?;
+    patterns.make_lowercase();
+    let is_wanted = |name: &&str| patterns.args().from(2).any(|pattern| glob::matches(pattern, name.as_bytes()));
     let found: Vec<_> = settings
         .iter()
         .flat_map(|(row, _, text)| row.names().filter(is_wanted).map(move |name| (name, text)))

@@ -66,6 +66,7 @@ impl Field {
 fn parse(c: &mut Call, a: Args) -> Result<Vec<Field>> {
     let (mut fields, mut overflow, mut at) = (c.buffer(a.len() / 3)?, Overflow::Wrap, 2);
     while at < a.len() {
+        c.pace()?;
         let (word, left) = (a.word(at), a.len() - at - 1);
         if &*word == "overflow" && left >= 1 {
             overflow = match &*a.word(at + 1) {
@@ -121,6 +122,7 @@ pub fn bitfield(c: &mut Call, a: Args, may_write: bool) -> Result {
         // Even a write that fails makes the string long enough for it.
         if new != old || field.action != Action::Get && field.bytes().end > entry.as_ref().map_or(0, blob::len) {
             blob::write(c, key, entry.as_ref(), field.bytes().start, &new)?;
+            c.forget_replaced();
             (entry, has_changed) = (c.find(key)?, true);
         }
     }

@@ -29,6 +29,7 @@ pub fn offset(c: &Call, number: &[u8], unit: i64) -> Result<usize> {
 
 /// The bytes of `range`, with zeros where the string has none.
 pub fn read_padded(c: &mut Call, entry: Option<&Entry>, range: Range<usize>) -> Result<Vec<u8>> {
+    pavo_api::turn::spend(range.len());
     let mut bytes = Vec::with_capacity(range.len());
     if let Some(entry) = entry {
         blob::read(c, entry, range.start.min(blob::len(entry))..range.end.min(blob::len(entry)), &mut bytes)?;
@@ -98,7 +99,6 @@ fn each_window(
         if visit(start, &window).is_break() {
             break;
         }
-        pavo_api::runtime().yield_now();
     }
     Ok(())
 }

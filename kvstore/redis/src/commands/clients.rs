@@ -8,8 +8,9 @@ use crate::prelude::*;
 use crate::server::Pause;
 use crate::session::NO_ADDRESS;
 use crate::table::table;
+use alloc::collections::BTreeSet;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::runtime;
+use pavo_api::{memory, runtime, turn};
 
 const OTHERS: u32 = ADMIN | NOSCRIPT;
 
@@ -119,12 +120,21 @@ fn list(env: &mut Env, a: Args) -> Result {
         let is_wanted = of_type(a, 3)?;
         peers.retain(|peer| is_wanted(peer));
     } else if a.len() > 3 && a.is(2, "id") {
-        let ids = (3..a.len()).map(|index| a.int_or(index, "ERR Invalid client ID")).collect::<Result<Vec<_>>>()?;
+        let ids = (3..a.len()).try_fold(BTreeSet::new(), |mut ids, index| {
+            ids.insert(a.int_or(index, "ERR Invalid client ID")?);
+            memory::check().map(|()| ids).map_err(Error::from)
+        })?;
         peers.retain(|peer| ids.contains(&(peer.id as i64)));
     } else if a.len() != 2 {
         return Err(SYNTAX);
     }
-    env.out.verbatim(peers.iter().map(|peer| describe(peer) + "\n").collect::<String>());
+    let mut lines = String::new();
+    for peer in &peers {
+        turn::spend(8 * turn::STEP_WORK);
+        memory::check()?;
+        lines += &(describe(peer) + "\n");
+    }
+    env.out.verbatim(lines);
     Ok(())
 }
 

@@ -5,9 +5,11 @@
 
 use super::popping::at_least;
 use super::sampling::{start_pair, start_pairs};
+use crate::call::pace_comparison;
 use crate::collections::{self, Collection, Set, SortedSet, Walk, keep, open_entry};
 use crate::prelude::*;
 use alloc::collections::{BTreeMap, BTreeSet};
+use pavo_api::turn;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -109,7 +111,10 @@ impl Combination {
     fn run(&mut self, c: &mut Call, sink: Sink) -> Result {
         if self.operation != Operation::Difference {
             // Sums are rounded in this order, as Redis's are.
-            self.inputs.sort_by_key(Input::len);
+            self.inputs.sort_by(|one, other| {
+                turn::step();
+                one.len().cmp(&other.len())
+            });
         }
         if self.operation == Operation::Union {
             return self.inputs.iter_mut().try_for_each(|input| input.each(c, sink));
@@ -150,12 +155,17 @@ pub fn reply_set(c: &mut Call, a: Args, operation: Operation) -> Result {
         }
         Ok(true)
     })?;
-    let mut union: Vec<_> = union.into_iter().collect();
-    if union.len() as i64 <= c.server.setting(Id::SetMaxIntsetEntries) {
-        union.sort_by_key(|member| parse_integer(member));
-    }
     count += union.len();
-    union.into_iter().for_each(|member| c.out.bulk(member));
+    if union.len() as i64 <= c.server.setting(Id::SetMaxIntsetEntries) {
+        let mut union: Vec<_> = union.into_iter().collect();
+        union.sort_by(|one, other| {
+            pace_comparison(one, other);
+            parse_integer(one).cmp(&parse_integer(other))
+        });
+        union.into_iter().for_each(|member| c.out.bulk(member));
+    } else {
+        union.into_iter().for_each(|member| c.out.bulk(member));
+    }
     c.out.insert(start, |out| out.set(count));
     Ok(())
 }
@@ -249,8 +259,11 @@ fn reply_sorted(c: &mut Call, mut combination: Combination, with_scores: bool) -
         Ok(true)
     })?;
     let mut members = c.buffer(scores.len())?;
-    members.extend(scores);
-    members.sort_unstable_by(|one, other| (one.1 + 0.0).total_cmp(&(other.1 + 0.0)).then_with(|| one.0.cmp(&other.0)));
+    members.extend(scores.into_iter().inspect(|_| turn::spend(turn::STEP_WORK / 8)));
+    members.sort_unstable_by(|one, other| {
+        pace_comparison(&one.0, &other.0);
+        (one.1 + 0.0).total_cmp(&(other.1 + 0.0)).then_with(|| one.0.cmp(&other.0))
+    });
     start_pairs(c.out, members.len() as u64, with_scores);
     for (member, score) in members {
         start_pair(c.out, &member, with_scores);

@@ -32,9 +32,18 @@ fn dump(c: &mut Call, a: Args) -> Result {
     reply_payload(c, payload)
 }
 
+fn checksum(bytes: &[u8]) -> u64 {
+    let mut digest = CHECKSUM.digest();
+    for part in bytes.chunks(limits::CHUNK_BYTES) {
+        pavo_api::turn::spend(4 * part.len());
+        digest.update(part);
+    }
+    digest.finalize()
+}
+
 pub fn reply_payload(c: &mut Call, mut payload: Writer) -> Result {
     payload.raw(c, &[&WRITTEN_VERSION.to_le_bytes()])?;
-    payload.raw(c, &[&CHECKSUM.checksum(&payload.bytes).to_le_bytes()])?;
+    payload.raw(c, &[&checksum(&payload.bytes).to_le_bytes()])?;
     c.out.bulk(payload.bytes);
     Ok(())
 }
@@ -43,7 +52,7 @@ pub fn reply_payload(c: &mut Call, mut payload: Writer) -> Result {
 pub fn verify(payload: &[u8]) -> Option<&[u8]> {
     let (covered, checksum) = payload.split_last_chunk()?;
     let (value, version) = covered.split_last_chunk()?;
-    let is_whole = u64::from_le_bytes(*checksum) == CHECKSUM.checksum(covered);
+    let is_whole = u64::from_le_bytes(*checksum) == self::checksum(covered);
     (is_whole && u16::from_le_bytes(*version) <= NEWEST_VERSION).then_some(value)
 }
 

@@ -8,6 +8,7 @@
 //! is too, and `1vvvvvnn` is n + 1 registers of v + 1. The estimator is Ertl's (arXiv:1702.01284, algorithm 6).
 
 use crate::prelude::*;
+use pavo_api::turn;
 
 const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
@@ -31,8 +32,9 @@ fn murmur(bytes: &[u8]) -> u64 {
     const FACTOR: u64 = 0xc6a4_a793_5bd1_e995;
     let scramble = |word: u64| word ^ word >> 47;
     let (words, rest) = bytes.as_chunks();
+    let words = words.chunks(1 << 10).inspect(|part| turn::spend(size_of_val(*part))).flatten();
     let start = 0xadc8_3b19 ^ (bytes.len() as u64).wrapping_mul(FACTOR);
-    let mixed = words.iter().map(|word| scramble(u64::from_le_bytes(*word).wrapping_mul(FACTOR)).wrapping_mul(FACTOR));
+    let mixed = words.map(|word| scramble(u64::from_le_bytes(*word).wrapping_mul(FACTOR)).wrapping_mul(FACTOR));
     let last = (!rest.is_empty()).then(|| rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
     let hash = mixed.chain(last).fold(start, |hash, word| (hash ^ word).wrapping_mul(FACTOR));
     scramble(scramble(hash).wrapping_mul(FACTOR))
@@ -52,6 +54,7 @@ fn dense_get(bytes: &[u8], index: usize) -> u8 {
 
 impl Registers {
     fn decode(string: &[u8]) -> Result<Self> {
+        turn::spend(8 * string.len());
         let mut rest = &string[HEADER_BYTES..];
         if string[4] == 0 {
             return Ok(Self::Dense([rest, &[0]].concat()));
@@ -219,6 +222,7 @@ fn pfadd(c: &mut Call, a: Args) -> Result {
 
 /// Each register's highest value among all the keys, and whether any of them is dense.
 fn union(c: &mut Call, a: Args) -> Result<(Vec<u8>, bool)> {
+    turn::spend(8 * REGISTERS);
     let (mut highest, mut is_dense) = (vec![0; REGISTERS], false);
     for key in a.from(1) {
         c.pace()?;

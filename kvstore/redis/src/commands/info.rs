@@ -109,6 +109,13 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.size("maxmemory", 0);
     fields.put("maxmemory_policy", "noeviction");
     fields.put("mem_clients_normal", server.peers.all().iter().map(|peer| peer.used_bytes()).sum::<usize>());
+    let budget = server.peers.budget.stats();
+    fields.put("mem_budget", budget.total_bytes);
+    fields.put("mem_budget_connections", budget.standing_bytes);
+    fields.put("mem_budget_requests", budget.pooled_bytes);
+    fields.put("mem_waiting_requests", budget.waiting);
+    fields.put("mem_waits", budget.waits);
+    fields.put("mem_refusals", budget.refusals);
     let (scripts, bytes) = {
         let cache = server.scripts.cache.lock();
         (cache.len(), cache.bytes())

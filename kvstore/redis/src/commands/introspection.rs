@@ -3,6 +3,7 @@
 use crate::acl::access_needed;
 use crate::prelude::*;
 use crate::table::{CATEGORIES, Row, table};
+use pavo_api::{memory, turn};
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -47,9 +48,11 @@ fn list(env: &mut Env, a: Args) -> Result {
     if a.len() != 2 && !(a.len() == 5 && a.is(2, "filterby") && matches!(&*filter, "aclcat" | "pattern" | "module")) {
         return Err(SYNTAX);
     }
+    let mut lowercase = OwnedArgs::copy_of(a)?;
+    lowercase.make_lowercase();
     let is_wanted = |row: &&Row| match &*filter {
         "aclcat" => categories(row).any(|name| a.is(4, name)),
-        "pattern" => glob::matches(&a[4].to_ascii_lowercase(), row.name.as_bytes()),
+        "pattern" => glob::matches(&lowercase.args()[4], row.name.as_bytes()),
         other => other.is_empty(),
     };
     env.out.array(table().rows.iter().filter(is_wanted).count());
@@ -58,16 +61,16 @@ fn list(env: &mut Env, a: Args) -> Result {
 }
 
 /// The rows that the arguments name, or all.
-fn chosen(a: Args) -> Vec<Option<&'static Row>> {
-    if a.len() > 2 {
-        a.from(2).map(|name| table().named(name)).collect()
-    } else {
-        table().top_level().map(Some).collect()
-    }
+fn chosen(a: Args) -> Result<Vec<Option<&'static Row>>> {
+    memory::afford(2 * a.len() * size_of::<&Row>())?;
+    Ok(match a.len() {
+        ..=2 => table().top_level().map(Some).collect(),
+        _ => a.from(2).map(|name| table().named(name)).collect(),
+    })
 }
 
 fn info(env: &mut Env, a: Args) -> Result {
-    let rows = chosen(a);
+    let rows = chosen(a)?;
     env.out.array(rows.len());
     for row in rows {
         match row {
@@ -79,6 +82,7 @@ fn info(env: &mut Env, a: Args) -> Result {
 }
 
 fn describe(out: &mut Reply, row: &Row) {
+    turn::spend(4 * turn::STEP_WORK);
     let (range, is_movable) = match row.keys {
         Keys::Range(first, last, step) => ([first as i64, last as i64, step as i64], false),
         Keys::Counted(_) if row.has(STORES) => ([1; 3], true),
@@ -104,13 +108,17 @@ fn describe(out: &mut Reply, row: &Row) {
 }
 
 fn docs(env: &mut Env, a: Args) -> Result {
-    document(env.out, &chosen(a).into_iter().flatten().collect::<Vec<_>>());
+    let chosen = chosen(a)?;
+    let mut rows = Vec::with_capacity(chosen.len());
+    rows.extend(chosen.into_iter().flatten());
+    document(env.out, &rows);
     Ok(())
 }
 
 fn document(out: &mut Reply, rows: &[&Row]) {
     out.map(rows.len());
     for row in rows {
+        turn::spend(4 * turn::STEP_WORK);
         let has_usage = !row.usage.is_empty() && row.subcommands.is_empty();
         out.bulk(row.name);
         out.map(3 + usize::from(has_usage) + usize::from(!row.subcommands.is_empty()));
@@ -130,8 +138,7 @@ fn document(out: &mut Reply, rows: &[&Row]) {
 }
 
 fn getkeys(env: &mut Env, a: Args, with_flags: bool) -> Result {
-    let command = OwnedArgs::new(a.from(2));
-    let args = command.args();
+    let args = Args(a.0.part(2..a.len()));
     let row = table().find(args).ok_or("ERR Invalid command specified")?;
     if matches!(row.keys, Keys::Range(0, ..)) {
         return Err("ERR The command has no key arguments".into());
@@ -139,7 +146,8 @@ fn getkeys(env: &mut Env, a: Args, with_flags: bool) -> Result {
     if !row.accepts(args.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    let mut keys = Vec::new();
+    memory::afford(args.len() * size_of::<(usize, u8)>())?;
+    let mut keys = Vec::with_capacity(args.len());
     row.keys.each(args, row.flags, |index| keys.push((index, access_needed(row, keys.is_empty()))));
     if keys.is_empty() && !row.has(SCRIPT) {
         return Err("ERR Invalid arguments specified for command".into());
@@ -149,6 +157,7 @@ fn getkeys(env: &mut Env, a: Args, with_flags: bool) -> Result {
     }
     env.out.array(keys.len());
     for (index, access) in keys {
+        turn::step();
         if with_flags {
             env.out.array(2);
         }

@@ -140,7 +140,8 @@ fn rollback(env: &mut Env, a: Args) -> Result {
     let result = server.store.rollback(&a[2]);
     if !matches!(result, Err(pavo_store::Error::NoSuchSnapshot)) {
         server.rollbacks.fetch_add(1, SeqCst);
-        if let Err(error) = server.reload() {
+        env.client.blocking.has_signalled = true;
+        if let Err(error) = pavo_api::memory::unmetered(|| server.reload()) {
             // Database numbers would name the wrong keys from here on.
             pavo_api::log!("stopping, because the databases cannot be read after a rollback: {}", error.message());
             server.request_shutdown();

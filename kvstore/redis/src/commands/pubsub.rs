@@ -5,6 +5,7 @@ use crate::effects::Effect;
 use crate::prelude::*;
 use crate::pubsub::{Topic, subscription_bytes};
 use crate::table::table;
+use pavo_api::{memory, turn};
 use pavo_resp::{Aggregate, Allowance};
 
 const JOINS: u32 = NOSCRIPT | WHILE_SUBSCRIBED;
@@ -29,6 +30,7 @@ pub static COMMANDS: &[Command] = &[
 
 fn confirm(env: &mut Env, a: Args, topic: Topic, name: Option<&[u8]>) {
     let [channels, patterns, shards] = env.client.subscriptions.each_ref().map(|names| names.len());
+    turn::spend(turn::STEP_WORK + name.map_or(0, <[u8]>::len));
     env.out.aggregate(Aggregate::Push, 3);
     env.out.bulk(&*a.word(0));
     env.out.bulk_or_null(name);
@@ -49,18 +51,24 @@ fn subscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
 }
 
 fn unsubscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
-    let all = if a.len() == 1 { env.client.subscriptions[topic as usize].clone() } else { Default::default() };
-    if a.len() == 1 && all.is_empty() {
-        confirm(env, a, topic, None);
-    }
-    for name in a.from(1).chain(all.iter().map(Vec::as_slice)) {
+    let first = |env: &Env| env.client.subscriptions[topic as usize].first().cloned();
+    let leave = |env: &mut Env, name: &[u8]| {
         env.server.channels.unsubscribe(env.client, topic, name);
         // No message may follow the confirmation.
         if env.client.nesting == Nesting::None && env.client.peer.has_mail() {
             env.client.backlog.collect_mail(&env.client.peer, env.out);
         }
         confirm(env, a, topic, Some(name));
+    };
+    if a.len() == 1 && first(env).is_none() {
+        confirm(env, a, topic, None);
     }
+    while a.len() == 1
+        && let Some(name) = first(env)
+    {
+        leave(env, &name);
+    }
+    a.from(1).for_each(|name| leave(env, name));
     Ok(())
 }
 
@@ -73,8 +81,8 @@ fn publish(env: &mut Env, a: Args, topic: Topic) -> Result {
     } else {
         let receivers = env.server.channels.receivers(topic, &a[1]);
         if receivers > 0 {
-            let memory = crate::peer::Charge::new(&env.client.peer, OwnedArgs::size_of(a) + 2 * size_of::<Effect>())?;
-            env.client.effects.extend([Effect::Message(topic, a[1].into(), a[2].into()), Effect::Charged(memory)]);
+            memory::afford(OwnedArgs::size_of(a))?;
+            env.client.effects.push(Effect::Message(topic, a[1].into(), a[2].into()));
         }
         receivers
     };
@@ -90,10 +98,14 @@ fn list(env: &mut Env, a: Args, topic: Topic) -> Result {
         )
         .into());
     }
-    let mut names = env.server.channels.names(topic);
-    names.retain(|name| a.get(2).is_none_or(|pattern| glob::matches(pattern, name)));
-    env.out.array(names.len());
-    names.iter().for_each(|name| env.out.bulk(name));
+    let (at, mut count) = (env.out.bytes().len(), 0);
+    env.server.channels.each_name(topic, |name| {
+        if a.get(2).is_none_or(|pattern| glob::matches(pattern, name)) {
+            env.out.bulk(name);
+            count += 1;
+        }
+    });
+    env.out.insert(at, |out| out.array(count));
     Ok(())
 }
 
@@ -101,7 +113,7 @@ fn count(env: &mut Env, a: Args, topic: Topic) -> Result {
     env.out.array(2 * (a.len() - 2));
     for name in a.from(2) {
         env.out.bulk(name);
-        env.out.integer(env.server.channels.subscribers(topic, name).len() as i64);
+        env.out.integer(env.server.channels.audience(topic, name) as i64);
     }
     Ok(())
 }

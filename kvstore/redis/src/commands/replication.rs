@@ -113,7 +113,9 @@ fn psync(env: &mut Env, a: Args) -> Result {
     if a.len() > 3 {
         return Err("ERR PSYNC FAILOVER is not supported; use REPLICAOF NO ONE".into());
     }
-    begin_sync(env, Some(a[1].into()), u64::try_from(a.int(2)?.saturating_sub(1)).ok())
+    // An id has 40 digits, so this much of a longer one matches none.
+    let id = a[1].iter().copied().take(41).collect();
+    begin_sync(env, Some(id), u64::try_from(a.int(2)?.saturating_sub(1)).ok())
 }
 
 fn begin_sync(env: &mut Env, id: Option<Vec<u8>>, offset: Option<u64>) -> Result {

@@ -103,8 +103,7 @@ pub struct ScanStep<'a> {
 impl<'a> ScanStep<'a> {
     pub fn open<C: Collection>(c: &mut Call, a: Args<'a>) -> Result<(C, Self)> {
         // The options of a scan of nothing are never looked at.
-        let bare = OwnedArgs::new(a.from(0).take(3));
-        Scan::parse(bare.args(), 2)?;
+        Scan::parse(Args(a.0.part(0..3)), 2)?;
         let collection: C = open(c, &a[1])?;
         let scan = if collection.is_empty() { Scan::default() } else { Scan::parse(a, 2)? };
         Ok((collection, Self { scan, found: Vec::new(), next: None }))

@@ -1,9 +1,14 @@
 //! `SORT`. It sorts in memory, at the client's expense.
 
+use crate::call::pace_comparison;
 use crate::client::Nesting;
 use crate::collections::{self, Collection, Hash, List, Set, SortedSet, Walk, keep, open_entry};
 use crate::prelude::*;
 use core::ops::Range;
+use pavo_api::turn;
+
+/// With no more keys to look up than this, it runs alone.
+const ALONE_MAX_LOOKUPS: usize = 2048;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -77,6 +82,7 @@ impl<'a> Query<'a> {
 
 /// What a pattern names for an element: itself for `#`, a string, or after `->` a field of a hash.
 fn look_up(c: &mut Call, pattern: &[u8], element: &[u8]) -> Result<Option<Vec<u8>>> {
+    turn::spend(pattern.len());
     c.pace()?;
     if pattern == b"#" {
         return keep(c, element).map(Some);
@@ -84,6 +90,9 @@ fn look_up(c: &mut Call, pattern: &[u8], element: &[u8]) -> Result<Option<Vec<u8
     let Some(star) = pattern.iter().position(|&byte| byte == b'*') else { return Ok(None) };
     let after = &pattern[star + 1..];
     let arrow = after.windows(2).position(|pair| pair == b"->").filter(|&arrow| arrow + 2 < after.len());
+    if element.len() + arrow.unwrap_or(after.len()) + star > limits::KEY_MAX_BYTES {
+        return Ok(None);
+    }
     let key = [&pattern[..star], element, &after[..arrow.unwrap_or(after.len())]].concat();
     match (c.find(&key)?, arrow) {
         (Some(entry), None) if entry.kind == Kind::String => blob::read_all(c, &entry).map(Some),
@@ -144,8 +153,9 @@ fn arrange(c: &mut Call, elements: &[Vec<u8>], query: &Query) -> Result<Vec<usiz
     if query.unsorted {
         return Ok(order);
     }
-    let (mut texts, mut scores) = (Vec::new(), c.buffer(elements.len())?);
+    let (mut texts, mut scores) = (Vec::<Option<Vec<u8>>>::new(), c.buffer(elements.len())?);
     for element in elements {
+        c.pace()?;
         let weight = query.by.map(|pattern| look_up(c, pattern, element)).transpose()?;
         if query.alpha {
             texts.extend(weight);
@@ -156,6 +166,8 @@ fn arrange(c: &mut Call, elements: &[Vec<u8>], query: &Query) -> Result<Vec<usiz
         }
     }
     order.sort_unstable_by(|&one, &other| {
+        let text = |place: usize| texts.get(place).map_or(&elements[place][..], |text| text.as_deref().unwrap_or(&[]));
+        pace_comparison(text(one), text(other));
         let ordering = match (query.alpha, query.by) {
             (true, Some(_)) => texts[one].cmp(&texts[other]),
             (true, None) => elements[one].cmp(&elements[other]),
@@ -168,10 +180,15 @@ fn arrange(c: &mut Call, elements: &[Vec<u8>], query: &Query) -> Result<Vec<usiz
 
 fn sort(c: &mut Call, a: Args, may_store: bool) -> Result {
     let mut query = Query::parse(c, a, may_store)?;
-    if !c.is_alone() && query.by.iter().chain(&query.gets).any(|pattern| pattern.contains(&b'*')) {
+    let patterns = query.by.iter().chain(&query.gets).filter(|pattern| pattern.contains(&b'*')).count();
+    let reads_others = patterns > 0 && !c.is_alone();
+    if reads_others && (query.destination.is_some() || c.client.nesting != Nesting::None) {
         return Err(Error::NeedsGate);
     }
     let elements = c.find(&a[1])?.map_or(Ok(Vec::new()), |entry| load(c, &entry, &mut query))?;
+    if reads_others {
+        if elements.len() * patterns > ALONE_MAX_LOOKUPS { c.fix_view()? } else { return Err(Error::NeedsGate) }
+    }
     let Range { start, end } = query.selected(elements.len() as u64);
     let order = &arrange(c, &elements, &query)?[start as usize..end as usize];
     let each = |c: &mut Call, output: &mut dyn FnMut(&mut Call, Option<&[u8]>) -> Result| {

@@ -11,6 +11,7 @@ use crate::server::Shared;
 use crate::table::Row;
 use crate::watch::Watched;
 use core::sync::atomic::Ordering::SeqCst;
+use pavo_api::turn;
 
 const CONTROL: u32 = NOSCRIPT | IMMEDIATE;
 
@@ -123,10 +124,12 @@ fn exec(env: &mut Env, _: Args) -> Result {
 
 fn run_queue(env: &mut Env, mut commands: Vec<Queued>) -> Result {
     let mut plan = Plan::new(Mode::Shared, Mode::Shared);
-    let mut keys = Vec::new();
+    let (mut keys, ahead) = (Vec::new(), env.server.setting(Id::ReadAhead) as usize);
     for Queued { row, args, .. } in &commands {
         row.extend_plan(args.args(), &mut plan);
-        row.keys.each(args.args(), row.flags, |index| keys.push(args.args().at(index)));
+        turn::spend(turn::STEP_WORK / 4);
+        row.keys
+            .each(args.args(), row.flags, |index| keys.extend(args.args().get(index).filter(|_| keys.len() < ahead)));
         // These may find that they need the gate, and not every transaction can start over.
         if row.has(OPTIMISTIC | DANGEROUS) && row.has(READ | WRITE) {
             plan.gate = Mode::Alone;

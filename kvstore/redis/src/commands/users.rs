@@ -46,11 +46,10 @@ fn setuser(env: &mut Env, a: Args) -> Result {
     for topic in Topic::ALL {
         let is_allowed =
             |channel: &[u8]| rules.selectors.iter().any(|each| each.allows_channel(channel, topic == Topic::Pattern));
-        for channel in server.channels.names(topic).iter().filter(|channel| !is_allowed(channel)) {
-            turn::step();
-            let peers = server.channels.subscribers(topic, channel);
+        server.channels.each_name(topic, |channel| {
+            let peers = if is_allowed(channel) { Vec::new() } else { server.channels.subscribers(topic, channel) };
             peers.iter().filter(|peer| peer.details.lock().user.name == name).for_each(|peer| close(env, peer));
-        }
+        });
     }
     env.out.ok();
     Ok(())
@@ -88,12 +87,13 @@ fn getuser(env: &mut Env, a: Args) -> Result {
 }
 
 fn deluser(env: &mut Env, a: Args) -> Result {
-    let (server, mut names) = (env.server, BTreeSet::new());
-    names.extend(a.from(2).inspect(|_| turn::step()));
-    if names.contains(DEFAULT) {
+    let server = env.server;
+    if a.from(2).any(|name| name == DEFAULT) {
         return Err("ERR The 'default' user cannot be removed".into());
     }
     let _admin = server.locks.hold(LockId::ADMIN, Mode::Alone);
+    let mut names = BTreeSet::new();
+    names.extend(a.from(2).inspect(|_| turn::step()).filter(|name| server.users.get(name).is_some()));
     let removed = server.users.remove(&server.store, &names)?;
     for peer in server.peers.all() {
         turn::step();

@@ -2,12 +2,14 @@
 
 use super::named::{LockId, Mode};
 use alloc::vec::Vec;
-use pavo_api::turn;
+use pavo_api::{memory, turn};
 
 /// More ids than this are not sorted in one go.
 const SORTED_AT_ONCE: usize = 1024;
 /// What a step of sorting costs for each id, in the units of [`turn::spend`].
 const SORT_WORK: usize = 16;
+/// What a lock takes here and in the table of held ones.
+const HELD_BYTES: usize = 40;
 
 /// One key takes no allocation.
 pub struct Plan {
@@ -28,7 +30,10 @@ impl Plan {
     #[inline]
     pub fn add(&mut self, key: &[u8]) {
         if let Some(earlier) = self.last.replace(LockId::of_key(key)) {
-            self.earlier.push(earlier);
+            // A command that is refused fails before it touches any key, so it needs no more locks.
+            if self.earlier.len() < self.earlier.capacity() || memory::afford(self.earlier.len() * HELD_BYTES).is_ok() {
+                self.earlier.push(earlier);
+            }
             turn::spend(key.len() + SORT_WORK);
         }
     }

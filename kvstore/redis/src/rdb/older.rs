@@ -71,6 +71,7 @@ pub fn expand(mut bytes: &[u8], len: usize, out: &mut Vec<u8>) -> Result {
             7 => 9 + unsigned(&mut bytes, 1)? as usize,
             _ => kind + 2,
         };
+        pavo_api::turn::spend(4 * count);
         if out.len() + count > len {
             return Err(MALFORMED);
         }

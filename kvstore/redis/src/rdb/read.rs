@@ -124,7 +124,10 @@ impl<'a, S: Source<'a>> Reader<S> {
                 if len / 88 > compressed_len {
                     return Err(MALFORMED);
                 }
-                if len > self.expanded_max_bytes || expanded.try_reserve_exact(len).is_err() {
+                if len > self.expanded_max_bytes
+                    || pavo_api::memory::afford(len).is_err()
+                    || expanded.try_reserve_exact(len).is_err()
+                {
                     return Err(Error::Memory);
                 }
                 older::expand(&compressed, len, &mut expanded).map(|()| expanded.into())

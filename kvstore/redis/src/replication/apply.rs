@@ -15,10 +15,12 @@ use crate::server::Shared;
 use crate::table::{Row, table};
 use alloc::sync::Arc;
 use core::convert::Infallible;
-use pavo_api::runtime;
+use pavo_api::{memory, runtime};
 
 /// These name a moment, and it is the primary that says when that has passed.
 const ABSOLUTE_OPTIONS: [&str; 3] = ["pxat", "exat", "absttl"];
+
+const CHARGE_STEP_BYTES: usize = 48 << 10;
 
 struct Received {
     args: OwnedArgs,
@@ -56,7 +58,7 @@ fn receive(server: &Arc<Shared>, client: &Client, input: &mut Input<Primary>) ->
         } else {
             // It is in the input, in the arguments, and in the history.
             uncharged = len.saturating_mul(3).saturating_add(uncharged + 64);
-            if uncharged > limits::CLIENT_BASE_BYTES {
+            if uncharged > CHARGE_STEP_BYTES {
                 memory.push(Charge::new(&client.peer, core::mem::take(&mut uncharged))?);
             }
             args.try_push(input.bytes(len)?)?;
@@ -171,12 +173,17 @@ pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) ->
     let mut client = Client::internal(server);
     client.db = server.replication.state.lock().identity.as_ref().map_or(0, |identity| identity.db);
     client.follows_primary = true;
-    let mut out = Reply::new(client.peer.clone());
+    let peer = client.peer.clone();
+    let mut out = Reply::new(peer.clone());
     let mut single_steps = if was_stuck { limits::STEP_RECORDS } else { 0 };
     loop {
+        if server.waiters.has_ready() {
+            crate::blocking::serve(server);
+        }
         let most = if single_steps > 0 { 1 } else { limits::STEP_RECORDS };
         let applied = receive_group(server, &client, input, most).and_then(|mut group| {
-            apply(&mut Env { server, client: &mut client, out: &mut out }, &input.source, &mut group)
+            let env = &mut Env { server, client: &mut client, out: &mut out };
+            memory::metered(&peer.account, || apply(env, &input.source, &mut group))
                 .inspect_err(|_| input.source.note_stuck())?;
             if single_steps > 0 {
                 single_steps -= 1;
@@ -192,9 +199,6 @@ pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) ->
                 return adopt(server, &input.source, None).and(Err(error));
             }
             Err(error) => return Err(error),
-        }
-        if server.waiters.has_ready() {
-            crate::blocking::serve(server);
         }
         runtime().yield_now();
     }

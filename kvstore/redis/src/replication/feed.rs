@@ -4,12 +4,12 @@ use super::history::{self, PART_MAX_BYTES, Part};
 use super::{OFFSET_COUNTER, on_own_behalf, rewrite};
 use crate::client::Client;
 use crate::locks::Mode;
-use crate::peer::Charge;
 use crate::prelude::*;
 use crate::server::Shared;
 use crate::table::Row;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use pavo_api::turn;
 use pavo_store::{Lsn, Txn};
 
 pub const READ_ONLY: Error = Error::text("READONLY You can't write against a read only replica.");
@@ -34,7 +34,6 @@ pub struct Feed {
     is_relayed: bool,
     /// Bytes of such a stream that were too many to keep.
     skipped_bytes: u64,
-    charges: Vec<Charge>,
 }
 
 /// How far a feed had got.
@@ -71,6 +70,7 @@ impl Feed {
     fn raw(&mut self, mut bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
         while !bytes.is_empty() {
+            turn::spend(bytes.len().min(PART_MAX_BYTES) + 16);
             match self.parts.last_mut() {
                 Some(Part::Bytes(last)) if last.len() < PART_MAX_BYTES => {
                     let (now, later) = bytes.split_at(bytes.len().min(PART_MAX_BYTES - last.len()));
@@ -166,10 +166,7 @@ impl Call<'_> {
             Word::Number(_) => 32,
             Word::Value(entry) => entry.record.body_len() + blob::len(entry) / 64,
         };
-        let bytes: usize = words.iter().map(in_memory).sum();
-        if feed.bytes as usize + bytes > limits::CLIENT_BASE_BYTES / 4 {
-            feed.charges.push(Charge::new(&self.client.peer, bytes + size_of::<Charge>())?);
-        }
+        self.charge(words.iter().map(in_memory).sum())?;
         feed.select(self.client.db);
         feed.commands += 1;
         feed.header(b"*", words.len());
@@ -211,11 +208,11 @@ pub fn run_write(c: &mut Call, row: &Row, a: Args) -> Result {
     if row.has(SCRIPT) || !c.feeds() || c.client.snapshot.is_some() {
         return row.run_handler(c, a);
     }
-    let (size, reply_start) = (c.txn.bytes(), c.out.bytes().len());
+    let (writes, reply_start) = (c.txn.writes_made(), c.out.bytes().len());
     let has_uploads = !c.client.uploads.is_empty();
     row.run_handler(c, a)?;
     let is_outside_batch = row.name.starts_with("function|") || row.name.ends_with("publish");
-    if c.txn.bytes() == size && !is_outside_batch || c.out.overflowed() {
+    if c.txn.writes_made() == writes && !is_outside_batch || c.out.overflowed() {
         return Ok(());
     }
     rewrite::feed(c, row, a, reply_start, has_uploads)

@@ -65,7 +65,7 @@ settings! {
         "With no `requirepass`, clients that are not on a loopback address need a random password, which Pavo \
          stores on the volume and prints on the serial line.");
     MaxClients: Setting::new("maxclients", Integer(1, 1_000_000),
-        Scaled(|memory| (memory / (48 * KIB)).clamp(1, 10_000), "one per 48 KiB of memory, up to 10000"),
+        Scaled(crate::limits::default_clients_max, "as many as memory has room for, up to 10000"),
         "The most connections at once. One more gets an error and is closed.");
     Timeout: Setting::new("timeout", COUNT, Fixed("0"),
         "Seconds after which an idle connection is closed. 0 means never.");

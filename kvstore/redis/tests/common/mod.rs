@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
+pub mod grammar;
+
 use pavo_api::runtime;
 use pavo_redis::{Server, Session, Value};
 use pavo_sim::{Config, Cut, Sim};

@@ -19,8 +19,8 @@ use hashbrown::HashTable;
 use order::Order;
 pub(crate) use order::Place;
 use pavo_api::block::BLOCK_BYTES;
-use pavo_api::runtime;
 use pavo_api::sync::ReadMostly;
+use pavo_api::{memory, runtime};
 
 const SORT_SLICE_ENTRIES: usize = 128;
 /// An entry's share of the hash table and of the order.
@@ -135,7 +135,7 @@ impl Memtable {
         key: &mut Vec<u8>,
         record: &mut Record,
     ) -> Option<(Place, Lsn)> {
-        self.sort(|| runtime().yield_now());
+        memory::unmetered(|| self.sort(|| runtime().yield_now()));
         let table = self.0.read();
         let place = table.order.seek(&table.arena, bound, direction)?;
         Some((place, Self::load(&table, place, key, record)))

@@ -63,6 +63,12 @@ pub mod preemption {
     }
 }
 
+pub mod memory {
+    pub fn afford(_: usize) -> Result<(), ()> {
+        Ok(())
+    }
+}
+
 /// No model has a loop long enough to use up a turn.
 pub mod turn {
     pub fn spend(_: usize) {}

@@ -148,6 +148,9 @@ impl Group {
     }
 
     pub fn consumer(&self, c: &mut Call, stream: &Stream, name: &[u8]) -> Result<Option<Consumer>> {
+        if check_name(name).is_err() {
+            return Ok(None);
+        }
         let stored = stream.space.find(c, Tag::ConsumerName, &self.consumer_key(name))?;
         stored.map(|stored| Consumer::load(c, stream, stored.ordinal)).transpose()
     }

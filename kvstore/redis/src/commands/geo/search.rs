@@ -2,6 +2,7 @@
 
 use super::sphere::{Area, Place, Shape};
 use super::{parse_place, parse_unit, reply_distance, reply_place};
+use crate::call::pace_comparison;
 use crate::collections::{self, Collection, SortedSet, Walk, keep, open};
 use crate::prelude::*;
 
@@ -167,14 +168,16 @@ impl<'a> Query<'a> {
             |one: f64, other: f64| if descending == Some(true) { other.total_cmp(&one) } else { one.total_cmp(&other) };
         let shorten = |found: &mut Vec<Found>| {
             if descending.is_some() {
-                found.sort_by(|one, other| order(one.distance, other.distance));
+                found.sort_by(|one, other| {
+                    pace_comparison(&[], &[]);
+                    order(one.distance, other.distance)
+                });
             }
             found.truncate(count);
         };
         let (mut found, mut worst) = (Vec::new(), None);
         self.each(c, set, |c, member, score, distance| {
             if worst.is_none_or(|worst| order(distance, worst).is_lt()) {
-                c.charge(2 * size_of::<Found>())?;
                 found.push(Found { member: keep(c, member)?, score, distance });
             }
             if found.len() / 2 >= count {

@@ -1,0 +1,246 @@
+//! How much is promised, and to whom more may be.
+//!
+//! 1. `promised` is every connection's standing part and every account's pooled part. Only [`Budget::overdraw`] takes
+//!    it past `total`.
+//! 2. Each [`Class`] must leave a floor of its own free. So small requests get by large ones, and requests that have
+//!    arrived get by those that are arriving.
+//! 3. Whoever frees memory while anyone is in line serves the line.
+
+use super::limits::*;
+use super::line::{Class, Line, Request, Ticket};
+use crate::runtime::{OutOfMemory, runtime};
+use crate::sync::{SpinLock, WaitQueue};
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use core::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct BudgetStats {
+    pub total_bytes: usize,
+    pub standing_bytes: usize,
+    pub pooled_bytes: usize,
+    /// Requests in line now.
+    pub waiting: usize,
+    pub waits: u64,
+    pub refusals: u64,
+    /// Long blocks that commands took after a refusal. Each is a place that should have called `afford`.
+    pub long_overdrafts: u64,
+}
+
+pub struct Budget {
+    machine_bytes: u64,
+    total: usize,
+    standing: AtomicUsize,
+    promised: AtomicUsize,
+    /// A bit for each class that has anyone in line. It changes under the line's lock.
+    waiting: AtomicU8,
+    line: SpinLock<Line>,
+    pub(super) refusals: AtomicU64,
+    pub(super) long_overdrafts: AtomicU64,
+    /// Woken when a line forms.
+    pub pressure: WaitQueue,
+}
+
+/// What a connection holds for as long as it lasts.
+pub struct Standing {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Standing {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.budget.standing.fetch_sub(self.bytes, Relaxed);
+        self.budget.release(self.bytes);
+    }
+}
+
+impl Budget {
+    pub fn new(machine_bytes: u64) -> Self {
+        Self {
+            machine_bytes,
+            total: Self::total_for(machine_bytes),
+            standing: AtomicUsize::new(0),
+            promised: AtomicUsize::new(0),
+            waiting: AtomicU8::new(0),
+            line: SpinLock::default(),
+            refusals: AtomicU64::new(0),
+            long_overdrafts: AtomicU64::new(0),
+            pressure: WaitQueue::new(),
+        }
+    }
+
+    fn total_for(machine_bytes: u64) -> usize {
+        (machine_bytes.saturating_sub(SYSTEM_BYTES).max(machine_bytes / 2) / 100 * BUDGET_PERCENT) as usize
+    }
+
+    /// What all connections together may hold on such a machine.
+    pub fn standing_max_bytes(machine_bytes: u64) -> usize {
+        Self::total_for(machine_bytes) / WORKING_DIVISOR * (WORKING_DIVISOR - 1)
+    }
+
+    pub fn machine_bytes(&self) -> u64 {
+        self.machine_bytes
+    }
+
+    pub fn account_max_bytes(&self) -> usize {
+        (self.machine_bytes / ACCOUNT_MAX_DIVISOR) as usize
+    }
+
+    /// Never waits.
+    pub fn stand(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
+        let most = Self::standing_max_bytes(self.machine_bytes);
+        let within = |standing: usize| Some(standing + bytes).filter(|&standing| standing <= most);
+        self.standing.fetch_update(Relaxed, Relaxed, within).map_err(|_| OutOfMemory)?;
+        if !self.promise(bytes, 0) {
+            self.standing.fetch_sub(bytes, Relaxed);
+            return Err(OutOfMemory);
+        }
+        Ok(Standing { budget: self.clone(), bytes })
+    }
+
+    /// Whether buffers that are kept only for speed should be given up.
+    #[inline]
+    pub fn is_tight(&self) -> bool {
+        self.has_line() || self.free() < self.floor(Class::LargeInput)
+    }
+
+    #[inline]
+    pub fn has_line(&self) -> bool {
+        self.waiting.load(SeqCst) != 0
+    }
+
+    /// If the line has stood still for that long: how much it would take to get it going.
+    pub fn shortfall(&self, after: Duration) -> Option<usize> {
+        let now = runtime().now();
+        let line = self.line.lock();
+        let senior = line.waiting_senior().filter(|senior| now.since(senior.since) >= after)?;
+        Some(self.lacking(senior.bytes).max(1))
+    }
+
+    pub fn stats(&self) -> BudgetStats {
+        let (standing_bytes, line) = (self.standing.load(Relaxed), self.line.lock());
+        BudgetStats {
+            total_bytes: self.total,
+            standing_bytes,
+            pooled_bytes: self.pooled(),
+            waiting: line.len(),
+            waits: line.joined,
+            refusals: self.refusals.load(Relaxed),
+            long_overdrafts: self.long_overdrafts.load(Relaxed),
+        }
+    }
+
+    fn free(&self) -> usize {
+        self.total.saturating_sub(self.promised.load(SeqCst))
+    }
+
+    pub(super) fn pooled(&self) -> usize {
+        self.promised.load(SeqCst).saturating_sub(self.standing.load(Relaxed))
+    }
+
+    /// The floors shrink with what connections leave, and the highest has room for one account at its limit.
+    pub(super) fn floor(&self, class: Class) -> usize {
+        let unit = ((self.total - self.standing.load(Relaxed)) / 8).min(self.account_max_bytes() / 4);
+        let units = match class {
+            Class::SmallWork => 1,
+            Class::SmallInput => 2,
+            Class::LargeWork => 4,
+            Class::LargeInput => 5,
+        };
+        self.senior_floor() + units * unit
+    }
+
+    pub(super) fn senior_floor(&self) -> usize {
+        self.total / ARRIVALS_DIVISOR
+    }
+
+    /// How much must be freed before the senior can have `bytes`.
+    pub(super) fn lacking(&self, bytes: usize) -> usize {
+        (self.promised.load(SeqCst) + bytes + self.senior_floor()).saturating_sub(self.total)
+    }
+
+    /// Whether the heap can supply so much in fact, and still have that share of the machine's memory to spare.
+    pub(super) fn heap_has(&self, bytes: usize, divisor: u64) -> bool {
+        runtime().stats().heap_available_bytes >= bytes as u64 + self.machine_bytes / divisor
+    }
+
+    pub(super) fn promise(&self, bytes: usize, floor: usize) -> bool {
+        let within = |promised: usize| Some(promised + bytes).filter(|promised| promised + floor <= self.total);
+        self.promised.fetch_update(SeqCst, SeqCst, within).is_ok()
+    }
+
+    pub(super) fn promise_to(&self, class: Class, bytes: usize) -> bool {
+        (class.is_small() || self.heap_has(bytes, MARGIN_DIVISOR)) && self.promise(bytes, self.floor(class))
+    }
+
+    /// Promises `bytes` if that takes them from nobody who is in line.
+    pub(super) fn promise_at_once(&self, class: Class, bytes: usize) -> bool {
+        self.waiting.load(SeqCst) & class.bit() == 0 && self.promise_to(class, bytes)
+    }
+
+    pub(super) fn overdraw(&self, bytes: usize) {
+        self.promised.fetch_add(bytes, SeqCst);
+    }
+
+    pub(super) fn release(&self, bytes: usize) {
+        self.promised.fetch_sub(bytes, SeqCst);
+        if self.has_line() {
+            self.with_line(|_| {});
+        }
+    }
+
+    pub(super) fn new_ticket(&self) -> Ticket {
+        self.line.lock().new_ticket()
+    }
+
+    pub(super) fn retire(&self, ticket: Ticket) {
+        self.with_line(|line| line.retire(ticket));
+    }
+
+    /// Changes the line, then serves it.
+    fn with_line<R>(&self, change: impl FnOnce(&mut Line) -> R) -> R {
+        let now = runtime().now();
+        let mut line = self.line.lock();
+        let result = change(&mut line);
+        // Before the line looks at what is free, so that whoever frees more afterwards sees that there is a line.
+        self.waiting.store(line.classes(), SeqCst);
+        line.serve(self, now);
+        self.waiting.store(line.classes(), SeqCst);
+        result
+    }
+
+    /// Waits in line until the bytes are promised, or refused, or no longer `is_wanted`.
+    pub(super) fn wait_for(&self, request: Request, is_wanted: impl Fn() -> bool) -> bool {
+        let runtime = runtime();
+        let (place, len) = self.with_line(|line| (line.join(request), line.len()));
+        if len == 1 {
+            self.pressure.wake_all();
+        }
+        let mut has_parked = false;
+        let is_granted = loop {
+            let (is_wanted, now) = (is_wanted() && runtime.now().since(request.since) < WAIT_MAX, runtime.now());
+            let asked = self.with_line(|line| {
+                line.review(self, now);
+                line.take_answer(place, is_wanted).ok_or(line.len())
+            });
+            match asked {
+                Ok(is_granted) => break is_granted,
+                // The more there are in line, the less often each one reviews it.
+                Err(len) => runtime.park(Some(now + REVIEW_PERIOD * len.min(40) as u32)),
+            }
+            has_parked = true;
+        };
+        if has_parked {
+            // The parks may have used up a wake-up that was meant for the caller.
+            runtime.unpark(request.fiber);
+        }
+        is_granted
+    }
+}
