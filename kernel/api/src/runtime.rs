@@ -88,6 +88,11 @@ pub trait Runtime: Sync {
 
     fn now(&self) -> Instant;
 
+    /// A clock that stands still while the calling fiber's core does other work, if the system keeps one.
+    fn fiber_clock(&self) -> Option<Instant> {
+        None
+    }
+
     /// Microseconds since 1970, UTC.
     fn unix_micros(&self) -> u64;
 

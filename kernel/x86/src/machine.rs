@@ -82,6 +82,10 @@ impl Runtime for Machine {
         clock::now()
     }
 
+    fn fiber_clock(&self) -> Option<Instant> {
+        Some(fiber::clock())
+    }
+
     fn unix_micros(&self) -> u64 {
         clock::unix_micros()
     }

@@ -18,7 +18,7 @@ use pavo_api::runtime::{FiberBody, OutOfMemory};
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{FiberId, Instant, running};
 pub use scheduler::{Poller, add_poller};
-pub(crate) use scheduler::{busy, relax, run};
+pub(crate) use scheduler::{busy, clock, relax, run};
 use spin::Once;
 use table::{Table, core_of, slot_of};
 
@@ -41,6 +41,10 @@ pub struct CoreFibers {
     alarm: Cell<scheduler::Alarm>,
     /// The core's work before this moment is in its count of busy time.
     counted_until: Cell<Instant>,
+    turn_start: Cell<Instant>,
+    /// How long the current fiber ran before this turn.
+    worked_nanos: Cell<u64>,
+    halted_nanos: Cell<u64>,
 }
 
 impl CoreFibers {
@@ -54,6 +58,9 @@ impl CoreFibers {
             ended: Cell::new(false),
             alarm: Cell::new(scheduler::Alarm::SPENT),
             counted_until: Cell::new(Instant(0)),
+            turn_start: Cell::new(Instant(0)),
+            worked_nanos: Cell::new(0),
+            halted_nanos: Cell::new(0),
         }
     }
 }

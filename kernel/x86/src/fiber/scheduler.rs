@@ -42,6 +42,13 @@ pub fn busy() -> Duration {
     Duration::from_nanos(BUSY_NANOS[..smp::count()].iter().map(|nanos| nanos.load(Relaxed)).sum())
 }
 
+/// The time that the current fiber has run, and that its core has had nothing to do.
+pub fn clock() -> Instant {
+    let fibers = &cpu::this().fibers;
+    let turn_nanos = clock::now().0.saturating_sub(fibers.turn_start.get().0);
+    Instant(fibers.worked_nanos.get() + turn_nanos + fibers.halted_nanos.get())
+}
+
 fn count_work() {
     let now = clock::now();
     let since = cpu::this().fibers.counted_until.replace(now);
@@ -65,14 +72,9 @@ pub fn run(mut scheduling: NoYield) -> ! {
             let heavy = table.heavy.pop_front().inspect(|&slot| table.ready.insert(light, slot));
             light + usize::from(heavy.is_some())
         };
-        let mut start = if progress && ready > 0 { clock::now() } else { now };
+        cpu::this().fibers.turn_start.set(if progress && ready > 0 { clock::now() } else { now });
         for _ in 0..ready {
             scheduling = run_next(scheduling);
-            let end = clock::now();
-            if end.0.saturating_sub(start.0) > TURN_REPORTED_MS * 1_000_000 {
-                report_turn(end.since(start));
-            }
-            start = end;
         }
         if ready == 0 && !progress {
             idle(next_tick);
@@ -81,8 +83,8 @@ pub fn run(mut scheduling: NoYield) -> ! {
 }
 
 #[cold]
-fn report_turn(length: Duration) {
-    pavo_api::log!("{} kept core {} for {} ms", cpu::this().fibers.name.get(), cores::current(), length.as_millis());
+fn report_turn(nanos: u64) {
+    pavo_api::log!("{} kept core {} for {} ms", cpu::this().fibers.name.get(), cores::current(), nanos / 1_000_000);
 }
 
 #[inline]
@@ -100,6 +102,7 @@ fn run_next(scheduling: NoYield) -> NoYield {
         fibers.current.set(fiber.id);
         fibers.name.set(fiber.name);
         fibers.faults.set(fiber.faults);
+        fibers.worked_nanos.set(fiber.worked_nanos);
         fibers.stack_pages.set(fiber.stack_pages);
         fibers.other_stack.set(fiber.stack_pointer);
         slot
@@ -109,6 +112,11 @@ fn run_next(scheduling: NoYield) -> NoYield {
     running::run(|| unsafe { switch(fibers.other_stack.as_ptr()) });
     let scheduling = NoYield::enter();
     fibers.current.set(SCHEDULER);
+    let now = clock::now();
+    let turn_nanos = now.0.saturating_sub(fibers.turn_start.replace(now).0);
+    if turn_nanos > TURN_REPORTED_MS * 1_000_000 {
+        report_turn(turn_nanos);
+    }
     let (stack, pointer, mut pages) = (stack_of(cores::current(), slot), fibers.other_stack.get(), fibers.stack_pages.get());
     if fibers.ended.take() {
         stacks::trim(stack, stacks::top(stack), pages);
@@ -120,6 +128,7 @@ fn run_next(scheduling: NoYield) -> NoYield {
         }
         let fiber = &mut table().fibers[slot as usize];
         (fiber.stack_pointer, fiber.stack_pages, fiber.faults) = (pointer, pages, fibers.faults.get());
+        fiber.worked_nanos += turn_nanos;
     }
     scheduling
 }
@@ -160,6 +169,7 @@ fn idle(next_tick: Instant) {
     BUSY_NANOS[cores::current()].fetch_add(now.0.saturating_sub(fibers.counted_until.get().0), Relaxed);
     smp::halt_unless_woken();
     fibers.counted_until.set(clock::now());
+    fibers.halted_nanos.update(|nanos| nanos + fibers.counted_until.get().0.saturating_sub(now.0));
 }
 
 #[cold]

@@ -30,6 +30,7 @@ pub struct Fiber {
     pub stack_pointer: usize,
     pub stack_pages: u32,
     pub faults: u64,
+    pub worked_nanos: u64,
     pub name: &'static str,
 }
 
@@ -56,7 +57,7 @@ impl Table {
     pub fn new(core: usize, slots: usize) -> Self {
         let unused = |slot| {
             let id = FiberId((core << SLOT_BITS | slot) as u64);
-            Fiber { id, state: State::Free, deadline: NEVER, stack_pointer: 0, stack_pages: 0, faults: 0, name: "" }
+            Fiber { id, state: State::Free, deadline: NEVER, stack_pointer: 0, stack_pages: 0, faults: 0, worked_nanos: 0, name: "" }
         };
         Self {
             fibers: (0..slots).map(unused).collect(),
@@ -79,7 +80,7 @@ impl Table {
     pub fn start(&mut self, slot: u32, name: &'static str, stack_pointer: usize) -> FiberId {
         let fiber = &mut self.fibers[slot as usize];
         let id = FiberId(fiber.id.0 + ONE_GENERATION);
-        *fiber = Fiber { id, state: State::Awake, deadline: NEVER, stack_pointer, stack_pages: 1, faults: 0, name };
+        *fiber = Fiber { id, state: State::Awake, deadline: NEVER, stack_pointer, stack_pages: 1, faults: 0, worked_nanos: 0, name };
         self.ready.push_back(slot);
         id
     }

@@ -86,6 +86,10 @@ pub fn kill(env: &mut Env, passing: Passing) -> Result {
     })
 }
 
+fn own_clock() -> Instant {
+    runtime().fiber_clock().unwrap_or_else(|| runtime().now())
+}
+
 /// One command's use of an interpreter.
 pub struct Supervision<'a> {
     server: &'a Shared,
@@ -93,7 +97,7 @@ pub struct Supervision<'a> {
     is_patient: bool,
     pub running: Arc<Running>,
     last_look: Cell<Instant>,
-    /// How long it has run. Time in which scripts share a core is divided among them.
+    /// How long it has run, not counting others' turns. Without a clock for that, scripts divide the time among them.
     ran: Cell<Duration>,
     /// When it is stopped, by that measure.
     deadline: Cell<Option<Duration>>,
@@ -128,7 +132,7 @@ impl<'a> Supervision<'a> {
             peer: c.client.peer.clone(),
             is_patient,
             running,
-            last_look: Cell::new(started),
+            last_look: Cell::new(own_clock()),
             ran: Cell::default(),
             deadline: Cell::default(),
             verdict: OnceCell::new(),
@@ -182,7 +186,7 @@ impl<'a> Supervision<'a> {
         scripts.roster.active.fetch_sub(1, Relaxed);
         let large = self.server.locks.hold_unless_refused(LockId::LARGE_SCRIPT, Mode::Alone, is_patient);
         scripts.roster.active.fetch_add(1, Relaxed);
-        self.last_look.set(runtime().now());
+        self.last_look.set(own_clock());
         let Some(large) = large else {
             self.stop(BUSY);
             return false;
@@ -194,9 +198,11 @@ impl<'a> Supervision<'a> {
 
 impl Supervisor for Supervision<'_> {
     fn keep_running(&self) -> bool {
-        let (server, now) = (self.server, runtime().now());
+        let (server, own) = (self.server, runtime().fiber_clock());
+        let now = own.unwrap_or_else(|| runtime().now());
         let nanos = now.0.saturating_sub(self.last_look.replace(now).0);
-        let sharing = server.scripts.roster.active.load(Relaxed).div_ceil(cores::count()).max(1);
+        let on_this_core = || server.scripts.roster.active.load(Relaxed).div_ceil(cores::count()).max(1);
+        let sharing = if own.is_some() { 1 } else { on_this_core() };
         self.ran.set(self.ran.get() + Duration::from_nanos(nanos / sharing as u64));
         let threshold = match server.setting(Id::BusyReplyThreshold) as u64 {
             set @ 1.. if self.running.is_change.load(Relaxed) => set.max(CHANGE_GRACE_MS),
