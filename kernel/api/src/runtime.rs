@@ -88,7 +88,7 @@ pub trait Runtime: Sync {
 
     fn now(&self) -> Instant;
 
-    /// A clock that stands still while the calling fiber's core does other work, if the system keeps one.
+    /// A clock that runs only while the calling fiber does, if the system keeps one.
     fn fiber_clock(&self) -> Option<Instant> {
         None
     }

@@ -44,7 +44,6 @@ pub struct CoreFibers {
     turn_start: Cell<Instant>,
     /// How long the current fiber ran before this turn.
     worked_nanos: Cell<u64>,
-    halted_nanos: Cell<u64>,
 }
 
 impl CoreFibers {
@@ -60,7 +59,6 @@ impl CoreFibers {
             counted_until: Cell::new(Instant(0)),
             turn_start: Cell::new(Instant(0)),
             worked_nanos: Cell::new(0),
-            halted_nanos: Cell::new(0),
         }
     }
 }

@@ -42,11 +42,11 @@ pub fn busy() -> Duration {
     Duration::from_nanos(BUSY_NANOS[..smp::count()].iter().map(|nanos| nanos.load(Relaxed)).sum())
 }
 
-/// The time that the current fiber has run, and that its core has had nothing to do.
+/// The time that the current fiber has run.
 pub fn clock() -> Instant {
     let fibers = &cpu::this().fibers;
     let turn_nanos = clock::now().0.saturating_sub(fibers.turn_start.get().0);
-    Instant(fibers.worked_nanos.get() + turn_nanos + fibers.halted_nanos.get())
+    Instant(fibers.worked_nanos.get() + turn_nanos)
 }
 
 fn count_work() {
@@ -169,7 +169,6 @@ fn idle(next_tick: Instant) {
     BUSY_NANOS[cores::current()].fetch_add(now.0.saturating_sub(fibers.counted_until.get().0), Relaxed);
     smp::halt_unless_woken();
     fibers.counted_until.set(clock::now());
-    fibers.halted_nanos.update(|nanos| nanos + fibers.counted_until.get().0.saturating_sub(now.0));
 }
 
 #[cold]

@@ -86,8 +86,9 @@ pub fn kill(env: &mut Env, passing: Passing) -> Result {
     })
 }
 
-fn own_clock() -> Instant {
-    runtime().fiber_clock().unwrap_or_else(|| runtime().now())
+/// A script that is alone holds others up for all the time that passes, and any other only while it runs.
+fn own_clock(is_alone: bool) -> Option<Instant> {
+    if is_alone { Some(runtime().now()) } else { runtime().fiber_clock() }
 }
 
 /// One command's use of an interpreter.
@@ -96,8 +97,9 @@ pub struct Supervision<'a> {
     peer: Arc<Peer>,
     is_patient: bool,
     pub running: Arc<Running>,
+    is_alone: bool,
     last_look: Cell<Instant>,
-    /// How long it has run, not counting others' turns. Without a clock for that, scripts divide the time among them.
+    /// How long it has run. Where fibers have no clocks of their own, scripts divide the time among them.
     ran: Cell<Duration>,
     /// When it is stopped, by that measure.
     deadline: Cell<Option<Duration>>,
@@ -132,7 +134,8 @@ impl<'a> Supervision<'a> {
             peer: c.client.peer.clone(),
             is_patient,
             running,
-            last_look: Cell::new(own_clock()),
+            is_alone: c.is_alone(),
+            last_look: Cell::new(own_clock(c.is_alone()).unwrap_or(started)),
             ran: Cell::default(),
             deadline: Cell::default(),
             verdict: OnceCell::new(),
@@ -186,7 +189,7 @@ impl<'a> Supervision<'a> {
         scripts.roster.active.fetch_sub(1, Relaxed);
         let large = self.server.locks.hold_unless_refused(LockId::LARGE_SCRIPT, Mode::Alone, is_patient);
         scripts.roster.active.fetch_add(1, Relaxed);
-        self.last_look.set(own_clock());
+        self.last_look.set(own_clock(self.is_alone).unwrap_or_else(|| runtime().now()));
         let Some(large) = large else {
             self.stop(BUSY);
             return false;
@@ -198,7 +201,7 @@ impl<'a> Supervision<'a> {
 
 impl Supervisor for Supervision<'_> {
     fn keep_running(&self) -> bool {
-        let (server, own) = (self.server, runtime().fiber_clock());
+        let (server, own) = (self.server, own_clock(self.is_alone));
         let now = own.unwrap_or_else(|| runtime().now());
         let nanos = now.0.saturating_sub(self.last_look.replace(now).0);
         let on_this_core = || server.scripts.roster.active.load(Relaxed).div_ceil(cores::count()).max(1);
