@@ -14,6 +14,7 @@ from harness.bystander import Bystander
 from harness.waiting import wait_until
 
 HEAVY_CLIENTS = 20
+HANG_SECONDS = 10
 
 
 @pytest.mark.soak
@@ -36,10 +37,10 @@ def test_a_storm_ends_with_no_panic_and_no_hang(boot, volume):
                 outcomes["closed"] += 1
         return outcomes
 
-    with Bystander(appliance), ThreadPoolExecutor(HEAVY_CLIENTS + 1) as pool:
+    with Bystander(appliance, seconds=HANG_SECONDS), ThreadPoolExecutor(HEAVY_CLIENTS + 1) as pool:
         outcomes = sum(pool.map(rage, range(HEAVY_CLIENTS + 1)), Counter())
         watcher = appliance.connect()
-        print(outcomes, watcher.info("memory"))
+        print(outcomes, {name: value for name, value in watcher.info("memory").items() if name.startswith("mem_")})
     assert all(outcomes[kind.__name__] for kind in [*storm.KINDS, storm.crowd])
     assert outcomes["refused"] + outcomes["closed"] < outcomes.total() / 2
     wait_until(lambda: watcher.info("memory")["mem_budget_requests"] < MIB, "the memory to come back", 600)

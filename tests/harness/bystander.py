@@ -33,7 +33,14 @@ class Bystander:
     It has a process of its own, so that the test's threads do not delay it.
     """
 
-    def __init__(self, appliance: Appliance, key: str = "bystander", replies: tuple[str, ...] = ("OK",)) -> None:
+    def __init__(
+        self,
+        appliance: Appliance,
+        key: str = "bystander",
+        replies: tuple[str, ...] = ("OK",),
+        seconds: float = ANSWER_MAX_SECONDS,
+    ) -> None:
+        self._seconds = seconds
         self.longest_seconds = 0.0
         self._replies = set(replies)
         context = multiprocessing.get_context("spawn")
@@ -53,7 +60,7 @@ class Bystander:
                 self.longest_seconds, replies = self._pipe.recv()
                 print(f"the bystander's longest wait: {self.longest_seconds:.2f} s")
                 assert replies <= self._replies, f"the bystander was answered {replies}"
-                assert self.longest_seconds < ANSWER_MAX_SECONDS, f"a bystander waited {self.longest_seconds:.1f} s"
+                assert self.longest_seconds < self._seconds, f"a bystander waited {self.longest_seconds:.1f} s"
         finally:
             self._process.kill()
             self._process.join()

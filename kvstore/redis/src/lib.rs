@@ -47,6 +47,7 @@ mod tally;
 mod tracking;
 mod transfer;
 mod watch;
+mod wire;
 
 pub use pavo_resp::Value;
 pub use priority::Rule;

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod listings;
 mod model;
 mod refusals;
 mod scarcity;
