@@ -2,6 +2,8 @@
 
 /// One more is told 503 and closed.
 pub const CONNECTIONS_MAX: usize = 64;
+/// What each takes of the budget, for its stack and a request.
+pub const CONNECTION_BYTES: usize = (16 << 10) + HEAD_MAX_BYTES + BODY_MAX_BYTES;
 /// The request line and the headers.
 pub const HEAD_MAX_BYTES: usize = 16 << 10;
 pub const HEADERS_MAX: usize = 64;

@@ -4,7 +4,7 @@ use crate::access::Access;
 use crate::history::{History, Reading};
 use crate::http::{Channel, Refusal};
 use crate::info::Info;
-use crate::limits::CONNECTIONS_MAX;
+use crate::limits::{CONNECTION_BYTES, CONNECTIONS_MAX};
 use crate::redis::Redis;
 use crate::{endpoints, http};
 use alloc::boxed::Box;
@@ -15,6 +15,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::sync::atomic::{AtomicUsize, Ordering};
 use core::time::Duration;
+use pavo_api::memory::{self, Account};
 use pavo_api::net::{Listener, NetError, Network};
 use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, runtime};
@@ -59,10 +60,15 @@ impl Console {
                 channel.send(&refusal.into(), false, false);
                 continue;
             }
+            let Ok(standing) = runtime().budget().stand(CONNECTION_BYTES) else {
+                channel.send(&Refusal::new(503, "there is no memory for another connection").into(), false, false);
+                continue;
+            };
             self.connections.fetch_add(1, Ordering::Relaxed);
             let console = self.clone();
             let body = move || {
                 console.serve(channel, peer);
+                drop(standing);
                 console.connections.fetch_sub(1, Ordering::Relaxed);
             };
             if runtime().spawn_on(core, "console", Box::new(body)).is_err() {
@@ -72,12 +78,18 @@ impl Console {
     }
 
     fn serve(&self, mut channel: Channel, peer: SocketAddr) {
+        let account = Account::new(runtime().budget());
         while let Some(received) = channel.receive() {
-            let (answer, head_only, keep_alive) = match received {
-                Ok(request) => (endpoints::answer(self, &request, peer), request.method == "HEAD", request.keep_alive),
-                Err(refusal) => (Err(refusal), false, false),
-            };
-            if !(channel.send(&answer.unwrap_or_else(http::Response::from), head_only, keep_alive) && keep_alive) {
+            let goes_on = memory::metered(&account, || {
+                let (answer, head_only, keep_alive) = match received {
+                    Ok(request) => {
+                        (endpoints::answer(self, &request, peer), request.method == "HEAD", request.keep_alive)
+                    }
+                    Err(refusal) => (Err(refusal), false, false),
+                };
+                channel.send(&answer.unwrap_or_else(http::Response::from), head_only, keep_alive) && keep_alive
+            });
+            if !goes_on {
                 return;
             }
             // A client that pipelines requests must not keep the core from Redis's clients.

@@ -38,14 +38,26 @@ impl Stream for Pipe {
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError> {
         let bytes = &bytes[..bytes.len().min(WRITE_MAX_BYTES)];
-        let Buffers { output, output_max_bytes, .. } = &mut *self.0.lock();
-        if output_max_bytes.is_some_and(|max| output.len() + bytes.len() > max) {
-            return Err(NetError::OutOfMemory);
+        let (mut output, output_max_bytes) = {
+            let mut buffers = self.0.lock();
+            (core::mem::take(&mut buffers.output), buffers.output_max_bytes)
+        };
+        let has_room = match output_max_bytes {
+            // The output is the caller's, and one that sets a limit pays for it.
+            Some(max) => {
+                let growth =
+                    if output.capacity() - output.len() < bytes.len() { output.len() + bytes.len() } else { 0 };
+                output.len() + bytes.len() <= max
+                    && memory::afford(growth).is_ok()
+                    && output.try_reserve(bytes.len()).is_ok()
+            }
+            None => memory::unmetered(|| output.try_reserve(bytes.len())).is_ok(),
+        };
+        if has_room {
+            output.extend_from_slice(bytes);
         }
-        // It is the caller's, as a socket's other end is.
-        memory::unmetered(|| output.try_reserve(bytes.len())).map_err(|_| NetError::OutOfMemory)?;
-        output.extend_from_slice(bytes);
-        Ok(bytes.len())
+        self.0.lock().output = output;
+        has_room.then_some(bytes.len()).ok_or(NetError::OutOfMemory)
     }
 
     fn wait(&mut self, _: Interest, deadline: Option<Instant>) {
