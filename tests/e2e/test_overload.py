@@ -110,6 +110,12 @@ def test_stalled_clients_give_way_to_one_that_needs_their_memory(boot):
         assert client.info("stats")["evicted_clients"] >= 1
 
 
+def test_a_client_may_send_a_long_pipeline_before_it_reads(boot):
+    client = boot("--memory", "64M").connect()
+    word = b"w" * 1000
+    assert client.pipeline([("ECHO", word)] * 25_000) == [word] * 25_000
+
+
 def test_work_that_redis_takes_is_not_refused(boot):
     appliance = boot("--memory", "128M")
     client = appliance.connect()

@@ -96,13 +96,14 @@ impl Wire {
     fn wait_for_room(&mut self, server: &Shared, client: &Client) -> Flow {
         let deadline = stall_deadline(server, client)?;
         let may_read = !self.at_end && client.is_authenticated && !client.is_closing;
-        match if may_read { self.receive(server, Need::Speed)? } else { Received::NoRoom } {
+        // It waits for memory only once the client seems to be one of those.
+        let need = if client.peer.idle(runtime().now()) < WAIT_POLL { Need::Speed } else { Need::Request };
+        match if may_read { self.receive(server, need)? } else { Received::NoRoom } {
             Received::Bytes { .. } => {
                 client.peer.last_active.store(runtime().now().0, Relaxed);
                 Ok(())
             }
             Received::Nothing if !self.at_end => self.wait(client, Interest::ReadOrWrite, deadline),
-            // There may be memory for more input later.
             Received::NoRoom if may_read => self.wait(client, Interest::Write, Some(runtime().now() + WAIT_POLL)),
             _ => self.wait(client, Interest::Write, deadline),
         }

@@ -38,7 +38,7 @@ pub struct Budget {
     line: SpinLock<Line>,
     pub(super) refusals: AtomicU64,
     pub(super) long_overdrafts: AtomicU64,
-    /// Woken when a line forms.
+    /// Woken when a line forms, and when a connection opens while the budget is tight.
     pub pressure: WaitQueue,
 }
 
@@ -98,6 +98,9 @@ impl Budget {
         let most = Self::standing_max_bytes(self.machine_bytes);
         let within = |standing: usize| Some(standing + bytes).filter(|&standing| standing <= most);
         self.standing.fetch_update(Relaxed, Relaxed, within).map_err(|_| OutOfMemory)?;
+        if self.is_tight() {
+            self.pressure.wake_all();
+        }
         if !self.promise(bytes, 0) {
             self.standing.fetch_sub(bytes, Relaxed);
             return Err(OutOfMemory);

@@ -35,9 +35,8 @@ fn ask_to_shrink(peer: &Peer) {
 
 pub fn tend(server: &Shared) {
     let timeout = Duration::from_secs(server.setting(Id::Timeout) as u64);
-    let is_tight = server.peers.budget.is_tight();
     for (peer, idle) in idlers(server) {
-        if is_tight || (SHRINK_AFTER..SHRINK_AFTER + 2 * TICK).contains(&idle) {
+        if (SHRINK_AFTER..SHRINK_AFTER + 2 * TICK).contains(&idle) {
             ask_to_shrink(&peer);
         }
         if !timeout.is_zero() && idle > timeout {
@@ -53,11 +52,11 @@ pub fn tend(server: &Shared) {
     }
 }
 
-/// Runs while requests wait for memory.
+/// Runs while memory is tight.
 pub fn relieve(server: &Arc<Shared>) {
     let budget = &server.peers.budget;
     loop {
-        budget.pressure.wait(|| (budget.has_line() || server.is_stopping()).then_some(()));
+        budget.pressure.wait(|| (budget.is_tight() || server.is_stopping()).then_some(()));
         idlers(server).for_each(|(peer, _)| ask_to_shrink(&peer));
         if let Some(bytes) = budget.shortfall(STALLED_AFTER) {
             close_stalled(server, bytes);

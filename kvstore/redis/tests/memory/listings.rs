@@ -29,12 +29,14 @@ fn a_listing_sees_each_renamed_key_once_while_renames_go_on() {
                         let (from, to) = if is_last[number] { ('a', 'z') } else { ('z', 'a') };
                         expect(&mut session, &format!("RENAME key:{from}{number} key:{to}{number} => OK"));
                         renames.set(renames.get() + 1);
+                        // Reading the simulator's clock moves it on, which makes the listing take long.
+                        (0..2000).for_each(|_| _ = pavo_api::runtime().now());
                         pavo_api::runtime().yield_now();
                     }
                 }
             });
-            // Matching this pattern takes many turns, which is long by the simulator's clock.
-            let pattern = format!("[{}]ey:*", "k".repeat(20_000));
+            // Matching this pattern takes many turns.
+            let pattern = format!("[{}]ey:*", "k".repeat(5000));
             let commands = [&["KEYS", &pattern][..], &["SORT", "numbers", "GET", "key:a*", "GET", "key:z*"]];
             for command in commands {
                 let before = (renames.get(), info(session, "spills"));
