@@ -1,24 +1,23 @@
 """Heavy but legal use delays or fails its own requests. The machine stays up, and a bystander is answered."""
 
 import random
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
 
 from harness import KIB, MIB
 from harness.bystander import Bystander
 from harness.client import Error, encode
+from harness.crowd import check_crowd_of_writers, crowd
+from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 from harness.waiting import wait_until
 
 NO_MEMORY = Error("ERR the command or its reply needs more memory than this client may use")
-
-
-def crowd(stack, appliance, count):
-    clients = [stack.enter_context(appliance.connect()) for _ in range(count)]
-    for client in clients:
-        client.send(encode("PING"))
-    assert [client.reply() for client in clients] == ["PONG"] * count
-    return clients
 
 
 def transaction(client, commands):
@@ -30,9 +29,8 @@ def assert_all_memory_comes_back(appliance):
         wait_until(lambda: watcher.info("memory")["mem_budget_requests"] < MIB, "the memory to come back")
 
 
-def test_transactions_that_rewrite_large_strings_at_once(boot, soak):
-    appliance = boot()
-    rounds = 450 if soak else 150
+def test_transactions_that_rewrite_large_strings_at_once(boot):
+    appliance, rounds = boot(), 450
     with ExitStack() as stack:
         clients = crowd(stack, appliance, 64)
         for key, client in enumerate(clients):
@@ -59,29 +57,23 @@ def test_transactions_that_together_need_several_times_the_memory(boot):
     assert_all_memory_comes_back(appliance)
 
 
-def check_crowd_of_writers(appliance, count):
-    value = b"v" * 40_000
-    with Bystander(appliance), ExitStack() as stack:
-        clients = crowd(stack, appliance, count)
-        for key, client in enumerate(clients):
-            client.send(encode("SET", key, value))
-        assert [client.reply() for client in clients] == ["OK"] * count
-        for key, client in enumerate(clients):
-            client.send(encode("GET", key))
-        assert all(client.reply() == value for client in clients)
-    assert_all_memory_comes_back(appliance)
+@pytest.mark.parametrize(("memory", "count"), [("128M", 2000), pytest.param("512M", 9995, marks=pytest.mark.soak)])
+def test_thousands_of_writers(boot, namespace, memory, count):
+    # QEMU's own network looks at every socket for each packet, and would be most of the bystander's wait.
+    settings = ("--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", "protected-mode=no")
+    boot("--memory", memory, "--tap", TAP, *settings, launcher=namespace.enter)
+    # The host drops what does not fit in the tap's queue, and TCP's backoff would be the rest of it.
+    subprocess.run([*namespace.enter, "ip", "link", "set", TAP, "txqueuelen", "65536"], check=True)
+    command = [*namespace.enter, sys.executable, "-m", "harness.crowd", GUEST_ADDRESS, str(count)]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
 
 
-def test_two_thousand_writers_on_a_small_machine(boot):
-    check_crowd_of_writers(boot("--memory", "128M"), 2000)
-
-
-def test_as_many_writers_as_maxclients_allows(boot, soak):
-    appliance = boot("--memory", "512M" if soak else "64M")
+def test_as_many_writers_as_maxclients_allows(boot):
+    appliance = boot("--memory", "64M")
     with appliance.connect() as client:
         most = int(client("CONFIG", "GET", "maxclients")[1])
-    assert most == 10_000 or not soak
     check_crowd_of_writers(appliance, most - 5)
+    assert_all_memory_comes_back(appliance)
 
 
 def test_clients_past_what_memory_holds_are_turned_away(boot):

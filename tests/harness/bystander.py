@@ -3,13 +3,16 @@
 import multiprocessing
 import time
 from multiprocessing.connection import Connection
-from typing import Self
+from typing import Protocol, Self
 
-from harness.appliance import Appliance
 from harness.client import Client
 
 ANSWER_MAX_SECONDS = 2.0
 PAUSE_SECONDS = 0.05
+
+
+class Reachable(Protocol):
+    address: tuple[str, int]
 
 
 def _write_until_told(address: tuple[str, int], key: str, test: Connection) -> None:
@@ -35,7 +38,7 @@ class Bystander:
 
     def __init__(
         self,
-        appliance: Appliance,
+        appliance: Reachable,
         key: str = "bystander",
         replies: tuple[str, ...] = ("OK",),
         seconds: float = ANSWER_MAX_SECONDS,

@@ -63,7 +63,6 @@ pub(crate) enum Verdict {
     Refuse(Error),
 }
 
-const SMALL_BATCH_COST_BYTES: u64 = 64 << 10;
 const PAUSE_MAX_PERMILLE: u64 = 900;
 const SMALL_BATCH_MAX_BYTES: u64 = 16 << 10;
 const LARGE_FILL_MAX_PERMILLE: u64 = 875;
@@ -188,7 +187,9 @@ impl State {
             return Verdict::Refuse(reason.clone());
         }
         let headroom = self.headroom(tier) - cost_bytes as i64;
-        let is_flooded = self.tail.staged.len() >= crate::limits::STAGED_MAX_BLOCKS;
+        // The last quarter is for small batches, which would otherwise queue behind every large one.
+        let quarters = if cost_bytes > SMALL_BATCH_MAX_BYTES { 3 } else { 4 };
+        let is_flooded = self.tail.staged.len() >= crate::limits::STAGED_MAX_BLOCKS / 4 * quarters;
         if tier == Tier::LogCollector {
             // It runs in the fiber that spills and frees, so it cannot wait for either.
             return match (headroom < 0, is_flooded) {
@@ -208,18 +209,8 @@ impl State {
             (true, _) if self.is_full_for(tier) => Verdict::Refuse(Error::Full),
             (true, _) => Verdict::NoSpace,
             (_, true) => Verdict::Busy,
-            _ if self.would_crowd_out(cost_bytes) => Verdict::Busy,
             _ => Verdict::Admit { pause_permille: self.pause_permille(headroom as u64) },
         }
-    }
-
-    /// Once the active table is full, every writer waits for the spill. So its last quarter is kept for small batches.
-    #[inline]
-    fn would_crowd_out(&self, cost_bytes: u64) -> bool {
-        cost_bytes > SMALL_BATCH_COST_BYTES
-            && self.frozen.is_some()
-            && self.spill_error.is_none()
-            && self.fill_permille() + cost_bytes / 4 * 1000 / self.reserve.l0_bytes as u64 > 750
     }
 
     /// Rises from nothing as the next L0 table fills ahead of the spill, or as space runs out ahead of the collector.
