@@ -63,7 +63,7 @@ def test_thousands_of_writers(boot, namespace, memory, count):
     settings = ("--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", "protected-mode=no")
     boot("--memory", memory, "--tap", TAP, *settings, launcher=namespace.enter)
     # The host drops what does not fit in the tap's queue, and TCP's backoff would be the rest of it.
-    subprocess.run([*namespace.enter, "ip", "link", "set", TAP, "txqueuelen", "65536"], check=True)
+    subprocess.run([*namespace.enter, "ip", "link", "set", TAP, "txqueuelen", "32000"], check=True)
     command = [*namespace.enter, sys.executable, "-m", "harness.crowd", GUEST_ADDRESS, str(count)]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
 
