@@ -25,6 +25,10 @@ fn reopened<'a>(session: &'a mut Session, server: &Server) -> &'a mut Session {
 fn change_at_random(server: &Server, client: usize) -> (Model, usize) {
     let (mut model, mut session, mut rng, mut refusals) = (Model::default(), server.session(), pavo_sim::random(), 0);
     for _ in 0..ROUNDS {
+        if rng.bool() {
+            // A new connection has yet to get its buffers.
+            session = server.session();
+        }
         let mut changed = model.clone();
         let mut commands: Vec<_> = (0..[1, 1, 4][rng.usize(..3)]).map(|_| changed.change(client, &mut rng)).collect();
         if commands.len() > 1 {
@@ -58,7 +62,10 @@ fn a_refused_command_changes_nothing_and_the_next_works() {
     for_seeds(seeds(), |seed| {
         let mut sim = Sim::new(seed, Config { cache_frames: 256, ..Config::varied(seed, 64 << 10) });
         let models = boot(&mut sim, &[("notify-keyspace-events", "KEA")], |server| {
-            start_mishaps(0.002);
+            // Telling it of changes allocates after they are committed, when a refusal must not undo the reply.
+            let mut subscriber = server.session();
+            subscriber.call(&["PSUBSCRIBE", "*"]);
+            start_mishaps([0.002, 0.008][seed as usize % 2]);
             let start = |client| {
                 let server = server.clone();
                 spawn("client", move || change_at_random(&server, client))
@@ -68,6 +75,7 @@ fn a_refused_command_changes_nothing_and_the_next_works() {
             set_faults(Faults::default());
             let refusals: usize = refusals.iter().sum();
             assert!((CLIENTS * ROUNDS / 50..CLIENTS * ROUNDS * 3 / 4).contains(&refusals), "{refusals} refusals");
+            drop(subscriber);
             assert_eq!(pooled_bytes(), 0);
             models
         });
