@@ -227,9 +227,6 @@ impl Loader<'_, '_> {
     fn add_stored(&mut self, shelf: &mut Shelf, code: Vec<u8>) -> Result {
         let Err(error) = self.add(shelf, &code, false) else { return Ok(()) };
         self.supervision.check()?;
-        if self.supervision.was_refused_memory.get() {
-            return Err(Error::Memory);
-        }
         let name = name_of(&code).map_or_else(|_| format!("unnamed_{}", shelf.libraries.len()), |(name, _)| name);
         pavo_api::log!("the stored library '{name}' does not load, and has no functions: {}", error.cause());
         let id = self.scripts.loads.fetch_add(1, Relaxed);

@@ -110,8 +110,6 @@ pub struct Supervision<'a> {
     charged_bytes: Cell<usize>,
     shared_bytes: Cell<usize>,
     large: OnceCell<Guard<'a>>,
-    /// Whether it failed for lack of memory that it may have another time.
-    pub was_refused_memory: Cell<bool>,
 }
 
 impl<'a> Supervision<'a> {
@@ -143,7 +141,6 @@ impl<'a> Supervision<'a> {
             charged_bytes: Cell::new(0),
             shared_bytes: Cell::new(0),
             large: OnceCell::new(),
-            was_refused_memory: Cell::new(false),
         }
     }
 
@@ -232,7 +229,10 @@ impl Supervisor for Supervision<'_> {
             let is_granted = self.verdict.get().is_none()
                 && self.claim(wanted.saturating_sub(limits::SCRIPT_OWN_BYTES))
                 && self.peer.take(wanted - self.charged_bytes.get());
-            self.was_refused_memory.update(|before| before || !is_granted);
+            if !is_granted {
+                // As an error in Lua, it would leave the script half done because of what other clients hold.
+                self.stop(Error::Memory);
+            }
             self.charged_bytes.set(is_granted.then_some(wanted)?);
         }
         Some(self.kept_bytes + self.charged_bytes.get())
