@@ -21,12 +21,12 @@ HANG_SECONDS = 10
 def test_a_storm_ends_with_no_panic_and_no_hang(boot, volume):
     seed, seconds = os.environ.get("PAVO_STORM_SEED", "0"), int(os.environ.get("PAVO_STORM_SECONDS", 20 * 60))
     appliance = boot("--memory", "128M")
-    end = time.monotonic() + seconds
+    end, longest = time.monotonic() + seconds, Counter()
 
     def rage(number):
         name, rng, outcomes = f"client{number}", random.Random(f"{seed} {number}"), Counter()
         while time.monotonic() < end:
-            kind = rng.choice(storm.KINDS) if number else storm.crowd
+            kind, start = rng.choice(storm.KINDS) if number else storm.crowd, time.monotonic()
             try:
                 with appliance.connect() as client:
                     kind(client if number else appliance, name, rng)
@@ -35,12 +35,18 @@ def test_a_storm_ends_with_no_panic_and_no_hang(boot, volume):
                 outcomes["refused"] += 1
             except ConnectionError:
                 outcomes["closed"] += 1
+            except TimeoutError:
+                with appliance.connect() as watcher:
+                    print(kind.__name__, "got no answer:", watcher.info(), flush=True)
+                raise
+            longest[kind.__name__] = max(longest[kind.__name__], round(time.monotonic() - start))
         return outcomes
 
     with Bystander(appliance, seconds=HANG_SECONDS), ThreadPoolExecutor(HEAVY_CLIENTS + 1) as pool:
         outcomes = sum(pool.map(rage, range(HEAVY_CLIENTS + 1)), Counter())
         watcher = appliance.connect()
         print(outcomes, {name: value for name, value in watcher.info("memory").items() if name.startswith("mem_")})
+    print("the longest round of each kind, in seconds:", longest)
     assert all(outcomes[kind.__name__] for kind in [*storm.KINDS, storm.crowd])
     assert outcomes["refused"] + outcomes["closed"] < outcomes.total() / 2
     wait_until(lambda: watcher.info("memory")["mem_budget_requests"] < MIB, "the memory to come back", 600)

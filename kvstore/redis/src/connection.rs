@@ -90,7 +90,11 @@ impl Connection {
     #[cold]
     fn shrink(&mut self) {
         self.client.peer.should_shrink.store(false, Relaxed);
-        self.wire.requests.shrink_to_fit();
+        // A request that is still arriving would have to queue again for each piece of the room that it gave up.
+        let is_stalled = self.peer.idle(runtime().now()).as_millis() >= limits::STALLED_AFTER_MS.into();
+        if self.wire.requests.buffered_bytes() == 0 || is_stalled {
+            self.wire.requests.shrink_to_fit();
+        }
         self.out.shrink_to(0);
         self.cold = Vec::new();
         self.client.backlog.shrink();

@@ -132,8 +132,9 @@ impl Line {
         }
         let has_lapsed = |(_, active)| now.since(active) > SENIORITY_LAPSE && self.waiting_senior().is_none();
         if self.senior.is_none_or(has_lapsed) {
-            // A request that has arrived depends on nobody's network, and may hold locks.
-            let oldest = self.fronts().min_by_key(|front| (front.class.is_input(), front.ticket));
+            // A request that has arrived depends on nobody's network, and may hold locks. So it goes first, for a while.
+            let gives_way = |front: &Request| front.class.is_input() && now.since(front.since) < SENIORITY_LAPSE;
+            let oldest = self.fronts().min_by_key(|front| (gives_way(front), front.ticket));
             self.senior = oldest.map(|oldest| (oldest.ticket, now));
         }
         if let Some(senior) = self.waiting_senior()
