@@ -20,7 +20,8 @@ HANG_SECONDS = 10
 @pytest.mark.soak
 def test_a_storm_ends_with_no_panic_and_no_hang(boot, volume):
     seed, seconds = os.environ.get("PAVO_STORM_SEED", "0"), int(os.environ.get("PAVO_STORM_SECONDS", 20 * 60))
-    appliance = boot("--memory", "128M")
+    # Under emulation the largest script takes about 5 s by itself, which by default makes every client get BUSY.
+    appliance = boot("--memory", "128M", "--set", "busy-reply-threshold=60000")
     end, longest = time.monotonic() + seconds, Counter()
 
     def rage(number):
