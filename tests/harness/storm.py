@@ -9,7 +9,7 @@ from harness import KIB, MIB
 from harness.appliance import Appliance
 from harness.client import Client, Error, Word, encode
 
-REFUSALS = ("needs more memory", "EXECABORT", "batch is larger", "not enough memory")
+REFUSALS = ("needs more memory", "EXECABORT", "batch is larger", "not enough memory", "no memory for another client")
 
 
 class Refused(Exception):
