@@ -3,14 +3,15 @@
 //! `pooled`, which it holds of the budget, is always what it uses beyond [`ACCOUNT_BASE_BYTES`].
 
 use super::budget::Budget;
-use super::limits::{ACCOUNT_BASE_BYTES, DOUBLED_MIN_BYTES, SMALL_MAX_BYTES};
+use super::limits::{ACCOUNT_BASE_BYTES, DOUBLED_MIN_BYTES, SENIOR_WAIT_MAX, SMALL_MAX_BYTES, WAIT_MAX};
 use super::line::{Class, Request, Ticket};
 use super::meter;
-use crate::runtime::runtime;
+use crate::runtime::{Instant, runtime};
 use crate::sync::SpinLock;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::time::Duration;
 
 /// What memory is wanted for, which decides whether to wait for it and who goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +29,17 @@ pub enum Purpose {
 #[derive(Default)]
 struct Balance {
     used: usize,
-    /// Its place in line, which it keeps until it uses no more than it did when it first waited.
-    claim: Option<(Ticket, usize)>,
+    claim: Option<Claim>,
+}
+
+/// An account's place in line, which it keeps until it uses no more than it did when it first waited.
+#[derive(Clone, Copy)]
+struct Claim {
+    ticket: Ticket,
+    used: usize,
+    /// Its waits so far, since it last went for a while without one, and when the last ended.
+    waited: Duration,
+    served: Instant,
 }
 
 pub struct Account {
@@ -125,11 +135,18 @@ impl Account {
         let (fiber, since) = (runtime().current(), runtime().now());
         let mut balance = self.balance.lock();
         let used = balance.used;
-        let (ticket, _) = *balance.claim.get_or_insert_with(|| (self.budget.new_ticket(), used));
+        let first = || Claim { ticket: self.budget.new_ticket(), used, waited: Duration::ZERO, served: since };
+        let Claim { ticket, waited, served, .. } = *balance.claim.get_or_insert_with(first);
         drop(balance);
+        let earlier = if since.since(served) > SENIOR_WAIT_MAX { Duration::ZERO } else { waited };
+        let waited = || earlier + runtime().now().since(since);
         let class = class(purpose, used + bytes);
         let request = Request { class, ticket, fiber, bytes, held_bytes: pooled(used), since };
-        let is_granted = self.budget.wait_for(request, || !self.is_closed());
+        let is_granted = self.budget.wait_for(request, || !self.is_closed() && waited() < WAIT_MAX);
+        let (waited, served) = (if is_granted { waited() } else { Duration::ZERO }, runtime().now());
+        if let Some(claim) = &mut self.balance.lock().claim {
+            (claim.waited, claim.served) = (waited, served);
+        }
         if is_granted {
             self.budget.release(bytes - self.add(bytes));
         } else {
@@ -162,13 +179,13 @@ impl Account {
         let mut balance = self.balance.lock();
         let (before, left) = (balance.used, balance.used.saturating_sub(bytes));
         balance.used = left;
-        let claim = balance.claim.take_if(|&mut (_, used)| left <= used);
+        let claim = balance.claim.take_if(|claim| left <= claim.used);
         drop(balance);
         if let freed @ 1.. = pooled(before) - pooled(left) {
             self.budget.release(freed);
         }
-        if let Some((ticket, _)) = claim {
-            self.budget.retire(ticket);
+        if let Some(claim) = claim {
+            self.budget.retire(claim.ticket);
         }
     }
 }

@@ -228,7 +228,7 @@ impl Budget {
         }
         let mut has_parked = false;
         let is_granted = loop {
-            let (is_wanted, now) = (is_wanted() && runtime.now().since(request.since) < WAIT_MAX, runtime.now());
+            let (is_wanted, now) = (is_wanted(), runtime.now());
             let asked = self.with_line(|line| {
                 line.review(self, now);
                 line.take_answer(place, is_wanted).ok_or(line.len())

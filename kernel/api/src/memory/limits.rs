@@ -27,9 +27,12 @@ pub const METER_STEP_BYTES: usize = 16 << 10;
 /// A block this long that nobody announced is charged twice, because its vector may double after a refusal.
 pub const DOUBLED_MIN_BYTES: usize = 128 << 10;
 
+/// Of the oldest so many in each large class, one that holds more than this becomes the senior before those that do not.
+pub const HOLDERS_SEARCHED: usize = 256;
+pub const HOLDER_MIN_BYTES: usize = 2 * SMALL_MAX_BYTES;
 /// The senior gives up its place if it has asked for nothing in this long.
 pub const SENIORITY_LAPSE: Duration = Duration::from_secs(1);
-/// The senior is refused once it has waited this long, and any other request once it has waited that long.
+/// The senior is refused once it has waited this long, and any command once all its waits add up to that.
 pub const SENIOR_WAIT_MAX: Duration = Duration::from_secs(10);
 pub const WAIT_MAX: Duration = Duration::from_secs(60);
 /// About how often the line is looked over while anyone is in it.

@@ -4,7 +4,7 @@
 //! the floors keep from the others, and finishes. If even that is too little, requests are refused one at a time.
 
 use super::budget::Budget;
-use super::limits::{MARGIN_DIVISOR, REVIEW_PERIOD, SENIOR_WAIT_MAX, SENIORITY_LAPSE};
+use super::limits::*;
 use crate::runtime::{FiberId, Instant, runtime};
 use alloc::collections::BTreeMap;
 
@@ -121,6 +121,17 @@ impl Line {
         runtime().unpark(request.fiber);
     }
 
+    fn next_senior(&self, now: Instant) -> Option<&Request> {
+        // What waits in line is of use to nobody. While it keeps the small classes under their floors, those would have
+        // to pass one at a time.
+        let large = [Class::LargeWork, Class::LargeInput].map(|class| self.by_class[class as usize].values());
+        let holders = large.into_iter().flat_map(|requests| requests.take(HOLDERS_SEARCHED));
+        let largest = holders.filter(|request| request.held_bytes > HOLDER_MIN_BYTES).max_by_key(|it| it.held_bytes);
+        // A request that has arrived depends on nobody's network, and may hold locks. So it goes first, for a while.
+        let gives_way = |front: &Request| front.class.is_input() && now.since(front.since) < SENIORITY_LAPSE;
+        largest.or_else(|| self.fronts().min_by_key(|front| (gives_way(front), front.ticket)))
+    }
+
     /// Grants all that fits.
     pub fn serve(&mut self, budget: &Budget, now: Instant) {
         for class in Class::ALL {
@@ -132,10 +143,7 @@ impl Line {
         }
         let has_lapsed = |(_, active)| now.since(active) > SENIORITY_LAPSE && self.waiting_senior().is_none();
         if self.senior.is_none_or(has_lapsed) {
-            // A request that has arrived depends on nobody's network, and may hold locks. So it goes first, for a while.
-            let gives_way = |front: &Request| front.class.is_input() && now.since(front.since) < SENIORITY_LAPSE;
-            let oldest = self.fronts().min_by_key(|front| (gives_way(front), front.ticket));
-            self.senior = oldest.map(|oldest| (oldest.ticket, now));
+            self.senior = self.next_senior(now).map(|next| (next.ticket, now));
         }
         if let Some(senior) = self.waiting_senior()
             && (senior.class.is_small() || budget.heap_has(senior.bytes, 2 * MARGIN_DIVISOR))
