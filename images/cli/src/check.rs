@@ -2,7 +2,7 @@
 
 use crate::limits::CHECK_MEMORY;
 use crate::say;
-use crate::transfer::progress_bar;
+use crate::transfer::{mention_interrupted_import, progress_bar};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use pavo_api::Mapping;
@@ -22,8 +22,10 @@ pub fn check(options: &CheckOptions) -> Result<()> {
     let volume =
         FileVolume::open(path, Access::ReadOnly).with_context(|| format!("cannot open the volume {path:?}"))?;
     let outcome = pavo_hosted::run(CHECK_MEMORY.0, move || {
+        let mapping = Mapping::new(Arc::new(volume));
+        mention_interrupted_import(&mapping, path);
         let bar = progress_bar("checking");
-        let outcome = pavo_store::check(&Mapping::new(Arc::new(volume)), &mut |done, total| {
+        let outcome = pavo_store::check(&mapping, &mut |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         });

@@ -12,7 +12,7 @@ use pavo_hosted::{Access, FileVolume};
 use pavo_redis::Server;
 use pavo_store::{Contents, Options};
 use std::fs::{self, File};
-use std::io::{BufWriter, Read, Seek, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,21 +59,48 @@ fn pass(file: &File, doing: &str, take: impl FnOnce(ReadDump) -> Result<u64, Str
     outcome.map_err(|cause| anyhow!(cause))
 }
 
+/// A volume that cannot be read gets its error from the work that follows.
+pub fn mention_interrupted_import(mapping: &Mapping, path: &Path) {
+    if pavo_store::has_tentative_change(mapping) == Ok(true) {
+        let cause = "an import, or another change that must be whole, was interrupted";
+        crate::warn(format_args!("pavo: {cause}; {path:?} has the data from before it"));
+    }
+}
+
 fn start(path: &Path, access: Access) -> Result<Server> {
     let volume = Arc::new(FileVolume::open(path, access).with_context(|| format!("cannot open the volume {path:?}"))?);
-    match pavo_store::probe(&Mapping::new(volume.clone()))? {
+    let mapping = Mapping::new(volume.clone());
+    match pavo_store::probe(&mapping)? {
         Contents::Foreign => bail!("{path:?} is not a Pavo volume, and was left as it is"),
         Contents::Blank if access == Access::ReadOnly => bail!("{path:?} is blank"),
-        _ => {}
+        _ => mention_interrupted_import(&mapping, path),
     }
     // What is left in the log must fit the memory of whatever boots the volume.
     let options = Options { l0_bytes: Options::for_memory(0).l0_bytes * 4, ..Options::for_memory(TRANSFER_MEMORY.0) };
     pavo_redis::start_with(volume, None, &[], None, Some(options)).with_context(|| format!("cannot use {path:?}"))
 }
 
+/// The base of an append-only log need not say that it is one: it may be a dump that was copied or received.
+fn require_outside_log(dump: &Path) -> Result<()> {
+    const REMEDY: &str = "start Redis on that log, run SAVE, and import the dump that it writes";
+    ensure!(!dump.is_dir(), "it is a folder; if it holds an append-only log, {REMEDY}");
+    let Ok(dump) = dump.canonicalize() else { return Ok(()) };
+    let (Some(folder), Some(name)) = (dump.parent(), dump.file_name()) else { return Ok(()) };
+    let neighbours = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for manifest in neighbours.filter(|path| path.extension().is_some_and(|it| it == "manifest") && path.is_file()) {
+        let lines = File::open(&manifest).map(|file| BufReader::new(file).lines().map_while(Result::ok));
+        let names_dump =
+            |line: &String| line.strip_prefix("file ").and_then(|rest| rest.split(' ').next()) == name.to_str();
+        let is_listed = name.to_str().is_some() && lines.into_iter().flatten().any(|line| names_dump(&line));
+        ensure!(!is_listed, "{manifest:?} lists it as one part of an append-only log; {REMEDY}");
+    }
+    Ok(())
+}
+
 fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
     let (path, metadata) = (&options.volume, dump.metadata()?);
     let refused = || format!("{:?} was not imported", options.dump);
+    require_outside_log(&options.dump).with_context(refused)?;
     // A bad dump is found before the volume is touched. A pipe can be read only once, and is judged as it loads.
     if metadata.is_file() {
         pass(&dump, "verifying", pavo_redis::verify_dump).with_context(refused)?;

@@ -1,14 +1,19 @@
 //! Whole dumps in and out, for the host command and the console.
 
+use crate::background::finisher::when_finished;
+use crate::locks::{LockId, Mode};
 use crate::prelude::*;
 use crate::rdb::export::Export;
-use crate::rdb::file::{File, blame};
+use crate::rdb::file::{File, PART_OF_LOG, blame};
 use crate::rdb::import::Import;
 use crate::rdb::input::{Input, Pull};
 use crate::rdb::load::{FIELD_DEADLINE, RELEASED};
 use crate::rdb::read::{Element, Reader};
 use crate::replication::Identity;
-use crate::server::Server;
+use crate::scripting::libraries;
+use crate::server::{Server, Shared};
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::SeqCst;
 
 type Outcome<T> = core::result::Result<T, String>;
 
@@ -25,7 +30,7 @@ pub fn verify_dump(read: &mut dyn FnMut(&mut [u8]) -> Outcome<usize>) -> Outcome
     let input = &mut Input::new(Reading(read));
     let mut run = || {
         let (mut file, mut keys) = (File::open(input)?, 0);
-        while let Some(key) = file.next_key(input)? {
+        while let Some(key) = file.next_key(input)?.filter(|_| !file.starts_log) {
             let mut reader = Reader { expanded_max_bytes: input.piece_max_bytes, source: &mut *input };
             let judged = reader.value(key.format, &mut |element| match element {
                 Element::Field { deadline_ms: Some(_), .. } => Err(FIELD_DEADLINE),
@@ -34,30 +39,58 @@ pub fn verify_dump(read: &mut dyn FnMut(&mut [u8]) -> Outcome<usize>) -> Outcome
             });
             keys += judged.map(|()| 1).map_err(|error| blame(&key.name, key.db, error))?;
         }
-        require_end(input).map(|()| keys)
+        require_whole(input, file.starts_log).map(|()| keys)
     };
     run().map_err(|error: Error| error.cause())
 }
 
-fn require_end(input: &mut Input<Reading>) -> Result {
-    if input.is_at_end()? { Ok(()) } else { Err("ERR more follows its checksum, so it is not a plain dump".into()) }
+/// Refuses a dump that is only a part of the data.
+fn require_whole(input: &mut Input<Reading>, starts_log: bool) -> Result {
+    match input.position() {
+        _ if starts_log => Err(PART_OF_LOG),
+        _ if input.is_at_end()? => Ok(()),
+        end => {
+            Err(format!("ERR more follows its end at byte {end}, as in an append-only file, and would be lost").into())
+        }
+    }
+}
+
+fn add_dump(server: &Arc<Shared>, input: &mut Input<Reading>) -> Result<u64> {
+    let import = Import::read(server, input)?;
+    let keys = import.keys;
+    require_whole(input, import.starts_log)?;
+    if import.is_into_empty_volume() {
+        import.replace_all(|c| Identity::forget(&mut c.txn), || {})?;
+    } else {
+        import.add_to_data()?;
+    }
+    Ok(keys)
+}
+
+fn undo_import(server: &Shared) -> Result {
+    let _locks = (server.locks.hold_gate(), server.locks.hold(LockId::UPKEEP, Mode::Alone));
+    server.store.undo_tentative()?;
+    server.rollbacks.fetch_add(1, SeqCst);
+    let _stale = server.scripts.shelf.lock().take();
+    server.reload()
 }
 
 impl Server {
-    /// Adds a dump's keys to the data, and says how many it had. Nothing changes unless all of it can be read and
-    /// stored. No client may be running.
+    /// Adds a dump's keys and functions to the data, and says how many keys it had. After an error or a power cut,
+    /// the volume has all of that or none. No client may be running.
     pub fn import(&self, read: &mut dyn FnMut(&mut [u8]) -> Outcome<usize>) -> Outcome<u64> {
-        let mut input = Input::new(Reading(read));
+        let server = &self.0;
         let mut run = || {
-            let import = Import::read(&self.0, &mut input)?;
-            let keys = import.keys;
-            require_end(&mut input)?;
-            if import.is_into_empty_volume() {
-                import.replace_all(|c| Identity::forget(&mut c.txn), || {})?;
-            } else {
-                import.add_to_data()?;
-            }
-            self.0.replication.reload(&self.0).map(|()| keys)
+            when_finished(server, || match server.store.begin_tentative(&[libraries::NOTE]) {
+                Err(error @ pavo_store::Error::TooManySnapshots) => {
+                    Err(format!("ERR {error}, and an import needs one more while it runs; drop one").into())
+                }
+                result => Ok(result?),
+            })?;
+            // What cannot be undone now is undone by whoever opens the volume next.
+            let keys = add_dump(server, &mut Input::new(Reading(read))).inspect_err(|_| _ = undo_import(server))?;
+            server.store.keep_tentative()?;
+            server.replication.reload(server).map(|()| keys)
         };
         run().map_err(|error: Error| error.cause())
     }

@@ -2,9 +2,9 @@
 
 mod common;
 
-use common::{ask, boot, machine, pattern, records};
+use common::{ask, boot, expect, machine, pattern, records, show};
 use pavo_redis::{Server, verify_dump};
-use pavo_sim::{Cut, Rng, for_seeds, set_cut};
+use pavo_sim::{Cut, Faults, Rng, for_seeds, set_cut};
 
 const CONTENTS: [&str; 9] = [
     "SET string value PXAT 40000000000000",
@@ -63,7 +63,7 @@ fn a_power_cut_leaves_all_of_an_import_or_none() {
         sim.boot(Cut::Never, |volume| {
             let server = pavo_redis::start_with(volume, None, &[], None, None).unwrap();
             server.store().checkpoint().unwrap();
-            set_cut(Cut::AfterEvents(seed * 5));
+            set_cut(Cut::AfterEvents(seed * 8));
             assert_eq!(server.import(&mut reader(&dump)), Ok(8));
         });
         boot(&mut sim, &[], |server| match ask(&mut server.session(), "DBSIZE").as_str() {
@@ -75,6 +75,105 @@ fn a_power_cut_leaves_all_of_an_import_or_none() {
         });
     });
     assert!((1..24).contains(&wholes.into_inner()), "the cuts fall both before and after the last batch");
+}
+
+fn load_library(server: &Server, name: &str, answer: u32) {
+    let code = format!("#!lua name={name}\nredis.register_function('{name}', function() return {answer} end)");
+    assert_eq!(show(&server.session().call(&["FUNCTION", "LOAD", "REPLACE", &code])), name);
+}
+
+/// Several batches of keys, half of which the other version has too.
+fn fill_version(server: &Server, version: usize) {
+    let mut session = server.session();
+    for number in 20 * version..20 * version + 40 {
+        session.call(&[b"SET", format!("key{number}").as_bytes(), &pattern(20_000, version)]);
+    }
+    session.call(&[b"RPUSH", &b"list"[..], &pattern(70_000, version)]);
+    load_library(server, "both", version as u32);
+    load_library(server, ["old", "new"][version], 7);
+}
+
+/// The dump from its libraries on, which follow the time.
+fn data(server: &Server) -> Vec<u8> {
+    let dump = export(server);
+    dump[dump.windows(14).position(|word| word == b"repl-stream-db").unwrap()..dump.len() - 8].into()
+}
+
+#[test]
+fn an_import_into_a_volume_with_data_is_whole_or_undone() {
+    let dump = boot(&mut machine(1), &[], |server| (fill_version(server, 1), export(server)).1);
+    let (old, new, events) = boot(&mut machine(1), &[], |server| {
+        fill_version(server, 0);
+        server.store().checkpoint().unwrap();
+        let (old, start) = (data(server), pavo_sim::progress().events);
+        assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+        let events = pavo_sim::progress().events - start;
+        (old, data(server), events)
+    });
+    let wholes = std::sync::atomic::AtomicU32::new(0);
+    for_seeds(0..40, |seed| {
+        let mut sim = machine(seed);
+        sim.boot(Cut::Never, |volume| {
+            let server = pavo_redis::start_with(volume, None, &[], None, None).unwrap();
+            fill_version(&server, 0);
+            server.store().checkpoint().unwrap();
+            set_cut(Cut::AfterEvents(events * seed / 34));
+            assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+        });
+        let found = sim.boot(Cut::Never, |volume| {
+            pavo_sim::set_faults(Faults { flush_error: 1.0, ..Faults::default() });
+            data(&pavo_redis::start_with(volume, None, &[], None, None).unwrap())
+        });
+        // The power may also go while it is being undone.
+        sim.boot(Cut::AfterEvents(seed), |volume| drop(pavo_redis::start_with(volume, None, &[], None, None)));
+        boot(&mut sim, &[], |server| {
+            let now = data(server);
+            assert!((now == old || now == new) && found == Some(now.clone()));
+            wholes.fetch_add((now == new).into(), std::sync::atomic::Ordering::Relaxed);
+            expect(&mut server.session(), "PAVO.SNAPSHOT LIST => [] \n SET key v => OK");
+            assert_eq!(server.store().stats().snapshots, 0);
+        });
+        sim.boot(Cut::Never, |volume| {
+            let report = pavo_store::check(&pavo_api::Mapping::new(volume), &mut |_, _| {}).unwrap();
+            assert_eq!(report.problems_total, 0);
+        });
+    });
+    assert!((1..20).contains(&wholes.into_inner()), "the cuts fall both before and after the last commit");
+}
+
+#[test]
+fn an_import_that_fails_at_its_end_is_undone() {
+    let dump = boot(&mut machine(1), &[], |server| (fill_version(server, 1), export(server)).1);
+    boot(&mut machine(1), &[], |server| {
+        fill_version(server, 0);
+        let old = data(server);
+        let error = server.import(&mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat())).unwrap_err();
+        assert!(error.contains(&format!("more follows its end at byte {}", dump.len())), "{error}");
+        assert!(data(server) == old);
+        expect(&mut server.session(), "FCALL both 0 => 0 \n FCALL new 0 => -ERR Function not found");
+        assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+        expect(&mut server.session(), "FCALL both 0 => 1 \n FCALL old 0 => 7 \n DBSIZE => 61");
+    });
+}
+
+#[test]
+fn a_dump_leaves_no_snapshot_and_takes_none_of_a_user() {
+    let (mut sim, mut names) = (machine(1), Vec::new());
+    sim.boot(Cut::Never, |volume| {
+        let server = pavo_redis::start_with(volume, None, &[], None, None).unwrap();
+        let session = &mut server.session();
+        let next = server.store().unique_id() + 1;
+        names.extend((next..next + 8).map(|number| format!("pavo-dump-{number}").into_bytes()));
+        names.iter().for_each(|name| assert_eq!(show(&session.call(&[b"PAVO.SNAPSHOT", &b"CREATE"[..], name])), "OK"));
+        export(&server);
+        let _ = server.export(&mut |_, _, _| {
+            let own = server.store().snapshots().pop().unwrap();
+            assert!(own.is_temporary && own.name.starts_with(b"pavo-dump-"));
+            assert!(show(&session.call(&[b"PAVO.SNAPSHOT", &b"DROP"[..], &own.name])).contains("temporary"));
+            pavo_sim::cut_power()
+        });
+    });
+    boot(&mut sim, &[], |server| assert!(server.store().snapshots().into_iter().map(|it| it.name).eq(names)));
 }
 
 fn mutate(rng: &mut Rng, dump: &[u8]) -> Vec<u8> {

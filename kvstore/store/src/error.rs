@@ -29,6 +29,8 @@ pub enum Error {
     NoSuchSnapshot,
     #[error("a snapshot of that name exists")]
     SnapshotExists,
+    #[error("that snapshot is a temporary one, and goes when the dump that reads it ends")]
+    SnapshotIsTemporary,
     #[error("there are already {SNAPSHOTS_MAX} snapshots")]
     TooManySnapshots,
     #[error("a name must have 1 to {NAME_MAX_BYTES} bytes")]

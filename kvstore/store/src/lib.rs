@@ -47,6 +47,7 @@ pub use batch::{Floor, Savepoint};
 pub use body::Held;
 pub use check::{Report, check};
 pub use cursor::{Cursor, Direction};
+pub use engine::has_tentative_change;
 pub use error::{Error, OpenError};
 pub use open::read_note;
 pub use options::Options;

@@ -57,6 +57,8 @@ pub(crate) struct Snapshot {
     pub point: Point,
     pub roots: Roots,
     pub table: Blob,
+    /// It is left out of the manifest, so it ends with this boot at the latest.
+    pub is_temporary: bool,
     /// Held by its readers, in place of the current epoch. So a long read keeps nothing else from being freed.
     pub readers: Arc<Epoch>,
 }
@@ -65,6 +67,8 @@ pub(crate) struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     pub notes: BTreeMap<String, Vec<u8>>,
+    /// The notes that are part of a tentative change, as they were before it. The manifest gets these.
+    pub notes_before: Vec<(String, Option<Vec<u8>>)>,
     pub snapshots: Vec<Arc<Snapshot>>,
 }
 
@@ -143,6 +147,7 @@ impl Snapshot {
             point: Point::decode(from)?,
             roots: decode_roots(from)?,
             table: Blob::decode(from)?,
+            is_temporary: false,
             readers: Arc::default(),
         })
     }
@@ -153,6 +158,11 @@ impl Snapshot {
 }
 
 impl Catalog {
+    pub fn lasting_notes(&self) -> BTreeMap<&String, &Vec<u8>> {
+        let settled = self.notes.iter().filter(|(name, _)| self.notes_before.iter().all(|before| before.0 != **name));
+        settled.chain(self.notes_before.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)))).collect()
+    }
+
     pub fn snapshot(&self, name: &[u8]) -> Result<&Arc<Snapshot>> {
         self.snapshots.iter().find(|snapshot| snapshot.name == name).ok_or(crate::Error::NoSuchSnapshot)
     }
@@ -178,13 +188,15 @@ impl Manifest {
         out.u8(self.is_mid_spill.into());
         self.roots.iter().for_each(|root| root.encode(&mut out));
         self.table.encode(&mut out);
-        out.length(self.catalog.notes.len());
-        for (name, value) in &self.catalog.notes {
+        let notes = self.catalog.lasting_notes();
+        out.length(notes.len());
+        for (name, value) in notes {
             out.string(name.as_bytes());
             out.string(value);
         }
-        out.length(self.catalog.snapshots.len());
-        self.catalog.snapshots.iter().for_each(|snapshot| snapshot.encode(&mut out));
+        let lasting = self.catalog.snapshots.iter().filter(|snapshot| !snapshot.is_temporary);
+        out.length(lasting.clone().count());
+        lasting.for_each(|snapshot| snapshot.encode(&mut out));
         out
     }
 

@@ -162,6 +162,7 @@ impl Store {
         }
         store.spawn_on(0, "store-log", Self::run_flusher)?;
         store.spawn_on(cores::count() - 1, "store-levels", Self::run_engine)?;
+        store.undo_interrupted().inspect_err(|_| store.end(Error::Closed))?;
         Ok(store)
     }
 

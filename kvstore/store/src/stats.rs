@@ -6,6 +6,7 @@ use crate::class::LEVELS;
 use crate::error::Error;
 use crate::store::Store;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering;
 use pavo_api::DeviceError;
 use pavo_api::block::BLOCK_BYTES;
 
@@ -84,6 +85,7 @@ pub struct SnapshotInfo {
     pub created_unix_micros: u64,
     /// Segments that the snapshot needs and the live data does not.
     pub held_bytes: u64,
+    pub is_temporary: bool,
 }
 
 impl Store {
@@ -132,6 +134,15 @@ impl Store {
         }
     }
 
+    /// As [`StoreStats::read_only`], and cheap enough for every command.
+    #[inline]
+    pub fn write_failure(&self) -> Option<DeviceError> {
+        if !self.has_ended.load(Ordering::Acquire) {
+            return None;
+        }
+        if let Some(Error::ReadOnly(cause)) = self.state.lock().ended { Some(cause) } else { None }
+    }
+
     /// Oldest first.
     pub fn snapshots(&self) -> Vec<SnapshotInfo> {
         let state = self.state.lock();
@@ -140,7 +151,9 @@ impl Store {
             lsn: snapshot.point.lsn,
             created_unix_micros: snapshot.created_unix_micros,
             held_bytes: state.space.held_bytes(snapshot.slot),
+            is_temporary: snapshot.is_temporary,
         };
-        state.catalog.snapshots.iter().map(|snapshot| describe(snapshot)).collect()
+        let named = state.catalog.snapshots.iter().filter(|snapshot| !snapshot.name.is_empty());
+        named.map(|snapshot| describe(snapshot)).collect()
     }
 }

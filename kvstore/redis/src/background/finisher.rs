@@ -137,13 +137,18 @@ fn step(c: &mut Call, id: u64, key: &[u8]) -> Result<bool> {
 
 /// Takes a snapshot, once the removals that are under way have been finished.
 pub fn create_snapshot(server: &Shared, name: &[u8]) -> Result {
+    when_finished(server, || Ok(server.store.create_snapshot(name)?))
+}
+
+/// Runs `take`, which takes a snapshot, while no removal is unfinished.
+pub fn when_finished<T>(server: &Shared, take: impl FnOnce() -> Result<T>) -> Result<T> {
     let finisher = &server.finisher;
     finisher.state.lock().snapshots += 1;
     let is_behind = finisher.changes.wait(|| {
         let state = finisher.state.lock();
         (state.under_way == 0).then(|| !state.left_over.is_empty())
     });
-    let result = if is_behind { Err(BEHIND) } else { server.store.create_snapshot(name).map_err(Error::from) };
+    let result = if is_behind { Err(BEHIND) } else { take() };
     finisher.state.lock().snapshots -= 1;
     finisher.changes.wake_all();
     result

@@ -123,19 +123,23 @@ impl SortedSet {
     }
 
     /// Gives a member a score. `old` is what [`Self::score`] says of it.
-    pub fn put(&mut self, c: &mut Call, member: &[u8], old: Option<f64>, mut score: f64) -> Result {
+    pub fn put(&mut self, c: &mut Call, member: &[u8], old: Option<f64>, score: f64) -> Result {
+        // Redis's compact encoding holds whole numbers as integers, which have no -0.
+        let is_expanded = self.summary.expanded || old.is_none() && self.would_expand(c, member);
+        self.put_exactly(c, member, old, if is_expanded { score } else { score + 0.0 })
+    }
+
+    fn would_expand(&self, c: &Call, new_member: &[u8]) -> bool {
+        self.len() as i64 >= c.server.setting(Id::ZsetMaxListpackEntries)
+            || new_member.len() as i64 > c.server.setting(Id::ZsetMaxListpackValue)
+    }
+
+    /// As [`Self::put`], but -0 keeps its sign in a set of any size.
+    pub fn put_exactly(&mut self, c: &mut Call, member: &[u8], old: Option<f64>, score: f64) -> Result {
         check_name(member)?;
         match old {
             Some(old) => drop(self.tree.remove(c, &mut self.space, &tree_key(old, member))?),
-            None if self.summary.expanded => {}
-            None => {
-                self.summary.expanded = self.len() as i64 >= c.server.setting(Id::ZsetMaxListpackEntries)
-                    || member.len() as i64 > c.server.setting(Id::ZsetMaxListpackValue);
-            }
-        }
-        if !self.summary.expanded {
-            // Redis's compact encoding holds whole numbers as integers, which have no -0.
-            score += 0.0;
+            None => self.summary.expanded = self.summary.expanded || self.would_expand(c, member),
         }
         let value: &[u8] = if score.to_bits() == SIGN { &[1] } else { &[] };
         self.tree.put(c, &mut self.space, &tree_key(score, member), value)?;
@@ -149,6 +153,20 @@ impl SortedSet {
             }
         }
         Ok(())
+    }
+
+    /// For a result that Redis builds in its large encoding, and makes compact at the end if it can.
+    pub fn drop_signs_if_compact(&mut self, c: &mut Call) -> Result {
+        if self.summary.expanded {
+            return Ok(());
+        }
+        let mut zeros = Walk::new(self.count_below(c, 0.0, false)?..self.count_below(c, 0.0, true)?, false);
+        let mut signed = Vec::new();
+        while let Some((member, score)) = zeros.next_member(c, self)? {
+            signed.extend(score.is_sign_negative().then(|| member.to_vec()));
+        }
+        drop(zeros);
+        signed.iter().try_for_each(|member| c.pace().and_then(|()| self.put(c, member, Some(0.0), 0.0)))
     }
 
     fn put_name(&mut self, c: &mut Call, member: &[u8], score: f64) -> Result {

@@ -243,8 +243,9 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
         Output::Store => collections::store(c, &a[1], (event::ZSET, name), |c, set: &mut SortedSet| {
             combination.run(c, &mut |c, member, score| {
                 let old = if operation == Operation::Union { set.score(c, member)? } else { None };
-                set.put(c, member, old, old.map_or(score, |old| aggregate(old, score))).map(|()| true)
-            })
+                set.put_exactly(c, member, old, old.map_or(score, |old| aggregate(old, score))).map(|()| true)
+            })?;
+            set.drop_signs_if_compact(c)
         }),
     }
 }

@@ -3,8 +3,10 @@
 use super::file::opcode;
 use super::save::{Writer, format_of};
 use super::{CHECKSUM, WRITTEN_VERSION};
+use crate::background::finisher::when_finished;
 use crate::call::{unix_millis, unlocked};
 use crate::client::{Client, Snapshot};
+use crate::commands::function::stored_code;
 use crate::layout::{deadlines_counter, keys_counter};
 use crate::locks::Mode;
 use crate::prelude::*;
@@ -14,7 +16,7 @@ use alloc::sync::Arc;
 use core::cell::Cell;
 
 /// Starts the name of a snapshot that lasts only as long as its dump takes.
-pub const SNAPSHOT_PREFIX: &str = "pavo-dump-";
+const SNAPSHOT_PREFIX: &str = "pavo-dump-";
 /// The values of so many keys are read side by side.
 const KEYS_AHEAD: usize = 64;
 
@@ -33,37 +35,27 @@ pub struct Export<'a> {
     pub keys: u64,
 }
 
-/// Drops the snapshots of dumps that a power cut interrupted.
-pub fn tidy(server: &Shared) {
-    for snapshot in server.store.snapshots().iter().filter(|it| it.name.starts_with(SNAPSHOT_PREFIX.as_bytes())) {
-        // It fails only if the store is read-only, and then the space is of no use.
-        let _ = server.store.drop_snapshot(&snapshot.name);
-    }
-}
-
 impl<'a> Export<'a> {
     /// Runs `body` on the data as it is now.
     pub fn with<T>(server: &'a Arc<Shared>, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let name = format!("{SNAPSHOT_PREFIX}{}", server.store.unique_id()).into_bytes();
-        let result = Self::begin(server, name.clone()).and_then(|export| body(&export));
-        // If it is there and cannot be dropped, the next start does that.
-        let _ = server.store.drop_snapshot(&name);
+        let take = || Ok(server.store.create_temporary_snapshot(SNAPSHOT_PREFIX)?);
+        // It fails only if the store takes no writes, and a restart finds no such snapshot.
+        let release = |snapshot: Option<Vec<u8>>| _ = snapshot.map(|name| server.store.drop_temporary_snapshot(&name));
+        // Libraries are not part of a snapshot, so it is taken again if they changed meanwhile.
+        let (snapshot, libraries) = loop {
+            let libraries = stored_code(server)?;
+            let snapshot = server.store.write_failure().is_none().then(|| when_finished(server, take)).transpose()?;
+            if stored_code(server).is_ok_and(|now| now == libraries) {
+                break (snapshot, libraries);
+            }
+            release(snapshot);
+        };
+        let result = Self::begin(server, snapshot.clone(), libraries).and_then(|export| body(&export));
+        release(snapshot);
         result
     }
 
-    fn begin(server: &'a Arc<Shared>, name: Vec<u8>) -> Result<Self> {
-        // Libraries are not part of a snapshot, so it is taken again if they changed meanwhile.
-        let mut libraries = crate::commands::function::stored_code(server)?;
-        let snapshot = loop {
-            if server.store.stats().read_only.is_some() {
-                break None;
-            }
-            crate::background::finisher::create_snapshot(server, &name)?;
-            if core::mem::replace(&mut libraries, crate::commands::function::stored_code(server)?) == libraries {
-                break Some(name);
-            }
-            server.store.drop_snapshot(&name)?;
-        };
+    fn begin(server: &'a Arc<Shared>, snapshot: Option<Vec<u8>>, libraries: Vec<Vec<u8>>) -> Result<Self> {
         let mut export =
             Self { server, snapshot, libraries, created_millis: unix_millis(), stream_db: 0, offset: 0, keys: 0 };
         let mut txn =

@@ -24,6 +24,11 @@ pub mod opcode {
     pub const END: u8 = 255;
 }
 
+pub const PART_OF_LOG: Error = Error::text(
+    "ERR it is not a Redis dump but belongs to an append-only log, whose commands an import does not read; \
+     start Redis on that log, run SAVE, and import the dump that it writes",
+);
+
 const VALKEY_VERSION: u16 = 80;
 const OLDEST_CHECKSUMMED_VERSION: u16 = 5;
 /// Where Redis has a hash of a version that was never released, Valkey has one whose fields expire.
@@ -44,6 +49,8 @@ pub struct File {
     pub libraries: Vec<Vec<u8>>,
     /// The database that a replication stream has selected where the dump ends.
     pub stream_db: usize,
+    /// Whether Redis wrote it as the start of an append-only log. It says so before its first key.
+    pub starts_log: bool,
 }
 
 /// Says which key an error is about.
@@ -66,7 +73,12 @@ impl File {
             (Some(version @ 1..=NEWEST_VERSION), _) | (_, Some(version @ VALKEY_VERSION)) => {
                 Ok(Self { version, ..Self::default() })
             }
-            (None, None) => Err("ERR it is not a Redis dump: it starts with neither REDIS nor VALKEY".into()),
+            (None, None) => Err(match header {
+                [b'*', b'0'..=b'9', ..] | [b'#', b'T', b'S', b':', ..] => PART_OF_LOG,
+                _ if header.starts_with(b"file ") => PART_OF_LOG,
+                [0x1f, 0x8b, ..] => "ERR it is not a Redis dump but a gzip file; unpack it first".into(),
+                _ => "ERR it is not a Redis dump: it starts with neither REDIS nor VALKEY".into(),
+            }),
             _ => Err(format!("ERR it has the format {}, which is newer than Pavo knows", header.escape_ascii()).into()),
         }
     }
@@ -103,6 +115,7 @@ impl File {
             opcode::SLOT_INFO => _ = (reader.length()?, reader.length()?, reader.length()?),
             opcode::PROPERTY => {
                 let (name, value) = (reader.string()?, reader.string()?);
+                self.starts_log |= matches!(&*name, b"aof-base" | b"aof-preamble") && *value != *b"0";
                 if *name == *b"repl-stream-db" {
                     let db = parse_integer(&value).map(|db| db.max(0) as usize).filter(|&db| db < limits::DATABASES);
                     self.stream_db = db.ok_or("ERR the stream goes on in a database past Pavo's 16")?;

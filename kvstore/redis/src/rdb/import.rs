@@ -36,6 +36,8 @@ pub struct Import<'a> {
     libraries: Vec<Vec<u8>>,
     pub keys: u64,
     pub stream_db: usize,
+    /// As [`File::starts_log`].
+    pub starts_log: bool,
 }
 
 fn load_value(c: &mut Call, key: &Key, input: &mut Input<dyn Pull + '_>) -> Result {
@@ -90,7 +92,7 @@ impl<'a> Import<'a> {
         if import.counts[..DATABASES].iter().sum::<i64>() != import.keys as i64 {
             return Err("ERR it has a key twice, so it is damaged".into());
         }
-        (import.libraries, import.stream_db) = (file.libraries, file.stream_db);
+        (import.libraries, import.stream_db, import.starts_log) = (file.libraries, file.stream_db, file.starts_log);
         Ok(import)
     }
 
@@ -112,7 +114,18 @@ impl<'a> Import<'a> {
             spaces.save(&mut c.txn)
         })?;
         let (spaces, counts) = (staged.expect("the batch has run"), [0; 2 * DATABASES]);
-        Ok(Self { server, client, out, spaces, notes, counts, libraries: Vec::new(), keys: 0, stream_db: 0 })
+        Ok(Self {
+            server,
+            client,
+            out,
+            spaces,
+            notes,
+            counts,
+            libraries: Vec::new(),
+            keys: 0,
+            stream_db: 0,
+            starts_log: false,
+        })
     }
 
     /// One batch in the new keyspaces. Nobody else can reach those, so it takes no lock while it waits for input.
@@ -178,7 +191,8 @@ impl<'a> Import<'a> {
         Ok(server.store.wait_durable(server.store.last_lsn())?)
     }
 
-    /// Adds the dump's keys to those that there are, replacing any of the same name. No client may be running.
+    /// Adds the dump's keys to those that there are, replacing any of the same name. It takes many batches, so it
+    /// belongs in a tentative change.
     pub fn add_to_data(mut self) -> Result {
         let server = self.server;
         let _gate = server.locks.hold_gate();

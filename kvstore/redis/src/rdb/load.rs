@@ -84,7 +84,7 @@ fn store(c: &mut Call, target: Target, kind: Kind, read: Read) -> Result {
         }),
         Kind::SortedSet => fill(c, target, read, |c, set: &mut SortedSet, element| match element {
             Element::Scored(member, score) if !score.is_nan() && set.score(c, member)?.is_none() => {
-                set.put(c, member, None, score)
+                set.put_exactly(c, member, None, score)
             }
             _ => Err(MALFORMED),
         }),

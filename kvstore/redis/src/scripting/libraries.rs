@@ -16,7 +16,7 @@ use pavo_lua::{Failure, Function, Host, Passing};
 use pavo_resp::Protocol;
 use pavo_store::limits::NOTE_MAX_BYTES;
 
-const NOTE: &str = "functions";
+pub const NOTE: &str = "functions";
 const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
 /// For a library that has loaded in time before. A busier machine must not lose it.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(10);

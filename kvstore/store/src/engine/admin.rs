@@ -6,7 +6,9 @@ use crate::admission::Tier;
 use crate::error::{Error, Result};
 use crate::limits::{NAME_MAX_BYTES, NOTE_MAX_BYTES, SNAPSHOTS_MAX};
 use crate::manifest::{Catalog, Point, Snapshot};
+use crate::space::SegmentTable;
 use crate::store::Store;
+use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pavo_api::block::BLOCK_BYTES;
@@ -44,7 +46,7 @@ impl Engine {
         if state.space.free() > state.reserve.floor(Tier::Spill) + needed { Ok(()) } else { Err(Error::Full) }
     }
 
-    fn create_snapshot(&mut self, store: &Store, name: &[u8]) -> Result<()> {
+    pub(super) fn create_snapshot(&mut self, store: &Store, name: &[u8], is_temporary: bool) -> Result<()> {
         let mut catalog = Catalog::clone(&store.catalog());
         if catalog.snapshot(name).is_ok() {
             return Err(Error::SnapshotExists);
@@ -62,12 +64,24 @@ impl Engine {
             point: self.base.clone(),
             roots: self.roots,
             table: self.write_blob(store, &bytes)?,
+            is_temporary,
             readers: Arc::default(),
         }));
         self.commit_with(store, Arc::new(catalog), |space| space.pin(slot, &table))
     }
 
-    fn roll_back(&mut self, store: &Store, name: &[u8]) -> Result<()> {
+    /// Commits `catalog` without the snapshot.
+    pub(super) fn drop_snapshot(&mut self, store: &Store, mut catalog: Catalog, name: &[u8]) -> Result<()> {
+        let (slot, readers) = catalog.snapshot(name).map(|snapshot| (snapshot.slot, snapshot.readers.clone()))?;
+        catalog.snapshots.retain(|snapshot| snapshot.slot != slot);
+        self.commit_with(store, Arc::new(catalog), |space| space.unpin(slot, readers))?;
+        self.allow_level_victims();
+        self.free_retired(store);
+        store.state.lock().full_from = None;
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self, store: &Store, name: &[u8]) -> Result<()> {
         let snapshot = store.catalog().snapshot(name)?.clone();
         let table = snapshot.read_table(&store.mapping)?;
         let last = {
@@ -81,7 +95,12 @@ impl Engine {
         };
         // The log goes on after the batches that are given up, so it must have no hole before that point.
         store.wait_durable(last)?;
+        self.return_to(store, &snapshot, &table);
+        self.commit(store)
+    }
 
+    /// The part of a rollback that is in memory. `table` is the snapshot's.
+    pub(super) fn return_to(&mut self, store: &Store, snapshot: &Snapshot, table: &SegmentTable) {
         let mut guard = store.state.lock();
         let state = &mut *guard;
         self.base = Point { counters: snapshot.point.counters.clone(), ..state.point() };
@@ -90,7 +109,7 @@ impl Engine {
         (state.counters, state.counters_lsn) = (self.base.counters.clone(), Lsn(0));
         (state.frozen, state.spill_error, state.full_from) = (None, None, None);
         state.restart_active();
-        state.space.restore(&table);
+        state.space.restore(table);
         state.tail.trim_window(self.base.position, &mut state.space);
         let old = store.revise(state, |version| {
             (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots);
@@ -99,16 +118,15 @@ impl Engine {
         drop(guard);
         drop(old);
         self.allow_level_victims();
-        self.commit(store)
     }
 }
 
 impl Store {
-    fn catalog(&self) -> Arc<Catalog> {
+    pub(super) fn catalog(&self) -> Arc<Catalog> {
         self.state.lock().catalog.clone()
     }
 
-    fn with_engine(&self, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
+    pub(super) fn with_engine(&self, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
         let mut engine = self.engine.lock();
         let result = work(&mut engine);
         if let Err(error @ Error::ReadOnly(_)) = &result {
@@ -139,18 +157,26 @@ impl Store {
 
     /// Stores or removes a small value that is outside the keys, and so outside snapshots and rollbacks.
     pub fn set_note(&self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        check_name(name.as_bytes())?;
+        self.set_notes(&[(name, value)])
+    }
+
+    /// As [`Self::set_note`], for several in one commit.
+    pub fn set_notes(&self, changes: &[(&str, Option<&[u8]>)]) -> Result<()> {
+        changes.iter().try_for_each(|(name, _)| check_name(name.as_bytes()))?;
         self.with_engine(|engine| {
-            let mut catalog = Catalog::clone(&self.catalog());
-            let old = match value {
-                Some(value) => catalog.notes.insert(name.into(), value.to_vec()),
-                None => catalog.notes.remove(name),
-            };
+            let (mut catalog, mut grows) = (Catalog::clone(&self.catalog()), false);
+            for &(name, value) in changes {
+                let old = match value {
+                    Some(value) => catalog.notes.insert(name.into(), value.to_vec()),
+                    None => catalog.notes.remove(name),
+                };
+                grows |= value.map(<[u8]>::len) > old.map(|old| old.len());
+            }
             let bytes: usize = catalog.notes.iter().map(|(name, value)| name.len() + value.len()).sum();
             if bytes > NOTE_MAX_BYTES {
                 return Err(Error::ValueTooLong(bytes));
             }
-            if value.map(<[u8]>::len) > old.map(|old| old.len()) {
+            if grows {
                 Engine::require_room_for(self, bytes)?;
             }
             engine.commit_with(self, Arc::new(catalog), |_| {})
@@ -160,25 +186,46 @@ impl Store {
     /// Keeps the data as it is at some moment during this call. Nothing is copied.
     pub fn create_snapshot(&self, name: &[u8]) -> Result<()> {
         check_name(name)?;
-        self.with_engine(|engine| engine.create_snapshot(self, name))
+        self.with_engine(|engine| engine.create_snapshot(self, name, false))
+    }
+
+    /// Takes a snapshot that no restart finds, and that only [`Self::drop_temporary_snapshot`] drops. Gives its name,
+    /// which is `prefix` and a number.
+    pub fn create_temporary_snapshot(&self, prefix: &str) -> Result<Vec<u8>> {
+        loop {
+            let name = format!("{prefix}{}", self.unique_id()).into_bytes();
+            check_name(&name)?;
+            match self.with_engine(|engine| engine.create_snapshot(self, &name, true)) {
+                Err(Error::SnapshotExists) => {}
+                result => return result.map(|()| name),
+            }
+        }
     }
 
     pub fn drop_snapshot(&self, name: &[u8]) -> Result<()> {
+        self.drop_if(name, false)
+    }
+
+    pub fn drop_temporary_snapshot(&self, name: &[u8]) -> Result<()> {
+        self.drop_if(name, true)
+    }
+
+    fn drop_if(&self, name: &[u8], is_temporary: bool) -> Result<()> {
+        check_name(name).map_err(|_| Error::NoSuchSnapshot)?;
         self.with_engine(|engine| {
-            let mut catalog = Catalog::clone(&self.catalog());
-            let (slot, readers) = catalog.snapshot(name).map(|snapshot| (snapshot.slot, snapshot.readers.clone()))?;
-            catalog.snapshots.retain(|snapshot| snapshot.slot != slot);
-            engine.commit_with(self, Arc::new(catalog), |space| space.unpin(slot, readers))?;
-            engine.allow_level_victims();
-            engine.free_retired(self);
-            self.state.lock().full_from = None;
-            Ok(())
+            let catalog = Catalog::clone(&self.catalog());
+            match catalog.snapshot(name)?.is_temporary {
+                found if found == is_temporary => engine.drop_snapshot(self, catalog, name),
+                true => Err(Error::SnapshotIsTemporary),
+                false => Err(Error::NoSuchSnapshot),
+            }
         })
     }
 
     /// Makes the keys and counters what they were in the snapshot, which stays, as do all others. No transaction may
     /// be open.
     pub fn rollback(&self, name: &[u8]) -> Result<()> {
+        check_name(name).map_err(|_| Error::NoSuchSnapshot)?;
         self.with_engine(|engine| engine.roll_back(self, name))
     }
 }

@@ -9,6 +9,9 @@ mod commit;
 mod merge;
 mod schedule;
 mod stream;
+mod tentative;
+
+pub use tentative::has_tentative_change;
 
 use crate::class::LEVELS;
 use crate::manifest::Point;
