@@ -124,6 +124,7 @@ export interface Setting {
   min?: number;
   max?: number;
   boot_only: boolean;
+  stored_at_once: boolean;
   secret: boolean;
   is_default: boolean;
 }

@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod access;
 mod acl;
 mod args;
 mod attempts;

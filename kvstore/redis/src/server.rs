@@ -1,5 +1,6 @@
 //! What all clients share.
 
+use crate::access::Given;
 use crate::acl::Users;
 use crate::background::{Finisher, Reaper, Sweeper};
 use crate::blocking::Waiters;
@@ -30,7 +31,6 @@ use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Instant, runtime};
 use pavo_store::{Lsn, Store};
 
-pub const SETTINGS_NOTE: &str = "settings";
 const PASSWORD_NOTE: &str = "password";
 const LAST_REPLIES_WAIT: Duration = Duration::from_millis(100);
 
@@ -64,8 +64,7 @@ pub struct Shared {
     pub replication: Replication,
     pub stats: Stats,
     pub settings: SpinLock<Settings>,
-    /// Whether the command line gave `protected-mode`, which `CONFIG REWRITE` must then leave as it is stored.
-    pub protection_is_overridden: bool,
+    pub given: Given,
     /// The batch that last changed which keyspace a database names.
     pub spaces_lsn: AtomicU64,
     pub rollbacks: AtomicU64,
@@ -90,7 +89,7 @@ pub fn random_hex(digits: usize) -> String {
 }
 
 impl Shared {
-    pub fn new(store: Arc<Store>, settings: Settings, default_l0_bytes: usize, protection_is_overridden: bool) -> Self {
+    pub fn new(store: Arc<Store>, settings: Settings, default_l0_bytes: usize, given: Given) -> Self {
         Self {
             store,
             locks: Locks::new(),
@@ -109,7 +108,7 @@ impl Shared {
             replication: Replication::default(),
             stats: Stats::new(),
             settings: SpinLock::new(settings),
-            protection_is_overridden,
+            given,
             spaces_lsn: AtomicU64::new(0),
             rollbacks: AtomicU64::new(0),
             started: runtime().now(),
@@ -144,7 +143,7 @@ impl Shared {
     pub fn apply(&self, mut settings: Settings, is_first: bool) {
         let mut current = self.settings.lock();
         // `REPLICAOF` changes this one without `LockId::ADMIN`, perhaps since the caller took its copy.
-        settings.copy_from(&current, Id::ReplicaOf);
+        settings.copy_at(&current, Id::ReplicaOf as usize);
         let old = core::mem::replace(&mut *current, settings.clone());
         drop(current);
         self.numbers.iter().zip(settings.iter()).for_each(|(cell, (_, number, _))| cell.store(number, Relaxed));

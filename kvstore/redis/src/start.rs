@@ -1,9 +1,10 @@
 //! From a device and a command line to a running server.
 
+use crate::access::Boot;
 use crate::client::Client;
 use crate::connection::Connection;
 use crate::prelude::*;
-use crate::server::{SETTINGS_NOTE, Server, Shared};
+use crate::server::{Server, Shared};
 use crate::settings::{SettingError, Settings};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -64,34 +65,24 @@ pub fn start_with(
     options: Option<Options>,
 ) -> Started<Server> {
     let memory = runtime().stats().memory_bytes;
-    let overridden = |mut settings: Settings| {
-        overrides.iter().try_for_each(|(name, value)| settings.set(name, value.as_bytes())).map(|()| settings)
-    };
     let is_overridden = |name: &str| overrides.iter().any(|(given, _)| given.eq_ignore_ascii_case(name));
     // Whatever can be refused is refused before the device is touched.
-    let boot = overridden(Settings::new(memory))?;
-    let listener = network.as_ref().map(|network| network.listen(boot.number(Id::Port) as u16)).transpose()?;
+    let mut asked = Settings::new(memory);
+    overrides.iter().try_for_each(|(name, value)| asked.set(name, value.as_bytes()))?;
+    let listener = network.as_ref().map(|network| network.listen(asked.number(Id::Port) as u16)).transpose()?;
 
     let mut options = options.unwrap_or_else(|| Options::for_memory(memory));
-    options.truncate_damaged_log |= boot.number(Id::LogDamage) != 0;
+    options.truncate_damaged_log |= asked.number(Id::LogDamage) != 0;
     let default_l0_bytes = options.l0_bytes;
     let store = open(volume, format, options)?;
 
-    let mut stored = Settings::new(memory);
-    let refused = stored.load(&store.note(SETTINGS_NOTE).unwrap_or_default());
-    refused.iter().for_each(|error| log!("a stored setting is ignored: {error}"));
-    let has_lost_password = !is_overridden("requirepass")
-        && refused.iter().any(|error| matches!(error, SettingError::Invalid { name: "requirepass", .. }));
-    let settings = overridden(stored)?;
-    let server = Arc::new(Shared::new(store, settings.clone(), default_l0_bytes, is_overridden("protected-mode")));
+    let boot = Boot::new(&store, &asked, overrides, memory);
+    let server = Arc::new(Shared::new(store, boot.settings.clone(), default_l0_bytes, boot.given.clone()));
     server.priorities.load(&server.store);
-    server.apply(settings.clone(), true);
+    boot.apply(&server);
     let unusable = |error: Error| StartError::Unusable(error.message().into());
-    let password = (!has_lost_password).then(|| settings.text(Id::RequirePass));
-    server.users.start(&server.store, password, is_overridden("requirepass"));
     crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
         .map_err(unusable)?;
-    crate::rdb::export::tidy(&server);
     server.reload().map_err(unusable)?;
     crate::background::start(&server)?;
     if let Some(listener) = listener {

@@ -131,7 +131,7 @@ fn a_write_that_cannot_be_flushed_is_neither_acknowledged_nor_announced() {
         let replies: Vec<_> = replies.iter().map(|reply| show(reply).split(' ').next().unwrap().to_string()).collect();
         assert_eq!(replies, ["PONG", "-MISCONF", "-MISCONF", "end"]);
         assert_eq!(listener.exchange(Vec::new()), b"");
-        expect(session, "GET old => 1\nSET old 2 => -MISCONF*");
+        expect(session, "GET old => 1\nSET old 2 => -MISCONF*\nPING => -MISCONF*");
         assert_eq!(info(session, "read_only"), 1);
     });
 }
@@ -157,6 +157,7 @@ fn other_hosts_need_the_generated_password_until_one_is_set() {
         );
         expect(&mut server.session(), "CONFIG SET requirepass chosen => OK");
         expect(&mut server.session_for(remote), &format!("AUTH {generated} => -WRONGPASS*\nAUTH chosen => OK"));
+        expect(&mut server.session(), "CONFIG SET requirepass  => OK");
     });
     boot(&mut sim, &[("protected-mode", "no")], |server| {
         expect(&mut server.session_for(remote), "CONFIG REWRITE => OK");

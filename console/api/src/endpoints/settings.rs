@@ -26,6 +26,7 @@ pub fn list(call: &mut Call<'_>) -> Result<Value> {
             ("is_default", (value == default).into()),
             ("help", row.help.into()),
             ("boot_only", row.boot_only.into()),
+            ("stored_at_once", row.guards_access.into()),
             ("secret", row.secret.into()),
         ] {
             described[name] = field;

@@ -55,6 +55,7 @@ export function SettingRow({ setting, changed, terse }: { setting: Setting; chan
             {name}
           </label>
           {setting.boot_only && <span class="badge">set at boot</span>}
+          {setting.stored_at_once && <span class="badge">saved at once</span>}
           {!setting.is_default && !setting.secret && (
             <span class="badge accent">default {readable(setting, setting.default) || "empty"}</span>
           )}

@@ -19,7 +19,7 @@ function group(setting: Setting): (typeof GROUPS)[number] {
   if (sizesCache(setting)) return "Cache";
   if (isPriority(setting)) return "Priorities by structure";
   if (/^(appendfsync|l0-|log-)/.test(setting.name)) return "Durability and storage";
-  return /^(requirepass|protected-|port$|console-)/.test(setting.name) ? "Access" : "Clients and commands";
+  return setting.stored_at_once || /^(console-)?port$/.test(setting.name) ? "Access" : "Clients and commands";
 }
 
 export function SettingsView() {
@@ -27,8 +27,8 @@ export function SettingsView() {
   const [filter, setFilter] = useState("");
   const [status, setStatus] = useState("");
   const save = useAction(() => setStatus("Saved on the volume."));
-  const changed = () => {
-    setStatus("Applied, but not yet saved.");
+  const changed = ({ name, stored_at_once }: Setting) => {
+    setStatus(stored_at_once ? `Applied and saved ${name}.` : "Applied, but not yet saved.");
     reload();
   };
   const shown = data?.settings.filter(({ name, help }) =>
@@ -59,7 +59,7 @@ export function SettingsView() {
           members.length > 0 && (
             <Card key={title} title={title}>
               {members.map((setting) => (
-                <SettingRow key={setting.name} setting={setting} changed={changed} />
+                <SettingRow key={setting.name} setting={setting} changed={() => changed(setting)} />
               ))}
             </Card>
           )

@@ -3,11 +3,12 @@
 //! They are stored one to a line: the name and its rules, separated by tabs. The default user is stored only once
 //! `ACL SETUSER` has changed it; until then `requirepass` alone defines it.
 //!
-//! A user whose line cannot be read is off and has no rights. The line stays as it is until that user is changed.
+//! A user whose line cannot be read is off and has no rights. The line stays as it is until that user is changed, and so
+//! does that of a default user which the command line has replaced.
 
 mod rules;
 
-pub use rules::{Denial, Rules, Selector, Source, access_needed, hash, hex};
+pub use rules::{Denial, Hash, Rules, Selector, Source, access_needed, hash, hex};
 
 use crate::client::{Client, Nesting};
 use crate::prelude::*;
@@ -25,18 +26,22 @@ const NOTE: &str = "users";
 pub const DEFAULT: &[u8] = b"default";
 const LOG_GROUPING: core::time::Duration = core::time::Duration::from_secs(60);
 
+/// Other notes, which change in the same commit as the users.
+type Notes<'a> = &'a [(&'a str, Option<&'a [u8]>)];
+
 pub struct User {
     pub name: Vec<u8>,
     rules: ReadMostly<Arc<Rules>>,
     is_unrestricted: AtomicBool,
-    unreadable_line: SpinLock<Option<Arc<[u8]>>>,
+    /// What is stored of this user, if that is not in force.
+    kept_line: SpinLock<Option<Arc<[u8]>>>,
 }
 
 impl User {
     fn new(name: &[u8], rules: Rules) -> Arc<Self> {
         let is_unrestricted = AtomicBool::new(rules.allow_everything());
         let rules = ReadMostly::new(Arc::new(rules));
-        Arc::new(Self { name: name.into(), rules, is_unrestricted, unreadable_line: SpinLock::new(None) })
+        Arc::new(Self { name: name.into(), rules, is_unrestricted, kept_line: SpinLock::new(None) })
     }
 
     pub fn rules(&self) -> Arc<Rules> {
@@ -51,7 +56,7 @@ impl User {
         self.is_unrestricted.store(rules.allow_everything(), Relaxed);
         let rules = Arc::new(rules);
         let _old = core::mem::replace(&mut *self.rules.lock(), rules);
-        *self.unreadable_line.lock() = None;
+        *self.kept_line.lock() = None;
     }
 
     #[inline]
@@ -102,15 +107,19 @@ impl Users {
         Self { default, default_is_stored: AtomicBool::new(false), by_name, refusals: SpinLock::default() }
     }
 
-    /// A password from the command line restores the default user whole, which is the way back in after a lockout.
+    /// A new password from the command line restores the default user whole, which is the way back in after a lockout.
     /// `None` is a stored one that cannot be read.
     pub fn start(&self, store: &Store, password: Option<&[u8]>, is_from_command_line: bool) {
-        let default = password.map(|password| with_password((*self.default.rules()).clone(), password));
-        self.default.set_rules(default.unwrap_or_else(|| Rules::new(false)));
+        match password {
+            Some(password) => self.lock_default(password),
+            None => _ = self.install(DEFAULT, Rules::new(false)),
+        }
         for line in store.note(NOTE).unwrap_or_default().split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
             let mut words = line.split(|&byte| byte == b'\t');
             let (name, mut rules) = (words.next().unwrap_or_default(), Rules::new(false));
             if name == DEFAULT && is_from_command_line {
+                log!("the password given at boot restores the default user, in place of the stored one");
+                *self.default.kept_line.lock() = Some(line.into());
                 continue;
             }
             match rules.apply_all(words, Source::Volume) {
@@ -122,10 +131,15 @@ impl Users {
                         error.cause()
                     );
                     let line = Some(line.into());
-                    *self.install(name, Rules::new(false)).unreadable_line.lock() = line;
+                    *self.install(name, Rules::new(false)).kept_line.lock() = line;
                 }
             }
         }
+    }
+
+    /// Gives the default user a password, or with an empty one none, and stores nothing.
+    pub fn lock_default(&self, password: &[u8]) {
+        self.default.set_rules(with_password((*self.default.rules()).clone(), password));
     }
 
     pub fn get(&self, name: &[u8]) -> Option<Arc<User>> {
@@ -148,38 +162,49 @@ impl Users {
     }
 
     /// Stores all users but those in `except`, and `new`.
-    pub fn store(&self, store: &Store, except: &BTreeSet<&[u8]>, new: Option<(&[u8], &Rules)>) -> Result {
+    pub fn store(&self, store: &Store, except: &BTreeSet<&[u8]>, new: Option<(&[u8], &Rules)>, with: Notes) -> Result {
         let line = |name: &[u8], rules: &Rules| [name, b"\t", &rules.describe().join(&b'\t'), b"\n"].concat();
         let mut note = new.map(|(name, rules)| line(name, rules)).unwrap_or_default();
         for user in self.all().iter().filter(|user| !except.contains(&user.name[..])) {
             turn::step();
-            let unreadable = user.unreadable_line.lock().clone();
-            if let Some(line) = unreadable {
+            let kept = user.kept_line.lock().clone();
+            if let Some(line) = kept {
                 note.extend(line.iter().chain(b"\n"));
             } else if user.name != DEFAULT || self.default_is_stored.load(Relaxed) {
                 note.extend(line(&user.name, &user.rules()));
             }
         }
-        Ok(store.set_note(NOTE, Some(&note))?)
+        Ok(store.set_notes(&[with, &[(NOTE, Some(&note[..]))]].concat())?)
     }
 
-    pub fn set(&self, store: &Store, name: &[u8], rules: Rules) -> Result {
-        self.store(store, &[name].into(), Some((name, &rules)))?;
+    pub fn set(&self, store: &Store, name: &[u8], rules: Rules, with: Notes) -> Result {
+        self.store(store, &[name].into(), Some((name, &rules)), with)?;
         self.install(name, rules);
         Ok(())
     }
 
-    pub fn set_default_password(&self, store: &Store, password: &[u8]) -> Result {
-        let rules = with_password((*self.default.rules()).clone(), password);
-        if self.default_is_stored.load(Relaxed) {
-            return self.set(store, DEFAULT, rules);
-        }
+    fn set_default(&self, store: &Store, rules: Rules, with: Notes) -> Result {
+        let line = self.default_is_stored.load(Relaxed).then_some((DEFAULT, &rules));
+        self.store(store, &[DEFAULT].into(), line, with)?;
         self.default.set_rules(rules);
         Ok(())
     }
 
+    /// `with` must store the password as a setting.
+    pub fn set_default_password(&self, store: &Store, password: &[u8], with: Notes) -> Result {
+        self.set_default(store, with_password((*self.default.rules()).clone(), password), with)
+    }
+
+    /// For when `with` stores the command line's password, which a default user that it replaced would override.
+    pub fn store_with_default_in_force(&self, store: &Store, with: Notes) -> Result {
+        if self.default_is_stored.load(Relaxed) {
+            return self.store(store, &BTreeSet::new(), None, with);
+        }
+        self.set_default(store, (*self.default.rules()).clone(), with)
+    }
+
     pub fn remove(&self, store: &Store, names: &BTreeSet<&[u8]>) -> Result<Vec<Arc<User>>> {
-        self.store(store, names, None)?;
+        self.store(store, names, None, &[])?;
         let removed: Vec<_> =
             names.iter().inspect(|_| turn::step()).filter_map(|name| self.by_name.lock().remove(*name)).collect();
         removed.iter().for_each(|user| user.set_rules(Rules::new(false)));

@@ -1,10 +1,11 @@
 //! Settings, saving, stopping, and what tools ask of any server.
 
+use crate::access;
 use crate::layout::KEY_PREFIX_BYTES;
 use crate::locks::{LockId, Mode};
 use crate::prelude::*;
-use crate::server::{SETTINGS_NOTE, Shared};
-use crate::settings::{Setting, SettingError, Settings};
+use crate::server::Shared;
+use crate::settings::{Setting, SettingError};
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
@@ -14,13 +15,13 @@ const OPERATOR: u32 = ADMIN | NOSCRIPT;
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     Command::plain("config|get", -3, OPERATOR, config_get, "pattern [pattern ...]", "Returns the settings that match."),
-    Command::plain("config|set", -4, OPERATOR, config_set, "name value [name value ...]", "Changes settings, all or none."),
+    Command::plain("config|set", -4, OPERATOR, config_set, "name value [name value ...]", "Changes settings, all or none. Those that guard access are stored at once."),
     Command::plain("config|rewrite", 2, OPERATOR, config_rewrite, "", "Stores the settings on the volume."),
     Command::plain("config|resetstat", 2, OPERATOR, config_resetstat, "", "Zeroes the counts of commands, errors and connections."),
     Command::plain("save", 1, OPERATOR | NO_MULTI, save, "", "Makes every write durable and spills L0, so that a restart replays no log."),
     Command::plain("bgsave", -1, OPERATOR, |env, a| save_later(env, a, "Background saving started"), "[SCHEDULE]", "Does `SAVE` in the background."),
     Command::plain("bgrewriteaof", 1, OPERATOR, |env, a| save_later(env, a, "Background append only file rewriting started"), "", "The same as `BGSAVE`."),
-    Command::plain("lastsave", 1, FAST | DANGEROUS, lastsave, "", "Returns the time of the last `SAVE`, or of the start."),
+    Command::plain("lastsave", 1, FAST | DANGEROUS, lastsave, "", "Returns the time of the last `SAVE`, or of the start.").also_in(&["admin"]),
     Command::plain("shutdown", -1, OPERATOR | NO_MULTI | WHILE_BUSY, shutdown, "[NOSAVE|SAVE] [NOW] [FORCE]", "Makes every write durable, whatever the options, and stops the appliance."),
     Command::plain("monitor", 1, OPERATOR | NO_MULTI, monitor, "", "Shows every command as it runs."),
     Command::plain("time", 1, FAST, time, "", "Returns the time in seconds and microseconds."),
@@ -71,9 +72,7 @@ fn config_set(env: &mut Env, a: Args) -> Result {
             return Err(failed(&reason));
         }
     }
-    if named.contains(&(Id::RequirePass as usize)) {
-        server.users.set_default_password(&server.store, settings.text(Id::RequirePass))?;
-    }
+    access::store_settings(server, &settings, &named)?;
     server.apply(settings, false);
     if named.contains(&(Id::RequirePass as usize)) || named.contains(&(Id::ProtectedMode as usize)) {
         server.protect();
@@ -85,14 +84,7 @@ fn config_set(env: &mut Env, a: Args) -> Result {
 fn config_rewrite(env: &mut Env, _: Args) -> Result {
     let server = env.server;
     let _admin = server.locks.hold(LockId::ADMIN, Mode::Alone);
-    let mut settings = server.settings.lock().clone();
-    if server.protection_is_overridden {
-        // `pavo run` turns protection off, and the same volume may later be booted on an open network.
-        let mut stored = Settings::new(runtime().stats().memory_bytes);
-        stored.load(&server.store.note(SETTINGS_NOTE).unwrap_or_default());
-        settings.copy_from(&stored, Id::ProtectedMode);
-    }
-    server.store.set_note(SETTINGS_NOTE, Some(&settings.encode()))?;
+    access::store_all_settings(server)?;
     env.out.ok();
     Ok(())
 }

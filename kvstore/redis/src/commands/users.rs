@@ -39,7 +39,7 @@ fn setuser(env: &mut Env, a: Args) -> Result {
     let all_channels = server.setting(Id::AclPubsubDefault) != 0;
     let mut rules = server.users.get(name).map_or_else(|| Rules::new(all_channels), |user| (*user.rules()).clone());
     rules.apply_all(a.from(3), Source::Client(all_channels))?;
-    server.users.set(&server.store, name, rules.clone())?;
+    crate::access::store_user(server, name, rules.clone())?;
     if name == DEFAULT {
         server.protect();
     }
@@ -207,7 +207,7 @@ fn log(env: &mut Env, a: Args) -> Result {
 
 fn save(env: &mut Env, _: Args) -> Result {
     let _admin = env.server.locks.hold(LockId::ADMIN, Mode::Alone);
-    env.server.users.store(&env.server.store, &BTreeSet::new(), None)?;
+    env.server.users.store(&env.server.store, &BTreeSet::new(), None, &[])?;
     env.out.ok();
     Ok(())
 }

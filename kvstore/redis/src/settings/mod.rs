@@ -45,11 +45,13 @@ pub struct Setting {
     pub boot_only: bool,
     /// Its value stays out of logs.
     pub secret: bool,
+    /// A change to it is stored at once.
+    pub guards_access: bool,
 }
 
 impl Setting {
     pub const fn new(name: &'static str, kind: Kind, initial: Initial, help: &'static str) -> Self {
-        Self { name, alias: None, kind, initial, help, boot_only: false, secret: false }
+        Self { name, alias: None, kind, initial, help, boot_only: false, secret: false, guards_access: false }
     }
 
     pub const fn at_boot(self) -> Self {
@@ -58,6 +60,10 @@ impl Setting {
 
     pub const fn secret(self) -> Self {
         Self { secret: true, ..self }
+    }
+
+    pub const fn guard(self) -> Self {
+        Self { guards_access: true, ..self }
     }
 
     pub const fn alias(self, alias: &'static str) -> Self {
@@ -184,12 +190,17 @@ impl Settings {
     }
 
     pub fn text(&self, id: Id) -> &[u8] {
-        &self.values[id as usize].text
+        self.text_at(id as usize)
+    }
+
+    /// By the index of its row.
+    pub(crate) fn text_at(&self, index: usize) -> &[u8] {
+        &self.values[index].text
     }
 
     /// Takes one setting's value from `other`.
-    pub(crate) fn copy_from(&mut self, other: &Self, id: Id) {
-        self.values[id as usize] = other.values[id as usize].clone();
+    pub(crate) fn copy_at(&mut self, other: &Self, index: usize) {
+        self.values[index] = other.values[index].clone();
     }
 
     /// Each row, with its value as a number and as text.
@@ -207,29 +218,41 @@ impl Settings {
         let mut bytes = Vec::new();
         for ((row, value), default) in TABLE.iter().zip(&self.values).zip(&defaults.values) {
             if !row.boot_only && value != default {
-                for field in [row.name.as_bytes(), &value.text] {
-                    bytes.extend((field.len() as u16).to_le_bytes());
-                    bytes.extend(field);
-                }
+                push_entry(&mut bytes, row.name.as_bytes(), &value.text);
             }
         }
         bytes
     }
 
     /// Applies what [`Self::encode`] gave. Returns the entries that this machine or version cannot take.
-    pub fn load(&mut self, mut bytes: &[u8]) -> Vec<SettingError> {
-        let mut field = || {
-            let (len, rest) = bytes.split_first_chunk()?;
-            let (field, rest) = rest.split_at_checked(u16::from_le_bytes(*len).into())?;
-            bytes = rest;
-            Some(field)
-        };
-        let mut refused = Vec::new();
-        while let Some((name, value)) = field().zip(field()) {
-            refused.extend(self.set(&String::from_utf8_lossy(name), value).err());
-        }
-        refused
+    pub fn load(&mut self, bytes: &[u8]) -> Vec<SettingError> {
+        entries(bytes).filter_map(|(name, value)| self.set(&String::from_utf8_lossy(name), value).err()).collect()
     }
+}
+
+fn push_entry(bytes: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    for field in [name, value] {
+        bytes.extend((field.len() as u16).to_le_bytes());
+        bytes.extend(field);
+    }
+}
+
+/// The names and values in what [`Settings::encode`] gave.
+pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut field = move || {
+        let (len, rest) = bytes.split_first_chunk()?;
+        let (field, rest) = rest.split_at_checked(u16::from_le_bytes(*len).into())?;
+        bytes = rest;
+        Some(field)
+    };
+    core::iter::from_fn(move || field().zip(field()))
+}
+
+/// Replaces or removes one of [`entries`].
+pub(crate) fn set_entry(bytes: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
+    let old = core::mem::take(bytes);
+    let others = entries(&old).filter(|entry| entry.0 != name.as_bytes());
+    others.chain(value.map(|value| (name.as_bytes(), value))).for_each(|(name, value)| push_entry(bytes, name, value));
 }
 
 /// The text of docs/settings.md.
@@ -240,6 +263,8 @@ pub fn reference() -> String {
          Give a setting at boot with `pavo run --set NAME=VALUE`, or change it with `CONFIG SET`. `CONFIG REWRITE` stores\n\
          the current values on the volume, except those marked *boot only* and a `protected-mode` that came from the\n\
          command line. At boot, the command line wins over stored values.\n\n\
+         Settings marked *stored at once* guard access, so `CONFIG SET` stores them itself, or fails and changes nothing.\n\
+         A restart with the same command line [does not undo that](running.md#passwords).\n\n\
          A size is in bytes, or has a unit: `kb`, `mb` and `gb` are powers of 1024; `k`, `m` and `g` are powers of 1000.\n\n\
          | Name | Values | Default | Meaning |\n|---|---|---|---|\n",
     );
@@ -259,8 +284,9 @@ pub fn reference() -> String {
             Initial::Scaled(_, words) => words.into(),
         };
         let names = row.names().collect::<Vec<_>>().join("`, `");
-        let boot = if row.boot_only { " *Boot only.*" } else { "" };
-        let _ = writeln!(page, "| `{names}` | {values} | {default} | {}{boot} |", row.help);
+        let marks = [(row.boot_only, " *Boot only.*"), (row.guards_access, " *Stored at once.*")];
+        let marks = marks.map(|(has, mark)| if has { mark } else { "" }).concat();
+        let _ = writeln!(page, "| `{names}` | {values} | {default} | {}{marks} |", row.help);
     }
     page
 }

@@ -58,12 +58,12 @@ settings! {
     ConsolePort: Setting::new("console-port", Integer(0, 65535), Fixed("8080"),
         "The TCP port of the web console. 0 turns it off.").at_boot();
     ConsoleHosts: Setting::new("console-hosts", Text, Fixed(""),
-        "DNS names by which the console may be reached, separated by spaces. IP addresses and `localhost` always work.");
+        "DNS names by which the console may be reached, separated by spaces. IP addresses and `localhost` always work.").guard();
     RequirePass: Setting::new("requirepass", Text, Fixed(""),
-        "The password of the `default` user, for `AUTH` and the console. Empty means none.").secret();
+        "The password of the `default` user, for `AUTH` and the console. Empty means none.").secret().guard();
     ProtectedMode: Setting::new("protected-mode", YES_NO, Fixed("yes"),
         "With no `requirepass`, clients that are not on a loopback address need a random password, which Pavo \
-         stores on the volume and prints on the serial line.");
+         stores on the volume and prints on the serial line.").guard();
     MaxClients: Setting::new("maxclients", Integer(1, 1_000_000),
         Scaled(crate::limits::default_clients_max, "as many as memory has room for, up to 10000"),
         "The most connections at once. One more gets an error and is closed.");
@@ -77,8 +77,8 @@ settings! {
     ReplicaOf: Setting::new("replicaof", Text, Fixed(""),
         "The primary's address and port, with a space between. At boot it wins over the role that `REPLICAOF` stored, and \
          `no one` makes a primary.").alias("slaveof").at_boot();
-    MasterUser: Setting::new("masteruser", Text, Fixed(""), "The user as whom a replica logs in to its primary.");
-    MasterAuth: Setting::new("masterauth", Text, Fixed(""), "The password with which a replica logs in.").secret();
+    MasterUser: Setting::new("masteruser", Text, Fixed(""), "The user as whom a replica logs in to its primary.").guard();
+    MasterAuth: Setting::new("masterauth", Text, Fixed(""), "The password with which a replica logs in.").secret().guard();
     ReplicaPriority: Setting::new("replica-priority", COUNT, Fixed("100"),
         "Sentinel promotes the replica with the lowest, and never one with 0.").alias("slave-priority");
     ReplicaAnnounceIp: Setting::new("replica-announce-ip", Text, Fixed(""),
@@ -113,7 +113,7 @@ settings! {
         "Milliseconds that a script may run before other clients get `BUSY`. 0 means for ever.").alias("lua-time-limit");
     AclLogMaxLen: Setting::new("acllog-max-len", Integer(0, 1024), Fixed("128"), "Entries that `ACL LOG` keeps.");
     AclPubsubDefault: Setting::new("acl-pubsub-default", Choice(&["resetchannels", "allchannels"]), Fixed("resetchannels"),
-        "The channels that a new user may use.");
+        "The channels that a new user may use.").guard();
     HashMaxListpackEntries: Setting::new("hash-max-listpack-entries", COUNT, Fixed("128"),
         "A hash with more fields is no longer packed into one record.").alias("hash-max-ziplist-entries");
     HashMaxListpackValue: Setting::new("hash-max-listpack-value", COUNT, Fixed("64"),
