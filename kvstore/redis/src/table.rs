@@ -56,7 +56,7 @@ pub mod flag {
     pub const ALONE: u32 = 1 << 8;
     /// A read of keys that are not known beforehand. It is repeated alone if anything was written meanwhile.
     pub const OPTIMISTIC: u32 = 1 << 9;
-    /// A write that also returns stored data.
+    /// It returns stored data, though it is a write or reads only the index.
     pub const ACCESS: u32 = 1 << 10;
     /// Its first key is written, and the others only read.
     pub const STORES: u32 = 1 << 11;
@@ -157,6 +157,8 @@ pub struct Command {
     pub run: Run,
     pub usage: &'static str,
     pub summary: &'static str,
+    /// ACL categories besides those that follow from its flags and its group.
+    pub also_in: &'static [&'static str],
 }
 
 impl Command {
@@ -169,7 +171,7 @@ impl Command {
         usage: &'static str,
         summary: &'static str,
     ) -> Self {
-        Self { name, arity, flags, keys, run: Run::Data(handler), usage, summary }
+        Self { name, arity, flags, keys, run: Run::Data(handler), usage, summary, also_in: &[] }
     }
 
     /// A command that touches no data, and so takes no lock.
@@ -181,7 +183,11 @@ impl Command {
         usage: &'static str,
         summary: &'static str,
     ) -> Self {
-        Self { name, arity, flags, keys: Keys::NONE, run: Run::Plain(handler), usage, summary }
+        Self { name, arity, flags, keys: Keys::NONE, run: Run::Plain(handler), usage, summary, also_in: &[] }
+    }
+
+    pub const fn also_in(self, also_in: &'static [&'static str]) -> Self {
+        Self { also_in, ..self }
     }
 }
 
@@ -328,10 +334,14 @@ impl Table {
             _ => (Command::plain(name, -2, 0, help, "subcommand [argument ...]", "Has subcommands."), family),
         };
         let first = self.rows.len();
-        self.add(group, top);
+        // A container that does nothing itself is in no category of its group.
+        let bare = &(group.0, "", group.2);
+        self.add(if subcommands.len() == family.len() { bare } else { group }, top);
         if !subcommands.is_empty() {
             subcommands.iter().for_each(|&command| self.add(group, command));
-            self.add(group, Command::plain(format!("{name}|help").leak(), 2, 0, help, "", "Lists the subcommands."));
+            let help = Command::plain(format!("{name}|help").leak(), 2, 0, help, "", "Lists the subcommands.");
+            // In Redis `pubsub` stands for a flag, which no help has.
+            self.add(if group.1 == "pubsub" { bare } else { group }, help);
             self.rows[first].subcommands = first + 1..self.rows.len();
         }
         let mut slot = slot_of(self.rows[first].start);
@@ -353,7 +363,13 @@ impl Table {
             "dangerous" => has(ADMIN | DANGEROUS),
             _ => name == category,
         };
-        let categories = (0..).zip(CATEGORIES).filter(|(_, name)| belongs(name)).map(|(bit, _)| 1 << bit).sum();
+        assert!(
+            command.also_in.iter().all(|name| CATEGORIES.contains(name)),
+            "{} has an unknown category",
+            command.name
+        );
+        let is_in = |name: &&str| belongs(name) || command.also_in.contains(name);
+        let categories = (0..).zip(CATEGORIES).filter(|(_, name)| is_in(name)).map(|(bit, _)| 1 << bit).sum();
         let (index, start) = (self.rows.len() as u16, start_of(command.name.as_bytes()));
         self.rows.push(Row { command, index, group, categories, subcommands: 0..0, start });
     }

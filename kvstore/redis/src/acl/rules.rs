@@ -224,7 +224,7 @@ impl Selector {
 pub fn access_needed(row: &Row, is_first_key: bool) -> u8 {
     match () {
         () if row.has(MAY_WRITE) => MAY_READ | MAY_CHANGE,
-        () if row.has(HEAD_ONLY) || !row.has(READ | WRITE) => 0,
+        () if row.has(HEAD_ONLY) && !row.has(ACCESS) || !row.has(READ | WRITE) => 0,
         () if row.has(READ) || row.has(STORES) && !is_first_key => MAY_READ,
         () if row.has(ACCESS) => MAY_READ | MAY_CHANGE,
         () => MAY_CHANGE,
@@ -255,12 +255,18 @@ impl Rules {
         root.has_all_keys() && root.has_all_channels() && root.allowed.iter().all(|&allowed| allowed)
     }
 
+    /// Whether every key may be read and written.
+    pub fn allow_all_keys(&self) -> bool {
+        self.selectors.iter().any(Selector::has_all_keys)
+    }
+
     /// Whether `key` may be read, or with `None` every key.
     pub fn allow_reading(&self, key: Option<&[u8]>) -> bool {
         let covers = |pattern: &[u8]| pattern == b"*" || key.is_some_and(|key| glob::matches(pattern, key));
         self.selectors
             .iter()
             .flat_map(|each| &each.keys)
+            .inspect(|_| turn::spend(8))
             .any(|(access, pattern)| access & MAY_READ != 0 && covers(pattern))
     }
 

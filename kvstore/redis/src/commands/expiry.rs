@@ -15,10 +15,10 @@ pub static COMMANDS: &[Command] = &[
     Command::data("pexpireat", -3, WRITE | AMENDS | FAST, Keys::ONE, |c, a| expire(c, a, Unit::UNIX_MILLIS),
         "key unix-ms [NX|XX|GT|LT]", "Sets a key's deadline, in milliseconds."),
     Command::data("persist", 2, WRITE | AMENDS | FAST, Keys::ONE, persist, "key", "Removes a key's deadline."),
-    Command::data("ttl", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::SECONDS), "key", "Returns a key's time to live."),
-    Command::data("pttl", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::MILLIS), "key", "Returns a key's time to live, in milliseconds."),
-    Command::data("expiretime", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::UNIX_SECONDS), "key", "Returns a key's deadline."),
-    Command::data("pexpiretime", 2, PEEK, Keys::ONE, |c, a| report(c, a, Unit::UNIX_MILLIS), "key", "Returns a key's deadline, in milliseconds."),
+    Command::data("ttl", 2, PEEK | ACCESS, Keys::ONE, |c, a| report(c, a, Unit::SECONDS), "key", "Returns a key's time to live."),
+    Command::data("pttl", 2, PEEK | ACCESS, Keys::ONE, |c, a| report(c, a, Unit::MILLIS), "key", "Returns a key's time to live, in milliseconds."),
+    Command::data("expiretime", 2, PEEK | ACCESS, Keys::ONE, |c, a| report(c, a, Unit::UNIX_SECONDS), "key", "Returns a key's deadline."),
+    Command::data("pexpiretime", 2, PEEK | ACCESS, Keys::ONE, |c, a| report(c, a, Unit::UNIX_MILLIS), "key", "Returns a key's deadline, in milliseconds."),
 ];
 
 #[derive(Clone, Copy, PartialEq)]

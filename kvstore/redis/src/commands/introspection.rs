@@ -94,7 +94,7 @@ fn describe(out: &mut Reply, row: &Row) {
     let flags = FLAG_NAMES.iter().filter(|flag| row.has(flag.0)).map(|flag| flag.1);
     let derived = [
         (row.has(WRITE) && !row.has(FREES | AMENDS), "denyoom"),
-        (row.group == "Pub/sub", "pubsub"),
+        (categories(row).any(|name| name == "pubsub"), "pubsub"),
         (is_movable, "movablekeys"),
     ];
     statuses(out, flags.chain(derived.iter().filter(|flag| flag.0).map(|flag| flag.1)));

@@ -12,15 +12,17 @@ const OUTSIDE: u32 = NOSCRIPT | NO_MULTI;
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     Command::data("pavo.range", -3, READ | OPTIMISTIC, Keys::NONE, range,
-        "min max [REV] [LIMIT count]", "Returns keys in order. A bound is `-`, `+`, `[key` or `(key`, as in `ZRANGEBYLEX`."),
+        "min max [REV] [LIMIT count]", "Returns keys in order. A bound is `-`, `+`, `[key` or `(key`, as in `ZRANGEBYLEX`. It leaves out keys that the user may not read.")
+        .also_in(&["keyspace"]),
     Command::plain("pavo.priority|set", 4, ADMIN | NOSCRIPT, priority_set, "prefix 0-255", "Gives the pages of keys with a prefix a cache priority; 0 stays longest. Stored at once."),
     Command::plain("pavo.priority|del", 3, ADMIN | NOSCRIPT, priority_del, "prefix", "Deletes a rule."),
     Command::plain("pavo.priority|list", 2, ADMIN | NOSCRIPT, priority_list, "", "Returns each rule as its prefix, priority, hits and misses."),
     Command::plain("pavo.snapshot|create", 3, ADMIN | OUTSIDE, create, "name", "Keeps the present state of every database, without copying it."),
-    Command::plain("pavo.snapshot|list", 2, ADMIN | NOSCRIPT, list, "", "Returns each snapshot's name, time, LSN and the bytes that it holds."),
+    Command::plain("pavo.snapshot|list", 2, ADMIN | NOSCRIPT, list, "", "Returns each snapshot's name, time and LSN, the bytes that it holds, and whether it is a dump's temporary one."),
     Command::plain("pavo.snapshot|read", 3, DANGEROUS | OUTSIDE, read, "name", "Makes this connection read from a snapshot, with deadlines judged as of then."),
     Command::plain("pavo.snapshot|live", 2, FAST | OUTSIDE, live, "", "Returns this connection to the live data."),
-    Command::plain("pavo.snapshot|rollback", 3, ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback, "name", "Returns every database to a snapshot. Settings, rules and users stay."),
+    Command::plain("pavo.snapshot|rollback", 3, ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback, "name", "Returns every database to a snapshot. Settings, rules and users stay. The user must be able to read and write all keys.")
+        .also_in(&["keyspace", "write"]),
     Command::plain("pavo.snapshot|drop", 3, ADMIN | OUTSIDE | FREES, drop_snapshot, "name", "Deletes a snapshot and frees its space."),
 ];
 
@@ -50,9 +52,10 @@ fn range(c: &mut Call, a: Args) -> Result {
         at += 1;
     }
     let (start, mut count) = (c.out.bytes().len(), 0);
+    let rules = (!c.may_read_all_keys()).then(|| c.client.user.rules());
     if let Some(lower) = lower.filter(|_| limit > 0) {
         each_key(c, &lower, upper.as_deref(), direction, |c, name, kind| {
-            if kind.is_some() {
+            if kind.is_some() && rules.as_ref().is_none_or(|rules| rules.allow_reading(Some(name))) {
                 c.out.bulk(name);
                 count += 1;
             }
@@ -105,11 +108,12 @@ fn list(env: &mut Env, _: Args) -> Result {
     let snapshots = env.server.store.snapshots();
     env.out.array(snapshots.len());
     for snapshot in snapshots {
-        env.out.map(4);
+        env.out.map(5);
         env.out.bulk("name");
         env.out.bulk(&snapshot.name);
         let created = snapshot.created_unix_micros / 1_000_000;
-        for (field, number) in [("created", created), ("lsn", snapshot.lsn.0), ("held_bytes", snapshot.held_bytes)] {
+        let numbers = [created, snapshot.lsn.0, snapshot.held_bytes, snapshot.is_temporary.into()];
+        for (field, number) in ["created", "lsn", "held_bytes", "temporary"].into_iter().zip(numbers) {
             env.out.bulk(field);
             env.out.integer(number as i64);
         }
@@ -133,6 +137,9 @@ fn live(env: &mut Env, _: Args) -> Result {
 
 fn rollback(env: &mut Env, a: Args) -> Result {
     let server = env.server;
+    if !env.client.user.rules().allow_all_keys() {
+        return Err("NOPERM a rollback changes every key, and this user has no permissions to access them all".into());
+    }
     let _locks = (server.locks.hold_gate(), server.locks.hold(LockId::UPKEEP, Mode::Alone));
     if server.replication.is_replica() {
         return Err(crate::replication::READ_ONLY);

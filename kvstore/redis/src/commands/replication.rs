@@ -15,9 +15,9 @@ const ANNOUNCED_IP_MAX_BYTES: usize = 255;
 pub static COMMANDS: &[Command] = &[
     Command::data("replicaof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "Follows a primary, or stops following. The role is stored at once."),
     Command::data("slaveof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "The older name of `REPLICAOF`."),
-    Command::plain("role", 1, NOSCRIPT | FAST | DANGEROUS, role, "", "Says whether this is a primary or a replica, and how far the stream has got."),
-    Command::plain("wait", 3, NOSCRIPT, wait, "replicas ms", "Waits until so many replicas have this connection's writes, and says how many have."),
-    Command::plain("replconf", -1, ADMIN | NOSCRIPT, replconf, "option value [option value ...]", "Introduces a replica."),
+    Command::plain("role", 1, NOSCRIPT | FAST | DANGEROUS, role, "", "Says whether this is a primary or a replica, and how far the stream has got.").also_in(&["admin"]),
+    Command::plain("wait", 3, NOSCRIPT, wait, "replicas ms", "Waits until so many replicas have this connection's writes, and says how many have.").also_in(&["connection"]),
+    Command::plain("replconf", -1, ADMIN | NOSCRIPT | WHILE_BUSY, replconf, "option value [option value ...]", "Introduces a replica."),
     Command::plain("psync", -3, SYNCS, psync, "id offset", "Sends the stream from an offset on, after a dump if need be."),
     Command::plain("sync", 1, SYNCS, |env, _| begin_sync(env, None, None), "", "Sends a dump, and then the stream."),
 ];

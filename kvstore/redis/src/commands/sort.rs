@@ -14,9 +14,9 @@ const ALONE_MAX_LOOKUPS: usize = 2048;
 pub static COMMANDS: &[Command] = &[
     Command::data("sort", -2, WRITE | ACCESS | DANGEROUS, Keys::Custom(keys), |c, a| sort(c, a, true),
         "key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC|DESC] [ALPHA] [STORE destination]",
-        "Sorts the elements of a list, a set or a sorted set."),
+        "Sorts the elements of a list, a set or a sorted set.").also_in(&["set", "sortedset"]),
     Command::data("sort_ro", -2, READ | DANGEROUS, Keys::ONE, |c, a| sort(c, a, false),
-        "key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC|DESC] [ALPHA]", "`SORT` that cannot store."),
+        "key [BY pattern] [LIMIT offset count] [GET pattern ...] [ASC|DESC] [ALPHA]", "`SORT` that cannot store.").also_in(&["set", "sortedset"]),
 ];
 
 fn keys(a: Args, visit: &mut dyn FnMut(usize)) {
