@@ -95,6 +95,9 @@ def test_settings_reach_the_guest_byte_for_byte(boot):
 def test_a_signal_shuts_down_cleanly(boot, number):
     appliance = boot("--set", "appendfsync=no", "--set", "requirepass=secret")
     assert appliance.connect().pipeline([("AUTH", "secret"), ("SET", "unsynced", "kept")]) == ["OK", "OK"]
+    # As a service manager does, to every process. QEMU comes first, and has time to act on it.
+    os.kill(appliance.qemu_pid, number)
+    assert appliance.connect()("PING").code == "NOAUTH"
     # As a terminal does, to the whole foreground group.
     os.killpg(appliance.process.pid, number)
     assert appliance.wait() == 0

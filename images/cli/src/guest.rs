@@ -1,16 +1,22 @@
 //! The QEMU process: its output as events, and its end.
 //!
-//! QEMU never outlives this process, and holds the volume's lock for as long as it lives.
+//! QEMU never outlives this process, and holds the volume's lock for as long as it lives. It never sees a signal that
+//! asks for a stop: it would end at once, which is a power cut to the guest.
 
 use anyhow::{Context, Result, bail};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use std::ffi::c_int;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
+
+/// Each of these asks for a clean stop.
+pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
 /// What a byte on the serial line asks of the guest.
 #[derive(Clone, Copy)]
@@ -39,16 +45,17 @@ pub struct Guest {
 impl Guest {
     /// Call on the main thread: Linux kills QEMU when the thread that started it ends.
     pub fn start(mut command: Command, volume_lock: BorrowedFd<'_>, events: Sender<Event>) -> Result<Self> {
-        // In a group of its own, QEMU does not get the terminal's Ctrl-C, which would be a power cut to the guest.
+        // In a group of its own, QEMU gets nothing from the terminal's keys.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         fcntl_setfd(volume_lock, FdFlags::empty())?;
         let parent = getpid();
-        let die_with_parent = move || {
+        let depend_on_parent = move || {
+            block_stop_signals()?;
             set_parent_process_death_signal(Some(Signal::KILL))?;
             if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
         };
-        // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(die_with_parent) };
+        // SAFETY: between fork and exec the closure makes three system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(depend_on_parent) };
 
         let program = command.get_program().to_owned();
         let mut qemu = match command.spawn() {
@@ -83,6 +90,21 @@ impl Drop for Guest {
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
     }
+}
+
+/// A service manager signals every process of a service. Ignoring the signals would not last, since QEMU installs
+/// handlers for them, but it leaves the mask that it inherits.
+fn block_stop_signals() -> io::Result<()> {
+    let mut set = MaybeUninit::<libc::sigset_t>::uninit();
+    // SAFETY: `sigemptyset` initialises the set before the other calls read it.
+    let status = unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in STOP_SIGNALS {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        libc::sigprocmask(libc::SIG_BLOCK, set.as_ptr(), std::ptr::null_mut())
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn send_lines(pipe: impl Read, event: fn(String) -> Event, events: &Sender<Event>) {

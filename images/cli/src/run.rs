@@ -1,7 +1,7 @@
 //! `pavo run`: checks what it can, starts QEMU, and watches the guest until it ends.
 
 use crate::front::Front;
-use crate::guest::{Event, Guest, Request};
+use crate::guest::{Event, Guest, Request, STOP_SIGNALS};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
@@ -10,7 +10,7 @@ use crate::volume::VolumeFile;
 use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -76,7 +76,7 @@ fn raise_descriptor_limit() {
 }
 
 fn send_signals(events: Sender<Event>) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGUSR1])?;
+    let mut signals = Signals::new(STOP_SIGNALS.into_iter().chain([SIGUSR1]))?;
     let event = |signal| if signal == SIGUSR1 { Event::Profile } else { Event::Signal };
     thread::spawn(move || signals.forever().try_for_each(|signal| events.send(event(signal))));
     Ok(())
