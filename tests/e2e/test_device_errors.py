@@ -55,6 +55,8 @@ def test_a_failed_write_makes_the_store_read_only(boot, cold_data, volume, opera
     assert client.info("pavo")["read_only"] == 1
     for command in (("SET", "refused", "v"), ("DEL", "acknowledged")):
         assert "read-only" in client(*command).text
+    for command in (("PING",), ("CONFIG", "SET", "requirepass", "unstored")):
+        assert client(*command).code == "MISCONF"
     assert client("GET", "acknowledged") == b"kept"
     assert client("GET", "doubtful") != b"v"
     data.verify(appliance.connect)

@@ -11,7 +11,7 @@ const LEAVES: u32 = OPENS | IMMEDIATE | WHILE_SUBSCRIBED;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("ping", -1, FAST | WHILE_SUBSCRIBED, ping, "[message]", "Answers `PONG`, or the message."),
+    Command::plain("ping", -1, FAST | WHILE_SUBSCRIBED, ping, "[message]", "Answers `PONG`, or the message. Once a failed write has made the volume read-only, it answers `MISCONF`."),
     Command::plain("echo", 2, FAST, echo, "message", "Returns the message."),
     Command::plain("select", 2, FAST, select, "db", "Chooses a database, from 0 to 15."),
     Command::plain("auth", -2, OPENS | SECRET, auth, "[user] password", "Logs in."),
@@ -21,6 +21,10 @@ pub static COMMANDS: &[Command] = &[
 ];
 
 fn ping(env: &mut Env, a: Args) -> Result {
+    // Sentinel judges a server by this reply alone.
+    if let Some(cause) = env.server.store.write_failure() {
+        return Err(pavo_store::Error::ReadOnly(cause).into());
+    }
     match a.get(1) {
         _ if a.len() > 2 => return Err(Error::arity("ping")),
         message if env.client.is_subscribed && !env.out.is_resp3() => {

@@ -169,7 +169,8 @@ fn introduce(input: &mut Input<Primary>) -> Result {
         _ => vec![b"AUTH", user, password],
     };
     let answer = request(input, &greeting)?;
-    if !answer.starts_with('+') {
+    // A primary whose device has failed can still give what it has.
+    if !answer.starts_with('+') && !answer.starts_with("-MISCONF") {
         return Err(format!("ERR the primary answered {} with {answer}", lossy(greeting[0])).into());
     }
     let forward = host_forward(server);
