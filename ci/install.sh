@@ -93,13 +93,15 @@ install_promtool() {
   )
 }
 
-# Newer servers, whose dumps must import. Without micromamba, those tests are skipped.
-install_newer_peers() {
+# Other releases, which Pavo must follow and whose dumps must import. Without micromamba, those tests are skipped.
+install_other_peers() {
   command -v micromamba >/dev/null || return 0
   [ -x build/peers/redis/bin/redis-server ] ||
     micromamba create -qy -p "$PWD/build/peers/redis" -c conda-forge 'redis-server>=8,<9' || true
   [ -x build/peers/valkey/bin/valkey-server ] ||
     micromamba create -qy -p "$PWD/build/peers/valkey" -c conda-forge 'valkey-server>=9,<10' || true
+  [ -x build/peers/redis-6/bin/redis-server ] ||
+    micromamba create -qy -p "$PWD/build/peers/redis-6" -c conda-forge 'redis-server>=6.2,<7' || true
 }
 
 # Debian builds RocksDB with its assertions on, so the benchmark also runs a release build if it can get one.
@@ -124,7 +126,7 @@ test)
   install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${test[@]}"
   install_linters
   install_promtool
-  install_newer_peers
+  install_other_peers
   install_venv
   install_node_clients
   ci/redis-tests.sh

@@ -51,6 +51,6 @@ def start(tmp_path: Path) -> Iterator[Callable[..., Process]]:
 def redis_at(start: Callable[..., Process]) -> Callable[..., Process]:
     def redis_at(port: int, *options: str, program: str | Path = "redis-server") -> Process:
         usual = ("--port", str(port), "--bind", "127.0.0.1", "--save", "", "--repl-diskless-sync-delay", "0")
-        return start(port, program, *usual, "--client-output-buffer-limit", "replica 0 0 0", *options)
+        return start(port, program, *usual, "--client-output-buffer-limit", "replica", "0", "0", "0", *options)
 
     return redis_at

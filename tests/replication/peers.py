@@ -15,6 +15,7 @@ from harness.waiting import PATIENCE_SECONDS, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 NEWER = {"redis-8": "redis/bin/redis-server", "valkey-9": "valkey/bin/valkey-server"}
+OTHERS = {"redis-6": "redis-6/bin/redis-server", **NEWER}
 
 
 class Server(Protocol):
@@ -22,9 +23,9 @@ class Server(Protocol):
 
 
 def program(name: str) -> str | Path:
-    if name not in NEWER:
+    if name not in OTHERS:
         return "redis-server"
-    path = BUILD / "peers" / NEWER[name]
+    path = BUILD / "peers" / OTHERS[name]
     if not path.exists():
         pytest.skip(f"{name} comes from conda-forge, and needs micromamba")
     return path

@@ -206,8 +206,9 @@ fn pause(env: &mut Env, a: Args) -> Result {
     let until = runtime().now() + a.timeout_ms(2)?.unwrap_or_default();
     env.server.set_pause(Some(Pause { until, is_total: !a.is(3, "write") }));
     if env.client.nesting == Nesting::None {
-        // Writes that are under way end before the reply.
+        // Writes that are under way end before the reply, and so do those of the blocked clients that they wake.
         drop(env.server.locks.hold_gate());
+        blocking::serve(env.server);
     }
     env.out.ok();
     Ok(())

@@ -7,6 +7,7 @@ use crate::draft::Upload;
 use crate::locks::{Mode, Plan};
 use crate::peer::Charge;
 use crate::prelude::*;
+use crate::replication::READ_ONLY;
 use crate::server::Shared;
 use crate::table::Row;
 use crate::watch::Watched;
@@ -141,7 +142,12 @@ fn run_queue(env: &mut Env, mut commands: Vec<Queued>) -> Result {
     }
     env.client.watched.iter().for_each(|watched| plan.add(&watched.key));
     crate::keyspace::prefetch(env.server, env.client, keys.into_iter(), true);
+    let writes = commands.iter().any(|queued| queued.row.has(WRITE));
     transact_or_alone(env, &mut plan, |c| {
+        // An error inside the reply would be easy to take for an acknowledgement.
+        if writes && c.server.replication.is_replica() && !c.client.follows_primary {
+            return Err(format!("EXECABORT Transaction discarded because of: {}", READ_ONLY.message()).into());
+        }
         let deadline = c.client.watched.iter().filter_map(|watched| watched.deadline).min();
         if c.client.peer.is_dirty.load(SeqCst) || c.has_passed(deadline) {
             c.saw_everything();
