@@ -1,4 +1,4 @@
-"""Sequences that other Redis-on-disk stores got wrong, with the replies of Redis 7.0.15. Each names its report."""
+"""Sequences that Redis or other stores got wrong, with the right replies. Each names its report."""
 
 import json
 import time

@@ -18,6 +18,8 @@ RANDOM = {b"SRANDMEMBER", b"HRANDFIELD", b"ZRANDMEMBER"}
 # Redis's order for these is defined while the value is small.
 ORDERED_IF_COMPACT = {b"SMEMBERS", b"HKEYS", b"HVALS", b"HGETALL"}
 UNCOMPARED_FIELDS = {b"radix-tree-keys", b"radix-tree-nodes", b"seen-time", b"idle"}
+# Redis 7.0 miscounts these after a trim. The tests of replication compare them with Redis 8's.
+MISCOUNTED_FIELDS = (b"entries-read", b"lag")
 
 CONTENTS = {
     b"string": "GET _",
@@ -87,6 +89,8 @@ def without_accidents(reply: Reply, in_stream: bool) -> Reply:
     for index in range(1, len(elements) if in_stream else 0):
         if isinstance(name := elements[index - 1][1], bytes) and name in UNCOMPARED_FIELDS:
             elements[index] = shape(elements[index])
+        elif name in MISCOUNTED_FIELDS:
+            elements[index] = (b":", b"")
     return kind, elements
 
 

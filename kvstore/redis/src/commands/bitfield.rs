@@ -37,6 +37,13 @@ impl Field {
         if self.is_signed { bits << unused >> unused } else { bits & ((1 << self.width) - 1) }
     }
 
+    /// Redis takes a negative value as a very large one if the field is unsigned, or if the value is 2^63 or more below
+    /// the greatest of a field of up to 63 bits.
+    fn as_given(&self, value: i64) -> i128 {
+        let is_far_below = self.width < 64 && ((1_i64 << (self.width - 1)) - 1).checked_sub(value).is_none();
+        if self.is_signed && !is_far_below { value.into() } else { value.cast_unsigned().into() }
+    }
+
     fn fit(&self, value: i128) -> Option<i128> {
         let end = 1 << (self.width - usize::from(self.is_signed));
         match self.overflow {
@@ -53,8 +60,7 @@ impl Field {
         let old = self.wrap(bits >> shift);
         let new = match self.action {
             Action::Get => old,
-            // Redis takes a negative value for an unsigned field as a very large one.
-            Action::Set(value) => self.fit(if self.is_signed { value.into() } else { value.cast_unsigned().into() })?,
+            Action::Set(value) => self.fit(self.as_given(value))?,
             Action::Add(amount) => self.fit(old + i128::from(amount))?,
         };
         let mask = ((1 << self.width) - 1) << shift;

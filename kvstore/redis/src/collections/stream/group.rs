@@ -133,13 +133,18 @@ impl Group {
 
     /// How many entries have yet to be delivered, if that can be told.
     pub fn lag(&self, stream: &Stream) -> Option<i64> {
+        if stream.len == 0 || self.last.max(stream.max_deleted) < stream.first {
+            return Some(stream.len as i64);
+        }
         let read = self.entries_read.filter(|_| stream.added > 0 && !stream.has_gap_from(self.last));
         read.or_else(|| stream.added_up_to(self.last)).map(|read| stream.added.wrapping_sub(read) as i64)
     }
 
     /// Moves the group on to an entry that is being delivered.
     pub fn advance(&mut self, stream: &Stream, id: EntryId) {
-        let counted = self.entries_read.filter(|_| !stream.has_gap_from(id)).map(|read| read + 1);
+        // Entries that went before they were delivered count as read, so the count holds only if there are none.
+        let skips_none = self.last >= stream.first && !stream.has_gap_from(self.last);
+        let counted = self.entries_read.filter(|_| skips_none).map(|read| read + 1);
         (self.entries_read, self.last) = (counted.or_else(|| stream.added_up_to(id)), id);
     }
 
