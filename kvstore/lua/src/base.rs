@@ -33,6 +33,9 @@ pub fn open(s: Stack) {
         fill(s);
         s.set_field(GLOBALS, name);
     }
+    // Valkey's name for the same table.
+    s.field(GLOBALS, "redis");
+    s.set_field(GLOBALS, "server");
     s.field(GLOBALS, "math");
     s.add_functions(&[("random", random), ("randomseed", randomseed)]);
     s.push_copy(GLOBALS);
