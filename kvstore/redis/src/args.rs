@@ -162,10 +162,17 @@ impl OwnedArgs {
         args.from(0).map(|word| word.len() + size_of::<Span>()).sum()
     }
 
-    pub fn try_push(&mut self, word: &[u8]) -> Result {
-        self.bytes.try_reserve(word.len()).and(self.spans.try_reserve(1)).map_err(|_| Error::Memory)?;
-        self.push(word);
-        Ok(())
+    /// Adds a word of `len` bytes, which `fill` appends to a buffer, if the client may have them.
+    pub fn push_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>) -> Result) -> Result {
+        let start = self.bytes.len();
+        if self.bytes.capacity() - start < len {
+            let more = len + start / 4 + 64;
+            memory::afford(more)?;
+            self.bytes.try_reserve_exact(more).map_err(|_| Error::Memory)?;
+        }
+        fill(&mut self.bytes)?;
+        self.spans.push(Span::new(start, self.bytes.len() - start));
+        Ok(memory::check()?)
     }
 
     pub fn push(&mut self, word: &[u8]) {

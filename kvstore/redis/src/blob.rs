@@ -21,8 +21,17 @@ pub fn len(entry: &Entry) -> usize {
     }
 }
 
+/// A primary has applied a limit of its own, so it is held only to what the numbers of chunks can count.
+pub fn len_max(c: &Call) -> u64 {
+    if c.client.follows_primary {
+        (CHUNK_BYTES as u64) << u32::BITS
+    } else {
+        c.server.setting(Id::ProtoMaxBulkLen) as u64
+    }
+}
+
 pub fn check_len(c: &Call, len: u64) -> Result {
-    if len > c.server.setting(Id::ProtoMaxBulkLen) as u64 {
+    if len > len_max(c) {
         return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
     }
     Ok(())

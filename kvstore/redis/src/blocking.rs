@@ -23,10 +23,16 @@ use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, memory, runtime};
 use pavo_store::Lsn;
 
+pub const ROLE_CHANGED: Error =
+    Error::text("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)");
+
 pub enum Outcome {
-    Served(Reply, Lsn),
+    /// With the replication offset after what it wrote.
+    Served(Reply, Lsn, u64),
     TimedOut,
     Failed(Error),
+    /// The server has been given a primary. The client gets [`ROLE_CHANGED`], and is closed.
+    Dismissed,
 }
 
 pub struct Waiter {
@@ -38,6 +44,7 @@ pub struct Waiter {
     command: OwnedArgs,
     pub deadline: Option<Instant>,
     pub outcome: SpinLock<Option<Outcome>>,
+    is_dismissed: AtomicBool,
     _memory: Charge,
 }
 
@@ -83,6 +90,15 @@ impl Call<'_> {
         self.client.blocking.woken_by.clone()
     }
 
+    /// Ends every wait, once this command has let go of the gate, which it holds alone.
+    pub(crate) fn dismiss_waiters(&mut self) {
+        for peer in self.server.peers.all() {
+            peer.details.lock().blocked.iter().for_each(|waiter| waiter.is_dismissed.store(true, Release));
+        }
+        self.server.waiters.signal_all();
+        self.client.blocking.has_signalled = true;
+    }
+
     /// Follows the first run of a command that may block.
     pub(crate) fn grant_wish(&mut self, row: &'static Row, args: Args) -> Result {
         let Some(Wish { kind, keys, timeout, command }) = self.client.blocking.wish.take() else { return Ok(()) };
@@ -97,6 +113,7 @@ impl Call<'_> {
             command: command.map_or_else(|| OwnedArgs::copy_of(args), Ok)?,
             deadline: timeout.map(|timeout| runtime().now() + timeout),
             outcome: SpinLock::new(None),
+            is_dismissed: AtomicBool::new(false),
             _memory: memory,
         })));
         Ok(())
@@ -179,7 +196,7 @@ pub fn serve(server: &Arc<Shared>) {
         // Once the key has nothing for one kind of waiter, it has nothing for the rest of that kind.
         let mut exhausted = Vec::new();
         for waiter in server.waiters.lists.of(db, &key) {
-            if exhausted.contains(&waiter.kind) || waiter.peer.is_killed() {
+            if exhausted.contains(&waiter.kind) && !waiter.is_dismissed.load(Acquire) || waiter.peer.is_killed() {
                 continue;
             }
             match memory::metered(&waiter.peer.account, || rerun(server, &waiter, &key)) {
@@ -201,6 +218,9 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
     let row = table().find(args).unwrap_or(waiter.row);
     let mut is_served = false;
     let result = transact(&mut Env { server, client: &mut client, out: &mut out }, &mut row.plan(args), |call| {
+        if waiter.is_dismissed.load(Acquire) {
+            return Err(ROLE_CHANGED);
+        }
         if waiter.kind == Kind::Stream || call.find(key)?.is_some_and(|entry| entry.kind == waiter.kind) {
             row.run(call, args)?;
             is_served = call.client.blocking.wish.is_none();
@@ -208,7 +228,8 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
         Ok(())
     });
     match result {
-        Ok(()) => is_served.then_some(Outcome::Served(out, client.seen)),
+        Ok(()) => is_served.then_some(Outcome::Served(out, client.seen, client.offset)),
+        Err(_) if waiter.is_dismissed.load(Acquire) => Some(Outcome::Dismissed),
         Err(error) => {
             server.stats.of(waiter.row).failed.add(1);
             Some(Outcome::Failed(error))

@@ -82,11 +82,6 @@ impl Call<'_> {
         *self.now.get_or_insert_with(unix_millis)
     }
 
-    /// For a primary's commands, which may name a moment that has passed here. `None` goes back to the clock.
-    pub(crate) fn set_now(&mut self, now: Option<i64>) {
-        self.now = now;
-    }
-
     /// A number below `bound`, which is not zero. It is not fit for secrets.
     pub fn random(&mut self, bound: u64) -> u64 {
         if self.random == 0 {

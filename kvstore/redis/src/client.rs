@@ -72,7 +72,8 @@ pub struct Client {
     pub is_caching_flipped: bool,
     pub snapshot: Option<Snapshot>,
     pub blocking: Blocking,
-    /// It acts for a primary or on a dump. So it may write on a replica, and no key expires under it.
+    /// It acts for a primary or on a dump. So it may write on a replica, no key expires under it, and it is spared
+    /// every check that only protects clients from themselves or from each other.
     pub follows_primary: bool,
     /// It writes where nobody can see yet.
     pub is_loading: bool,

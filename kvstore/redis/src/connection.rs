@@ -374,6 +374,9 @@ impl Connection {
                 return Err(Closed);
             }
         }
+        if server.replication.is_replica() {
+            return self.dismiss();
+        }
         self.out.integer(primary::count_caught_up(server, offset));
         Ok(())
     }
@@ -405,14 +408,22 @@ impl Connection {
         self.client.peer.last_active.store(runtime().now().0, Relaxed);
         match outcome {
             // The output has been flushed. A copy could be refused memory, and lose what was popped.
-            Outcome::Served(reply, lsn) => {
-                self.out = reply;
+            Outcome::Served(reply, lsn, offset) => {
+                (self.out, self.client.offset) = (reply, self.client.offset.max(offset));
                 self.client.backlog.promise(0..self.out.bytes().len(), lsn, true);
             }
             Outcome::TimedOut => self.out.null_array(),
             Outcome::Failed(error) => reply_error(&self.server, &mut self.out, &error),
+            Outcome::Dismissed => return self.dismiss(),
         }
         Ok(())
+    }
+
+    #[cold]
+    fn dismiss(&mut self) -> Flow {
+        reply_error(&self.server, &mut self.out, &blocking::ROLE_CHANGED);
+        self.client.is_closing = true;
+        self.flush()
     }
 }
 

@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Acquire;
 use core::time::Duration;
 use pavo_api::runtime;
-use pavo_store::Txn;
+use pavo_store::{Held, Txn};
 
 const ROLLED_BACK: Error = Error::text("ERR the volume was rolled back while the value arrived");
 
@@ -170,6 +170,24 @@ pub struct Upload {
 impl Upload {
     pub fn new(server: &Arc<Shared>, index: usize, permission: Result) -> Self {
         Self { index, len: 0, draft: permission.map(|()| DraftId::new(server)) }
+    }
+
+    /// The chunks from byte `start` on. They stay readable whatever becomes of the string.
+    pub fn hold_from(&self, server: &Shared, start: usize) -> Result<Vec<Held>> {
+        let draft = self.draft.as_ref().map_err(Error::clone)?;
+        let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
+        let mut txn = server.store.begin();
+        let hold = |index| {
+            let record = txn.get(&blob::chunk_key(draft.id, index))?.ok_or(ROLLED_BACK)?;
+            Ok(txn.hold(&record))
+        };
+        (start / limits::CHUNK_BYTES..self.len.div_ceil(limits::CHUNK_BYTES)).map(hold).collect()
+    }
+
+    /// The same string, as the argument at `index`.
+    pub fn at(mut self, index: usize) -> Self {
+        self.index = index;
+        self
     }
 
     /// Takes whole chunks, or the end of the string.

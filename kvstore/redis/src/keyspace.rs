@@ -50,6 +50,11 @@ impl Call<'_> {
         deadline.is_some_and(|deadline| self.now() > deadline && !self.client.follows_primary)
     }
 
+    /// Whether a key that is given this deadline is deleted instead. A primary says itself when its keys go.
+    pub fn has_come(&mut self, deadline: i64) -> bool {
+        deadline <= if self.client.follows_primary { 0 } else { self.now() }
+    }
+
     /// Counts a read's lookup.
     #[inline(always)]
     pub(crate) fn count_lookup(&mut self, key: &[u8], found: bool) {
@@ -264,12 +269,15 @@ impl Call<'_> {
     }
 
     pub fn may_read_all_keys(&self) -> bool {
-        self.client.user.rules().allow_reading(None)
+        self.client.follows_primary || self.client.user.rules().allow_reading(None)
     }
 
     /// For a write that returns what `key` holds only with some options.
     pub fn require_reading(&self, key: &[u8]) -> Result {
-        if self.client.user.is_unrestricted() || self.client.user.rules().allow_reading(Some(key)) {
+        if self.client.user.is_unrestricted()
+            || self.client.follows_primary
+            || self.client.user.rules().allow_reading(Some(key))
+        {
             return Ok(());
         }
         Err("NOPERM this user has no permissions to access one of the keys used as arguments".into())

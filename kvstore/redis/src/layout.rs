@@ -7,6 +7,7 @@
 //! 'k' | keyspace: u32 | key                see `Head`                a small value
 //! 'q' | number: u8                                                   briefly, part of the replication stream
 //! 'r'                                                                see `replication::Identity`
+//! 'r' | 'u'                                                          see `replication::steps`
 //! 's' | sequence: u64                      'e' or 'k', then u64 LE   (a note that asks for a sweep)
 //! 'u' | id: u64                            see `background::finisher`
 //! 'x' | keyspace: u32 | deadline: u64 | key                          (the deadline index)

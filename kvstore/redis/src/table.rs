@@ -273,8 +273,8 @@ impl Row {
         if self.has(WRITE) {
             call.growth = call.growth.max(Some(self.growth(call)));
         }
-        if self.has(WRITE | MAY_WRITE) && call.server.replication.is_involved() {
-            return crate::replication::run_write(call, self, args);
+        if call.server.replication.is_involved() && self.has(READ | WRITE | MAY_WRITE) {
+            return crate::replication::run(call, self, args);
         }
         self.run_handler(call, args)
     }

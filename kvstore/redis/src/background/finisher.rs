@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::collections;
 use crate::effects::Effect;
 use crate::layout::Keyspace;
-use crate::locks::{Mode, Plan};
+use crate::locks::{LockId, Mode, Plan};
 use crate::prelude::*;
 use crate::server::Shared;
 use alloc::boxed::Box;
@@ -142,7 +142,7 @@ pub fn create_snapshot(server: &Shared, name: &[u8]) -> Result {
 
 /// Runs `take`, which takes a snapshot, while no removal is unfinished.
 pub fn when_finished<T>(server: &Shared, take: impl FnOnce() -> Result<T>) -> Result<T> {
-    let finisher = &server.finisher;
+    let (finisher, _is_whole) = (&server.finisher, server.locks.hold(LockId::SNAPSHOTS, Mode::Shared));
     finisher.state.lock().snapshots += 1;
     let is_behind = finisher.changes.wait(|| {
         let state = finisher.state.lock();

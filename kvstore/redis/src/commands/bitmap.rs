@@ -24,7 +24,7 @@ pub static COMMANDS: &[Command] = &[
 /// A bit's position, given as `number` × `unit`.
 pub fn offset(c: &Call, number: &[u8], unit: i64) -> Result<usize> {
     let bit = parse_integer(number).and_then(|number| number.checked_mul(unit));
-    Ok(bit.filter(|&bit| bit >= 0 && bit / 8 < c.server.setting(Id::ProtoMaxBulkLen)).ok_or(BAD_OFFSET)? as usize)
+    Ok(bit.filter(|&bit| bit >= 0 && bit / 8 < blob::len_max(c) as i64).ok_or(BAD_OFFSET)? as usize)
 }
 
 /// The bytes of `range`, with zeros where the string has none.
@@ -148,17 +148,31 @@ enum Operation {
     Or,
     Xor,
     Not,
+    /// The bits of the first string that no other has.
+    OnlyFirst,
+    /// The bits of the others that the first lacks.
+    OnlyOthers,
+    /// The bits of the first that some other has.
+    FirstAndOthers,
+    /// The bits that just one has.
+    One,
 }
 
 fn combine(c: &mut Call, operation: Operation, sources: &[Option<Entry>], range: Range<usize>) -> Result<Vec<u8>> {
     let mut result = vec![if matches!(operation, Operation::And | Operation::Not) { 0xff } else { 0 }; range.len()];
-    for source in sources {
+    let mut seen = vec![0; if operation == Operation::One { range.len() } else { 0 }];
+    for (index, source) in sources.iter().enumerate().rev() {
         c.pace()?;
         let pairs = result.iter_mut().zip(read_padded(c, source.as_ref(), range.clone())?);
-        match operation {
-            Operation::And => pairs.for_each(|(result, byte)| *result &= byte),
-            Operation::Or => pairs.for_each(|(result, byte)| *result |= byte),
-            Operation::Xor | Operation::Not => pairs.for_each(|(result, byte)| *result ^= byte),
+        match (operation, index) {
+            (Operation::And, _) | (Operation::FirstAndOthers, 0) => pairs.for_each(|(result, byte)| *result &= byte),
+            (Operation::Xor | Operation::Not, _) => pairs.for_each(|(result, byte)| *result ^= byte),
+            (Operation::OnlyFirst, 0) => pairs.for_each(|(result, byte)| *result = byte & !*result),
+            (Operation::OnlyOthers, 0) => pairs.for_each(|(result, byte)| *result &= !byte),
+            (Operation::One, _) => pairs.zip(&mut seen).for_each(|((result, byte), seen)| {
+                (*result, *seen) = (*result & !byte | byte & !*seen, *seen | byte);
+            }),
+            _ => pairs.for_each(|(result, byte)| *result |= byte),
         }
     }
     Ok(result)
@@ -171,6 +185,10 @@ fn bitop(c: &mut Call, a: Args) -> Result {
         "xor" => Operation::Xor,
         "not" if a.len() == 4 => Operation::Not,
         "not" => return Err("ERR BITOP NOT must be called with a single source key.".into()),
+        "diff" if c.client.follows_primary => Operation::OnlyFirst,
+        "diff1" if c.client.follows_primary => Operation::OnlyOthers,
+        "andor" if c.client.follows_primary => Operation::FirstAndOthers,
+        "one" if c.client.follows_primary => Operation::One,
         _ => return Err(SYNTAX),
     };
     let mut sources = c.buffer(a.len() - 3)?;

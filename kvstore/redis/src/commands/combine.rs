@@ -26,6 +26,8 @@ enum Members {
 struct Input {
     members: Members,
     weight: f64,
+    /// Whether each member scores 1, as in a plain set.
+    ignores_scores: bool,
 }
 
 /// Takes a member and its score, and says whether to go on.
@@ -43,7 +45,9 @@ impl Input {
         c.pace()?;
         match &self.members {
             Members::Plain(set) => Ok(set.contains(c, member)?.then_some(self.weight)),
-            Members::Sorted(set) => Ok(set.score(c, member)?.map(|score| score * self.weight)),
+            Members::Sorted(set) => {
+                Ok(set.score(c, member)?.map(|score| weigh(score, self.weight, self.ignores_scores)))
+            }
         }
     }
 
@@ -58,12 +62,16 @@ impl Input {
             Members::Sorted(set) => {
                 let mut walk = Walk::new(0..set.len(), false);
                 while let Some((member, score)) = walk.next_member(c, set)?
-                    && sink(c, member, or_zero(score * self.weight))?
+                    && sink(c, member, or_zero(weigh(score, self.weight, self.ignores_scores)))?
                 {}
             }
         }
         c.pace()
     }
+}
+
+fn weigh(score: f64, weight: f64, ignores_score: bool) -> f64 {
+    if ignores_score { weight } else { score * weight }
 }
 
 fn or_zero(score: f64) -> f64 {
@@ -101,7 +109,7 @@ impl Combination {
                     }
                 }
             };
-            inputs.push(Input { members, weight: 1.0 });
+            inputs.push(Input { members, weight: 1.0, ignores_scores: false });
             c.pace()?;
         }
         Ok(Self { operation, inputs, aggregate: sum })
@@ -217,7 +225,10 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
                 1 + count
             }
             "aggregate" if is_weighted => {
+                let counts = a.is(index + 1, "count") && c.client.follows_primary;
+                combination.inputs.iter_mut().for_each(|input| input.ignores_scores = counts);
                 combination.aggregate = match &*a.word(index + 1) {
+                    _ if counts => sum,
                     "sum" => sum,
                     "min" => |one, other| if other < one { other } else { one },
                     "max" => |one, other| if other > one { other } else { one },

@@ -5,10 +5,10 @@
 //! ```
 
 use crate::prelude::*;
-use crate::rdb::load::load;
+use crate::rdb::load::{FIELD_DEADLINE, load};
 use crate::rdb::read::Reader;
 use crate::rdb::save::{Writer, format_of};
-use crate::rdb::{CHECKSUM, MALFORMED, NEWEST_VERSION, WRITTEN_VERSION};
+use crate::rdb::{CHECKSUM, MALFORMED, NEWEST_VERSION, VALKEY_VERSION, WRITTEN_VERSION, format};
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -41,19 +41,26 @@ fn checksum(bytes: &[u8]) -> u64 {
     digest.finalize()
 }
 
-pub fn reply_payload(c: &mut Call, mut payload: Writer) -> Result {
+/// Ends a payload with its version and its checksum.
+pub fn seal(c: &mut Call, mut payload: Writer) -> Result<Vec<u8>> {
     payload.raw(c, &[&WRITTEN_VERSION.to_le_bytes()])?;
     payload.raw(c, &[&checksum(&payload.bytes).to_le_bytes()])?;
-    c.out.bulk(payload.bytes);
-    Ok(())
+    Ok(payload.bytes)
+}
+
+pub fn reply_payload(c: &mut Call, payload: Writer) -> Result {
+    seal(c, payload).map(|bytes| c.out.bulk(bytes))
+}
+
+pub fn version_of(payload: &[u8]) -> Option<u16> {
+    payload.split_last_chunk::<8>()?.0.last_chunk().copied().map(u16::from_le_bytes)
 }
 
 /// The format byte and the value.
 pub fn verify(payload: &[u8]) -> Option<&[u8]> {
     let (covered, checksum) = payload.split_last_chunk()?;
-    let (value, version) = covered.split_last_chunk()?;
-    let is_whole = u64::from_le_bytes(*checksum) == self::checksum(covered);
-    (is_whole && u16::from_le_bytes(*version) <= NEWEST_VERSION).then_some(value)
+    let is_known = matches!(version_of(payload)?, 0..=NEWEST_VERSION | VALKEY_VERSION);
+    (is_known && u64::from_le_bytes(*checksum) == self::checksum(covered)).then(|| &covered[..covered.len() - 2])
 }
 
 fn restore(c: &mut Call, a: Args) -> Result {
@@ -76,7 +83,7 @@ fn restore(c: &mut Call, a: Args) -> Result {
         index += 1;
     }
     let (key, existed) = (a.at(1), c.find(&a[1])?.is_some());
-    if existed && !replaces {
+    if existed && !replaces && !c.client.follows_primary {
         return Err("BUSYKEY Target key name already exists.".into());
     }
     let deadline = match a.int(2)? {
@@ -86,9 +93,12 @@ fn restore(c: &mut Call, a: Args) -> Result {
     };
     let value = verify(a.at(3)).ok_or("ERR DUMP payload version or checksum are wrong")?;
     let (&format, source) = value.split_first().ok_or(MALFORMED)?;
+    if format == format::HASH_METADATA_PRE_GA && version_of(a.at(3)) == Some(VALKEY_VERSION) {
+        return Err(FIELD_DEADLINE);
+    }
     let expanded_max_bytes = (pavo_api::runtime().stats().memory_bytes / EXPANDED_MEMORY_DIVISOR) as usize;
-    let (mut reader, now) = (Reader { source, expanded_max_bytes }, c.now());
-    if deadline.is_some_and(|deadline| deadline <= now) {
+    let mut reader = Reader { source, expanded_max_bytes };
+    if deadline.is_some_and(|deadline| c.has_come(deadline)) {
         reader.value(format, &mut |_| c.pace())?;
         if c.remove(key)? {
             c.changed(event::GENERIC, "del", key);

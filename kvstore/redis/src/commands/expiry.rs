@@ -48,7 +48,7 @@ pub fn invalid_time(command: &str) -> Error {
 
 /// Gives a key a deadline, or deletes it if that has come.
 pub fn expire_at(c: &mut Call, key: &[u8], entry: &Entry, deadline: i64) -> Result {
-    if deadline <= c.now() {
+    if c.has_come(deadline) {
         c.remove(key)?;
         c.changed(event::GENERIC, "del", key);
     } else {

@@ -14,6 +14,7 @@ const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
 const RANK_BITS: usize = 64 - INDEX_BITS as usize;
 const HEADER_BYTES: usize = 16;
+const COUNT_AT: usize = 8;
 const DENSE_BYTES: usize = HEADER_BYTES + REGISTERS * 6 / 8;
 const SPARSE_VALUE_MAX: u8 = 32;
 const STALE: u8 = 0x80;
@@ -199,17 +200,23 @@ fn read(c: &mut Call, key: &[u8]) -> Result<Option<(Vec<u8>, Option<i64>)>> {
     }
 }
 
-fn write(c: &mut Call, key: &[u8], registers: Registers, deadline: Option<i64>) -> Result {
-    let string = registers.encode(c.server.setting(Id::HllSparseMaxBytes) as usize);
-    blob::put(c, key, &string, deadline)?;
+/// As in Redis, the count that `old` has cached stays in the string, marked as stale.
+fn write(c: &mut Call, key: &[u8], registers: Registers, old: Option<(Vec<u8>, Option<i64>)>) -> Result {
+    let mut string = registers.encode(c.server.setting(Id::HllSparseMaxBytes) as usize);
+    if let Some((old, _)) = &old {
+        string[COUNT_AT..HEADER_BYTES].copy_from_slice(&old[COUNT_AT..HEADER_BYTES]);
+        string[HEADER_BYTES - 1] |= STALE;
+    }
+    blob::put(c, key, &string, old.and_then(|(_, deadline)| deadline))?;
     c.changed(event::STRING, "pfadd", key);
     Ok(())
 }
 
 fn pfadd(c: &mut Call, a: Args) -> Result {
-    let (mut registers, deadline, mut has_changed) = match read(c, &a[1])? {
-        Some((string, deadline)) => (Registers::decode(&string)?, deadline, false),
-        None => (Registers::Sparse(Vec::new()), None, true),
+    let old = read(c, &a[1])?;
+    let (mut registers, mut has_changed) = match &old {
+        Some((string, _)) => (Registers::decode(string)?, false),
+        None => (Registers::Sparse(Vec::new()), true),
     };
     for hash in a.from(2).map(murmur) {
         c.pace()?;
@@ -217,7 +224,7 @@ fn pfadd(c: &mut Call, a: Args) -> Result {
         has_changed |= registers.raise(hash as usize % REGISTERS, rank as u8);
     }
     c.out.integer(has_changed.into());
-    if has_changed { write(c, &a[1], registers, deadline) } else { Ok(()) }
+    if has_changed { write(c, &a[1], registers, old) } else { Ok(()) }
 }
 
 /// Each register's highest value among all the keys, and whether any of them is dense.
@@ -234,17 +241,23 @@ fn union(c: &mut Call, a: Args) -> Result<(Vec<u8>, bool)> {
     Ok((highest, is_dense))
 }
 
-/// Unlike Redis it does not store the count, which would make a read wait for the device.
+/// Unlike Redis it does not store the count, which would make a read wait for the device. A primary sends the
+/// command because it has stored the count, and then that is done here too.
 fn pfcount(c: &mut Call, a: Args) -> Result {
     let mut counts = [0; 64];
     if a.len() > 2 {
         union(c, a)?.0.iter().for_each(|&value| counts[usize::from(value & 63)] += 1);
-    } else if let Some((string, _)) = read(c, &a[1])? {
+    } else if let Some((mut string, deadline)) = read(c, &a[1])? {
         if string[HEADER_BYTES - 1] & STALE == 0 {
-            c.out.integer(i64::from_le_bytes(core::array::from_fn(|index| string[8 + index])));
+            c.out.integer(i64::from_le_bytes(core::array::from_fn(|index| string[COUNT_AT + index])));
             return Ok(());
         }
         Registers::decode(&string)?.each(|_, value| counts[usize::from(value & 63)] += 1);
+        if c.client.follows_primary {
+            string[COUNT_AT..HEADER_BYTES].copy_from_slice(&estimate(&counts).to_le_bytes());
+            blob::put(c, &a[1], &string, deadline)?;
+            c.touch(&a[1]);
+        }
     }
     c.out.integer(estimate(&counts));
     Ok(())
@@ -261,7 +274,7 @@ fn pfmerge(c: &mut Call, a: Args) -> Result {
         .enumerate()
         .filter(|register| *register.1 > 0)
         .for_each(|(index, &value)| _ = registers.raise(index, value));
-    let deadline = c.find(&a[1])?.and_then(|entry| entry.deadline);
+    let old = read(c, &a[1])?;
     c.out.ok();
-    write(c, &a[1], registers, deadline)
+    write(c, &a[1], registers, old)
 }

@@ -128,7 +128,7 @@ fn memory(server: &Shared, fields: &mut Fields) {
 
 fn persistence(server: &Shared, fields: &mut Fields) {
     let status = if server.store.stats().read_only.is_some() { "err" } else { "ok" };
-    fields.put("loading", 0);
+    fields.put("loading", u8::from(server.replication.lacks_data()));
     fields.put("async_loading", 0);
     fields.put("rdb_changes_since_last_save", server.store.last_lsn().0.saturating_sub(server.store.durable_lsn().0));
     fields.count("rdb_bgsave_in_progress", &server.stats.saves_running);

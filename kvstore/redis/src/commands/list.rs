@@ -234,7 +234,10 @@ fn lset(c: &mut Call, a: Args) -> Result {
         if list.is_empty() {
             return Err(NO_SUCH_KEY);
         }
-        let rank = rank_of(a.int(2)?, list.len()).ok_or("ERR index out of range")?;
+        // Redis 8 looks only at the low 32 bits.
+        let (index, len) = (a.int(2)?, list.len());
+        let as_primary = || rank_of((index as i32).into(), len).filter(|_| c.client.follows_primary);
+        let rank = rank_of(index, len).or_else(as_primary).ok_or("ERR index out of range")?;
         list.remove_run(c, rank..rank + 1)?;
         list.insert(c, rank, &a[3])
     })?;

@@ -1,6 +1,7 @@
 //! The commands of replication, and its part of `INFO`.
 
 use crate::prelude::*;
+use crate::rdb::listpack::Form;
 use crate::replication::{self, Handover, Link, Phase, primary};
 use crate::server::Shared;
 use core::fmt::Display;
@@ -25,7 +26,7 @@ pub static COMMANDS: &[Command] = &[
 fn replicaof(c: &mut Call, a: Args) -> Result {
     let wanted = replication::parse_primary(&a[1], &a[2])?;
     let current = c.server.replication.state.lock().link.as_ref().map(|link| (link.host.clone(), link.port));
-    if wanted == current {
+    if wanted == current && (wanted.is_some() || !c.server.replication.lacks_data()) {
         c.out.status(if wanted.is_some() { "OK Already connected to specified master" } else { "OK" });
         return Ok(());
     }
@@ -78,6 +79,11 @@ fn wait(env: &mut Env, a: Args) -> Result {
     Ok(())
 }
 
+/// Only Valkey announces its version.
+fn is_from_valkey_9_1(version: &[u8]) -> bool {
+    version.split(|&byte| byte == b'.').take(2).map(parse_integer).ge([Some(9), Some(1)])
+}
+
 fn replconf(env: &mut Env, a: Args) -> Result {
     if a.len().is_multiple_of(2) {
         return Err(SYNTAX);
@@ -97,7 +103,13 @@ fn replconf(env: &mut Env, a: Args) -> Result {
             "capa" => {
                 said.takes_end_mark |= a.is(index + 1, "eof");
                 said.takes_new_id |= a.is(index + 1, "psync2");
+                // Every Redis 8 says this and no more, so it is taken for the newest.
+                if a.is(index + 1, "rdb-channel-repl") {
+                    said.listpack_form = Form::New;
+                }
             }
+            "version" if is_from_valkey_9_1(value) => said.listpack_form = Form::New,
+            "version" => {}
             "rdb-only" => said.wants_dump_only = a.int(index + 1)? != 0,
             "rdb-filter-only" if a.is(index + 1, "functions") => said.wants_functions_only = true,
             // These get no reply, and mean something only on a link.
@@ -159,7 +171,8 @@ fn describe_link(server: &Shared, link: &Link, offset: u64, put: Put) {
     if let Some(error) = &link.error {
         put("master_link_error", error);
     }
-    put("slave_priority", &server.setting(Id::ReplicaPriority));
+    // Sentinel never promotes a replica with 0.
+    put("slave_priority", &if server.replication.lacks_data() { 0 } else { server.setting(Id::ReplicaPriority) });
     put("slave_read_only", &1);
     put("replica_announced", &1);
 }

@@ -29,6 +29,8 @@ impl LockId {
     pub const ADMIN: Self = Self(4);
     /// Shared by transactions that run outside the gate, and held alone for a rollback.
     pub const UPKEEP: Self = Self(5);
+    /// Shared while a snapshot is taken, and held alone while the data is not fit for one.
+    pub const SNAPSHOTS: Self = Self(6);
     const OF_KEY: u64 = 1 << 8;
 
     #[inline]
@@ -49,6 +51,7 @@ impl LockId {
     pub(super) fn rank(self) -> Rank {
         match self {
             Self::SERVING => Rank::Serving,
+            Self::SNAPSHOTS => Rank::Snapshots,
             Self::LIBRARIES => Rank::Libraries,
             Self::LARGE_SCRIPT => Rank::LargeScript,
             Self::ADMIN => Rank::Admin,

@@ -11,6 +11,7 @@ pub enum Rank {
     Serving,
     /// The gate, and the keys that are locked with it.
     Gate,
+    Snapshots,
     Libraries,
     LargeScript,
     Admin,

@@ -1,6 +1,7 @@
 //! Writes all the data as one dump, from a snapshot, in bounded memory and without holding up anybody.
 
 use super::file::opcode;
+use super::listpack::Form;
 use super::save::{Writer, format_of};
 use super::{CHECKSUM, WRITTEN_VERSION};
 use crate::background::finisher::when_finished;
@@ -33,6 +34,8 @@ pub struct Export<'a> {
     /// Where in the replication stream the dump stands.
     pub offset: u64,
     pub keys: u64,
+    /// The form that the reader is believed to take.
+    pub listpack_form: Cell<Form>,
 }
 
 impl<'a> Export<'a> {
@@ -56,10 +59,19 @@ impl<'a> Export<'a> {
     }
 
     fn begin(server: &'a Arc<Shared>, snapshot: Option<Vec<u8>>, libraries: Vec<Vec<u8>>) -> Result<Self> {
-        let mut export =
-            Self { server, snapshot, libraries, created_millis: unix_millis(), stream_db: 0, offset: 0, keys: 0 };
+        let mut export = Self {
+            server,
+            snapshot,
+            libraries,
+            created_millis: unix_millis(),
+            stream_db: 0,
+            offset: 0,
+            keys: 0,
+            listpack_form: Cell::default(),
+        };
         let mut txn =
             export.snapshot.as_ref().map_or(Ok(server.store.begin()), |name| server.store.begin_snapshot(name))?;
+        crate::replication::require_whole(&mut txn)?;
         export.offset = txn.counter(OFFSET_COUNTER) as u64;
         export.keys = (0..limits::DATABASES).map(|db| txn.counter(keys_counter(db)) as u64).sum();
         export.stream_db = Identity::load(&mut txn)?.map_or(0, |identity| identity.db);
@@ -78,6 +90,7 @@ impl<'a> Export<'a> {
         };
         unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Shared, |c| {
             let writer = &mut Writer::to(&mut summed);
+            writer.listpack_form = self.listpack_form.get();
             self.header(c, writer)?;
             for db in (0..limits::DATABASES).filter(|_| has_keys) {
                 c.in_db(db, |c| database(c, writer, &done))?;

@@ -6,7 +6,7 @@
 
 use super::input::{Input, Pull};
 use super::read::Reader;
-use super::{NEWEST_VERSION, format};
+use super::{NEWEST_VERSION, VALKEY_VERSION, format};
 use crate::prelude::*;
 
 /// The bytes that stand where a value's format could.
@@ -29,7 +29,6 @@ pub const PART_OF_LOG: Error = Error::text(
      start Redis on that log, run SAVE, and import the dump that it writes",
 );
 
-const VALKEY_VERSION: u16 = 80;
 const OLDEST_CHECKSUMMED_VERSION: u16 = 5;
 /// Where Redis has a hash of a version that was never released, Valkey has one whose fields expire.
 const VALKEY_EXPIRING_HASH: u8 = format::HASH_METADATA_PRE_GA;

@@ -75,8 +75,10 @@ impl<'a> Import<'a> {
         let mut import = Self::begin(server)?;
         let mut has_more = true;
         while has_more {
+            input.source.between_batches()?;
+            let end = input.position() + STEP_BYTES as u64;
             import.step(|c, keys| {
-                while c.txn.bytes() < STEP_BYTES.min(server.store.batch_max_bytes() / 8) {
+                while c.txn.bytes() < STEP_BYTES.min(server.store.batch_max_bytes() / 8) && input.position() < end {
                     let Some(key) = file.next_key(input)? else {
                         has_more = false;
                         break;

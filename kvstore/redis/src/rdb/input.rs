@@ -11,6 +11,11 @@ const CUT_SHORT: Error = Error::text("ERR it ends too soon, so it has been cut s
 pub trait Pull {
     /// Waits for some bytes. `Ok(0)` is the end.
     fn pull(&mut self, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Called while a reader that stores what it reads has no batch open, so that space can be won back.
+    fn between_batches(&mut self) -> Result {
+        Ok(())
+    }
 }
 
 pub struct Input<P: ?Sized> {

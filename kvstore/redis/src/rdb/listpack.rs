@@ -4,6 +4,9 @@
 //! total bytes (4) | items (2; 65535 if there are too many to say) | item* | 0xff
 //! item: a byte that gives its type and may start its data | the rest | the length of those two, to be read backwards
 //! ```
+//!
+//! That last length has 7 bits in each byte, and a top bit in all but the first. One that just fills 2, 3 or 4 bytes has
+//! two forms: see [`Form`].
 
 use super::{Atom, MALFORMED, signed, take, unsigned};
 use crate::prelude::*;
@@ -12,8 +15,29 @@ pub const EMPTY_BYTES: u64 = 7;
 const END: u8 = 0xff;
 const MANY: u64 = 65535;
 
-fn back_len_bytes(len: usize) -> usize {
-    1 + [127, 16382, 2_097_150, 268_435_454].iter().filter(|&&most| len > most).count()
+/// How an item of 2^14 - 1, 2^21 - 1 or 2^28 - 1 bytes ends. No server can read the form that it does not write, and
+/// nothing else in a dump tells them apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// Its length has a zero byte in front.
+    #[default]
+    Old,
+    /// It has none, from Redis 8.8 and Valkey 9.1 on.
+    New,
+}
+
+impl Form {
+    /// The form to write for a reader that is believed to take this one.
+    pub fn or_configured(self, c: &Call) -> Self {
+        [self, Self::Old, Self::New][c.server.setting(Id::DumpListpackForm) as usize]
+    }
+
+    /// What follows an item of `len` bytes.
+    fn back_len(self, len: usize) -> impl ExactSizeIterator<Item = u8> {
+        let padding = usize::from(self == Self::Old && matches!(len, 0x3fff | 0x1f_ffff | 0xfff_ffff));
+        let count = len.ilog2() as usize / 7 + 1 + padding;
+        (0..count).map(move |index| (len >> (7 * (count - 1 - index))) as u8 & 0x7f | u8::from(index > 0) << 7)
+    }
 }
 
 /// An item's first bytes, and how many they are. For an integer they are all of it.
@@ -47,20 +71,18 @@ fn data(atom: Atom<'_>) -> &[u8] {
 pub fn size(text: &[u8]) -> u64 {
     let atom = atom(text);
     let len = lead(atom).1 + data(atom).len();
-    (len + back_len_bytes(len)) as u64
+    (len + Form::Old.back_len(len).len()) as u64
 }
 
 pub fn integer_size(number: i64) -> u64 {
     lead(Atom::Integer(number)).1 as u64 + 1
 }
 
-pub fn append(out: &mut Vec<u8>, atom: Atom) {
+pub fn append(out: &mut Vec<u8>, atom: Atom, form: Form) {
     let ((lead, lead_len), data) = (lead(atom), data(atom));
     out.extend_from_slice(&lead[..lead_len]);
     out.extend_from_slice(data);
-    let len = lead_len + data.len();
-    let count = back_len_bytes(len);
-    out.extend((0..count).map(|index| (len >> (7 * (count - 1 - index))) as u8 & 0x7f | u8::from(index > 0) << 7));
+    out.extend(form.back_len(lead_len + data.len()));
 }
 
 /// What comes before and after `items` items that take `len` bytes.
@@ -94,7 +116,9 @@ impl<'a> Items<'a> {
             0xf1..=0xf4 => Atom::Integer(signed(bytes, [2, 3, 4, 8][first as usize - 0xf1])?),
             _ => return Err(MALFORMED),
         };
-        take(bytes, back_len_bytes(before - bytes.len())).map(|_| atom)
+        let form = if bytes.first() == Some(&0) { Form::Old } else { Form::New };
+        let back_len = form.back_len(before - bytes.len());
+        take(bytes, back_len.len())?.iter().copied().eq(back_len).then_some(atom).ok_or(MALFORMED)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Storing a value that is being read. It goes through the same code as a client's commands, and what no commands could
 //! have built is refused.
 
-use super::MALFORMED;
+use super::input::{Input, Pull};
 use super::read::{Element, Reader, Source, kind_of};
+use super::{MALFORMED, format, large_string};
 use crate::collections::stream::{Consumer, Group, Pending, Stream};
 use crate::collections::{Collection, End, Hash, List, Set, SortedSet, replace, replace_once};
 use crate::prelude::*;
@@ -49,6 +50,22 @@ pub fn load_once<'a>(
     store(c, Target { key, deadline, is_read_once: true }, kind_of(format)?, &mut |c, take| {
         reader.value(format, &mut |element| c.pace().and_then(|()| take(c, element)))
     })
+}
+
+/// Replaces `key` with the value in a `DUMP` payload that is too large to hold, and gives it no deadline.
+pub fn load_payload(c: &mut Call, key: &[u8], input: &mut Input<dyn Pull + '_>) -> Result {
+    input.start_checksum();
+    match input.bytes(1)?[0] {
+        format::STRING => large_string::load(c, key, None, input)?,
+        format::HASH_METADATA_PRE_GA => return Err(FIELD_DEADLINE),
+        format => {
+            let reader = &mut Reader { expanded_max_bytes: input.piece_max_bytes, source: &mut *input };
+            load_once(c, key, None, format, reader)?;
+        }
+    }
+    let _version = input.bytes(2)?;
+    let checksum = input.finish_checksum().to_le_bytes();
+    require(input.bytes(8)? == checksum && input.is_at_end()?)
 }
 
 #[derive(Clone, Copy)]

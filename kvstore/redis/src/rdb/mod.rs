@@ -19,6 +19,8 @@ use crate::prelude::*;
 
 pub const WRITTEN_VERSION: u16 = 10;
 pub const NEWEST_VERSION: u16 = 14;
+/// From Valkey 9 on, its versions have numbers of their own.
+pub const VALKEY_VERSION: u16 = 80;
 
 pub static CHECKSUM: crc::Crc<u64, crc::Table<16>> = crc::Crc::<u64, crc::Table<16>>::new(&crc::CRC_64_REDIS);
 

@@ -1,6 +1,7 @@
 //! Writing a key's value, in the plain encodings. Redis packs a small one again as it loads it.
 
 use super::format::{HASH, LIST, SET, STREAM_2, STRING, ZSET_2};
+use super::listpack::Form;
 use super::stream;
 use crate::collections::{Collection, List, SortedSet, Table, Walk, grow, open_entry};
 use crate::prelude::*;
@@ -13,12 +14,14 @@ type Sink<'s> = &'s mut dyn FnMut(&[u8]) -> Result;
 #[derive(Default)]
 pub struct Writer<'s> {
     pub bytes: Vec<u8>,
+    /// The form that the reader is believed to take.
+    pub listpack_form: Form,
     sink: Option<Sink<'s>>,
 }
 
 impl<'s> Writer<'s> {
     pub fn to(sink: Sink<'s>) -> Self {
-        Self { bytes: Vec::with_capacity(2 * FLUSH_BYTES), sink: Some(sink) }
+        Self { bytes: Vec::with_capacity(2 * FLUSH_BYTES), sink: Some(sink), ..Self::default() }
     }
 
     pub fn flush(&mut self) -> Result {

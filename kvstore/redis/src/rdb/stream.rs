@@ -6,7 +6,7 @@
 //! ```
 
 use super::format::{STREAM, STREAM_3, STREAM_4, STREAM_5};
-use super::listpack::{self, Items};
+use super::listpack::{self, Form, Items};
 use super::read::{Element, Reader, Source, Visit};
 use super::save::Writer;
 use super::{Atom, MALFORMED};
@@ -106,6 +106,7 @@ fn read_node(base: EntryId, mut items: Items, fields_max: usize, visit: Visit) -
 /// A listpack that is being filled. Its first item, the count of live entries, is left for last.
 #[derive(Default)]
 struct Node {
+    form: Form,
     base: EntryId,
     /// The first entry's value.
     first: Vec<u8>,
@@ -117,7 +118,7 @@ struct Node {
 impl Node {
     fn extend<'a>(&mut self, atoms: impl IntoIterator<Item = Atom<'a>>) {
         for atom in atoms {
-            listpack::append(&mut self.bytes, atom);
+            listpack::append(&mut self.bytes, atom, self.form);
             self.items += 1;
         }
     }
@@ -149,7 +150,7 @@ impl Node {
             return Ok(());
         }
         let mut live = Vec::new();
-        listpack::append(&mut live, Atom::Integer(self.entries));
+        listpack::append(&mut live, Atom::Integer(self.entries), self.form);
         let (header, end) = listpack::frame(self.items + 1, live.len() + self.bytes.len());
         out.string(c, &[&self.base.key()])?;
         out.string(c, &[&header, &live, &self.bytes, &[end]])?;
@@ -185,7 +186,7 @@ pub fn write(c: &mut Call, stream: &mut Stream, out: &mut Writer) -> Result {
         Ok(())
     })?;
     out.lengths(c, [nodes])?;
-    let mut node = Node::default();
+    let mut node = Node { form: out.listpack_form.or_configured(c), ..Node::default() };
     each_entry(c, stream, |c, id, value, starts_node| {
         if starts_node {
             node.finish(c, out)?;

@@ -1,6 +1,7 @@
 //! What a batch adds to the stream. It is collected while the batch runs, and joins the history as the batch commits.
 
 use super::history::{self, PART_MAX_BYTES, Part};
+use super::identity::NOT_WHOLE;
 use super::{OFFSET_COUNTER, on_own_behalf, rewrite};
 use crate::client::Client;
 use crate::locks::Mode;
@@ -9,7 +10,6 @@ use crate::server::Shared;
 use crate::table::Row;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use pavo_api::turn;
 use pavo_store::{Lsn, Txn};
 
 pub const READ_ONLY: Error = Error::text("READONLY You can't write against a read only replica.");
@@ -32,8 +32,6 @@ pub struct Feed {
     db: usize,
     /// It repeats what this replica's primary sent, byte for byte.
     is_relayed: bool,
-    /// Bytes of such a stream that were too many to keep.
-    skipped_bytes: u64,
 }
 
 /// How far a feed had got.
@@ -45,8 +43,9 @@ pub struct Mark {
 }
 
 impl Feed {
-    pub fn relayed(skipped_bytes: u64) -> Box<Self> {
-        Box::new(Self { is_relayed: true, skipped_bytes, ..Self::default() })
+    pub fn relayed(parts: Vec<Part>) -> Box<Self> {
+        let bytes = parts.iter().map(|part| part.len() as u64).sum();
+        Box::new(Self { parts, bytes, is_relayed: true, ..Self::default() })
     }
 
     pub fn mark(&self) -> Mark {
@@ -67,19 +66,9 @@ impl Feed {
         }
     }
 
-    fn raw(&mut self, mut bytes: &[u8]) {
+    fn raw(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
-        while !bytes.is_empty() {
-            turn::spend(bytes.len().min(PART_MAX_BYTES) + 16);
-            match self.parts.last_mut() {
-                Some(Part::Bytes(last)) if last.len() < PART_MAX_BYTES => {
-                    let (now, later) = bytes.split_at(bytes.len().min(PART_MAX_BYTES - last.len()));
-                    last.extend_from_slice(now);
-                    bytes = later;
-                }
-                _ => self.parts.push(Part::Bytes(Vec::with_capacity((bytes.len() + 240).min(PART_MAX_BYTES)))),
-            }
-        }
+        history::append(&mut self.parts, bytes);
     }
 
     fn header(&mut self, kind: &[u8], len: usize) {
@@ -92,7 +81,7 @@ impl Feed {
         self.raw(b"\r\n");
     }
 
-    pub fn plain<'w>(&mut self, words: impl ExactSizeIterator<Item = &'w [u8]>) {
+    fn plain<'w>(&mut self, words: impl ExactSizeIterator<Item = &'w [u8]>) {
         self.header(b"*", words.len());
         words.for_each(|word| self.bulk(word));
     }
@@ -110,7 +99,7 @@ impl Feed {
 
     /// Commits the batch, and adds this to the history in the order of the commits.
     pub fn commit(mut self, server: &Shared, client: &mut Client, mut txn: Txn) -> Result<Lsn> {
-        if self.bytes + self.skipped_bytes == 0 {
+        if self.bytes == 0 {
             return Ok(txn.commit()?);
         }
         if !self.is_relayed {
@@ -128,17 +117,10 @@ impl Feed {
                 identity.save(&mut txn)?;
             }
         }
-        txn.add(OFFSET_COUNTER, (self.bytes + self.skipped_bytes) as i64);
-        let mut gone = None;
+        txn.add(OFFSET_COUNTER, self.bytes as i64);
         let lsn = txn.commit_then(&mut |lsn| {
             let mut state = server.replication.state.lock();
-            if self.skipped_bytes > 0 {
-                let end = state.history.end() + self.bytes + self.skipped_bytes;
-                gone = Some(core::mem::replace(&mut state.history, history::History::starting_at(end)));
-                state.drop_replicas();
-            } else {
-                self.parts.drain(..).for_each(|part| state.history.push(part));
-            }
+            self.parts.drain(..).for_each(|part| state.history.push(part));
             (state.history.lsn, state.is_unsaved, client.offset) = (lsn, false, state.history.end());
             state.replicas.iter().for_each(|replica| replica.peer.wake());
         })?;
@@ -199,13 +181,16 @@ impl Call<'_> {
     }
 }
 
-/// Runs a command that may write, on a replica or while there is a stream.
+/// Runs a command that reads or may write, on a replica or while there is a stream.
 #[inline(never)]
-pub fn run_write(c: &mut Call, row: &Row, a: Args) -> Result {
+pub fn run(c: &mut Call, row: &Row, a: Args) -> Result {
     if c.server.replication.is_replica() && row.has(WRITE) && !c.client.follows_primary {
         return Err(READ_ONLY);
     }
-    if row.has(SCRIPT) || !c.feeds() || c.client.snapshot.is_some() {
+    if c.server.replication.lacks_data() && row.has(READ | WRITE) && c.client.snapshot.is_none() {
+        return Err(NOT_WHOLE);
+    }
+    if !row.has(WRITE | MAY_WRITE) || row.has(SCRIPT) || !c.feeds() || c.client.snapshot.is_some() {
         return row.run_handler(c, a);
     }
     let (writes, reply_start) = (c.txn.writes_made(), c.out.bytes().len());

@@ -12,12 +12,12 @@ use alloc::sync::Arc;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use pavo_api::{log, runtime};
+use pavo_api::{log, runtime, turn};
 use pavo_store::{Held, Lsn};
 
 pub const PART_MAX_BYTES: usize = 64 << 10;
 /// Parts go to the volume this many at a time, so that they lie together.
-const SHELVED_TOGETHER: usize = 16;
+pub const SHELVED_TOGETHER: usize = 16;
 const SHELF_KEY: u8 = b'q';
 const TICK: Duration = Duration::from_secs(1);
 
@@ -29,6 +29,15 @@ pub enum Part {
 }
 
 impl Part {
+    pub fn held(body: Held) -> Self {
+        let len = body.len();
+        Self::Stored(Some(Arc::new(body)), 0..len)
+    }
+
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
@@ -37,7 +46,7 @@ impl Part {
     }
 
     fn memory_bytes(&self) -> usize {
-        size_of::<(u64, Self)>() + if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+        size_of::<(u64, Self)>() + self.in_memory().map_or(0, <[u8]>::len)
     }
 
     pub fn into_bytes(self) -> Result<Vec<u8>> {
@@ -48,6 +57,49 @@ impl Part {
             Self::Stored(None, range) => bytes.resize(range.len(), 0),
         }
         Ok(bytes)
+    }
+}
+
+pub fn append(parts: &mut Vec<Part>, mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        turn::spend(bytes.len().min(PART_MAX_BYTES) + 16);
+        match parts.last_mut() {
+            Some(Part::Bytes(last)) if last.len() < PART_MAX_BYTES => {
+                let (now, later) = bytes.split_at(bytes.len().min(PART_MAX_BYTES - last.len()));
+                last.extend_from_slice(now);
+                bytes = later;
+            }
+            _ => parts.push(Part::Bytes(Vec::with_capacity((bytes.len() + 240).min(PART_MAX_BYTES)))),
+        }
+    }
+}
+
+/// Each fiber that moves parts to the volume has keys of its own for them.
+#[derive(Clone, Copy)]
+pub enum Shelf {
+    History,
+    Link,
+}
+
+impl Shelf {
+    /// Stores up to [`SHELVED_TOGETHER`] parts. A record that has been deleted keeps its space for as long as it is held,
+    /// so a restart has nothing to tidy.
+    pub fn store<'a>(self, server: &Shared, parts: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Part>> {
+        let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
+        let (mut txn, mut keys) = (server.store.begin(), Vec::new());
+        for (number, bytes) in parts.enumerate() {
+            keys.push([SHELF_KEY, (self as usize * SHELVED_TOGETHER + number) as u8]);
+            txn.put(&keys[number], &[], bytes)?;
+        }
+        txn.commit()?;
+        let (mut txn, mut stored) = (server.store.begin(), Vec::new());
+        for key in &keys {
+            let record = txn.get(key)?.ok_or(Error::damaged("a part of the replication stream"))?;
+            stored.push(Part::held(txn.hold(&record)));
+            txn.delete(key)?;
+        }
+        txn.commit()?;
+        Ok(stored)
     }
 }
 
@@ -143,26 +195,21 @@ pub fn trim(server: &Shared) {
     drop((state, unneeded));
 }
 
-/// A record that has been deleted keeps its space for as long as it is held, so a restart has nothing to tidy.
+/// Moves the oldest parts that are in memory to the volume, and says whether there were any.
 fn shelve(server: &Shared) -> Result<bool> {
-    let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
+    let restarts = server.replication.state.lock().restarts;
     let parts: Vec<_> = {
         let history = &server.replication.state.lock().history;
         let older = history.parts.range(history.index_of(history.shelved_end)..history.parts.len().max(1) - 1);
         older.filter(|(_, part)| matches!(part, Part::Bytes(_))).take(SHELVED_TOGETHER).cloned().collect()
     };
-    let (mut txn, mut places) = (server.store.begin(), Vec::new());
-    for (number, (offset, part)) in parts.into_iter().enumerate() {
-        txn.put(&[SHELF_KEY, number as u8], &[], &part.into_bytes()?)?;
-        places.push(([SHELF_KEY, number as u8], offset));
-    }
-    txn.commit()?;
-    let mut txn = server.store.begin();
-    for (key, offset) in &places {
-        let record = txn.get(key)?.ok_or(Error::damaged("a part of the replication stream"))?;
-        let stored = Part::Stored(Some(Arc::new(txn.hold(&record))), 0..record.body_len());
-        txn.delete(key)?;
-        let history = &mut server.replication.state.lock().history;
+    let stored = Shelf::History.store(server, parts.iter().filter_map(|(_, part)| part.in_memory()))?;
+    for ((offset, _), stored) in parts.iter().zip(stored) {
+        let mut state = server.replication.state.lock();
+        if state.restarts != restarts {
+            break;
+        }
+        let history = &mut state.history;
         let index = history.index_of(*offset);
         let is_same = |(start, part): &&mut (u64, Part)| start == offset && part.len() == stored.len();
         if let Some((_, part)) = history.parts.get_mut(index).filter(is_same).filter(|_| history.shelved_end <= *offset)
@@ -172,8 +219,7 @@ fn shelve(server: &Shared) -> Result<bool> {
             *part = stored;
         }
     }
-    txn.commit()?;
-    Ok(!places.is_empty())
+    Ok(!parts.is_empty())
 }
 
 /// Stops the stream once no replica has come for `repl-backlog-ttl`, so that writes no longer pay for it.

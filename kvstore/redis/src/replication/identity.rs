@@ -3,13 +3,38 @@
 //! ```text
 //! 'r'    body:  id (40) | the id before (40) | the offset up to which the two agree: u64 LE | selected database: u8
 //! ```
+//!
+//! While the data is not whole, a mark stands in the identity's place. Whatever stores or forgets an identity clears it.
+//!
+//! ```text
+//! 'r'    head: '!'    body: the name of a snapshot in which the data is whole, if there is one
+//! ```
 
 use crate::prelude::*;
 use crate::server::random_hex;
 use pavo_store::Txn;
 
 const KEY: &[u8] = b"r";
+const NOT_WHOLE_HEAD: &[u8] = b"!";
 pub const ID_BYTES: usize = 40;
+pub const NOT_WHOLE: Error = Error::text(
+    "LOADING this replica has no whole data until a full sync has ended; REPLICAOF NO ONE stops waiting for that",
+);
+
+pub fn mark_not_whole(txn: &mut Txn, snapshot: Option<&[u8]>) -> Result {
+    Ok(txn.put(KEY, NOT_WHOLE_HEAD, snapshot.unwrap_or_default())?)
+}
+
+/// If the data is not whole: the name of the snapshot that undoes that, or an empty one.
+pub fn not_whole_mark(txn: &mut Txn) -> Result<Option<Vec<u8>>> {
+    let record = txn.get(KEY)?.filter(|record| record.head() == NOT_WHOLE_HEAD);
+    Ok(record.map(|record| record.inline_body().unwrap_or_default().into()))
+}
+
+/// A mark that cannot be read counts as none, so that damage to this one record does not cost all the data.
+pub fn require_whole(txn: &mut Txn) -> Result {
+    if let Ok(Some(_)) = not_whole_mark(txn) { Err(NOT_WHOLE) } else { Ok(()) }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -37,7 +62,7 @@ impl Identity {
     }
 
     pub fn load(txn: &mut Txn) -> Result<Option<Self>> {
-        let Some(record) = txn.get(KEY)? else { return Ok(None) };
+        let Some(record) = txn.get(KEY)?.filter(|record| record.head() != NOT_WHOLE_HEAD) else { return Ok(None) };
         let decode = |body: &[u8]| {
             let (id, rest) = body.split_at_checked(ID_BYTES)?;
             let (earlier, rest) = rest.split_at_checked(ID_BYTES)?;

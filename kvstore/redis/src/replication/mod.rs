@@ -4,18 +4,24 @@
 //!   power cut, and in a snapshot, the offset belongs to exactly the data that is there.
 //! - While the volume has an [`Identity`], every write is part of the stream. Without one, writes cost nothing extra.
 //! - The role, and whether there is a stream, change only while the gate is held alone.
+//! - Clients see only data that the primary once had. When there is none such, they get `LOADING`, also after a restart.
 
 mod apply;
 mod feed;
+mod group;
 mod history;
 mod identity;
 pub mod primary;
+mod replay;
 mod replica;
 mod rewrite;
+mod room;
 mod socket;
+mod steps;
+mod translate;
 
-pub use feed::{Feed, READ_ONLY, announce, run_write};
-pub use identity::Identity;
+pub use feed::{Feed, READ_ONLY, announce, run};
+pub use identity::{Identity, require_whole};
 pub use primary::{Handover, Introduction, Replica};
 
 use crate::call::transact;
@@ -65,7 +71,11 @@ pub struct State {
     pub identity: Option<Identity>,
     /// The volume still has an earlier identity. Until a batch has stored this one, each tries to.
     is_unsaved: bool,
+    /// The volume is marked as not whole.
+    lacks_data: bool,
     pub history: History,
+    /// How often the history has been replaced.
+    restarts: u64,
     pub replicas: Vec<Arc<Replica>>,
     /// Present on a replica.
     pub link: Option<Link>,
@@ -77,8 +87,9 @@ pub struct State {
 #[derive(Default)]
 pub struct Replication {
     pub state: SpinLock<State>,
-    /// Whether this is a replica or has a stream, so that writes need [`run_write`].
+    /// Whether this is a replica, has a stream or lacks data, so that commands need [`run`].
     is_involved: AtomicBool,
+    lacks_data: AtomicBool,
     is_replica: AtomicBool,
     network: SpinLock<Option<Arc<dyn Network>>>,
     /// Woken when the role changes, when the history needs tending, and at shutdown.
@@ -122,7 +133,8 @@ impl State {
     #[must_use]
     fn restart_history(&mut self, identity: Option<Identity>, offset: u64) -> History {
         self.drop_replicas();
-        (self.identity, self.is_unsaved) = (identity, false);
+        (self.identity, self.is_unsaved, self.lacks_data) = (identity, false, false);
+        self.restarts += 1;
         core::mem::replace(&mut self.history, History::starting_at(offset))
     }
 
@@ -144,11 +156,16 @@ impl Replication {
         self.is_replica.load(Acquire)
     }
 
+    pub fn lacks_data(&self) -> bool {
+        self.lacks_data.load(Acquire)
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
         self.is_replica.store(state.link.is_some(), Release);
-        self.is_involved.store(state.link.is_some() || state.identity.is_some(), Release);
+        self.lacks_data.store(state.lacks_data, Release);
+        self.is_involved.store(state.link.is_some() || state.identity.is_some() || state.lacks_data, Release);
         drop(state);
         self.news.wake_all();
         result
@@ -162,9 +179,10 @@ impl Replication {
                 pavo_api::log!("the replication id is lost, so the next sync is full: {}", error.cause())
             })
             .unwrap_or(None);
-        let offset = txn.counter(OFFSET_COUNTER) as u64;
+        let (offset, lacks_data) = (txn.counter(OFFSET_COUNTER) as u64, require_whole(&mut txn).is_err());
         self.change(|state| {
             let old = state.restart_history(identity, offset);
+            state.lacks_data = lacks_data;
             if state.link.is_none() {
                 state.branch();
             }
@@ -208,6 +226,13 @@ pub fn set_primary(c: &mut Call, primary: Option<(String, u16)>) -> Result {
         return Err("ERR REPLICAOF cannot follow a write in one transaction".into());
     }
     let stored = Identity::load(&mut c.txn)?;
+    if primary.is_none() && replication.lacks_data() {
+        let mut txn = server.store.begin();
+        Identity::forget(&mut txn)?;
+        server.store.wait_durable(txn.commit()?)?;
+        replication.change(|state| state.lacks_data = false);
+        pavo_api::log!("the full sync is no longer awaited, so this primary lacks the data that it would have brought");
+    }
     let text = primary.as_ref().map(|(host, port)| format!("{host} {port}"));
     server.store.set_note(PRIMARY_NOTE, text.as_deref().map(str::as_bytes))?;
     pavo_api::log!("{}", text.map_or("now a primary".into(), |text| format!("now a replica of {text}")));
@@ -220,12 +245,16 @@ pub fn set_primary(c: &mut Call, primary: Option<(String, u16)>) -> Result {
         }
         Some(_) => {}
     });
+    if primary.is_some() {
+        c.dismiss_waiters();
+    }
     replication.set_link(server, primary);
     (0..limits::DATABASES).for_each(|db| server.reaper.expect(db, 0));
     Ok(())
 }
 
-/// Restores the role. `replicaof` on the command line wins over the stored one. Call before [`Shared::reload`].
+/// Restores the role, and undoes a transaction that was cut off. `replicaof` on the command line wins over the stored
+/// role. Call before [`Shared::reload`].
 pub fn restore(server: &Shared, network: Option<Arc<dyn Network>>, is_overridden: bool) -> Result {
     let given = is_overridden.then(|| server.settings.lock().text(Id::ReplicaOf).to_vec());
     let stored = || {
@@ -236,6 +265,7 @@ pub fn restore(server: &Shared, network: Option<Arc<dyn Network>>, is_overridden
     let primary = given.map_or_else(|| Ok(stored()), |text| parse_setting(&text))?;
     *server.replication.network.lock() = network;
     server.replication.set_link(server, primary);
+    steps::recover(server);
     Ok(())
 }
 

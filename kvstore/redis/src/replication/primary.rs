@@ -7,6 +7,7 @@ use crate::locks::Mode;
 use crate::peer::Peer;
 use crate::prelude::*;
 use crate::rdb::export::Export;
+use crate::rdb::listpack::Form;
 use crate::server::{Shared, random_hex};
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -27,6 +28,7 @@ pub struct Introduction {
     pub takes_new_id: bool,
     pub wants_dump_only: bool,
     pub wants_functions_only: bool,
+    pub listpack_form: Form,
 }
 
 /// What a command leaves for its connection to do, once the earlier replies are sent.
@@ -46,6 +48,7 @@ pub struct Replica {
     pub peer: Arc<Peer>,
     pub ip: String,
     pub port: u16,
+    pub listpack_form: Form,
     /// The history is kept from here on.
     pub sent: AtomicU64,
     pub acknowledged: AtomicU64,
@@ -85,8 +88,9 @@ pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id:
         Export::with(server, |export| send_dump(&mut socket, export, &introduction, id.is_some()))
     } else {
         let (sent, acknowledged, last_heard, is_online) = Default::default();
-        let (ip, port) = (ip.clone(), introduction.port);
-        let replica = Replica { peer: peer.clone(), ip, port, sent, acknowledged, last_heard, is_online };
+        let (ip, port, listpack_form) = (ip.clone(), introduction.port, introduction.listpack_form);
+        let replica =
+            Replica { peer: peer.clone(), ip, port, listpack_form, sent, acknowledged, last_heard, is_online };
         follow(server, &mut socket, Arc::new(replica), &introduction, (id, offset))
     };
     if let Err(error) = result {
@@ -108,7 +112,7 @@ fn follow(
         on_own_behalf(server, Mode::Alone, |c| {
             let offset = c.txn.counter(OFFSET_COUNTER) as u64;
             replication.change(|state| {
-                (state.identity.is_none() && state.link.is_none()).then(|| {
+                (state.identity.is_none() && state.link.is_none() && !state.lacks_data).then(|| {
                     let old = state.restart_history(Some(Identity::new(None, 0)), offset);
                     state.is_unsaved = true;
                     old
@@ -155,6 +159,7 @@ fn send_dump(socket: &mut Socket, export: &Export, introduction: &Introduction, 
         socket
             .send(format!("+FULLRESYNC {} {}\r\n", id.as_ref().unwrap_or(&server.run_id), export.offset).as_bytes())?;
     }
+    export.listpack_form.set(introduction.listpack_form);
     let has_keys = !introduction.wants_functions_only;
     let end_mark = if introduction.takes_end_mark { random_hex(40) } else { String::new() };
     if introduction.takes_end_mark {

@@ -2,7 +2,7 @@
 
 use super::identity::ID_BYTES;
 use super::socket::{Socket, broken, encode};
-use super::{Identity, Link, OFFSET_COUNTER, Phase, address_of, apply, host_forward, on_own_behalf};
+use super::{Identity, Link, OFFSET_COUNTER, Phase, address_of, apply, host_forward, on_own_behalf, room};
 use crate::locks::Mode;
 use crate::prelude::*;
 use crate::rdb::import::Import;
@@ -19,12 +19,16 @@ const ACK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// After a full sync that failed, which costs the primary a whole dump each time.
 const RESYNC_AFTER_MAX: Duration = Duration::from_secs(60);
+/// After a command that failed again, which may be the end of a large transaction.
+const STUCK_RETRY_AFTER_MAX: Duration = Duration::from_secs(5);
 
 pub struct Primary<'a> {
     pub socket: Socket<'a>,
     pub generation: u64,
     /// When the next acknowledgement is due, once the stream has begun.
     next_ack: Option<Instant>,
+    /// The volume is nearly full, and a full sync has found nothing more to win back.
+    is_cramped: bool,
 }
 
 impl Primary<'_> {
@@ -43,6 +47,11 @@ impl Primary<'_> {
 
     pub fn note_stuck(&self) {
         self.update(|link| link.is_stuck = true);
+    }
+
+    /// Acknowledges, if the primary has heard nothing for a while.
+    pub fn keep_alive(&mut self) -> Result {
+        if self.next_ack.is_some_and(|due| runtime().now() >= due) { self.acknowledge() } else { Ok(()) }
     }
 
     /// With `appendfsync always`, what is acknowledged is durable, so `WAIT` on the primary means that too.
@@ -64,9 +73,7 @@ impl Pull for Primary<'_> {
     fn pull(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let since = runtime().now();
         loop {
-            if self.next_ack.is_some_and(|due| runtime().now() >= due) {
-                self.acknowledge()?;
-            }
+            self.keep_alive()?;
             self.socket.require_wanted()?;
             match self.socket.receive(buffer)? {
                 0 => self.socket.wait(Interest::Read, since)?,
@@ -79,6 +86,11 @@ impl Pull for Primary<'_> {
                 }
             }
         }
+    }
+
+    fn between_batches(&mut self) -> Result {
+        self.is_cramped = self.is_cramped || !room::make(&mut self.socket)?;
+        Ok(())
     }
 }
 
@@ -110,8 +122,12 @@ pub fn run(server: &Arc<Shared>) {
         if is_wanted && link.error.replace(cause.clone()).as_ref() != Some(&cause) {
             log!("the link to {}:{} is down: {cause}", link.host, link.port);
         }
+        pause = match phase {
+            Phase::Syncing if is_wanted => RESYNC_AFTER_MAX.min(2 * pause),
+            Phase::Connecting if is_wanted && link.is_stuck => STUCK_RETRY_AFTER_MAX.min(2 * pause),
+            _ => RETRY_AFTER,
+        };
         drop(state);
-        pause = if phase == Phase::Syncing && is_wanted { RESYNC_AFTER_MAX.min(2 * pause) } else { RETRY_AFTER };
         let has_changed = || (server.is_stopping() || replication.state.lock().generation != generation).then_some(());
         replication.news.wait_until(Some(runtime().now() + pause), has_changed);
     }
@@ -125,7 +141,7 @@ fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::c
     let mut stream = network.connect(address, runtime().now() + CONNECT_TIMEOUT).map_err(broken)?;
     let is_wanted = &|| server.replication.state.lock().generation == generation;
     let socket = Socket { server, stream: &mut *stream, is_wanted };
-    let input = &mut Input::new(Primary { socket, generation, next_ack: None });
+    let input = &mut Input::new(Primary { socket, generation, next_ack: None, is_cramped: false });
 
     introduce(input)?;
     let (known, offset) = {
@@ -192,6 +208,9 @@ fn introduce(input: &mut Input<Primary>) -> Result {
 pub fn adopt(server: &Arc<Shared>, primary: &Primary, identity: Option<Identity>) -> Result {
     on_own_behalf(server, Mode::Alone, |_| {
         primary.socket.require_wanted()?;
+        if server.replication.lacks_data() {
+            return Ok(());
+        }
         let mut txn = server.store.begin();
         txn.set_growth(pavo_store::Growth::Frees);
         match &identity {
@@ -217,7 +236,8 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
         return Err(format!("ERR the primary sent '{}' in place of a dump", line.escape_ascii()).into());
     }
     let start = input.position();
-    let import = Import::read(server, input)?;
+    room::require_possible(server, len)?;
+    let import = Import::read(server, input).inspect_err(|error| room::make_after(&mut input.source.socket, error))?;
     let ends_rightly = match end_mark {
         Some(mark) => input.bytes(ID_BYTES)? == mark,
         None => len == Some((input.position() - start) as i64),

@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::rdb::input::{Input, Pull};
 use crate::server::Shared;
+use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::net::{Interest, NetError, Stream};
 use pavo_api::{Instant, runtime};
@@ -13,7 +14,7 @@ const LINE_MAX_BYTES: usize = 1024;
 const TIMED_OUT: Error = Error::text("ERR the other side was silent for longer than repl-timeout");
 
 pub struct Socket<'a> {
-    pub server: &'a Shared,
+    pub server: &'a Arc<Shared>,
     pub stream: &'a mut dyn Stream,
     pub is_wanted: &'a dyn Fn() -> bool,
 }

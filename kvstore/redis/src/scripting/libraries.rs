@@ -172,6 +172,8 @@ pub struct Loader<'l, 'a> {
     pub supervision: &'l Supervision<'a>,
     /// Whether what it adds comes from a client, and not from the volume or a primary, which are held to no limit.
     is_strict: bool,
+    /// Whether what it adds comes from this replica's primary, and so is kept even if it does not load.
+    keeps_all: bool,
 }
 
 impl Loader<'_, '_> {
@@ -207,10 +209,17 @@ impl Loader<'_, '_> {
             return Err(format!("ERR Library '{name}' already exists").into());
         }
         let id = self.scripts.loads.fetch_add(1, Relaxed);
-        let functions = self.run(id, body, self.is_strict)?;
+        let functions = match self.run(id, body, self.is_strict) {
+            Err(error) if self.keeps_all => {
+                self.supervision.check()?;
+                pavo_api::log!("the primary's library '{name}' does not load, and has no functions: {}", error.cause());
+                Vec::new()
+            }
+            loaded => loaded?,
+        };
         let library = Arc::new(Library { id, name: name.clone(), code: code.into(), functions });
         self.interpreter.libraries.insert(id, library.clone());
-        if library.functions.is_empty() {
+        if library.functions.is_empty() && !self.keeps_all {
             return Err("ERR No functions registered".into());
         }
         shelf.insert(&library)?;
@@ -264,7 +273,8 @@ pub fn with_shelf<'a, T>(
     body: impl FnOnce(&mut Call<'a>, &mut Loader<'_, 'a>, Arc<Shelf>) -> Result<T>,
 ) -> Result<T> {
     with_interpreter(c, Passing::Parameters, |c, interpreter, supervision| {
-        let mut loader = Loader { scripts: &c.server.scripts, interpreter, supervision, is_strict: false };
+        let mut loader =
+            Loader { scripts: &c.server.scripts, interpreter, supervision, is_strict: false, keeps_all: false };
         let shelf = loader.shelf(c)?;
         body(c, &mut loader, shelf)
     })
@@ -280,10 +290,12 @@ pub fn change<T>(c: &mut Call, edit: impl FnOnce(&mut Loader, &mut Shelf) -> Res
     lock(c)?;
     with_interpreter(c, Passing::Parameters, |c, interpreter, supervision| {
         supervision.running.is_change.store(true, Relaxed);
-        let loader = &mut Loader { scripts: &c.server.scripts, interpreter, supervision, is_strict: false };
+        let loader =
+            &mut Loader { scripts: &c.server.scripts, interpreter, supervision, is_strict: false, keeps_all: false };
         let old = loader.shelf(c)?;
         let mut shelf = Shelf::clone(&old);
         loader.is_strict = !c.client.follows_primary;
+        loader.keeps_all = c.client.follows_primary && c.server.replication.is_replica();
         let result = edit(loader, &mut shelf).and_then(|result| {
             let framed =
                 |library: &Arc<Library>| [&(library.code.len() as u32).to_le_bytes()[..], &library.code].concat();

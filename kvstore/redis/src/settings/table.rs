@@ -98,6 +98,9 @@ settings! {
         "Seconds after which either side gives up a link on which the other sends or takes nothing.");
     ReplPingPeriod: Setting::new("repl-ping-replica-period", Integer(1, i32::MAX as i64), Fixed("10"),
         "Seconds between a primary's signs of life.").alias("repl-ping-slave-period");
+    DumpListpackForm: Setting::new("dump-listpack-form", Choice(&["auto", "old", "new"]), Fixed("auto"),
+        "How dumps hold the [few lengths](replication.md#two-forms-of-listpack) that Redis 8.8 and Valkey 9.1 changed. \
+         `auto` is `new` for a replica that is Redis 8, or Valkey from 9.1 on, and otherwise `old`.");
     HostForward: Setting::new("host-forward", Text, Fixed(""),
         "Set by `pavo run`: the guest's address for the host's 127.0.0.1, a colon, and the port that leads to the guest there. \
          So replication can use the host's addresses.").at_boot();

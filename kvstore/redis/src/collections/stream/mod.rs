@@ -12,9 +12,11 @@
 
 mod group;
 mod id;
+mod references;
 
 pub use group::{Consumer, Group, Pending};
 pub use id::EntryId;
+pub use references::References;
 
 use super::codec::{Fields, damaged, put_bytes, put_numbers};
 use super::limits::TRIMMED_RUN_MAX_ENTRIES;
@@ -53,6 +55,7 @@ pub struct Trim {
     pub threshold: Threshold,
     /// Only whole runs go, and no more entries than this.
     pub approximate: Option<u64>,
+    pub references: References,
 }
 
 pub struct Stream {
@@ -260,6 +263,9 @@ impl Stream {
 
     /// Removes the oldest entries as a [`Removal`] does, and says how many.
     pub fn trim(&mut self, c: &mut Call, trim: Trim) -> Result<u64> {
+        if trim.references != References::Kept && self.groups > 0 {
+            return self.trim_with_groups(c, trim);
+        }
         let count = match (trim.approximate, trim.threshold) {
             (Some(limit), threshold) => self.count_in_runs(c, threshold, limit)?,
             (None, Threshold::MaxLen(len)) => self.len.saturating_sub(len),

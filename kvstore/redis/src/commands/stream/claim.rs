@@ -101,7 +101,8 @@ fn announce(c: &mut Call, key: &[u8], is_new: bool) {
 }
 
 /// Gives the terms and `LASTID`.
-fn parse_claim(a: Args, mut index: usize, now: i64) -> Result<(Terms, EntryId)> {
+fn parse_claim(c: &mut Call, a: Args, mut index: usize) -> Result<(Terms, EntryId)> {
+    let now = c.now();
     let least_idle_ms = a.int_or(4, "ERR Invalid min-idle-time argument for XCLAIM")?;
     let mut terms = Terms { least_idle_ms, delivered_ms: now, deliveries: None, force: false, only_ids: false };
     let mut last = EntryId::MIN;
@@ -121,7 +122,8 @@ fn parse_claim(a: Args, mut index: usize, now: i64) -> Result<(Terms, EntryId)> 
         }
         index += if matches!(&*word, "force" | "justid") { 1 } else { 2 };
     }
-    if !(0..=now).contains(&terms.delivered_ms) {
+    // A primary's clock may be ahead of this one.
+    if terms.delivered_ms < 0 || terms.delivered_ms > now && !c.client.follows_primary {
         terms.delivered_ms = now;
     }
     Ok((terms, last))
@@ -131,8 +133,12 @@ pub fn xclaim(c: &mut Call, a: Args) -> Result {
     let ids = a.from(5).inspect(|_| turn::step()).map_while(|id| parse_id(id, 0).ok());
     let is_new = edit(c, &a[1], |c, stream: &mut Stream| {
         let mut claimant = Claimant::open(c, a, stream)?;
-        let (terms, last) = parse_claim(a, 5 + ids.clone().count(), c.now())?;
+        let (terms, last) = parse_claim(c, a, 5 + ids.clone().count())?;
         let advances = last > claimant.group.last;
+        if advances && c.client.follows_primary && terms.deliveries == Some(1) && ids.clone().eq([last]) {
+            // This is all that Redis 7.0 says of a delivery, though it has counted the entry as read.
+            claimant.group.advance(stream, last);
+        }
         claimant.group.last = claimant.group.last.max(last);
         counted(c, |c| {
             ids.clone().try_fold(0, |count, id| {

@@ -1,7 +1,7 @@
 //! Adding and removing entries.
 
 use super::{parse_half, parse_id, reply_id};
-use crate::collections::stream::{EntryId, Stream, Threshold, Trim};
+use crate::collections::stream::{EntryId, References, Stream, Threshold, Trim};
 use crate::collections::{Collection, edit, remove_names};
 use crate::prelude::*;
 use pavo_api::turn;
@@ -17,6 +17,8 @@ struct Options {
     trim: Option<Trim>,
     may_create: bool,
     id: NewId,
+    /// A primary has known the entry as one that its producer sent before, and so has given it no id.
+    is_repeat: bool,
     /// The argument after the id.
     first_field: usize,
 }
@@ -28,6 +30,7 @@ fn not_negative(a: Args, index: usize, option: &str) -> Result<u64> {
 fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
     let (mut threshold, mut approximate, mut limit) = (None, false, None);
     let (mut index, mut may_create, mut id) = (2, true, NewId::Any);
+    let (mut references, mut has_producer, is_primary) = (References::Kept, false, c.client.follows_primary);
     while index < a.len() && !(adds && &a[index] == b"*") {
         turn::step();
         let (word, more) = (a.word(index), a.len() - index - 1);
@@ -45,6 +48,11 @@ fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
             }
             "limit" if more > 0 => (limit, index) = (Some(not_negative(a, index + 1, "LIMIT")?), index + 1),
             "nomkstream" if adds => may_create = false,
+            "keepref" if is_primary => {}
+            "delref" if is_primary => references = References::Dropped,
+            "acked" if is_primary => references = References::Respected,
+            "idmp" if is_primary && adds => (has_producer, index) = (true, index + 2),
+            "idmpauto" if is_primary && adds => (has_producer, index) = (true, index + 1),
             _ if adds => {
                 id = match a[index].strip_suffix(b"-*") {
                     Some(millis) => NewId::InMillisecond(parse_half(millis)?),
@@ -57,6 +65,8 @@ fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
         index += 1;
     }
     let limit = match (limit, threshold) {
+        // It has put what it trimmed in place of the threshold, and left the limit standing.
+        _ if is_primary => Ok(u64::MAX),
         (Some(1..), None) => Err("ERR syntax error, LIMIT cannot be used without specifying a trimming strategy"),
         (_, None) if !adds => Err("ERR syntax error, XTRIM must be called with a trimming strategy"),
         (Some(_), _) if !approximate => Err("ERR syntax error, LIMIT cannot be used without the special ~ option"),
@@ -67,8 +77,9 @@ fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
             entries => entries.min(10_000) as u64 * 100,
         }),
     }?;
-    let trim = threshold.map(|threshold| Trim { threshold, approximate: approximate.then_some(limit) });
-    Ok(Options { trim, may_create, id, first_field: index + 1 })
+    let trim = threshold.map(|threshold| Trim { threshold, approximate: approximate.then_some(limit), references });
+    let is_repeat = has_producer && matches!(id, NewId::Any);
+    Ok(Options { trim, may_create, id, is_repeat, first_field: index + 1 })
 }
 
 fn choose_id(c: &mut Call, wanted: NewId, last: EntryId) -> Result<EntryId> {
@@ -101,7 +112,7 @@ pub fn xadd(c: &mut Call, a: Args) -> Result {
         return Err("ERR The ID specified in XADD must be greater than 0-0".into());
     }
     let added = edit(c, &a[1], |c, stream: &mut Stream| {
-        if !stream.exists && !options.may_create {
+        if options.is_repeat || !stream.exists && !options.may_create {
             return Ok(None);
         }
         let id = choose_id(c, options.id, stream.last)?;
@@ -163,7 +174,7 @@ pub fn xsetid(c: &mut Call, a: Args) -> Result {
         if !stream.exists {
             return Err(NO_SUCH_KEY);
         }
-        if id < stream.max_deleted {
+        if id < stream.max_deleted && !c.client.follows_primary {
             return refuse("ID", "current max_deleted_entry_id");
         }
         if stream.edge(c, EntryId::MIN..=EntryId::MAX, true)?.is_some_and(|top| id < top) {

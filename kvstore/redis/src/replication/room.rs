@@ -1,0 +1,107 @@
+//! Room for a full sync. The old data is served for as long as the new fits beside it, and is given up when it does not.
+
+use super::identity::mark_not_whole;
+use super::socket::{POLL, Socket};
+use crate::call::unlocked;
+use crate::client::Client;
+use crate::layout::keys_counter;
+use crate::locks::{LockId, Mode};
+use crate::prelude::*;
+use crate::server::Shared;
+use core::time::Duration;
+use pavo_api::{log, runtime};
+
+/// What a sync wants to have free before each batch. The store counts a batch at up to four times its size.
+const AHEAD_BYTES: u64 = 4 << 20;
+const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(1);
+/// A sweeper that cannot read a value stays busy, and writes nothing.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+
+/// Refuses a dump that is known to be longer than the volume, before anything is given up for it.
+pub fn require_possible(server: &Shared, dump_bytes: Option<i64>) -> Result {
+    let volume_bytes = server.store.stats().volume_size_bytes;
+    match dump_bytes {
+        Some(bytes) if bytes > volume_bytes as i64 => {
+            Err(format!("ERR the primary's dump has {bytes} bytes, and the whole volume only {volume_bytes}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Says whether the collector could win so much.
+fn win(server: &Shared, bytes: u64) -> Result<bool> {
+    let _upkeep = server.locks.hold(LockId::UPKEEP, Mode::Shared);
+    match server.store.begin().make_room(bytes) {
+        Err(pavo_store::Error::Full) => Ok(false),
+        result => Ok(result.map(|()| true)?),
+    }
+}
+
+/// Waits until `is_enough` holds, or until the sweeper has done what it can. Says whether it holds.
+fn wait_for_sweeper(socket: &mut Socket, is_enough: impl Fn() -> Result<bool>) -> Result<bool> {
+    let server = socket.server;
+    let (mut lsn, mut last_progress, mut last_sign) = (server.store.last_lsn(), runtime().now(), runtime().now());
+    loop {
+        let was_idle = server.sweeper.is_idle();
+        if is_enough()? {
+            return Ok(true);
+        }
+        let now = runtime().now();
+        if core::mem::replace(&mut lsn, server.store.last_lsn()) != lsn {
+            last_progress = now;
+        }
+        if was_idle || now.since(last_progress) > STALLED_AFTER {
+            return Ok(false);
+        }
+        if now.since(last_sign) >= SIGN_OF_LIFE_EVERY {
+            last_sign = now;
+            // If the socket takes nothing, the primary is not listening for it.
+            let _ = socket.stream.write(b"\n");
+        }
+        socket.require_wanted()?;
+        runtime().sleep(POLL);
+    }
+}
+
+/// Waits until the next batch has room, and says whether it has. The sync goes on while the old data is swept.
+pub fn make(socket: &mut Socket) -> Result<bool> {
+    let server = socket.server;
+    let has_room = || win(server, AHEAD_BYTES);
+    Ok(wait_for_sweeper(socket, has_room)? || give_up_data(socket)? && wait_for_sweeper(socket, has_room)?)
+}
+
+/// No space is won back while one value is stored. If a large one has found no room, this gives the next sync all that
+/// there is.
+pub fn make_after(socket: &mut Socket, error: &Error) {
+    if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomForDraft(_)) {
+        // Whatever fails here, the next sync meets again and reports.
+        let _ = give_up_data(socket)
+            .and_then(|_| wait_for_sweeper(socket, || Ok(false)))
+            .and_then(|_| win(socket.server, socket.server.store.stats().volume_size_bytes));
+    }
+}
+
+/// Says whether there was any.
+fn give_up_data(socket: &Socket) -> Result<bool> {
+    let server = socket.server;
+    let gate = server.locks.hold_gate();
+    socket.require_wanted()?;
+    let (mut client, mut keys) = (Client::internal(server), 0);
+    let mut out = Reply::new(client.peer.clone());
+    unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Alone, |c| {
+        keys = (0..limits::DATABASES).map(|db| c.txn.counter(keys_counter(db))).sum();
+        (0..limits::DATABASES).try_for_each(|db| c.flush(db))?;
+        if keys > 0 { mark_not_whole(&mut c.txn, None) } else { Ok(()) }
+    })?;
+    if keys > 0 {
+        server.replication.reload(server)?;
+        server.store.wait_durable(client.seen)?;
+        log!(
+            "the primary's data does not fit beside this replica's, so its {keys} keys are given up; \
+             clients get LOADING until a full sync has ended"
+        );
+    }
+    drop(gate);
+    crate::blocking::serve(server);
+    Ok(keys > 0)
+}
