@@ -81,3 +81,16 @@ def catch_up(replica: Server, primary: Server, seconds: float = 5 * PATIENCE_SEC
         return info(replica, "master_link_status") == "up" and [info(replica, field) for field in fields] == wanted
 
     wait_until(is_level, "the replica to catch up", seconds)
+
+
+def keep_up(replica: Server, primary: Server) -> None:
+    """As `catch_up`, for a link that must meet no error."""
+
+    def is_level() -> bool:
+        with replica.connect() as ours, primary.connect() as theirs:
+            wanted, found = theirs.info("replication"), ours.info("replication")
+        assert "master_link_error" not in found, found["master_link_error"]
+        fields = ("master_replid", "master_repl_offset")
+        return found["master_link_status"] == "up" and all(found[field] == wanted[field] for field in fields)
+
+    wait_until(is_level, "the replica to catch up", 5 * PATIENCE_SECONDS)
