@@ -4,17 +4,19 @@ import os
 import pty
 import random
 import re
+import struct
 import subprocess
 
 import pytest
 
 from harness import PAVO
 from harness.appliance import pavo
-from harness.blocks import PAYLOAD_BYTES, fingerprint, overwrite, written_blocks
+from harness.blocks import BLOCK_BYTES, LEAF_CLASSES, PAYLOAD_BYTES, block_with, fingerprint, overwrite, written_blocks
 from harness.client import Error
 from harness.data import DataSet, batches, shuffled
+from harness.waiting import wait_until
 
-LEAF_CLASSES = range(0x21, 0x27)
+WITNESS_BLOCKS = (4, 5)
 
 
 def check(volume):
@@ -66,7 +68,7 @@ def test_a_hundred_overwritten_blocks_give_errors_and_no_wrong_reply(boot, volum
         )
         reply = client("PAVO.RANGE", b"[" + data.key(numbers[0]), "+", "LIMIT", len(numbers))
         assert is_ioerr(reply) or reply == list(map(data.key, numbers))
-    assert is_ioerr(client("KEYS", "*"))
+    assert any(map(is_ioerr, client("KEYS", "*")))
     assert client("DBSIZE") == len(data.numbers)
 
     # Writes go on, and a spill that meets the damage loses nothing more.
@@ -78,8 +80,13 @@ def test_a_hundred_overwritten_blocks_give_errors_and_no_wrong_reply(boot, volum
     data.verify(appliance.connect, sorted(set(data.numbers) - set(lost)))
 
 
+def witness(volume):
+    with volume.open("rb") as file:
+        return [os.pread(file.fileno(), 8, number * BLOCK_BYTES + PAYLOAD_BYTES - 8) for number in WITNESS_BLOCKS]
+
+
 @pytest.fixture
-def logged(boot):
+def logged(boot, volume):
     """A hundred writes, each flushed by itself, that are only in the log."""
     data = DataSet(100)
     appliance = boot("--size", "64M")
@@ -87,13 +94,9 @@ def logged(boot):
         for number in data.numbers:
             client.send(data.next_set(number))
             assert client.reply() == "OK"
+    wait_until(lambda: struct.pack("<Q", 100) in witness(volume), "the witness to be written")
     appliance.kill()
     return data
-
-
-def block_with(volume, label):
-    [number] = [number for number, block in written_blocks(volume) if label in block]
-    return number
 
 
 def test_damage_in_the_middle_of_the_log_is_not_taken_for_its_end(launch, boot, volume, logged):
@@ -118,8 +121,14 @@ def test_damage_in_the_middle_of_the_log_is_not_taken_for_its_end(launch, boot, 
     assert boot().connect()("DBSIZE") == 50
 
 
-def test_a_torn_last_write_is_the_end_of_the_log(boot, volume, logged):
-    overwrite(volume, [block_with(volume, logged.label(99))])
+def test_a_last_write_that_was_acknowledged_is_missed_and_one_that_was_not_is_the_end(launch, boot, volume, logged):
+    number = block_with(volume, logged.label(99))
+    overwrite(volume, [number])
+    refused = launch()
+    assert refused.wait() == 1 and f"the log is damaged at block {number}" in refused.log
+
+    # Had the power gone while it was being written, no witness would have said that it is durable.
+    overwrite(volume, WITNESS_BLOCKS)
     appliance = boot()
     assert appliance.connect()("DBSIZE") == 99
     logged.verify(appliance.connect, range(99))

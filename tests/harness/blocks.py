@@ -8,6 +8,9 @@ from pathlib import Path
 
 BLOCK_BYTES = 4096
 PAYLOAD_BYTES = BLOCK_BYTES - 8
+SEGMENT_BLOCKS = 512
+INDEX_CLASSES = range(0x11, 0x17)
+LEAF_CLASSES = range(0x21, 0x27)
 
 
 def written_blocks(volume: Path) -> Iterator[tuple[int, bytes]]:
@@ -17,6 +20,18 @@ def written_blocks(volume: Path) -> Iterator[tuple[int, bytes]]:
         for number, block in enumerate(iter(lambda: file.read(BLOCK_BYTES), b"")):
             if block != zeros:
                 yield number, block
+
+
+def block_with(volume: Path, label: bytes) -> int:
+    [number] = [number for number, block in written_blocks(volume) if label in block]
+    return number
+
+
+def zero_segment(volume: Path, block: int) -> None:
+    """The one that the block is in."""
+    with volume.open("r+b") as file:
+        file.seek((block - block % SEGMENT_BLOCKS) * BLOCK_BYTES)
+        file.write(bytes(SEGMENT_BLOCKS * BLOCK_BYTES))
 
 
 def overwrite(volume: Path, numbers: Iterable[int], seed: int = 0) -> None:

@@ -25,23 +25,26 @@ pub fn check(options: &CheckOptions) -> Result<()> {
         let mapping = Mapping::new(Arc::new(volume));
         mention_interrupted_import(&mapping, path);
         let bar = progress_bar("checking");
-        let outcome = pavo_store::check(&mapping, &mut |done, total| {
+        let outcome = pavo_store::check(&mapping, pavo_redis::FEATURES, &mut |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         });
         bar.finish_and_clear();
         outcome
     });
-    let Report { problems, problems_total, blocks, records, snapshots, .. } =
+    let Report { problems, problems_total, flawed_snapshots, blocks, records, snapshots } =
         outcome.map_err(|error| anyhow!("{path:?}: {error}"))?;
 
     problems.iter().for_each(say);
     if let unlisted @ 1.. = problems_total - problems.len() as u64 {
         say(format_args!("and {unlisted} more"));
     }
+    for name in flawed_snapshots {
+        say(format_args!("snapshot \"{}\" has damaged parts, which a repair has listed", name.escape_ascii()));
+    }
     let counts = format!("blocks: {blocks}, records: {records}, snapshots: {snapshots}");
     if problems_total != 0 {
-        bail!("{path:?} is damaged (problems: {problems_total}, {counts})");
+        bail!("{path:?} is damaged (problems: {problems_total}, {counts}); `pavo repair` keeps all the rest");
     }
     say(format_args!("{path:?} is whole ({counts})"));
     Ok(())

@@ -7,6 +7,7 @@ mod guest;
 mod limits;
 mod options;
 mod qemu;
+mod repair;
 mod run;
 mod settings;
 mod size;
@@ -25,6 +26,8 @@ enum Command {
     Run(options::RunOptions),
     /// Verify a volume without changing it; exit with 0 if it is whole, and 1 if not
     Check(check::CheckOptions),
+    /// Give up what is damaged in a volume, and list it
+    Repair(repair::RepairOptions),
     /// Add the keys of a Redis or Valkey dump to a volume
     Import(transfer::ImportOptions),
     /// Write a volume's keys as a dump that Redis and Valkey load
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => check::check(&options),
+        Command::Repair(options) => repair::repair(&options),
         Command::Import(options) => transfer::import(&options),
         Command::Export(options) => transfer::export(&options),
     };

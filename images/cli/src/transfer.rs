@@ -9,7 +9,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use pavo_api::Mapping;
 use pavo_hosted::{Access, FileVolume};
-use pavo_redis::Server;
+use pavo_redis::{RepairReport, Server};
 use pavo_store::{Contents, Options};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -40,6 +40,17 @@ pub struct ExportOptions {
 
     /// The dump to write, in the format of Redis 7.0
     dump: PathBuf,
+
+    /// Leave out the keys that are damaged, and list them, instead of failing
+    #[arg(long)]
+    skip_damaged: bool,
+}
+
+/// What to do about a damaged log.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDamage {
+    Refuse,
+    GoOn,
 }
 
 /// It draws only on a terminal.
@@ -67,17 +78,18 @@ pub fn mention_interrupted_import(mapping: &Mapping, path: &Path) {
     }
 }
 
-fn start(path: &Path, access: Access) -> Result<Server> {
+pub fn start(path: &Path, access: Access, on_damage: OnDamage) -> Result<Server> {
     let volume = Arc::new(FileVolume::open(path, access).with_context(|| format!("cannot open the volume {path:?}"))?);
     let mapping = Mapping::new(volume.clone());
     match pavo_store::probe(&mapping)? {
         Contents::Foreign => bail!("{path:?} is not a Pavo volume, and was left as it is"),
-        Contents::Blank if access == Access::ReadOnly => bail!("{path:?} is blank"),
+        Contents::Blank if access == Access::ReadOnly || on_damage == OnDamage::GoOn => bail!("{path:?} is blank"),
         _ => mention_interrupted_import(&mapping, path),
     }
     // What is left in the log must fit the memory of whatever boots the volume.
     let options = Options { l0_bytes: Options::for_memory(0).l0_bytes * 4, ..Options::for_memory(TRANSFER_MEMORY.0) };
-    pavo_redis::start_with(volume, None, &[], None, Some(options)).with_context(|| format!("cannot use {path:?}"))
+    let settings = Vec::from_iter((on_damage == OnDamage::GoOn).then(|| ("log-damage".into(), "repair".into())));
+    pavo_redis::start_with(volume, None, &settings, None, Some(options)).with_context(|| format!("cannot use {path:?}"))
 }
 
 /// The base of an append-only log need not say that it is one: it may be a dump that was copied or received.
@@ -111,7 +123,7 @@ fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
         let roomy = Size((metadata.len() * ROOM_FACTOR).next_multiple_of(1 << 30).max(VOLUME_DEFAULT.0));
         VolumeFile::prepare(path, options.size.or(Some(roomy)), false)?.keep();
     }
-    let outcome = start(path, Access::ReadWrite).and_then(|server| {
+    let outcome = start(path, Access::ReadWrite, OnDamage::Refuse).and_then(|server| {
         let keys = pass(&dump, "importing", |read| server.import(read)).with_context(refused);
         server.request_shutdown();
         let closed = server.wait_for_shutdown();
@@ -132,9 +144,9 @@ pub fn import(options: &ImportOptions) -> Result<()> {
     Ok(())
 }
 
-fn save(server: &Server, file: &File) -> Result<u64> {
+fn save(server: &Server, file: &File, skipped: Option<&mut RepairReport>) -> Result<u64> {
     let (bar, mut writer, mut failure) = (progress_bar("exporting"), BufWriter::new(file), None);
-    let keys = server.export(&mut |bytes, done, keys| {
+    let keys = server.export_skipping(skipped, &mut |bytes, done, keys| {
         bar.set_length(keys);
         bar.set_position(done);
         failure = writer.write_all(bytes).err();
@@ -142,19 +154,20 @@ fn save(server: &Server, file: &File) -> Result<u64> {
     });
     bar.finish_and_clear();
     failure.map_or_else(|| writer.flush(), Err)?;
-    keys.map_err(|cause| anyhow!(cause))
+    let advice = |cause: &str| if cause.contains("IOERR") { "; --skip-damaged exports all the rest" } else { "" };
+    keys.map_err(|cause| anyhow!("{cause}{}", advice(&cause)))
 }
 
 /// An earlier dump of the same name is replaced only by a whole one.
-fn save_as(server: &Server, path: &Path) -> Result<u64> {
+fn save_as(server: &Server, path: &Path, skipped: Option<&mut RepairReport>) -> Result<u64> {
     let mut open = File::options();
     open.write(true).mode(0o600);
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return save(server, &open.open(path)?);
+        return save(server, &open.open(path)?, skipped);
     }
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     let file = open.create_new(true).open(&partial)?;
-    let outcome = save(server, &file).and_then(|keys| {
+    let outcome = save(server, &file, skipped).and_then(|keys| {
         file.sync_all()?;
         fs::rename(&partial, path)?;
         Ok(keys)
@@ -163,11 +176,15 @@ fn save_as(server: &Server, path: &Path) -> Result<u64> {
 }
 
 pub fn export(options: &ExportOptions) -> Result<()> {
-    let ExportOptions { volume, dump } = options;
+    let ExportOptions { volume, dump, skip_damaged } = options;
     let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     ensure!(identity(dump).is_none() || identity(dump) != identity(volume), "{dump:?} is the volume itself");
     let keys = pavo_hosted::run_quietly(TRANSFER_MEMORY.0, || {
-        save_as(&start(volume, Access::ReadOnly)?, dump).with_context(|| format!("{dump:?} was not written"))
+        let server = start(volume, Access::ReadOnly, if *skip_damaged { OnDamage::GoOn } else { OnDamage::Refuse })?;
+        let mut skipped = skip_damaged.then(|| server.take_boot_repair().unwrap_or_else(|| RepairReport::of(&server)));
+        let keys = save_as(&server, dump, skipped.as_mut()).with_context(|| format!("{dump:?} was not written"));
+        skipped.iter().flat_map(RepairReport::lines).for_each(crate::warn);
+        keys
     })?;
     crate::warn(format_args!("exported {keys} keys to {dump:?}"));
     Ok(())

@@ -77,6 +77,7 @@ pub struct Client {
     pub follows_primary: bool,
     /// It writes where nobody can see yet.
     pub is_loading: bool,
+    pub is_repairing: bool,
     pub introduction: Option<Box<Introduction>>,
     pub handover: Option<Box<Handover>>,
     /// The replication offset after its last write.
@@ -129,6 +130,7 @@ impl Client {
             blocking: Blocking::default(),
             follows_primary: false,
             is_loading: false,
+            is_repairing: false,
             introduction: None,
             handover: None,
             offset: 0,

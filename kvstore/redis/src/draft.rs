@@ -64,6 +64,7 @@ pub struct Draft<'a> {
     bytes: u64,
     /// Whether its command can start over, which is better than to wait for space.
     is_repeatable: bool,
+    is_repair: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -77,7 +78,11 @@ impl<'a> Draft<'a> {
             Some(txn) => txn,
             None => self.id.begin(self.server)?,
         };
-        Ok(self.txn.insert(txn))
+        let txn = self.txn.insert(txn);
+        if self.is_repair {
+            txn.overlook_gaps();
+        }
+        Ok(txn)
     }
 
     pub fn put(&mut self, key: &[u8], head: &[u8], body: &[u8]) -> Result {
@@ -112,7 +117,8 @@ impl<'a> Call<'a> {
             return Err(pavo_store::Error::SnapshotIsReadOnly.into());
         }
         let is_repeatable = !self.client.is_internal && self.client.uploads.is_empty();
-        Ok(Draft { server: self.server, txn: None, id: DraftId::new(self.server), bytes: 0, is_repeatable })
+        let (id, is_repair) = (DraftId::new(self.server), self.client.is_repairing);
+        Ok(Draft { server: self.server, txn: None, id, bytes: 0, is_repeatable, is_repair })
     }
 
     /// Returns the draft's id, which the caller must give to a key in this batch.

@@ -47,6 +47,13 @@ impl Error {
         !matches!(self, Self::Reply(_) | Self::Store(StoreError::KeyTooLong(_) | StoreError::ValueTooLong(_)))
     }
 
+    pub fn is_damage(&self) -> bool {
+        matches!(
+            self,
+            Self::Damaged(_) | Self::Store(StoreError::Read(_) | StoreError::Damaged { .. } | StoreError::Lost(_))
+        )
+    }
+
     /// The message, for a log or a terminal.
     pub fn cause(&self) -> String {
         let message = self.message();
@@ -56,7 +63,9 @@ impl Error {
     pub fn message(&self) -> Cow<'static, str> {
         match self {
             Self::Reply(text) => text.clone(),
-            Self::Store(error @ (StoreError::Read(_) | StoreError::Damaged { .. })) => format!("IOERR {error}").into(),
+            Self::Store(error @ (StoreError::Read(_) | StoreError::Damaged { .. } | StoreError::Lost(_))) => {
+                format!("IOERR {error}").into()
+            }
             Self::Store(StoreError::Full) | Self::NoRoomForDraft(_) => {
                 "OOM the volume is full; delete keys, drop snapshots or grow the device".into()
             }

@@ -3,6 +3,8 @@
 //! - A database's counters are its number of records, and of records with a deadline.
 //! - The deadline index has exactly one entry for each record with a deadline.
 //! - An id belongs to one key, to one draft, or to one note for the sweeper.
+//!
+//! Damage can leave counters too high, and stray entries and ids, until a repair.
 
 use crate::client::Client;
 use crate::effects::Effect;
@@ -104,6 +106,8 @@ impl Call<'_> {
         let old = match &found {
             Ok(Some(record)) => Some(Head::decode(record.head())?),
             Ok(None) => None,
+            // It is counted as new. What it owned waits for a repair.
+            Err(_) if self.txn.is_lost(&self.client.key) => None,
             Err(error) => return Err(error.clone().into()),
         };
         self.txn.put(&self.client.key, head.encode(&mut [0; HEAD_MAX_BYTES]), body)?;
@@ -129,7 +133,15 @@ impl Call<'_> {
 
     /// Deletes a key, and says whether it was alive.
     pub fn remove(&mut self, key: &[u8]) -> Result<bool> {
-        let Some(record) = self.record(key)? else { return Ok(false) };
+        let record = match self.record(key) {
+            Ok(Some(record)) => record,
+            Ok(None) => return Ok(false),
+            // It may never have been counted, so the count stays.
+            Err(error) if error.is_damage() && self.txn.is_lost(&self.client.key) => {
+                return Ok(self.txn.delete(&self.client.key)?);
+            }
+            Err(error) => return Err(error),
+        };
         let head = Head::decode(record.head())?;
         self.unlink(key, head.deadline)?;
         head.id.map_or(Ok(()), |id| self.discard(Garbage::Value(id)))?;
@@ -239,7 +251,7 @@ impl Call<'_> {
         let server = self.server;
         for key in server.watchers.keys(db) {
             for &place in places {
-                if self.in_db(place, |call| call.find(&key))?.is_some() {
+                if !matches!(self.in_db(place, |call| call.find(&key)), Ok(None)) {
                     self.client.effects.push(Effect::Touched(db, key));
                     break;
                 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! key                                      head                      body
-//! 'd'                                                                16 keyspace ids and the next one, u32 LE
+//! 'd'                                                                format 1 only: counters 47 to 63, as u32 LE
 //! 'e' | id: u64 | ...                      up to the type            an element or a chunk of the value `id`
 //! 'k' | keyspace: u32 | key                see `Head`                a small value
 //! 'q' | number: u8                                                   briefly, part of the replication stream
@@ -14,17 +14,33 @@
 //! ```
 //!
 //! The store's counters 0 to 15 hold each database's keys, and 16 to 31 its keys with a deadline.
-//! Counter 32 is the replication offset.
+//! Counter 32 is the replication offset. 47 to 62 hold each database's keyspace and 63 the next one, or all are 0.
 
 use crate::error::{Error, Result};
 use crate::limits::DATABASES;
 use alloc::vec::Vec;
-use pavo_store::limits::HEAD_MAX_BYTES;
+use core::ops::Range;
+use pavo_store::limits::{COUNTERS, HEAD_MAX_BYTES};
 use pavo_store::{Record, Txn};
 
-const SPACES_KEY: &[u8] = b"d";
+/// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
+pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS];
+pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
+
+const FORMAT_1_SPACES_KEY: &[u8] = b"d";
+/// Counters are in every manifest and in the log, so no damaged leaf can take them along.
+const SPACES_COUNTERS: Range<usize> = COUNTERS - DATABASES - 1..COUNTERS;
 pub const KEY_PREFIX_BYTES: usize = 5;
 pub const ELEMENT_PREFIX_BYTES: usize = 9;
+
+/// A value's records are scanned together, and so are a keyspace's.
+pub fn family_bytes(tag: u8) -> usize {
+    match tag {
+        b'e' => ELEMENT_PREFIX_BYTES,
+        b'k' | b'x' => KEY_PREFIX_BYTES,
+        _ => 0,
+    }
+}
 
 pub const fn keys_counter(db: usize) -> usize {
     db
@@ -76,22 +92,55 @@ pub struct Spaces {
     next: u32,
 }
 
+impl Default for Spaces {
+    fn default() -> Self {
+        Self { of: core::array::from_fn(|db| Keyspace(db as u32)), next: DATABASES as u32 }
+    }
+}
+
 impl Spaces {
+    fn from_numbers(number: impl Fn(usize) -> u32) -> Self {
+        Self { of: core::array::from_fn(|db| Keyspace(number(db))), next: number(DATABASES) }
+    }
+
+    fn are_counters(txn: &Txn) -> bool {
+        txn.counter(SPACES_COUNTERS.end - 1) != 0
+    }
+
     pub fn load(txn: &mut Txn) -> Result<Self> {
-        let Some(record) = txn.get(SPACES_KEY)? else {
-            return Ok(Self { of: core::array::from_fn(|db| Keyspace(db as u32)), next: DATABASES as u32 });
-        };
-        let mut body = Vec::new();
-        txn.read(&record, 0..record.body_len(), &mut body)?;
-        let ids: &[[u8; 4]; DATABASES + 1] =
-            body.as_chunks().0.try_into().map_err(|_| Error::damaged("the list of databases"))?;
-        let id = |index: usize| u32::from_le_bytes(ids[index]);
-        Ok(Self { of: core::array::from_fn(|db| Keyspace(id(db))), next: id(DATABASES) })
+        if Self::are_counters(txn) {
+            return Ok(Self::from_numbers(|index| txn.counter(SPACES_COUNTERS.start + index) as u32));
+        }
+        let Some(record) = txn.get(FORMAT_1_SPACES_KEY)? else { return Ok(Self::default()) };
+        let ids: Option<&[[u8; 4]; DATABASES + 1]> =
+            record.inline_body().and_then(|it| it.as_chunks().0.try_into().ok());
+        let ids = ids.ok_or(Error::damaged("the list of databases"))?;
+        Ok(Self::from_numbers(|index| u32::from_le_bytes(ids[index])))
+    }
+
+    pub fn are_lost(txn: &mut Txn) -> bool {
+        !Self::are_counters(txn) && txn.is_lost(FORMAT_1_SPACES_KEY)
+    }
+
+    /// Whether [`Self::save`] would move them out of format 1's record.
+    pub fn are_a_record(txn: &mut Txn) -> bool {
+        !Self::are_counters(txn) && matches!(txn.get(FORMAT_1_SPACES_KEY), Ok(Some(_)))
     }
 
     pub fn save(&self, txn: &mut Txn) -> Result {
-        let body: Vec<u8> = self.of.iter().map(|space| space.0).chain([self.next]).flat_map(u32::to_le_bytes).collect();
-        Ok(txn.put(SPACES_KEY, &[], &body)?)
+        if !Self::are_counters(txn) {
+            txn.delete(FORMAT_1_SPACES_KEY)?;
+        }
+        for (counter, number) in SPACES_COUNTERS.zip(self.of.iter().map(|space| space.0).chain([self.next])) {
+            txn.add(counter, i64::from(number) - txn.counter(counter));
+        }
+        Ok(())
+    }
+
+    /// Sees to it that a keyspace is never handed out, and says whether it would have been.
+    pub fn pass(&mut self, space: Keyspace) -> bool {
+        let next = self.next.max(space.0.saturating_add(1));
+        core::mem::replace(&mut self.next, next) != next
     }
 
     /// Gives `db` an empty keyspace, and returns its old one.
@@ -109,6 +158,11 @@ pub fn element_key(id: u64, parts: &[&[u8]]) -> Vec<u8> {
     key.extend_from_slice(&id.to_be_bytes());
     parts.iter().for_each(|part| key.extend_from_slice(part));
     key
+}
+
+/// The id that follows a key's tag.
+pub fn element_id(key: &[u8]) -> Option<u64> {
+    key.get(1..)?.first_chunk().copied().map(u64::from_be_bytes)
 }
 
 /// The first key after all that start with `prefix`, which starts with a tag.
@@ -242,6 +296,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn decode(record: Record) -> Result<Self> {
+        let Head { kind, deadline, id, .. } = Head::decode(record.head())?;
+        Ok(Self { kind, deadline, id, record })
+    }
+
     pub fn extra(&self) -> &[u8] {
         Head::decode(self.record.head()).map_or(&[], |head| head.extra)
     }

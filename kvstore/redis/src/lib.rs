@@ -35,6 +35,7 @@ mod peer;
 mod priority;
 mod pubsub;
 mod rdb;
+mod repair;
 mod replication;
 mod scan;
 mod scripting;
@@ -50,8 +51,10 @@ mod transfer;
 mod watch;
 mod wire;
 
+pub use layout::FEATURES;
 pub use pavo_resp::Value;
 pub use priority::Rule;
+pub use repair::RepairReport;
 pub use server::Server;
 pub use session::Session;
 pub use settings::{SettingError, Settings};

@@ -76,3 +76,5 @@ pub fn default_clients_max(memory_bytes: i64) -> i64 {
     let bytes = Budget::standing_max_bytes(memory_bytes as u64) as i64 - memory_bytes / 16;
     (bytes / (CONNECTION_BYTES + (9 << 10)) as i64).clamp(1, 10_000)
 }
+/// A repair lists this much of a name.
+pub const REPORTED_NAME_MAX_BYTES: usize = 1024;

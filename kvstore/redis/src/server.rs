@@ -12,6 +12,7 @@ use crate::peer::Peers;
 use crate::prelude::*;
 use crate::priority::{Priorities, Rule};
 use crate::pubsub::Channels;
+use crate::repair::RepairReport;
 use crate::replication::Replication;
 use crate::scan::Cursors;
 use crate::scripting::Scripts;
@@ -68,6 +69,7 @@ pub struct Shared {
     /// The batch that last changed which keyspace a database names.
     pub spaces_lsn: AtomicU64,
     pub rollbacks: AtomicU64,
+    pub boot_repair: SpinLock<Option<RepairReport>>,
     pub started: Instant,
     pub run_id: String,
     numbers: Box<[AtomicI64]>,
@@ -111,6 +113,7 @@ impl Shared {
             given,
             spaces_lsn: AtomicU64::new(0),
             rollbacks: AtomicU64::new(0),
+            boot_repair: SpinLock::new(None),
             started: runtime().now(),
             run_id: random_hex(40),
             numbers: TABLE.iter().map(|_| AtomicI64::new(0)).collect(),
@@ -157,6 +160,9 @@ impl Shared {
         if let Some(reads) = changed(Id::ReadAhead) {
             self.store.set_read_ahead(reads as u32 / 16);
         }
+        if let Some(bytes) = changed(Id::ScrubRate) {
+            self.store.set_scrub_rate(bytes as u64);
+        }
         self.priorities.rank_classes(&self.store, &settings);
         self.stats.set_thresholds(&settings);
     }
@@ -174,7 +180,16 @@ impl Shared {
 
     /// Forgets what is cached of the data, at the start and after a rollback.
     pub fn reload(&self) -> Result {
-        self.set_spaces(&Spaces::load(&mut self.store.begin())?, Lsn(0));
+        let mut txn = self.store.begin();
+        // A repair that could not write has set them.
+        if !Spaces::are_lost(&mut txn) || self.boot_repair.lock().is_none() {
+            let spaces = Spaces::load(&mut txn)?;
+            self.set_spaces(&spaces, Lsn(0));
+            if Spaces::are_a_record(&mut txn) && spaces.save(&mut txn).is_ok() {
+                // If it fails, the record stays and does as well.
+                let _ = txn.commit();
+            }
+        }
         (0..DATABASES).for_each(|db| self.reaper.expect(db, 0));
         self.sweeper.expect(0);
         self.watchers.touch_all();

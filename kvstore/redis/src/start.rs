@@ -3,7 +3,9 @@
 use crate::access::Boot;
 use crate::client::Client;
 use crate::connection::Connection;
+use crate::layout;
 use crate::prelude::*;
+use crate::repair::Judge;
 use crate::server::{Server, Shared};
 use crate::settings::{SettingError, Settings};
 use alloc::boxed::Box;
@@ -14,7 +16,7 @@ use pavo_api::net::{Listener, NetError, Network, Stream};
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::sync::SpinLock;
 use pavo_api::{DeviceError, Mapping, ReadError, Volume, cores, log, runtime, turn};
-use pavo_store::{Contents, OpenError, Options, Store};
+use pavo_store::{Contents, LogLoss, OpenError, Options, Salvage, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -72,9 +74,11 @@ pub fn start_with(
     let listener = network.as_ref().map(|network| network.listen(asked.number(Id::Port) as u16)).transpose()?;
 
     let mut options = options.unwrap_or_else(|| Options::for_memory(memory));
-    options.truncate_damaged_log |= asked.number(Id::LogDamage) != 0;
+    options.truncate_damaged_log |= asked.text(Id::LogDamage) == b"truncate";
+    (options.features, options.family_bytes) = (layout::FEATURES, layout::family_bytes);
+    let (may_repair, mut judge) = (asked.text(Id::LogDamage) == b"repair", Judge::default());
     let default_l0_bytes = options.l0_bytes;
-    let store = open(volume, format, options)?;
+    let (store, log_loss) = open(volume, format, options, may_repair.then_some(&mut |batch| judge.keeps(batch)))?;
 
     let boot = Boot::new(&store, &asked, overrides, memory);
     let server = Arc::new(Shared::new(store, boot.settings.clone(), default_l0_bytes, boot.given.clone()));
@@ -83,6 +87,7 @@ pub fn start_with(
     let unusable = |error: Error| StartError::Unusable(error.message().into());
     crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
         .map_err(unusable)?;
+    crate::repair::at_start(&server, log_loss.map(|loss| (loss, judge)), may_repair).map_err(unusable)?;
     server.reload().map_err(unusable)?;
     crate::background::start(&server)?;
     if let Some(listener) = listener {
@@ -93,7 +98,12 @@ pub fn start_with(
     Ok(Server(server))
 }
 
-fn open(volume: Arc<dyn Volume>, format: Option<&str>, options: Options) -> Started<Arc<Store>> {
+fn open(
+    volume: Arc<dyn Volume>,
+    format: Option<&str>,
+    options: Options,
+    judge: Option<Salvage>,
+) -> Started<(Arc<Store>, Option<LogLoss>)> {
     let serial = volume.stats().serial;
     if let Some(named) = format.filter(|&named| named != serial) {
         return Err(StartError::WrongDevice { named: named.into(), serial });
@@ -101,6 +111,8 @@ fn open(volume: Arc<dyn Volume>, format: Option<&str>, options: Options) -> Star
     let mapping = Arc::new(Mapping::new(volume));
     let is_erased = match pavo_store::probe(&mapping)? {
         Contents::Foreign if format.is_none() => return Err(StartError::Foreign(serial)),
+        // Whether it has obeyed `format=` already cannot be read.
+        Contents::Newer(version) => return Err(OpenError::Newer(version).into()),
         Contents::Pavo if format.is_some() && has_obeyed_format(&mapping)? => {
             log!("format={serial} has been done already, so the data is kept; boot once without it to use it again");
             false
@@ -111,21 +123,23 @@ fn open(volume: Arc<dyn Volume>, format: Option<&str>, options: Options) -> Star
         log!("formatting device {serial}");
         pavo_store::format(&mapping, &options)?;
     }
-    let store = Store::open(mapping, options)?;
+    let (store, log_loss) = Store::open_with(mapping, options, judge)?;
     match (format, store.note(FORMAT_NOTE)) {
         (Some(_), None) => store.set_note(FORMAT_NOTE, Some(&[])).map_err(OpenError::from)?,
         // If the note cannot be removed, all that follows is that `format=` stays without effect.
         (None, Some(_)) => _ = store.set_note(FORMAT_NOTE, None),
         _ => {}
     }
-    Ok(store)
+    Ok((store, log_loss))
 }
 
 fn has_obeyed_format(mapping: &Mapping) -> Started<bool> {
-    match pavo_store::read_note(mapping, FORMAT_NOTE) {
-        Err(error @ (OpenError::Device(_) | OpenError::Store(pavo_store::Error::Read(ReadError::Device(..))))) => {
-            Err(error.into())
-        }
+    match pavo_store::read_note(mapping, layout::FEATURES, FORMAT_NOTE) {
+        Err(
+            error @ (OpenError::UnknownFeatures(_)
+            | OpenError::Device(_)
+            | OpenError::Store(pavo_store::Error::Read(ReadError::Device(..)))),
+        ) => Err(error.into()),
         note => Ok(matches!(note, Ok(Some(_)))),
     }
 }

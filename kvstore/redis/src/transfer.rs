@@ -9,6 +9,7 @@ use crate::rdb::import::Import;
 use crate::rdb::input::{Input, Pull};
 use crate::rdb::load::{FIELD_DEADLINE, RELEASED};
 use crate::rdb::read::{Element, Reader};
+use crate::repair::RepairReport;
 use crate::replication::Identity;
 use crate::scripting::libraries;
 use crate::server::{Server, Shared};
@@ -98,10 +99,22 @@ impl Server {
     /// Writes a dump of the data as it is now, and says how many keys it has. `sink` takes the next bytes, the number of
     /// keys so far and that of all; it stops the dump by returning false.
     pub fn export(&self, sink: &mut dyn FnMut(&[u8], u64, u64) -> bool) -> Outcome<u64> {
+        self.export_skipping(None, sink)
+    }
+
+    /// With `skipped`, a key that is damaged in any part is left out and listed there.
+    pub fn export_skipping(
+        &self,
+        skipped: Option<&mut RepairReport>,
+        sink: &mut dyn FnMut(&[u8], u64, u64) -> bool,
+    ) -> Outcome<u64> {
         let exported = Export::with(&self.0, |export| {
-            let stopped = || Error::text("ERR the dump was stopped");
-            export.write(true, &mut |bytes, done| sink(bytes, done, export.keys).then_some(()).ok_or_else(stopped))?;
-            Ok(export.keys)
+            let (stopped, mut keys) = (|| Error::text("ERR the dump was stopped"), 0);
+            export.write_skipping(true, skipped, &mut |bytes, done| {
+                keys = done;
+                sink(bytes, done, export.keys).then_some(()).ok_or_else(stopped)
+            })?;
+            Ok(keys)
         });
         exported.map_err(|error| error.cause())
     }

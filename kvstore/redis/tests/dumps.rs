@@ -67,7 +67,7 @@ fn a_power_cut_leaves_all_of_an_import_or_none() {
             assert_eq!(server.import(&mut reader(&dump)), Ok(8));
         });
         boot(&mut sim, &[], |server| match ask(&mut server.session(), "DBSIZE").as_str() {
-            "0" => assert!(records(server) <= 1, "what was loaded is swept"),
+            "0" => assert!(records(server) == 0, "what was loaded is swept"),
             _ => {
                 assert!(body(&export(server)) == body(&dump));
                 wholes.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
@@ -134,7 +134,8 @@ fn an_import_into_a_volume_with_data_is_whole_or_undone() {
             assert_eq!(server.store().stats().snapshots, 0);
         });
         sim.boot(Cut::Never, |volume| {
-            let report = pavo_store::check(&pavo_api::Mapping::new(volume), &mut |_, _| {}).unwrap();
+            let report =
+                pavo_store::check(&pavo_api::Mapping::new(volume), pavo_redis::FEATURES, &mut |_, _| {}).unwrap();
             assert_eq!(report.problems_total, 0);
         });
     });

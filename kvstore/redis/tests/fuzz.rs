@@ -63,7 +63,7 @@ fn random_commands() {
                 assert!(!show(&replies[2]).starts_with("-IOERR"), "{command:?} gave {replies:?}");
             }
             expect(session, "SET last x => OK\nFLUSHALL => OK");
-            assert_eq!(records(server), 1);
+            assert_eq!(records(server), 0);
         });
     });
 }

@@ -97,8 +97,7 @@ fn expired_flushed_and_abandoned_values_leave_no_records() {
         session.exchange([&b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$800000\r\n"[..], &large].concat());
         expect(&mut server.session(), "SAVE => OK");
     });
-    // What is left is the list of databases.
-    assert_eq!(boot(&mut sim, &[], records), 1);
+    assert_eq!(boot(&mut sim, &[], records), 0);
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl Geometry {
 ///
 /// A segment gets a new stamp each time it is used. So a block left from an earlier use, which has a good checksum,
 /// is still not taken for the one that was meant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Link(pub u64);
 
 pub(crate) const STAMP_BYTES: usize = 2;

@@ -155,6 +155,11 @@ impl State {
         self.full_from.is_some_and(|lowest| lowest <= tier)
     }
 
+    /// Whether work that can wait may use space.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.headroom(Tier::Write) >= self.reserve.band_bytes()
+    }
+
     pub fn is_tight(&self) -> bool {
         self.space.free() <= self.reserve.floor(Tier::Delete) + 1
     }

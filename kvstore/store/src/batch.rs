@@ -33,6 +33,11 @@ pub(crate) struct Old {
     pub charged_bytes: u32,
 }
 
+impl Old {
+    /// For a key in a damaged block. If it had a body in the log, that stays counted until its segment is rescued.
+    pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0 };
+}
+
 /// Its key, head and body follow one another in [`Batch::bytes`].
 #[derive(Clone, Copy)]
 pub(crate) struct Write {
@@ -44,6 +49,8 @@ pub(crate) struct Write {
     replaces: Option<u32>,
     /// Replaced by a later write, or overtaken. It is not committed.
     pub is_void: bool,
+    /// Its body says that the old one is given up. Only the engine writes these.
+    pub is_loss: bool,
     pub hash: KeyHash,
     pub old: Old,
     pub claim: Option<Claim>,
@@ -245,6 +252,7 @@ impl Batch {
             value: value.map(|_| (head.len() as u8, body.len() as u32)),
             replaces: replaces.map(|number| number as u32),
             is_void: false,
+            is_loss: false,
             hash,
             old,
             claim: None,

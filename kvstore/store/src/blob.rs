@@ -52,10 +52,11 @@ impl Blob {
         self.extents.iter().flat_map(|&(link, pages)| (0..pages).map(move |page| link.plus(page.into())))
     }
 
-    pub fn write(mapping: &Mapping, bytes: &[u8], mut fresh_page: impl FnMut() -> Result<Link>) -> Result<Self> {
+    /// `fresh_page` is told which copy the page is for, 0 or 1.
+    pub fn write(mapping: &Mapping, bytes: &[u8], mut fresh_page: impl FnMut(usize) -> Result<Link>) -> Result<Self> {
         let mut blob = Self { len: bytes.len(), extents: Vec::new() };
-        for part in bytes.chunks(PART_BYTES).chain(bytes.chunks(PART_BYTES)) {
-            let link = fresh_page()?;
+        for (copy, part) in (0..2).flat_map(|copy| bytes.chunks(PART_BYTES).map(move |part| (copy, part))) {
+            let link = fresh_page(copy)?;
             let mut payload = [0; PAYLOAD_BYTES];
             payload[..STAMP_BYTES].copy_from_slice(&link.stamp().to_le_bytes());
             payload[STAMP_BYTES..][..part.len()].copy_from_slice(part);

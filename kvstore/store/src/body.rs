@@ -1,14 +1,18 @@
 //! Reads bodies from the log.
 
 use crate::address::Link;
-use crate::error::Result;
+use crate::class;
+use crate::error::{Error, Result};
 use crate::log::{DATA_BYTES, HEADER_BYTES};
+use crate::raw::read_linked_run;
 use crate::store::Store;
 use crate::value::Pointer;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
+use pavo_api::block::BLOCK_BYTES;
 use pavo_api::volume::Claim;
+use pavo_api::{Mapping, PageNo};
 
 impl Pointer {
     /// The first block and the number of blocks that a part of the body lies in.
@@ -16,6 +20,18 @@ impl Pointer {
         let (start, end) = (usize::from(self.offset) + range.start, usize::from(self.offset) + range.end);
         (self.link.plus((start / DATA_BYTES) as u64), (end.div_ceil(DATA_BYTES) - start / DATA_BYTES) as u64)
     }
+}
+
+/// Replaces `out` with a body that is durable, read past the cache. Says how many blocks it lies in.
+pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, out: &mut Vec<u8>) -> Result<u64> {
+    let (first, count) = pointer.blocks(&(0..pointer.len as usize));
+    let (blocks, mut offset) = (read_linked_run(mapping, first, count, class::LOG)?, usize::from(pointer.offset));
+    out.clear();
+    for block in blocks.chunks(BLOCK_BYTES) {
+        let data = &block[HEADER_BYTES..][core::mem::take(&mut offset) % DATA_BYTES..DATA_BYTES];
+        out.extend_from_slice(&data[..data.len().min(pointer.len as usize - out.len())]);
+    }
+    Ok(count)
 }
 
 impl Store {
@@ -68,6 +84,7 @@ impl Store {
             if is_written || self.state.lock().tail.unwritten(link).and_then(&mut copy).is_none() {
                 if let Err(error) = link.read(&self.mapping, |payload| copy(payload)) {
                     out.truncate(original_len);
+                    self.note_error(&error);
                     return Err(error);
                 }
                 claim.inspect(|&claim| self.mapping.claim(link.page(), claim));
@@ -85,11 +102,16 @@ pub struct Held(Source);
 enum Source {
     Memory(Vec<u8>),
     Log { store: Arc<Store>, pointer: Pointer, claim: Option<Claim> },
+    Lost { page: PageNo, len: u32 },
 }
 
 impl Held {
     pub(crate) fn copy_of(body: &[u8]) -> Self {
         Self(Source::Memory(body.to_vec()))
+    }
+
+    pub(crate) fn lost(page: PageNo, len: u32) -> Self {
+        Self(Source::Lost { page, len })
     }
 
     /// The caller's transaction keeps the segment safe until this returns.
@@ -102,6 +124,7 @@ impl Held {
         match &self.0 {
             Source::Memory(bytes) => bytes.len(),
             Source::Log { pointer, .. } => pointer.len as usize,
+            Source::Lost { len, .. } => *len as usize,
         }
     }
 
@@ -120,6 +143,7 @@ impl Held {
         match &self.0 {
             Source::Memory(bytes) => out.extend_from_slice(&bytes[range]),
             Source::Log { store, pointer, claim } => store.read_body(*pointer, range, *claim, out)?,
+            Source::Lost { page, .. } => return Err(Error::Lost(*page)),
         }
         Ok(())
     }

@@ -2,39 +2,45 @@
 //! decide what is freed.
 
 use crate::address::{Geometry, Link, Lsn, SegmentId};
+use crate::body::read_raw_body;
 use crate::error::{Error, OpenError, Result};
+use crate::findings::shown;
+use crate::insist::insist;
 use crate::limits::PROBLEMS_LISTED_MAX;
-use crate::log::{self, DATA_BYTES};
-use crate::lookup::find_in_levels;
-use crate::manifest::Manifest;
+use crate::log::{self, Witness};
+use crate::manifest::{Manifest, Snapshot};
 use crate::memtable::{KeyHash, Memtable};
-use crate::open::{load_space, lost_batches};
+use crate::open::{REPAIR_NOTE, load_space, lost_batches};
 use crate::pairs::Pairs;
 use crate::space::SegmentTable;
-use crate::superblock::Copies;
-use crate::tree::filter::FilterHash;
-use crate::tree::node::NodeCopy;
-use crate::tree::search::Found;
+use crate::store::Version;
+use crate::superblock::{Copies, Superblock};
+use crate::tree::inspect::{Fault, Inspector, inspect};
 use crate::tree::{Root, Roots};
-use crate::value::{self, Record};
+use crate::value::{Body, Record};
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
 use core::ops::Bound;
-use pavo_api::Mapping;
 use pavo_api::block::BLOCK_BYTES;
 use pavo_api::sync::ReadMostly;
+use pavo_api::{Mapping, turn};
 
-const KEY_SHOWN_BYTES: usize = 80;
 const SEED: u64 = 0;
+
+/// It is told how many of how many entries are done.
+pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// The first thousand.
     pub problems: Vec<String>,
     pub problems_total: u64,
+    /// The snapshots whose problems a repair has listed, and which have no others.
+    pub flawed_snapshots: Vec<Vec<u8>>,
     /// Blocks read, counting one again for each body in it.
     pub blocks: u64,
     /// Live keys, those of snapshots included.
@@ -42,209 +48,187 @@ pub struct Report {
     pub snapshots: u64,
 }
 
-struct Checker<'a> {
+impl Report {
+    fn note(&mut self, problem: impl Display) {
+        self.problems_total += 1;
+        if self.problems.len() < PROBLEMS_LISTED_MAX {
+            self.problems.push(format!("{problem}"));
+        }
+    }
+}
+
+/// Reads the live data or a snapshot, and counts what is there.
+pub(crate) struct Audit<'a> {
     mapping: &'a Mapping,
     geometry: Geometry,
-    report: Report,
-    progress: &'a mut dyn FnMut(u64, u64),
-    done: u64,
-    total: u64,
+    version: &'a Version,
+    level: usize,
+    body: Vec<u8>,
+    on_entry: &'a mut dyn FnMut(),
+    pub reads_bodies: bool,
+    pub report: Report,
+    pub roots: Roots,
+    pub live_bytes: BTreeMap<SegmentId, i64>,
 }
 
-/// The live data, or a snapshot.
-struct View<'a> {
-    name: String,
-    roots: &'a Roots,
-    l0: &'a Memtable,
-    /// Live bytes by segment: as recorded, less as found.
-    unaccounted: BTreeMap<SegmentId, i64>,
-}
-
-/// What has been found in a level so far.
-#[derive(Default)]
-struct Tally {
-    counts: Root,
-    last_key: Option<Vec<u8>>,
-}
-
-fn shown(key: &[u8]) -> String {
-    let more = if key.len() > KEY_SHOWN_BYTES { "..." } else { "" };
-    format!("\"{}{more}\"", key[..key.len().min(KEY_SHOWN_BYTES)].escape_ascii())
-}
-
-fn recorded(table: &SegmentTable) -> BTreeMap<SegmentId, i64> {
-    table.entries().map(|(segment, _, live)| (segment, live.into())).collect()
-}
-
-/// `progress` is told how many of how many entries are done. An error means that the check could not begin.
-pub fn check(mapping: &Mapping, progress: &mut dyn FnMut(u64, u64)) -> Result<Report, OpenError> {
-    let copies = Copies::read(mapping);
-    let superblock = copies.newest()?;
-    let geometry = superblock.geometry;
-    let manifest = Manifest::read(mapping, &superblock.manifest)?;
-    load_space(mapping, &superblock, &manifest)?;
-    let snapshots = &manifest.catalog.snapshots;
-    let all_roots = snapshots.iter().map(|snapshot| &snapshot.roots).chain([&manifest.roots]);
-    let total = all_roots.flatten().map(|root| root.entries).sum();
-    let report = Report { snapshots: snapshots.len() as u64, blocks: 4, ..Report::default() };
-    let mut checker = Checker { mapping, geometry, report, progress, done: 0, total };
-
-    copies.bad().for_each(|page| checker.note("superblock", format_args!("the copy in block {page} is damaged")));
-    for blob in snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]) {
-        checker.report.blocks += blob.pages();
-        blob.faults(mapping).for_each(|error| checker.note("one of the metadata's two copies", error));
-    }
-    let (mut unaccounted, mut l0) = (recorded(&manifest.table), Memtable::default());
-    match log::replay(mapping, geometry, &manifest.base, Lsn(u64::MAX), SEED) {
-        Ok(replayed) => {
-            if let lost @ 1.. = lost_batches(&manifest, &replayed) {
-                let page = replayed.stopped_at(geometry);
-                checker.note("log", format_args!("block {page} is damaged, and {lost} or more durable batches follow"));
-            }
-            checker.report.blocks += replayed.blocks;
-            replayed.live_changes.iter().for_each(|(&id, &bytes)| *unaccounted.entry(id).or_default() += bytes);
-            l0 = Memtable(ReadMostly::new(replayed.table));
-        }
-        Err(error) => checker.note("log", error),
-    }
-    checker.view(View { name: String::new(), roots: &manifest.roots, l0: &l0, unaccounted });
-    for snapshot in snapshots {
-        let (name, unaccounted) =
-            (format!("snapshot {}, ", shown(&snapshot.name)), recorded(&snapshot.read_table(mapping)?));
-        checker.view(View { name, roots: &snapshot.roots, l0: &Memtable::default(), unaccounted });
-    }
-    (checker.progress)(total, total);
-    Ok(checker.report)
-}
-
-impl View<'_> {
-    fn account(&mut self, segment: SegmentId, bytes: usize) {
-        *self.unaccounted.entry(segment).or_default() -= bytes as i64;
-    }
-}
-
-impl Checker<'_> {
-    fn note(&mut self, place: impl Display, problem: impl Display) {
-        self.report.problems_total += 1;
-        if self.report.problems.len() < PROBLEMS_LISTED_MAX {
-            self.report.problems.push(format!("{place}: {problem}"));
-        }
+impl<'a> Audit<'a> {
+    /// The version's L0 tables must be empty, or hashed as [`check`] does.
+    pub fn new(mapping: &'a Mapping, geometry: Geometry, version: &'a Version, on_entry: &'a mut dyn FnMut()) -> Self {
+        let uncounted = |Root { link, mirror, height, .. }| Root { link, mirror, height, ..Root::default() };
+        let (roots, report, live_bytes) = (version.roots.map(uncounted), Report::default(), BTreeMap::new());
+        let (level, body, reads_bodies) = (0, Vec::new(), true);
+        Self { mapping, geometry, version, level, body, on_entry, reads_bodies, report, roots, live_bytes }
     }
 
-    fn view(&mut self, mut view: View<'_>) {
-        let (mut entries, mut record) = (Pairs::default(), Record::TOMBSTONE);
-        view.l0.sort(|| {});
-        view.l0.copy_out(Bound::Unbounded, usize::MAX, &mut entries);
-        for (key, value) in entries.iter() {
-            record.load(value).expect("L0 holds well-formed values");
-            self.newest_version(&mut view, key, &record);
+    pub fn read_levels(&mut self) -> Result<()> {
+        for (root, level) in self.version.roots.iter().zip(1..) {
+            self.level = level;
+            self.report.blocks += inspect(self.mapping, (level, root), (&[], u64::MAX), self)?.blocks;
         }
-        for (index, root) in view.roots.iter().enumerate() {
-            let (before, mut tally) = (self.report.problems_total, Tally::default());
-            if let Some(link) = root.link {
-                self.subtree(&mut view, index, (link, root.height), None, &[], &mut tally);
-            }
-            let found = Root { link: root.link, height: root.height, ..tally.counts };
-            if self.report.problems_total == before && found != *root {
-                self.note(format_args!("{}level {}", view.name, index + 1), "its counts do not match its nodes");
-            }
-        }
-        // Counts are bound to be off when something could not be read.
-        if self.report.problems_total == 0 {
-            for (segment, bytes) in view.unaccounted.iter().filter(|&(_, &bytes)| bytes != 0) {
-                let place = format_args!("{}segment {}", view.name, segment.0);
-                self.note(place, format_args!("its count of live bytes is off by {bytes}"));
-            }
-        }
-    }
-
-    fn subtree(
-        &mut self,
-        view: &mut View<'_>,
-        index: usize,
-        node: (Link, u8),
-        first_key: Option<&[u8]>,
-        filter: &[u8],
-        tally: &mut Tally,
-    ) {
-        if let Err(error) = self.node(view, index, node, first_key, filter, tally) {
-            let what = if node.1 == 0 { "leaf" } else { "index node" };
-            let from = first_key.map_or(String::new(), |key| format!(" for the keys from {}", shown(key)));
-            self.note(format_args!("{}level {}, the {what}{from}", view.name, index + 1), error);
-        }
-    }
-
-    fn node(
-        &mut self,
-        view: &mut View<'_>,
-        index: usize,
-        (link, height): (Link, u8),
-        first_key: Option<&[u8]>,
-        filter: &[u8],
-        tally: &mut Tally,
-    ) -> Result<()> {
-        let copy = NodeCopy::load(self.mapping, link, height)?;
-        let (node, mut key, mut record) = (copy.node(), Vec::new(), Record::TOMBSTONE);
-        self.count_pages(view, link, 1, tally);
-        for number in 0..node.cells() {
-            let cell = copy.checked(node.cell(number))?;
-            node.copy_key(&cell, &mut key);
-            cell.long.map_or(Ok(()), |long| long.load(self.mapping, &mut key))?;
-            if number == 0 && first_key.is_some_and(|first| first != key) {
-                return Err(link.damaged("its first key is not the one that its parent names"));
-            }
-            if height > 0 {
-                self.subtree(view, index, (copy.checked(cell.child())?, height - 1), Some(&key), cell.filter(), tally);
-                continue;
-            }
-            if tally.last_key.replace(key.clone()).is_some_and(|last| last >= key) {
-                return Err(link.damaged("its keys are out of order"));
-            } else if !FilterHash::new(&key).may_be_in(filter) {
-                return Err(link.damaged("a key is missing from its filter"));
-            }
-            copy.checked(record.load(cell.data))?;
-            cell.long.inspect(|long| self.count_pages(view, long.link, long.pages(), tally));
-            tally.counts.entries += 1;
-            tally.counts.tombstones += u64::from(!record.is_live());
-            tally.counts.shadowing += u64::from(value::shadows(cell.data));
-            if self.is_newest(view, index, &key) {
-                self.newest_version(view, &key, &record);
-            }
-        }
-        if height == 0 {
-            self.done += node.cells() as u64;
-            (self.progress)(self.done.min(self.total), self.total);
+        for gap in &self.version.gaps {
+            self.report.note(format_args!(
+                "level {}, the keys from {}: {}",
+                gap.level,
+                shown(gap.lower()),
+                gap.error()
+            ));
         }
         Ok(())
     }
 
-    fn count_pages(&mut self, view: &mut View<'_>, link: Link, pages: u32, tally: &mut Tally) {
-        view.account(self.geometry.segment_of(link.page()), pages as usize * BLOCK_BYTES);
-        tally.counts.pages += u64::from(pages);
-        self.report.blocks += u64::from(pages);
-    }
-
-    /// False also if a level above cannot be read, which has been reported already.
-    fn is_newest(&self, view: &View<'_>, index: usize, key: &[u8]) -> bool {
-        let mut newer = Record::TOMBSTONE;
-        let is_in_l0 = view.l0.0.lock().get(key, KeyHash::new(key, SEED), &mut newer).is_some();
-        !is_in_l0
-            && matches!(
-                find_in_levels::<false>(self.mapping, &view.roots[..index], key, &mut newer),
-                Ok(Found::Nothing)
-            )
-    }
-
-    fn newest_version(&mut self, view: &mut View<'_>, key: &[u8], record: &Record) {
-        self.report.records += u64::from(record.is_live());
-        let (Some(pointer), Some(charge)) = (record.pointer(), record.charge(key, self.geometry)) else { return };
-        view.account(charge.segment, charge.bytes as usize);
-        let blocks = (usize::from(pointer.offset) + pointer.len as usize).div_ceil(DATA_BYTES) as u64;
-        self.report.blocks += blocks;
-        let read: Result<(), Error> =
-            (0..blocks).try_for_each(|block| pointer.link.plus(block).read(self.mapping, |_| Some(())));
-        if let Err(error) = read {
-            self.note(format_args!("{}the value of {}", view.name, shown(key)), error);
+    /// Counts are bound to be off when something could not be read, and are then not compared.
+    fn compare_counts(&mut self, table: &SegmentTable) {
+        if self.report.problems_total > 0 {
+            return;
+        }
+        for (level, _) in (1..).zip(self.roots.iter().zip(&self.version.roots)).filter(|(_, (ours, its))| ours != its) {
+            self.report.note(format_args!("level {level}: its counts do not match its nodes"));
+        }
+        table.entries().for_each(|(segment, _, live)| *self.live_bytes.entry(segment).or_default() -= i64::from(live));
+        for (segment, bytes) in self.live_bytes.iter().filter(|&(_, &bytes)| bytes != 0) {
+            self.report.note(format_args!("segment {}: its count of live bytes is off by {}", segment.0, -bytes));
         }
     }
+
+    /// Says how many blocks it has read.
+    fn newest_version(&mut self, key: &[u8], record: &Record) -> Result<u64> {
+        self.report.records += u64::from(record.is_live());
+        if let Some(charge) = record.charge(key, self.geometry) {
+            *self.live_bytes.entry(charge.segment).or_default() += i64::from(charge.bytes);
+        }
+        let read = match record.body() {
+            Body::Logged(pointer) if self.reads_bodies => {
+                let read = insist(self.mapping, || read_raw_body(self.mapping, pointer, &mut self.body))?;
+                read.map_err(|damage| damage.cause)
+            }
+            Body::Lost { page, .. } => Err(Error::Lost(page)),
+            _ => Ok(0),
+        };
+        Ok(read
+            .inspect_err(|error| self.report.note(format_args!("the value of {}: {error}", shown(key))))
+            .unwrap_or(1))
+    }
+}
+
+impl Inspector for Audit<'_> {
+    fn blocks(&mut self, first: Link, count: u32) {
+        let bytes = i64::from(count) * BLOCK_BYTES as i64;
+        *self.live_bytes.entry(self.geometry.segment_of(first.page())).or_default() += bytes;
+        self.roots[self.level - 1].pages += u64::from(count);
+    }
+
+    fn entry(&mut self, key: &[u8], record: &Record, shadows: bool) -> Result<u64> {
+        let counts = &mut self.roots[self.level - 1];
+        counts.entries += 1;
+        counts.tombstones += u64::from(!record.is_live());
+        counts.shadowing += u64::from(shadows);
+        (self.on_entry)();
+        turn::spend(turn::STEP_WORK + key.len());
+        let is_newest = self.version.is_newest_at(self.mapping, self.level, key, KeyHash::new(key, SEED))?;
+        if is_newest == Some(true) { self.newest_version(key, record) } else { Ok(0) }
+    }
+
+    fn fault(&mut self, fault: Fault<'_>) {
+        fault.describe(self.level).into_iter().for_each(|problem| self.report.note(problem));
+    }
+}
+
+pub(crate) fn audit_snapshot(
+    mapping: &Mapping,
+    geometry: Geometry,
+    snapshot: &Snapshot,
+    on_entry: &mut dyn FnMut(),
+) -> Result<Report> {
+    let version = snapshot.version();
+    let mut audit = Audit::new(mapping, geometry, &version, on_entry);
+    audit.read_levels()?;
+    audit.compare_counts(&snapshot.read_table(mapping)?);
+    Ok(audit.report)
+}
+
+fn check_metadata(mapping: &Mapping, copies: &Copies, superblock: &Superblock, manifest: &Manifest, to: &mut Report) {
+    let witnesses = (superblock.format > 1).then(|| Witness::read(mapping, superblock.id)).into_iter().flatten();
+    for page in copies.bad().chain(witnesses.filter(|(_, lsn)| lsn.is_none()).map(|(page, _)| page)) {
+        to.note(format_args!("superblock: the copy in block {page} is damaged"));
+    }
+    for blob in manifest.catalog.snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]) {
+        to.blocks += blob.pages();
+        blob.faults(mapping).for_each(|error| to.note(format_args!("one of the metadata's two copies: {error}")));
+    }
+    if manifest.catalog.notes.contains_key(REPAIR_NOTE) {
+        to.note("a repair has begun and not ended");
+    }
+}
+
+/// `features` are as in [`crate::Options`]. An error means that the check could not begin, or that the device fails.
+pub fn check(mapping: &Mapping, features: &[&str], progress: Progress<'_>) -> Result<Report, OpenError> {
+    let copies = Copies::read(mapping);
+    let superblock = copies.newest()?.require_known(features)?;
+    let (geometry, manifest) = (superblock.geometry, Manifest::read(mapping, &superblock)?);
+    let (space, snapshots) = (load_space(mapping, &superblock, &manifest)?, &manifest.catalog.snapshots);
+    let all_roots = snapshots.iter().map(|snapshot| &snapshot.roots).chain([&manifest.roots]);
+    let (mut done, total) = (0_u64, all_roots.flatten().map(|root| root.entries).sum());
+    let on_entry = &mut || {
+        done += 1;
+        if done.is_multiple_of(1024) {
+            progress(done.min(total), total);
+        }
+    };
+
+    let mut replayed = log::replay(mapping, geometry, &manifest.base, Lsn(u64::MAX), SEED)?;
+    let lost = lost_batches(mapping, &superblock, &manifest, &space, &replayed)?;
+    let active = Arc::new(Memtable(ReadMostly::new(core::mem::take(&mut replayed.table))));
+    let version = Version { active, roots: manifest.roots, gaps: manifest.gaps.clone(), ..Version::default() };
+    let mut audit = Audit::new(mapping, geometry, &version, on_entry);
+    (audit.report.snapshots, audit.report.blocks) = (snapshots.len() as u64, 4 + replayed.blocks);
+    if lost > 0 {
+        let page = replayed.stopped_at(geometry);
+        let batches = format_args!("{lost} or more durable batches are in it or follow it");
+        audit.report.note(format_args!("log: block {page} is damaged, and {batches}"));
+    }
+    audit.live_bytes = replayed.live_changes.iter().map(|(&segment, &bytes)| (segment, -bytes)).collect();
+    let (mut entries, mut record) = (Pairs::default(), Record::TOMBSTONE);
+    version.active.sort(|| {});
+    version.active.copy_out(Bound::Unbounded, usize::MAX, &mut entries);
+    for (key, value) in entries.iter() {
+        record.load(value).expect("L0 holds well-formed values");
+        audit.newest_version(key, &record)?;
+    }
+    audit.read_levels()?;
+    audit.compare_counts(&manifest.table);
+    let mut report = audit.report;
+    check_metadata(mapping, &copies, &superblock, &manifest, &mut report);
+
+    for snapshot in snapshots {
+        let found = audit_snapshot(mapping, geometry, snapshot, on_entry)?;
+        (report.blocks, report.records) = (report.blocks + found.blocks, report.records + found.records);
+        if found.problems_total > snapshot.known_problems {
+            found.problems.iter().for_each(|it| report.note(format_args!("snapshot {}, {it}", shown(&snapshot.name))));
+            report.problems_total += found.problems_total - found.problems.len() as u64;
+        } else if found.problems_total > 0 {
+            report.flawed_snapshots.push(snapshot.name.clone());
+        }
+    }
+    progress(total, total);
+    Ok(report)
 }

@@ -13,6 +13,7 @@ pub const META: Class = Class(2);
 pub const LOG: Class = Class(3);
 /// Keys too long for a node.
 pub const LONG_KEY: Class = Class(4);
+pub(crate) const WITNESS: Class = Class(5);
 
 pub const fn index(level: usize) -> Class {
     Class(0x10 + level as u8)
@@ -20,6 +21,10 @@ pub const fn index(level: usize) -> Class {
 
 pub const fn leaf(level: usize) -> Class {
     Class(0x20 + level as u8)
+}
+
+pub(crate) const fn node(level: usize, height: u8) -> Class {
+    if height == 0 { leaf(level) } else { index(level) }
 }
 
 pub fn all() -> impl Iterator<Item = Class> {

@@ -1,19 +1,22 @@
 //! Merges a transaction's batch, L0 and the levels into one ordered view.
+//!
+//! A level's walk goes round damaged blocks. The cursor fails only when it comes to keys that one of them may have held.
 
 use crate::address::Lsn;
 use crate::class::LEVELS;
 use crate::codec::compare;
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, Place};
-use crate::tree::Walker;
+use crate::tree::{Detour, Gap, Gaps, Walker};
 use crate::txn::{Txn, pace};
 use crate::value::Record;
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::ops::Bound;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::Mapping;
+use pavo_api::{Mapping, PageNo};
 
 const SOURCES_MAX: usize = 2 + LEVELS;
 
@@ -26,8 +29,17 @@ pub enum Direction {
 /// A table or a level, at the entry that it has next.
 enum Source {
     Table { table: Arc<Memtable>, place: Place, key: Vec<u8>, record: Record, lsn: Lsn },
-    Level(Walker),
+    Level { walker: Walker, level: usize },
 }
+
+/// Where a cursor reads, and the bound at which it stops.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    mapping: &'a Mapping,
+    end: Option<&'a [u8]>,
+}
+
+type OnGap<'a, 'f> = Option<&'a mut (dyn FnMut(&Gap) + 'f)>;
 
 /// The sources as one, with only the newest version of each key.
 struct Merge {
@@ -42,6 +54,8 @@ struct Merge {
     is_nearest_passed: bool,
     /// That of the version which the sources are from.
     spills: u64,
+    /// The version's that may matter, and those that the walks have come to.
+    gaps: Gaps,
 }
 
 pub struct Cursor {
@@ -54,6 +68,8 @@ pub struct Cursor {
     end: Option<Vec<u8>>,
     merge: Option<Merge>,
     failure: Option<Error>,
+    /// The gaps that the caller has been told of. A block that was given up may be used, and damaged, again.
+    passed: BTreeSet<(PageNo, Vec<u8>)>,
 }
 
 impl Direction {
@@ -69,18 +85,23 @@ impl Source {
     fn key(&self) -> &[u8] {
         match self {
             Self::Table { key, .. } => key,
-            Self::Level(walker) => walker.key(),
+            Self::Level { walker, .. } => walker.key(),
         }
     }
 
     /// Says whether there is another entry.
     #[inline]
-    fn advance(&mut self, mapping: &Mapping, direction: Direction) -> Result<bool> {
+    fn advance(&mut self, Scope { mapping, end }: Scope<'_>, direction: Direction, gaps: &mut Gaps) -> Result<bool> {
         match self {
             Self::Table { table, place, key, record, lsn } => {
                 Ok(table.step(*place, direction, key, record).map(|found| (*place, *lsn) = found).is_some())
             }
-            Self::Level(walker) => walker.advance(mapping).map(|()| walker.leaf().is_some()),
+            Self::Level { walker, level } => {
+                walker
+                    .advance(mapping)
+                    .or_else(|_| walker.detour(mapping, None, Detour { level: *level, end, gaps }))?;
+                Ok(walker.leaf().is_some())
+            }
         }
     }
 
@@ -92,7 +113,7 @@ impl Source {
                 txn.saw(*lsn);
                 record.encoded()
             }
-            Self::Level(walker) => {
+            Self::Level { walker, .. } => {
                 if let Some((claim, leaf)) = txn.claim.zip(walker.leaf()) {
                     txn.store.mapping.claim(leaf, claim);
                 }
@@ -103,14 +124,14 @@ impl Source {
 }
 
 impl Merge {
-    fn add(&mut self, mapping: &Mapping, source: Source) -> Result<()> {
+    fn add(&mut self, scope: Scope<'_>, source: Source) -> Result<()> {
         self.sources.push(source);
-        self.enqueue(mapping, self.sources.len() as u8 - 1)
+        self.enqueue(scope, self.sources.len() as u8 - 1)
     }
 
     /// Of two sources at one key, the older moves on.
     #[inline]
-    fn enqueue(&mut self, mapping: &Mapping, mut number: u8) -> Result<()> {
+    fn enqueue(&mut self, scope: Scope<'_>, mut number: u8) -> Result<()> {
         let mut at = self.queued;
         while at > 0 {
             let other = self.queue[at - 1];
@@ -120,7 +141,7 @@ impl Merge {
                 Ordering::Greater => {}
                 Ordering::Equal => {
                     (self.queue[at - 1], number) = (number.min(other), number.max(other));
-                    if !self.sources[usize::from(number)].advance(mapping, self.direction)? {
+                    if !self.sources[usize::from(number)].advance(scope, self.direction, &mut self.gaps)? {
                         return Ok(());
                     }
                 }
@@ -135,12 +156,12 @@ impl Merge {
     }
 
     #[inline]
-    fn move_on(&mut self, mapping: &Mapping) -> Result<()> {
+    fn move_on(&mut self, scope: Scope<'_>) -> Result<()> {
         if core::mem::take(&mut self.is_nearest_passed) {
             self.queued -= 1;
             let number = self.queue[self.queued];
-            if self.sources[usize::from(number)].advance(mapping, self.direction)? {
-                self.enqueue(mapping, number)?;
+            if self.sources[usize::from(number)].advance(scope, self.direction, &mut self.gaps)? {
+                self.enqueue(scope, number)?;
             }
         }
         Ok(())
@@ -163,6 +184,7 @@ impl Cursor {
             end: end.map(<[u8]>::to_vec),
             merge: None,
             failure: None,
+            passed: BTreeSet::new(),
         }
     }
 
@@ -180,26 +202,43 @@ impl Cursor {
         }
     }
 
+    /// Whether the gap may cover a key that the cursor has yet to come to, or the one that it is at.
+    fn meets(&self, gap: &Gap) -> bool {
+        match self.direction {
+            Direction::Forward => gap.meets(&self.key, self.end.as_deref()),
+            Direction::Backward => {
+                let upper = (self.has_start || self.has_moved).then_some(&self.key[..]);
+                gap.meets(self.end.as_deref().unwrap_or_default(), upper)
+            }
+        }
+    }
+
     fn open(&self, txn: &mut Txn<'_>) -> Result<Merge> {
-        let (version, mapping, direction) = (txn.version().clone(), &txn.store.mapping, self.direction);
-        let (sources, queue) = (Vec::with_capacity(4), [0; SOURCES_MAX]);
-        let mut merge =
-            Merge { direction, sources, queue, queued: 0, is_nearest_passed: false, spills: version.spills };
+        let (version, mapping, direction) = (txn.version().clone(), &*txn.store.mapping, self.direction);
+        let (sources, queue, spills) = (Vec::with_capacity(4), [0; SOURCES_MAX], version.spills);
+        let gaps = version.gaps.iter().filter(|gap| self.meets(gap)).cloned().collect();
+        let mut merge = Merge { direction, sources, queue, queued: 0, is_nearest_passed: false, spills, gaps };
+        let (scope, end) = (Scope { mapping, end: self.end.as_deref() }, self.end.as_deref());
         for table in [Some(&version.active), version.frozen.as_ref()].into_iter().flatten() {
             let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
             if let Some((place, lsn)) = table.seek(self.bound(), direction, &mut key, &mut record) {
-                merge.add(mapping, Source::Table { table: table.clone(), place, key, record, lsn })?;
+                merge.add(scope, Source::Table { table: table.clone(), place, key, record, lsn })?;
             }
         }
         let start = (self.has_start || self.has_moved).then_some(&self.key[..]);
         let ahead = txn.store.read_ahead_pages.load(Relaxed);
-        for root in version.roots.iter().filter(|root| root.link.is_some()) {
-            let mut walker = Walker::seek(mapping, root, start, direction, ahead as usize)?;
-            if self.has_moved && walker.leaf().is_some() && walker.key() == self.key {
-                walker.advance(mapping)?;
+        for (root, level) in version.roots.iter().zip(1..).filter(|(root, _)| root.link.is_some()) {
+            let mut walker = Walker::new(root, direction, ahead as usize);
+            if walker.start(mapping, root, start).is_err() {
+                walker.detour(mapping, Some((root, start)), Detour { level, end, gaps: &mut merge.gaps })?;
             }
-            if walker.leaf().is_some() {
-                merge.add(mapping, Source::Level(walker))?;
+            let mut has_entry = walker.leaf().is_some();
+            let mut source = Source::Level { walker, level };
+            if has_entry && self.has_moved && source.key() == self.key {
+                has_entry = source.advance(scope, direction, &mut merge.gaps)?;
+            }
+            if has_entry {
+                merge.add(scope, source)?;
             }
         }
         Ok(merge)
@@ -207,23 +246,23 @@ impl Cursor {
 
     /// After an error the cursor stays failed, so that it cannot skip what it could not read.
     #[inline]
-    pub(crate) fn next(&mut self, txn: &mut Txn<'_>) -> Result<Option<Record>> {
+    pub(crate) fn next(&mut self, txn: &mut Txn<'_>, on_gap: OnGap<'_, '_>) -> Result<Option<Record>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
         let mut record = Record::TOMBSTONE;
-        match self.next_live(txn, &mut record) {
+        match self.next_live(txn, &mut record, on_gap) {
             Ok(is_found) => Ok(is_found.then_some(record)),
             Err(failure) => Err(self.failure.insert(failure).clone()),
         }
     }
 
-    fn next_live(&mut self, txn: &mut Txn<'_>, into: &mut Record) -> Result<bool> {
+    fn next_live(&mut self, txn: &mut Txn<'_>, into: &mut Record, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
         // A table that has been spilled would otherwise stay in memory for as long as the cursor does.
         if self.merge.as_ref().is_none_or(|merge| merge.spills != txn.version().spills) {
             self.merge = Some(self.open(txn)?);
         }
-        while self.next_entry(txn, into)? {
+        while self.next_entry(txn, into, on_gap.as_deref_mut())? {
             pace(self.key.len())?;
             if into.is_live() {
                 return Ok(true);
@@ -232,31 +271,64 @@ impl Cursor {
         Ok(false)
     }
 
+    /// Deals with the gaps that begin before the next entry, or before the end if there is none. Says whether that entry
+    /// is under one.
+    #[cold]
+    fn pass_gaps(&mut self, txn: &Txn<'_>, next: Option<(&[u8], usize)>, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
+        let is_reached = |gap: &Gap| match (next, self.direction) {
+            (None, _) => true,
+            (Some((key, _)), Direction::Forward) => gap.lower() <= key,
+            (Some((key, _)), Direction::Backward) => gap.upper().is_none_or(|upper| key < upper),
+        };
+        let gaps = &self.merge.as_ref().expect("it was opened").gaps;
+        for gap in gaps.iter().filter(|gap| is_reached(gap)) {
+            if self.meets(gap) && (on_gap.is_none() || self.passed.insert((gap.page(), gap.lower().to_vec()))) {
+                txn.store.note_error(&gap.error());
+                on_gap.as_mut().ok_or(gap.error())?(gap);
+            }
+        }
+        Ok(next.is_some_and(|(key, level)| gaps.iter().any(|gap| gap.level < level && gap.covers(key))))
+    }
+
     #[inline]
-    fn next_entry(&mut self, txn: &mut Txn<'_>, into: &mut Record) -> Result<bool> {
+    fn next_entry(&mut self, txn: &mut Txn<'_>, into: &mut Record, on_gap: OnGap<'_, '_>) -> Result<bool> {
         let own = if txn.batch.writes.is_empty() { None } else { txn.batch.seek(self.bound(), self.direction) };
         let merge = self.merge.as_mut().expect("it was opened");
-        merge.move_on(&txn.store.mapping)?;
+        merge.move_on(Scope { mapping: &txn.store.mapping, end: self.end.as_deref() })?;
         let (nearest, bytes) = (merge.nearest(), &txn.batch.bytes);
-        let (key, own_order) = match (own.map(|write| write.key(bytes)), nearest.map(Source::key)) {
-            (None, None) => return Ok(false),
-            (None, Some(key)) => (key, Ordering::Greater),
-            (Some(own), None) => (own, Ordering::Less),
+        let next = match (own.map(|write| write.key(bytes)), nearest.map(Source::key)) {
+            (None, None) => None,
+            (None, Some(key)) => Some((key, Ordering::Greater)),
+            (Some(own), None) => Some((own, Ordering::Less)),
             (Some(own), Some(key)) => match self.direction.order(own, key) {
-                Ordering::Greater => (key, Ordering::Greater),
-                order => (own, order),
+                Ordering::Greater => Some((key, Ordering::Greater)),
+                order => Some((own, order)),
             },
         };
-        if self.end.as_ref().is_some_and(|end| compare(key, end).is_ge() == (self.direction == Direction::Forward)) {
-            return Ok(false);
-        }
+        let is_forward = self.direction == Direction::Forward;
+        let is_within = |key: &[u8]| self.end.as_ref().is_none_or(|end| compare(key, end).is_lt() == is_forward);
+        let Some((key, own_order)) = next.filter(|(key, _)| is_within(key)) else {
+            return if merge.gaps.is_empty() { Ok(false) } else { self.pass_gaps(txn, None, on_gap) };
+        };
         match own.filter(|_| own_order.is_le()) {
             Some(write) => *into = write.record(bytes),
             None => into.set(nearest.expect("the key is its").read(txn)),
         }
-        self.key.clear();
-        self.key.extend_from_slice(key);
-        (self.has_moved, merge.is_nearest_passed) = (true, own_order.is_ge());
+        if merge.gaps.is_empty() {
+            self.key.clear();
+            self.key.extend_from_slice(key);
+            merge.is_nearest_passed = own_order.is_ge();
+        } else {
+            let level =
+                if let (Some(&Source::Level { level, .. }), true) = (nearest, own_order.is_gt()) { level } else { 0 };
+            let key = key.to_vec();
+            merge.is_nearest_passed = own_order.is_ge();
+            if self.pass_gaps(txn, Some((&key, level)), on_gap)? {
+                *into = Record::TOMBSTONE;
+            }
+            self.key = key;
+        }
+        self.has_moved = true;
         Ok(true)
     }
 }

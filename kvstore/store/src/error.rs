@@ -2,6 +2,7 @@
 
 use crate::limits::{NAME_MAX_BYTES, SNAPSHOTS_MAX};
 use crate::superblock::FORMAT_VERSION;
+use alloc::string::String;
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::{DeviceError, PageNo, ReadError};
 
@@ -11,6 +12,10 @@ pub enum Error {
     Read(#[from] ReadError),
     #[error("block {page} is damaged: {what}")]
     Damaged { page: PageNo, what: &'static str },
+    #[error("block {0} is damaged, and what it held is lost")]
+    Lost(PageNo),
+    #[error("more damage appeared during the repair")]
+    MoreDamage,
     #[error("the volume is full")]
     Full,
     #[error("the store is read-only because a write failed: {0}")]
@@ -49,6 +54,8 @@ pub enum OpenError {
     NotAVolume,
     #[error("the volume has format {0} and this Pavo reads up to format {FORMAT_VERSION}; use a newer Pavo")]
     Newer(u32),
+    #[error("the volume uses features that this Pavo does not have: {0}; use a newer Pavo")]
+    UnknownFeatures(String),
     #[error("all four copies of the superblock are damaged; restore the volume from a backup")]
     Superblock,
     #[error("the device has {bytes} bytes and a volume needs at least {minimum}")]
@@ -56,8 +63,9 @@ pub enum OpenError {
     #[error("the device has {bytes} bytes but the volume uses {used}; it has been cut short")]
     CutShort { bytes: u64, used: u64 },
     #[error(
-        "the log is damaged at block {page}, and {lost} or more durable batches follow; restore a backup, or boot \
-         once with log-damage=truncate to give up everything after that block"
+        "the log is damaged at block {page}, and {lost} or more durable batches are in it or follow it; restore a \
+         backup, or keep all that can be read with `pavo repair` or one boot with log-damage=repair, or give up \
+         everything from that block on with log-damage=truncate"
     )]
     LogDamaged { page: PageNo, lost: u64 },
     #[error("the log is damaged at block {0}, in a part that the levels depend on; restore the volume from a backup")]

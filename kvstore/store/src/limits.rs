@@ -13,6 +13,8 @@ pub const NOTE_MAX_BYTES: usize = 256 << 10;
 pub const VOLUME_MIN_BYTES: u64 = VOLUME_MIN_SEGMENTS * SEGMENT_MAX_PAGES as u64 * 4096;
 
 pub(crate) const VOLUME_MIN_SEGMENTS: u64 = 32;
+/// A volume of this size keeps the two copies of an index node, or of its metadata, in different segments.
+pub(crate) const APART_MIN_SEGMENTS: u64 = 64;
 pub(crate) const SEGMENT_MIN_PAGES: u32 = 8;
 pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
 /// A node holds this much of a key. With the largest filter, three such cells still fit.
@@ -28,3 +30,16 @@ pub(crate) const FULL_WAIT_MAX_MS: u64 = 1000;
 pub(crate) const IDLE_AFTER_MS: u64 = 1000;
 pub(crate) const RETRY_AFTER_MS: u64 = 1000;
 pub(crate) const PROBLEMS_LISTED_MAX: usize = 1000;
+/// A block counts as damaged once it has failed this often in a row.
+pub(crate) const DAMAGE_ATTEMPTS: u32 = 8;
+/// Each commit writes the gaps, and lookups search them. With this many, only a repair makes more.
+pub(crate) const GAPS_MAX: usize = 4096;
+/// The search for the rest of a broken log ends after this many other free segments in a row. The lowest are used first.
+pub(crate) const STRAY_GAP_MAX_SEGMENTS: usize = 256;
+/// The witness is flushed by itself once the log has been quiet for this long.
+pub(crate) const WITNESS_FLUSH_AFTER_MS: u64 = 50;
+/// The first scrub starts this long after a boot, and one that a failed read calls for this long after the last.
+pub(crate) const SCRUB_PAUSE_MS: u64 = 60_000;
+pub(crate) const SCRUB_PERIOD_MS: u64 = 24 * 3_600_000;
+/// After a search for what keeps segments from being freed has gained nothing.
+pub(crate) const RESCUE_PAUSE_MS: u64 = 10_000;

@@ -2,10 +2,11 @@
 
 use crate::address::{Geometry, Lsn};
 use crate::batch::Old;
-use crate::error::Result;
+use crate::class::LEVELS;
+use crate::error::{Error, Result};
+use crate::insist::insist;
 use crate::memtable::KeyHash;
 use crate::store::{Store, Version};
-use crate::tree::Roots;
 use crate::tree::filter::FilterHash;
 use crate::tree::search::{self, Found};
 use crate::value::Record;
@@ -33,24 +34,40 @@ impl Version {
         let newest = self.active.0.read().get(key, hash, into);
         newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
     }
-}
 
-#[inline]
-pub(crate) fn find_in_levels<const CACHED_ONLY: bool>(
-    mapping: &Mapping,
-    roots: &[crate::tree::Root],
-    key: &[u8],
-    into: &mut Record,
-) -> Result<Found> {
-    let mut hash = None;
-    for root in roots.iter().filter(|root| root.link.is_some()) {
-        match search::find::<CACHED_ONLY>(mapping, root, key, *hash.get_or_insert_with(|| FilterHash::new(key)), into)?
-        {
-            Found::Nothing => {}
-            found => return Ok(found),
+    /// Looks in the first so many levels, and under them.
+    #[inline]
+    fn find_in_levels<const CACHED_ONLY: bool>(
+        &self,
+        mapping: &Mapping,
+        depth: usize,
+        key: &[u8],
+        into: &mut Record,
+    ) -> Result<Found> {
+        let gap = self.gaps.iter().filter(|gap| gap.level <= depth && gap.covers(key)).min_by_key(|gap| gap.level);
+        let mut hash = None;
+        for root in self.roots[..gap.map_or(depth, |gap| gap.level)].iter().filter(|root| root.link.is_some()) {
+            let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
+            match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
+                Found::Nothing => {}
+                found => return Ok(found),
+            }
         }
+        gap.map_or(Ok(Found::Nothing), |gap| Err(gap.error()))
     }
-    Ok(Found::Nothing)
+
+    /// Whether a reader gets as far as the key's entry in this level, or `None` if damage that has no gap yet hides that.
+    pub fn is_newest_at(&self, mapping: &Mapping, level: usize, key: &[u8], hash: KeyHash) -> Result<Option<bool>> {
+        let newer = &mut { Record::TOMBSTONE };
+        if self.get_in_l0(key, hash, newer).is_some() {
+            return Ok(Some(false));
+        }
+        let found = insist(mapping, || self.find_in_levels::<false>(mapping, level - 1, key, newer))?;
+        Ok(found.map_or_else(
+            |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
+            |found| Some(matches!(found, Found::Nothing)),
+        ))
+    }
 }
 
 impl Store {
@@ -72,13 +89,22 @@ impl Store {
     ) -> Result<Lsn> {
         match version.get_in_l0(key, hash, into) {
             Some(lsn) => Ok(lsn),
-            None => self.lookup_in_levels(&version.roots, key, claim, into).map(|()| Lsn(0)),
+            None => self.lookup_in_levels(version, key, claim, into).map(|()| Lsn(0)),
         }
     }
 
-    fn lookup_in_levels(&self, roots: &Roots, key: &[u8], claim: Option<Claim>, into: &mut Record) -> Result<()> {
+    /// What a write of the key replaces, or `None` if damage hides that.
+    #[cold]
+    pub(crate) fn lookup_old(&self, version: &Version, key: &[u8], hash: KeyHash) -> Result<Option<(Old, Lsn)>> {
+        let mut record = Record::TOMBSTONE;
+        let found = insist(&self.mapping, || self.lookup(version, key, hash, None, &mut record))?;
+        Ok(found.ok().map(|lsn| (Old::of(&record, key, self.geometry), lsn)))
+    }
+
+    fn lookup_in_levels(&self, version: &Version, key: &[u8], claim: Option<Claim>, into: &mut Record) -> Result<()> {
         let faults = self.mapping.fiber_faults();
-        let found = find_in_levels::<false>(&self.mapping, roots, key, into)?;
+        let found = version.find_in_levels::<false>(&self.mapping, LEVELS, key, into);
+        let found = found.inspect_err(|error| self.note_error(error))?;
         self.note_faults(faults);
         match (found, claim) {
             (Found::In(leaf), Some(claim)) => self.mapping.claim(leaf, claim),
@@ -122,7 +148,7 @@ impl Store {
         for _ in 0..PREFETCH_ROUNDS {
             keys.retain(|&(index, key)| {
                 if version.get_in_l0(key, self.hash(key), &mut record).is_none() {
-                    match find_in_levels::<true>(&self.mapping, &version.roots, key, &mut record) {
+                    match version.find_in_levels::<true>(&self.mapping, LEVELS, key, &mut record) {
                         Ok(Found::In(_)) => {}
                         Ok(Found::Needs(page)) => {
                             self.mapping.prefetch(page, 1);

@@ -1,13 +1,17 @@
 //! The manifest: everything that a commit makes durable. Numbers are varints unless a width is given.
 //!
 //! ```text
-//! manifest:  point | durable LSN | next unique id | mid-spill u8 | roots | table | notes | snapshots
+//! manifest:  point | durable LSN | next unique id | mid-spill u8 | roots | gaps | table | notes | snapshots
 //! point:     LSN | 64 signed counters | log segment | the one after it | salt u64 | page
-//! roots:     6 * (link u64 or 0 | height u8 | pages | entries | tombstones | shadowing entries)
+//! roots:     6 * (link u64 or 0 | mirror u64 | height u8 | pages | entries | tombstones | shadowing entries)
+//! gaps:      count | count * gap, as `tree/gap.rs` draws it
 //! table:     count | count * (live bytes u24 | usage u8: 0 log, 1 leaves, 2 index nodes)
 //! notes:     count | count * (name | value), each a length and bytes
-//! snapshots: count | count * (name | slot u8 | created, in microseconds since 1970 | point | roots | its table's blob)
+//! snapshots: count | count * (name | slot u8 | created, in microseconds since 1970 | point | roots | gaps
+//!            | known problems | its table's blob)
 //! ```
+//!
+//! Format 1 has no mirrors, gaps or known problems.
 
 use crate::address::{Lsn, SegmentId};
 use crate::blob::Blob;
@@ -16,7 +20,9 @@ use crate::error::Result;
 use crate::limits::{COUNTERS, SNAPSHOTS_MAX};
 use crate::log::Position;
 use crate::space::{Epoch, SegmentTable};
-use crate::tree::{Root, Roots};
+use crate::store::Version;
+use crate::superblock::Superblock;
+use crate::tree::{Gap, Gaps, Root, Roots};
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -48,7 +54,7 @@ pub(crate) struct Point {
     pub position: Position,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub name: Vec<u8>,
     /// Its bit in each segment's pins.
@@ -56,6 +62,9 @@ pub(crate) struct Snapshot {
     pub created_unix_micros: u64,
     pub point: Point,
     pub roots: Roots,
+    pub gaps: Gaps,
+    /// How many problems a repair has found in it and listed. A snapshot cannot be changed, so they stay.
+    pub known_problems: u64,
     pub table: Blob,
     /// It is left out of the manifest, so it ends with this boot at the latest.
     pub is_temporary: bool,
@@ -82,6 +91,7 @@ pub(crate) struct Manifest {
     /// The levels also hold some writes from after `base`, which only a full replay makes whole.
     pub is_mid_spill: bool,
     pub roots: Roots,
+    pub gaps: Gaps,
     pub table: SegmentTable,
     pub catalog: Arc<Catalog>,
 }
@@ -110,12 +120,19 @@ impl Point {
     }
 }
 
-fn decode_roots(from: &mut Reader<'_>) -> Option<Roots> {
+fn encode_levels(roots: &Roots, gaps: &Gaps, out: &mut Vec<u8>) {
+    roots.iter().for_each(|root| root.encode(out));
+    out.length(gaps.len());
+    gaps.iter().for_each(|gap| gap.encode(out));
+}
+
+fn decode_levels(from: &mut Reader<'_>, format: u32) -> Option<(Roots, Gaps)> {
     let mut roots = Roots::default();
     for root in &mut roots {
-        *root = Root::decode(from)?;
+        *root = Root::decode(from, format)?;
     }
-    Some(roots)
+    let count = if format > 1 { from.length()? } else { 0 };
+    Some((roots, (0..count).map(|_| Gap::decode(from).map(Arc::new)).collect::<Option<_>>()?))
 }
 
 impl SegmentTable {
@@ -135,21 +152,34 @@ impl Snapshot {
         out.u8(self.slot);
         out.varint(self.created_unix_micros);
         self.point.encode(out);
-        self.roots.iter().for_each(|root| root.encode(out));
+        encode_levels(&self.roots, &self.gaps, out);
+        out.varint(self.known_problems);
         self.table.encode(out);
     }
 
-    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+    fn decode(from: &mut Reader<'_>, format: u32) -> Option<Self> {
+        let name = from.string()?.to_vec();
+        let slot = from.u8().filter(|&slot| usize::from(slot) < SNAPSHOTS_MAX)?;
+        let (created_unix_micros, point) = (from.varint()?, Point::decode(from)?);
+        let (roots, gaps) = decode_levels(from, format)?;
+        let known_problems = if format > 1 { from.varint()? } else { 0 };
+        let (table, readers) = (Blob::decode(from)?, Arc::default());
         Some(Self {
-            name: from.string()?.to_vec(),
-            slot: from.u8().filter(|&slot| usize::from(slot) < SNAPSHOTS_MAX)?,
-            created_unix_micros: from.varint()?,
-            point: Point::decode(from)?,
-            roots: decode_roots(from)?,
-            table: Blob::decode(from)?,
+            name,
+            slot,
+            created_unix_micros,
+            point,
+            roots,
+            gaps,
+            known_problems,
+            table,
             is_temporary: false,
-            readers: Arc::default(),
+            readers,
         })
+    }
+
+    pub fn version(&self) -> Version {
+        Version { roots: self.roots, gaps: self.gaps.clone(), ..Version::default() }
     }
 
     pub fn read_table(&self, mapping: &Mapping) -> Result<SegmentTable> {
@@ -167,13 +197,13 @@ impl Catalog {
         self.snapshots.iter().find(|snapshot| snapshot.name == name).ok_or(crate::Error::NoSuchSnapshot)
     }
 
-    fn decode(from: &mut Reader<'_>) -> Option<Self> {
+    fn decode(from: &mut Reader<'_>, format: u32) -> Option<Self> {
         let mut catalog = Self::default();
         for _ in 0..from.length()? {
             catalog.notes.insert(str::from_utf8(from.string()?).ok()?.into(), from.string()?.to_vec());
         }
         for _ in 0..from.length()? {
-            catalog.snapshots.push(Arc::new(Snapshot::decode(from)?));
+            catalog.snapshots.push(Arc::new(Snapshot::decode(from, format)?));
         }
         Some(catalog)
     }
@@ -186,7 +216,7 @@ impl Manifest {
         out.varint(self.durable.0);
         out.varint(self.next_id);
         out.u8(self.is_mid_spill.into());
-        self.roots.iter().for_each(|root| root.encode(&mut out));
+        encode_levels(&self.roots, &self.gaps, &mut out);
         self.table.encode(&mut out);
         let notes = self.catalog.lasting_notes();
         out.length(notes.len());
@@ -200,22 +230,18 @@ impl Manifest {
         out
     }
 
-    fn decode(from: &mut Reader<'_>) -> Option<Self> {
-        Some(Self {
-            base: Point::decode(from)?,
-            durable: Lsn(from.varint()?),
-            next_id: from.varint()?,
-            is_mid_spill: from.u8()? != 0,
-            roots: decode_roots(from)?,
-            table: SegmentTable::decode(from)?,
-            catalog: Arc::new(Catalog::decode(from)?),
-        })
+    fn decode(from: &mut Reader<'_>, format: u32) -> Option<Self> {
+        let (base, durable, next_id) = (Point::decode(from)?, Lsn(from.varint()?), from.varint()?);
+        let (is_mid_spill, (roots, gaps)) = (from.u8()? != 0, decode_levels(from, format)?);
+        let (table, catalog) = (SegmentTable::decode(from)?, Arc::new(Catalog::decode(from, format)?));
+        Some(Self { base, durable, next_id, is_mid_spill, roots, gaps, table, catalog })
     }
 
-    pub fn read(mapping: &Mapping, blob: &Blob) -> Result<Self> {
+    pub fn read(mapping: &Mapping, superblock: &Superblock) -> Result<Self> {
+        let blob = &superblock.manifest;
         if blob.is_empty() {
             return Ok(Self::default());
         }
-        Self::decode(&mut Reader(&blob.read(mapping)?)).ok_or_else(|| blob.malformed())
+        Self::decode(&mut Reader(&blob.read(mapping)?), superblock.format).ok_or_else(|| blob.malformed())
     }
 }

@@ -1,6 +1,9 @@
-//! How much memory and log the store may use.
+//! How much memory and log the store may use, and what it must know of its caller's data.
 
 use crate::limits::SEGMENT_MAX_PAGES;
+
+/// From a key's first byte, the length of the prefix that names its family: 3 to 9 bytes, or 0 for none.
+pub type FamilyBytes = fn(u8) -> usize;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -15,6 +18,10 @@ pub struct Options {
     /// A power of two from 8 to 512, fixed when the volume is formatted. A record must fit in a segment, so anything
     /// but 512 is for tests.
     pub segment_pages: u32,
+    /// The features that the caller knows. A volume that uses any other is refused.
+    pub features: &'static [&'static str],
+    /// A family is keys that are scanned together. Damage to a leaf then spares the families that were not in it.
+    pub family_bytes: FamilyBytes,
 }
 
 impl Options {
@@ -26,6 +33,8 @@ impl Options {
             batch_max_bytes: share.clamp(4 << 20, 256 << 20),
             truncate_damaged_log: false,
             segment_pages: SEGMENT_MAX_PAGES,
+            features: &[],
+            family_bytes: |_| 0,
         }
     }
 }

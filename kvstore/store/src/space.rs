@@ -13,7 +13,7 @@
 use crate::address::{Geometry, SegmentId};
 use crate::error::{Error, Result};
 use crate::value::Charge;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -46,13 +46,22 @@ pub(crate) enum Part {
 #[derive(Debug, Default)]
 pub(crate) struct Epoch;
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Collecting {
+    #[default]
+    Possible,
+    /// The collector could not empty it, because of damage.
+    Stuck,
+    /// So it was when the rescue that is under way began, and that has found nothing in it that must stay.
+    Searched,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Segment {
     usage: Usage,
     /// Still being filled, or part of the log that recovery would replay.
     is_open: bool,
-    /// The collector could not empty it, because of damage.
-    is_stuck: bool,
+    collecting: Collecting,
     /// Pages at its end that were too few for the next record. Collecting would not gain them.
     unusable_pages: u16,
     /// Live bytes, as the levels have it.
@@ -115,6 +124,8 @@ pub(crate) struct Tally {
 pub(crate) struct Survey {
     /// Segments that a spill and a commit would retire.
     pub doomed: u64,
+    /// Segments that only a rescue can free.
+    pub stuck: u64,
     pub log: Tally,
     pub leaves: Tally,
     pub index: Tally,
@@ -200,7 +211,43 @@ impl Space {
     }
 
     pub fn set_stuck(&mut self, id: SegmentId) {
-        self.segments[id.0 as usize].is_stuck = true;
+        self.segments[id.0 as usize].collecting = Collecting::Stuck;
+    }
+
+    pub fn begin_rescue(&mut self) -> BTreeSet<SegmentId> {
+        let stuck =
+            (0..).map(SegmentId).zip(&mut self.segments).filter(|(_, it)| it.collecting != Collecting::Possible);
+        stuck.map(|(id, segment)| (segment.collecting = Collecting::Searched, id).1).collect()
+    }
+
+    pub fn give_back_to_collector(&mut self, id: SegmentId) {
+        self.segments[id.0 as usize].collecting = Collecting::Possible;
+    }
+
+    /// At the end of a rescue: if the segment is still searched, counts nothing in it as live, and says so. What the
+    /// rescue has moved out of the log is in the L0 table of this parity, or an earlier one.
+    pub fn write_off(&mut self, id: SegmentId, parity: usize) -> bool {
+        let segment = &mut self.segments[id.0 as usize];
+        let is_garbage = segment.collecting == Collecting::Searched && segment.usage != Usage::Retired;
+        match segment.usage {
+            _ if !is_garbage => {}
+            Usage::Log => segment.changes[parity] -= segment.live_now() as i32,
+            _ => segment.live = 0,
+        }
+        is_garbage
+    }
+
+    /// Replaces the counts that the levels have with true ones.
+    pub fn recount(&mut self, live_bytes: &BTreeMap<SegmentId, i64>) {
+        for (id, segment) in (0..).map(SegmentId).zip(&mut self.segments).filter(|(_, it)| it.usage != Usage::Meta) {
+            (segment.live, segment.collecting) =
+                (live_bytes.get(&id).map_or(0, |&bytes| bytes as u32), Collecting::Possible);
+        }
+    }
+
+    pub fn free_segments(&self) -> impl Iterator<Item = SegmentId> {
+        let is_free = |id: &u32| self.segments.get(*id as usize).is_none_or(|segment| segment.usage == Usage::Free);
+        (0..self.total).filter(is_free).map(SegmentId)
     }
 
     pub fn live_now(&self, id: SegmentId) -> u64 {
@@ -288,7 +335,7 @@ impl Space {
     /// Makes `table` the truth, and forgets what L0 has changed.
     pub fn restore(&mut self, table: &SegmentTable) {
         for segment in self.segments.iter_mut().filter(|segment| segment.usage != Usage::Meta) {
-            (segment.live, segment.changes) = (0, [0; 2]);
+            (segment.live, segment.changes, segment.collecting) = (0, [0; 2], Collecting::Possible);
         }
         for (id, usage, live) in table.entries() {
             self.adopt(id, usage).live = live;
@@ -380,7 +427,9 @@ impl Space {
             tally.segments += 1;
             tally.live_bytes += live;
             let kept_bytes = live + u64::from(segment.unusable_pages) * BLOCK_BYTES as u64;
-            let is_candidate = segment.is_settled() && !segment.is_stuck && live > 0;
+            let is_stuck = segment.collecting != Collecting::Possible;
+            survey.stuck += u64::from(segment.is_settled() && is_stuck && live > 0);
+            let is_candidate = segment.is_settled() && !is_stuck && live > 0;
             if is_candidate && tally.emptiest.is_none_or(|best| kept_bytes < best.kept_bytes) {
                 tally.emptiest = Some(Victim { segment: SegmentId(id as u32), usage: segment.usage, kept_bytes });
             }

@@ -3,6 +3,7 @@
 use crate::address::Lsn;
 use crate::admission::Tier;
 use crate::class::LEVELS;
+use crate::engine::ScrubStatus;
 use crate::error::Error;
 use crate::store::Store;
 use alloc::vec::Vec;
@@ -76,6 +77,11 @@ pub struct StoreStats {
     pub read_only: Option<DeviceError>,
     /// The last thing that kept background work from being done.
     pub last_error: Option<Error>,
+    /// The known ones that are in use, up to a thousand.
+    pub damaged_blocks: u64,
+    /// Damaged blocks that were written again from their other copy.
+    pub healed_blocks: u64,
+    pub scrub: ScrubStatus,
 }
 
 #[derive(Clone, Debug)]
@@ -131,6 +137,9 @@ impl Store {
             full: state.full_from.is_some(),
             read_only: if let Some(Error::ReadOnly(cause)) = state.ended { Some(cause) } else { None },
             last_error: totals.last_error.clone(),
+            damaged_blocks: state.findings.len() as u64,
+            healed_blocks: state.findings.healed_blocks,
+            scrub: state.scrub,
         }
     }
 

@@ -7,8 +7,9 @@
 
 use crate::address::{Geometry, Lsn};
 use crate::admission::{Reserve, Tier};
-use crate::engine::EngineLock;
+use crate::engine::{EngineLock, ScrubStatus};
 use crate::error::{Error, Result};
+use crate::findings::Findings;
 use crate::local::{Local, View};
 use crate::log::{Flushes, Tail, Unwritten};
 use crate::manifest::{Catalog, Counters, Point};
@@ -16,8 +17,9 @@ use crate::memtable::Memtable;
 use crate::options::Options;
 use crate::space::Space;
 use crate::stats::Totals;
-use crate::tree::Roots;
+use crate::tree::{Gaps, Roots};
 use crate::txn::Txn;
+use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -34,6 +36,7 @@ pub(crate) struct Version {
     pub active: Arc<Memtable>,
     pub frozen: Option<Arc<Memtable>>,
     pub roots: Roots,
+    pub gaps: Gaps,
 }
 
 /// What goes with the L0 table that is being spilled.
@@ -72,7 +75,8 @@ pub(crate) struct State {
     pub flushes: Flushes,
     /// No move by the collector is in L0 once [`Version::spills`] has reached this.
     pub moves_gone_at_spills: u64,
-    pub logged_next_id: u64,
+    /// And [`Tail::sealed`] then.
+    pub logged_next_id: (u64, u64),
     /// False until a commit names this boot's log, and during a rollback.
     pub is_accepting: bool,
     /// The lowest tier of the writers that are waiting for space.
@@ -90,6 +94,10 @@ pub(crate) struct State {
     pub spill_error: Option<Error>,
     pub ended: Option<Error>,
     pub totals: Totals,
+    /// Those that the superblock names.
+    pub features: Vec<String>,
+    pub findings: Findings,
+    pub scrub: ScrubStatus,
 }
 
 /// What is written often is padded, and the rest can stay in every core's cache.
@@ -141,8 +149,7 @@ impl Store {
             let state = self.state.lock();
             state.catalog.snapshot(name).map(|snapshot| (snapshot.clone(), snapshot.readers.clone()))?
         };
-        let version = Version { roots: snapshot.roots, ..Version::default() };
-        Ok(Txn::new(self, Arc::new(View { epoch, version }), Some(snapshot)))
+        Ok(Txn::new(self, Arc::new(View { epoch, version: snapshot.version() }), Some(snapshot)))
     }
 
     pub fn mapping(&self) -> &Arc<Mapping> {

@@ -1,27 +1,32 @@
 //! The superblock: the only thing on the volume that is written in place.
 //!
 //! ```text
-//! "PAVOVOL\0" | format version u32 | segment pages u32 | generation u64 | the manifest's blob
+//! "PAVOVOL\0" | format version u32 | segment pages u32 | generation u64 | volume id u64 | features | the manifest's blob
+//! features:  count | count * (length | name)
 //! ```
 //!
 //! Pages 0 and 1 are one slot and pages 2 and 3 the other. A commit writes and flushes one slot, then the other, so a
 //! power cut can tear only one of them. Between commits all four pages say the same, so damage to any three neither
 //! loses the volume nor brings back an older commit whose segments have been reused.
+//!
+//! Format 1 has neither an id nor features. The first commit after it is opened makes it format 2.
 
-use crate::address::Geometry;
+use crate::address::{Geometry, Lsn};
 use crate::blob::Blob;
 use crate::class;
 use crate::codec::{Reader, Writer};
 use crate::error::OpenError;
 use crate::limits::VOLUME_MIN_SEGMENTS;
+use crate::log::Witness;
 use crate::options::Options;
 use crate::raw::read_patiently;
+use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use pavo_api::block::{self, BLOCK_BYTES, Block};
-use pavo_api::{DeviceError, Mapping, PageNo};
+use pavo_api::{DeviceError, Mapping, PageNo, runtime};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8] = b"PAVOVOL\0";
 const COPIES: usize = 4;
 /// A device is blank if this much at each end is zero.
@@ -40,8 +45,12 @@ pub enum Contents {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Superblock {
+    pub format: u32,
     pub geometry: Geometry,
     pub generation: u64,
+    /// Random, so that the witness of an earlier volume on the device is not believed.
+    pub id: u64,
+    pub features: Vec<String>,
     /// Empty on a volume that has never been opened.
     pub manifest: Blob,
 }
@@ -54,9 +63,14 @@ pub(crate) struct Copies([Result<Vec<u8>, DeviceError>; COPIES]);
 impl Superblock {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
-        bytes.bytes(&FORMAT_VERSION.to_le_bytes());
+        bytes.bytes(&self.format.to_le_bytes());
         bytes.bytes(&self.geometry.segment_pages().to_le_bytes());
         bytes.u64(self.generation);
+        if self.format > 1 {
+            bytes.u64(self.id);
+            bytes.length(self.features.len());
+            self.features.iter().for_each(|name| bytes.string(name.as_bytes()));
+        }
         self.manifest.encode(&mut bytes);
         assert!(bytes.len() <= block::PAYLOAD_BYTES, "a blob has few enough extents");
         bytes
@@ -64,12 +78,18 @@ impl Superblock {
 
     fn decode(block: &[u8]) -> Option<Self> {
         let mut from = Reader(block.strip_prefix(MAGIC)?);
-        from.u32().filter(|&version| version == FORMAT_VERSION)?;
-        Some(Self {
-            geometry: Geometry::new(from.u32()?)?,
-            generation: from.u64()?,
-            manifest: Blob::decode(&mut from)?,
-        })
+        let format = from.u32().filter(|format| (1..=FORMAT_VERSION).contains(format))?;
+        let (geometry, generation) = (Geometry::new(from.u32()?)?, from.u64()?);
+        let (id, count) = if format > 1 { (from.u64()?, from.length()?) } else { (0, 0) };
+        let features =
+            (0..count).map(|_| Some(String::from_utf8_lossy(from.string()?).into())).collect::<Option<_>>()?;
+        Some(Self { format, geometry, generation, id, features, manifest: Blob::decode(&mut from)? })
+    }
+
+    pub fn require_known(self, known: &[&str]) -> Result<Self, OpenError> {
+        let unknown = self.features.iter().filter(|name| !known.contains(&name.as_str()));
+        let names: Vec<String> = unknown.map(|name| name.escape_debug().collect()).collect();
+        if names.is_empty() { Ok(self) } else { Err(OpenError::UnknownFeatures(names.join(", "))) }
     }
 
     /// Writes both slots, `first` first. Everything that this names must be durable already.
@@ -162,6 +182,16 @@ impl Copies {
     }
 }
 
+/// Whether the device gives a whole copy now, which shows that it works.
+#[cold]
+pub(crate) fn is_readable(mapping: &Mapping) -> bool {
+    let mut bytes = vec![0; BLOCK_BYTES];
+    (0..COPIES as u64).map(PageNo).any(|page| {
+        mapping.read_raw(page, &mut bytes).is_ok()
+            && bytes.first_chunk().and_then(|it| block::verify(it, page)).is_some()
+    })
+}
+
 /// Says what the device holds. It writes nothing.
 pub fn probe(mapping: &Mapping) -> Result<Contents, DeviceError> {
     probe_device(mapping.pages(), &mut |page, blocks| read_patiently(mapping, page, blocks))
@@ -191,5 +221,8 @@ pub fn format(mapping: &Mapping, options: &Options) -> Result<(), OpenError> {
     if bytes < minimum {
         return Err(OpenError::TooSmall { bytes, minimum });
     }
-    Ok(Superblock { geometry, generation: 0, manifest: Blob::default() }.publish(mapping, 0)?)
+    let (id, features, manifest) = (runtime().random_u64(), Vec::new(), Blob::default());
+    Superblock { format: FORMAT_VERSION, geometry, generation: 0, id, features, manifest }.publish(mapping, 0)?;
+    Witness::start(mapping, id, Lsn(0))?;
+    Ok(mapping.sync()?)
 }

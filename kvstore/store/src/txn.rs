@@ -12,6 +12,7 @@ use crate::log::{self, record::FRAMING_MAX_BYTES, record::NewValue};
 use crate::manifest::Snapshot;
 use crate::memtable::KeyHash;
 use crate::store::{Store, Version};
+use crate::tree::Gap;
 use crate::value::{Body, Record};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -52,6 +53,7 @@ pub struct Txn<'s> {
     /// Its view never changes, and it cannot write.
     is_fixed: bool,
     writes_made: u64,
+    overlooks_gaps: bool,
 }
 
 impl<'s> Txn<'s> {
@@ -71,6 +73,7 @@ impl<'s> Txn<'s> {
             seen,
             growth: Growth::Adds,
             writes_made: 0,
+            overlooks_gaps: false,
         }
     }
 
@@ -96,9 +99,35 @@ impl<'s> Txn<'s> {
     #[inline]
     fn lookup(&mut self, key: &[u8], hash: KeyHash, into: &mut Record) -> Result<Old> {
         let (store, claim) = (self.store, self.claim);
-        let lsn = store.lookup(self.version(), key, hash, claim, into)?;
-        self.saw(lsn);
+        match store.lookup(self.version(), key, hash, claim, into) {
+            Ok(lsn) => self.saw(lsn),
+            Err(Error::Lost(_)) if self.overlooks_gaps => *into = Record::TOMBSTONE,
+            Err(error) => return Err(error),
+        }
         Ok(Old::of(into, key, store.geometry))
+    }
+
+    #[cold]
+    fn old_unless_lost(&mut self, key: &[u8], hash: KeyHash) -> Result<Option<Old>> {
+        let store = self.store;
+        Ok(store.lookup_old(self.version(), key, hash)?.map(|(old, lsn)| (self.saw(lsn), old).1))
+    }
+
+    /// For a key whose lookup has failed: whether that is because of damage, and so will last. Such a key can still be
+    /// overwritten or deleted.
+    #[cold]
+    pub fn is_lost(&mut self, key: &[u8]) -> bool {
+        self.old_unless_lost(key, self.store.hash(key)) == Ok(None)
+    }
+
+    /// As [`Self::get`], for a caller to whom a lost key is as good as a missing one.
+    pub fn get_unless_lost(&mut self, key: &[u8]) -> Result<Option<Record>> {
+        self.get(key).or_else(|error| if self.is_lost(key) { Ok(None) } else { Err(error) })
+    }
+
+    /// For a repair's transaction that looks up only keys which are newer than every gap.
+    pub fn overlook_gaps(&mut self) {
+        self.overlooks_gaps = true;
     }
 
     #[inline]
@@ -126,6 +155,10 @@ impl<'s> Txn<'s> {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
             Body::Logged(pointer) => self.store.read_body(pointer, range, self.claim, out)?,
+            Body::Lost { page, .. } => {
+                self.store.note_error(&Error::Lost(page));
+                return Err(Error::Lost(page));
+            }
         }
         Ok(())
     }
@@ -141,6 +174,7 @@ impl<'s> Txn<'s> {
             Body::Inline(bytes) => Held::copy_of(bytes),
             Body::Pending { at, len } => Held::copy_of(&self.batch.bytes[at..at + len]),
             Body::Logged(pointer) => Held::in_log(self.store, pointer, self.claim),
+            Body::Lost { page, len } => Held::lost(page, len),
         }
     }
 
@@ -152,7 +186,7 @@ impl<'s> Txn<'s> {
         self.write(key, Some((head, body))).map(|_| ())
     }
 
-    /// Says whether the key was there.
+    /// Says whether the key was there, or is lost.
     pub fn delete(&mut self, key: &[u8]) -> Result<bool> {
         self.write(key, None)
     }
@@ -178,7 +212,11 @@ impl<'s> Txn<'s> {
         let (old, was_live) = match (replaces.map(|number| &self.batch.writes[number]), known) {
             (Some(earlier), _) => (earlier.old, !earlier.is_delete()),
             (None, Some(old)) => (old, old.is_live),
-            (None, None) => self.lookup(key, hash, &mut { Record::TOMBSTONE }).map(|old| (old, old.is_live))?,
+            (None, None) => {
+                let found = self.lookup(key, hash, &mut { Record::TOMBSTONE });
+                let old = found.or_else(|_| self.old_unless_lost(key, hash).map(|old| old.unwrap_or(Old::LOST)))?;
+                (old, old.is_live)
+            }
         };
         if was_live || value.is_some() {
             if self.batch.writes.capacity() == 0 {
@@ -221,7 +259,13 @@ impl<'s> Txn<'s> {
     /// Moves to the next live key, which [`Cursor::key`] then gives. It sees this transaction's writes, and all that
     /// others had committed before its first call.
     pub fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Record>> {
-        cursor.next(self)
+        cursor.next(self, None)
+    }
+
+    /// As [`Self::next`], but where that would fail because of damage, it tells `on_gap` and goes on with the keys that
+    /// are certain.
+    pub fn next_past_damage(&mut self, cursor: &mut Cursor, on_gap: &mut dyn FnMut(&Gap)) -> Result<Option<Record>> {
+        cursor.next(self, Some(on_gap))
     }
 
     /// Sets the cache priority of the leaf and log pages that the following reads and writes go through.

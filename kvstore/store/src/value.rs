@@ -4,13 +4,15 @@
 //! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32
 //! ```
 //!
-//! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log.
+//! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log. An offset of
+//! 0xffff says that the body was lost, to damage in the block of the link.
 //! Bit 2, *shadows*, says that the next older version of the key may be a live one. A tombstone without it hides
 //! nothing and is dropped, so a key that comes and goes within one level leaves no trace in the deeper ones.
 
 use crate::address::{Geometry, Link, SegmentId};
 use crate::codec::Reader;
 use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
+use pavo_api::PageNo;
 
 const TOMBSTONE: u8 = 0;
 const INLINE: u8 = 1;
@@ -20,6 +22,7 @@ const PENDING: u8 = 3;
 const KIND: u8 = 3;
 const SHADOWS: u8 = 4;
 
+const LOST_OFFSET: u16 = u16::MAX;
 const POINTER_BYTES: usize = 14;
 const VALUE_MAX_BYTES: usize = 2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES;
 /// About what a log record takes besides its key, head and body.
@@ -44,6 +47,7 @@ pub(crate) enum Body<'a> {
     Inline(&'a [u8]),
     Logged(Pointer),
     Pending { at: usize, len: usize },
+    Lost { page: PageNo, len: u32 },
 }
 
 /// A key's head, and its body or the way to it.
@@ -63,6 +67,11 @@ pub(crate) fn is_well_formed(value: &[u8]) -> bool {
 
 pub(crate) fn is_tombstone(value: &[u8]) -> bool {
     value.first().is_some_and(|flags| flags & KIND == TOMBSTONE)
+}
+
+/// `None` for a tombstone. The value must be well formed.
+pub(crate) fn head(value: &[u8]) -> Option<&[u8]> {
+    (!is_tombstone(value)).then(|| &value[2..][..usize::from(value[1])])
 }
 
 pub(crate) fn shadows(value: &[u8]) -> bool {
@@ -89,6 +98,7 @@ impl Record {
             Body::Inline(bytes) => (INLINE, bytes),
             Body::Logged(at) => (LOGGED, &pointer(at.link.0, at.offset, at.len)),
             Body::Pending { at, len } => (PENDING, &pointer(at as u64, 0, len as u32)),
+            Body::Lost { page, len } => (LOGGED, &pointer(page.0, LOST_OFFSET, len)),
         };
         let mut record = Self::TOMBSTONE;
         record.bytes[..2].copy_from_slice(&[kind, head.len() as u8]);
@@ -129,6 +139,7 @@ impl Record {
         match self.bytes[0] & KIND {
             TOMBSTONE | INLINE => Body::Inline(rest),
             kind => match pointer().expect("the length was checked") {
+                Pointer { link, offset: LOST_OFFSET, len } => Body::Lost { page: link.page(), len },
                 pointer if kind == LOGGED => Body::Logged(pointer),
                 pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
             },
@@ -161,7 +172,13 @@ impl Record {
             Body::Inline(bytes) => bytes.len(),
             Body::Logged(pointer) => pointer.len as usize,
             Body::Pending { len, .. } => len,
+            Body::Lost { len, .. } => len as usize,
         }
+    }
+
+    /// Whether the body has been given up as damaged.
+    pub fn is_lost(&self) -> bool {
+        matches!(self.body(), Body::Lost { .. })
     }
 
     /// The body, if it is small enough to have come with the record.

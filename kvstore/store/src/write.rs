@@ -94,9 +94,8 @@ impl Store {
     fn look_again(&self, batch: &mut Batch) -> Result<u64> {
         let version = &self.view().version;
         for write in batch.writes.iter_mut().filter(|write| !write.is_void && write.old.pointer.is_some()) {
-            let (key, mut record) = (write.key(&batch.bytes), Record::TOMBSTONE);
-            self.lookup(version, key, write.hash, None, &mut record)?;
-            write.old = Old::of(&record, key, self.geometry);
+            write.old =
+                self.lookup_old(version, write.key(&batch.bytes), write.hash)?.map_or(Old::LOST, |(old, _)| old);
         }
         Ok(version.spills)
     }
@@ -136,7 +135,7 @@ impl Store {
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
             let dead = dead_of(write);
-            let record = tail.append(space, key, value, dead, write.claim);
+            let record = tail.append(space, key, (value, write.is_loss), dead, write.claim);
             table.insert(key, write.hash, &record, write.old.is_live, lsn);
             active.dead_bytes += dead.map_or(0, |dead| dead.bytes.into());
             if let Some(charge) = record.charge(key, self.geometry) {
@@ -149,7 +148,9 @@ impl Store {
         drop(table);
 
         let next_id = self.next_id.load(Ordering::Relaxed);
-        let is_new_id = core::mem::replace(&mut state.logged_next_id, next_id) != next_id;
+        // It is repeated in each block, so that a salvage soon knows which ids are newer than the damage.
+        let logged = (next_id, state.tail.sealed);
+        let is_new_id = core::mem::replace(&mut state.logged_next_id, logged) != logged;
         state.tail.end_batch(&mut state.space, if is_new_id { next_id } else { 0 }, &batch.changes);
         if !batch.changes.is_empty() {
             state.counters.apply(&batch.changes);

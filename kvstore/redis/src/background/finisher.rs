@@ -15,7 +15,7 @@ use crate::call::unlocked;
 use crate::client::Client;
 use crate::collections;
 use crate::effects::Effect;
-use crate::layout::Keyspace;
+use crate::layout::{Keyspace, UNFINISHED_REMOVALS};
 use crate::locks::{LockId, Mode, Plan};
 use crate::prelude::*;
 use crate::server::Shared;
@@ -23,7 +23,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_api::{log, turn};
+use pavo_api::{log, memory, turn};
 
 const NOTE_TAG: u8 = b'u';
 const BEHIND: Error = Error::text(
@@ -63,6 +63,7 @@ impl Call<'_> {
     /// For a batch that gives `key` the unfinished collection `id`.
     #[cold]
     pub(crate) fn note_unfinished(&mut self, key: &[u8], id: u64) -> Result {
+        memory::unmetered(|| self.server.store.use_feature(UNFINISHED_REMOVALS))?;
         self.txn.put(&note_key(id), &self.keyspace().0.to_le_bytes(), key)?;
         // A snapshot waits for this batch's first, so the others must not wait for the snapshot.
         let is_first = !self.client.effects.iter().rev().any(|effect| matches!(effect, Effect::Unfinished(_)));
@@ -172,7 +173,7 @@ pub fn start(server: &Arc<Shared>) -> core::result::Result<(), pavo_api::runtime
 fn find_left_over(server: &Shared) -> Result {
     let mut txn = server.store.begin();
     let mut notes = txn.cursor(&[NOTE_TAG], Some(&[NOTE_TAG + 1]), Direction::Forward);
-    while let Some(note) = txn.next(&mut notes)? {
+    while let Some(note) = txn.next_past_damage(&mut notes, &mut |_| {})? {
         let (id, mut key) =
             (notes.key()[1..].try_into().map_err(|_| Error::damaged("the note of a removal"))?, Vec::new());
         txn.read(&note, 0..note.body_len(), &mut key)?;

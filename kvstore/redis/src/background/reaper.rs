@@ -109,7 +109,8 @@ fn pass(env: &mut Env, from: i64) -> Result {
 }
 
 fn reap(c: &mut Call, key: &[u8]) -> Result {
-    let Some(record) = c.record(key)? else { return Ok(()) };
+    let found = c.record(key).or_else(|error| if c.txn.is_lost(&c.client.key) { Ok(None) } else { Err(error) })?;
+    let Some(record) = found else { return Ok(()) };
     if c.has_passed(Head::decode(record.head())?.deadline) { c.remove(key).map(drop) } else { Ok(()) }
 }
 
@@ -119,7 +120,7 @@ fn gather(c: &mut Call, deadline: i64, name: &[u8], due: &mut Vec<Vec<u8>>) -> R
     let end = prefix_end(&space.deadlines_prefix());
     let mut cursor = c.txn.cursor(&space.deadline_key(deadline, name), Some(&end), Direction::Forward);
     let mut bytes = 0;
-    while c.txn.next(&mut cursor)?.is_some() {
+    while c.txn.next_past_damage(&mut cursor, &mut |_| {})?.is_some() {
         let (deadline, name) = split_deadline_key(cursor.key())?;
         if !c.has_passed(Some(deadline)) {
             c.server.reaper.expect(c.client.db, deadline);

@@ -1,7 +1,7 @@
 //! Deletes what deleted values and flushed databases own, as the notes on the volume ask.
 //!
 //! Nothing can name those records any more, so it takes no key lock, and no writer that waits for space can hold it up.
-//! A note is deleted in the batch that deletes the last of its records.
+//! A note is deleted in the batch that deletes the last of its records. What damage hides is left to a repair.
 
 use super::{RETRY, rest};
 use crate::layout::Garbage;
@@ -94,7 +94,7 @@ fn step(server: &Shared, txn: &mut Txn, position: &mut Position, outcome: &mut R
     let mut budget = STEP_RECORDS;
     let mut notes = txn.cursor(&Garbage::note_key(position.sequence), Some(Garbage::NOTES_END), Direction::Forward);
     let mut has_worked = false;
-    while txn.next(&mut notes)?.is_some() {
+    while txn.next_past_damage(&mut notes, &mut |_| {})?.is_some() {
         let sequence = Garbage::sequence_of(notes.key())?;
         if sequence != position.sequence {
             *position = Position { sequence, after: Vec::new() };
@@ -140,7 +140,7 @@ fn sweep(
                 return Ok(false);
             }
             *budget -= 1;
-            let Some(record) = txn.next(&mut cursor)? else { break };
+            let Some(record) = txn.next_past_damage(&mut cursor, &mut |_| {})? else { break };
             let savepoint = txn.savepoint();
             let id = if holds_keys { Head::decode(record.head())?.id } else { None };
             txn.delete(cursor.key())?;

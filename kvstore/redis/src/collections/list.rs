@@ -25,10 +25,10 @@ pub enum End {
 }
 
 pub struct List {
-    space: Space,
+    pub(super) space: Space,
     /// By [`End`], each in the list's order.
-    ends: [Vec<u8>; 2],
-    middle: Tree,
+    pub(super) ends: [Vec<u8>; 2],
+    pub(super) middle: Tree,
     len: u64,
 }
 

@@ -8,6 +8,7 @@ pub mod limits;
 mod list;
 mod node;
 mod removal;
+mod salvage;
 mod sorted_set;
 mod space;
 pub mod stream;
@@ -18,6 +19,7 @@ mod walk;
 
 pub use list::{End, List, Matches};
 pub use removal::{Choice, Removal, remove_arguments, remove_names};
+pub use salvage::{Salvaged, readable, salvage};
 pub use sorted_set::SortedSet;
 pub use space::{Space, Stored, Tag};
 pub use table::{Hash, Set, Table};

@@ -28,7 +28,7 @@ fn tree_key(score: f64, member: &[u8]) -> Vec<u8> {
     [&sortable(score).to_be_bytes(), member].concat()
 }
 
-fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
+pub(super) fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
     let (score, member) = key.split_first_chunk().ok_or_else(damaged)?;
     let sorted = u64::from_be_bytes(*score);
     let score = f64::from_bits(if sorted & SIGN == 0 { !sorted } else { sorted ^ SIGN });
@@ -36,9 +36,9 @@ fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
 }
 
 pub struct SortedSet {
-    space: Space,
+    pub(super) space: Space,
     summary: Summary,
-    tree: Tree,
+    pub(super) tree: Tree,
 }
 
 impl Collection for SortedSet {

@@ -341,7 +341,18 @@ impl Space {
         let bound = |rest: &[u8]| [&prefix, &rest[..rest.len().min(NAME_MAX_BYTES + 16)]].concat();
         let (lower, upper) = (bound(lower), upper.map_or_else(|| prefix_end(&prefix), bound));
         let ended = self.id.is_none() || lower >= upper;
-        Records { lower, upper, direction, ended, prefix_len: prefix.len(), cursor: None, draft_writes: 0, ahead: None }
+        let (prefix_len, passes_damage) = (prefix.len(), false);
+        Records {
+            lower,
+            upper,
+            direction,
+            ended,
+            passes_damage,
+            prefix_len,
+            cursor: None,
+            draft_writes: 0,
+            ahead: None,
+        }
     }
 
     /// The records whose rest starts with `prefix`, from `lower` on.
@@ -356,6 +367,7 @@ pub struct Records {
     upper: Vec<u8>,
     direction: Direction,
     ended: bool,
+    passes_damage: bool,
     prefix_len: usize,
     cursor: Option<Cursor>,
     draft_writes: u64,
@@ -375,6 +387,11 @@ impl Records {
     pub fn with_values(mut self, c: &Call, space: &Space) -> Self {
         self.ahead = (!space.in_draft && c.server.store.wants_prefetch()).then(Ahead::default);
         self
+    }
+
+    /// Leaves out the records that damage hides.
+    pub fn past_damage(self) -> Self {
+        Self { passes_damage: true, ahead: None, ..self }
     }
 
     /// Gives a record and the rest of its key. The space may be changed between calls.
@@ -406,7 +423,7 @@ impl Records {
             ahead.key = key;
             return Ok(Some((&ahead.key, Stored::decode(record)?)));
         }
-        let record = txn.next(cursor)?;
+        let record = if self.passes_damage { txn.next_past_damage(cursor, &mut |_| {})? } else { txn.next(cursor)? };
         self.ended = record.is_none();
         record.map(|record| Ok((&cursor.key()[self.prefix_len..], Stored::decode(record)?))).transpose()
     }

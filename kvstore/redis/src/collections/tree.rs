@@ -39,9 +39,9 @@ struct Step {
 
 #[derive(Default)]
 pub struct Tree {
-    root: Rc<Vec<u8>>,
+    pub(super) root: Rc<Vec<u8>>,
     /// Levels below the root.
-    height: u64,
+    pub(super) height: u64,
     len: u64,
 }
 

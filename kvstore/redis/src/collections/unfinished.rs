@@ -14,9 +14,7 @@ pub fn is_unfinished(head: &Head) -> bool {
 
 /// The key, even if its deadline has passed.
 fn entry_of(c: &mut Call, key: &[u8]) -> Result<Option<Entry>> {
-    let Some(record) = c.record(key)? else { return Ok(None) };
-    let Head { kind, deadline, id, .. } = Head::decode(record.head())?;
-    Ok(Some(Entry { kind, deadline, id, record }))
+    c.record(key)?.map(Entry::decode).transpose()
 }
 
 /// Does all the steps as one change, for a command that must see the result. Gives the key as it is then.

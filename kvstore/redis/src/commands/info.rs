@@ -265,6 +265,13 @@ fn pavo(server: &Shared, fields: &mut Fields) {
         ("freed_segments", store.freed_segments),
         ("replayed_batches", store.replayed_batches),
         ("snapshots", store.snapshots),
+        ("damaged_blocks", store.damaged_blocks),
+        ("healed_blocks", store.healed_blocks),
+        ("scrub_in_progress", store.scrub.percent_done.is_some().into()),
+        ("scrub_percent_done", store.scrub.percent_done.unwrap_or(0).into()),
+        ("scrub_read_bytes", store.scrub.read_bytes),
+        ("scrubs_completed", store.scrub.completed),
+        ("scrub_last_completed_time", store.scrub.last_completed_unix_micros.unwrap_or(0) / 1_000_000),
     ];
     numbers.iter().for_each(|(name, number)| fields.put(name, number));
     for (number, level) in (1..).zip(store.levels).filter(|(_, level)| level.entries > 0) {

@@ -1,9 +1,12 @@
 //! Commands that find keys. Keys are in order on the volume, so a prefix or a range reads only its own leaves.
+//!
+//! `KEYS` and `SCAN` list all that can be read. Where damage may hide keys, their array has an error in place of those.
 
 use crate::layout::{KEY_PREFIX_BYTES, keys_counter};
 use crate::prelude::*;
 use crate::scan::write_cursor;
 use core::ops::ControlFlow;
+use pavo_api::PageNo;
 
 /// Up to this many keys, `RANDOMKEY` counts its way to one, which gives each the same chance.
 const EVEN_CHOICE_MAX_KEYS: i64 = 256;
@@ -21,6 +24,16 @@ pub fn each_key(
     lower: &[u8],
     upper: Option<&[u8]>,
     direction: Direction,
+    visit: impl FnMut(&mut Call, &[u8], Option<Kind>) -> ControlFlow<()>,
+) -> Result {
+    each_readable_key(c, (lower, upper, direction), None, visit)
+}
+
+/// With `damaged`, it goes on past damage and adds the blocks to that.
+fn each_readable_key(
+    c: &mut Call,
+    (lower, upper, direction): (&[u8], Option<&[u8]>, Direction),
+    mut damaged: Option<&mut Vec<PageNo>>,
     mut visit: impl FnMut(&mut Call, &[u8], Option<Kind>) -> ControlFlow<()>,
 ) -> Result {
     if upper.is_some_and(|upper| upper <= lower) {
@@ -31,7 +44,10 @@ pub fn each_key(
     let bound = |name: &[u8]| space.key(&name[..name.len().min(limits::KEY_MAX_BYTES + 1)]);
     let upper = upper.map_or_else(|| prefix_end(&space.prefix()), bound);
     let mut cursor = c.txn.cursor(&bound(lower), Some(&upper), direction);
-    while let Some(record) = c.txn.next(&mut cursor)? {
+    while let Some(record) = match &mut damaged {
+        Some(damaged) => c.txn.next_past_damage(&mut cursor, &mut |gap| damaged.push(gap.page()))?,
+        None => c.txn.next(&mut cursor)?,
+    } {
         c.pace()?;
         let head = Head::decode(record.head())?;
         let kind = (!c.has_passed(head.deadline)).then_some(head.kind);
@@ -47,16 +63,25 @@ fn after_prefix(prefix: &[u8]) -> Option<Vec<u8>> {
     prefix.iter().any(|&byte| byte != 0xff).then(|| prefix_end(prefix))
 }
 
+/// Says how many elements it has added to the reply.
+fn reply_damage<'p>(c: &mut Call, damaged: impl Iterator<Item = &'p PageNo>) -> usize {
+    damaged
+        .map(|page| c.out.error(format!("IOERR block {page} is damaged, so keys may be missing from this list")))
+        .count()
+}
+
 fn keys(c: &mut Call, a: Args) -> Result {
-    let (at, mut count) = (c.out.bytes().len(), 0);
+    let (at, mut count, mut damaged) = (c.out.bytes().len(), 0, Vec::new());
     let prefix = glob::prefix(&a[1]);
-    each_key(c, &prefix, after_prefix(&prefix).as_deref(), Direction::Forward, |c, name, kind| {
+    let end = after_prefix(&prefix);
+    each_readable_key(c, (&prefix, end.as_deref(), Direction::Forward), Some(&mut damaged), |c, name, kind| {
         if kind.is_some() && glob::matches(&a[1], name) {
             c.out.bulk(name);
             count += 1;
         }
         ControlFlow::Continue(())
     })?;
+    count += reply_damage(c, damaged.iter());
     c.out.insert(at, |out| out.array(count));
     Ok(())
 }
@@ -64,9 +89,13 @@ fn keys(c: &mut Call, a: Args) -> Result {
 fn scan(c: &mut Call, a: Args) -> Result {
     let scan = Scan::parse(a, 1)?;
     let prefix = scan.prefix();
-    let start = scan.resume(c)?.unwrap_or_default().max(prefix.clone());
+    // A place is the last damaged block that the scan has told of, then the next key.
+    let place = scan.resume(c)?.unwrap_or_default();
+    let (told, start) =
+        place.split_first_chunk().map_or((0, &[][..]), |(told, start)| (u64::from_le_bytes(*told), start));
+    let (start, end, mut damaged) = (start.max(&prefix), after_prefix(&prefix), Vec::new());
     let (at, mut count, mut left, mut next) = (c.out.bytes().len(), 0, scan.count, None);
-    each_key(c, &start, after_prefix(&prefix).as_deref(), Direction::Forward, |c, name, kind| {
+    each_readable_key(c, (start, end.as_deref(), Direction::Forward), Some(&mut damaged), |c, name, kind| {
         if left == 0 || c.out.bytes().len() - at > limits::BUFFERED_REPLY_MAX_BYTES {
             next = Some(name.to_vec());
             return ControlFlow::Break(());
@@ -80,6 +109,8 @@ fn scan(c: &mut Call, a: Args) -> Result {
         }
         ControlFlow::Continue(())
     })?;
+    count += reply_damage(c, damaged.iter().filter(|page| page.0 != told));
+    let next = next.map(|name| [&damaged.last().map_or(0, |page| page.0).to_le_bytes()[..], &name].concat());
     c.out.insert(at, |out| {
         write_cursor(&c.server.cursors, out, next.as_deref());
         out.array(count);
@@ -96,7 +127,7 @@ fn nth_key(
     mut skip: u64,
 ) -> Result<Option<Vec<u8>>> {
     let mut found = None;
-    each_key(c, lower, upper, direction, |_, name, kind| {
+    each_readable_key(c, (lower, upper, direction), Some(&mut Vec::new()), |_, name, kind| {
         if kind.is_some() {
             found = Some(name.to_vec());
             let Some(left) = skip.checked_sub(1) else { return ControlFlow::Break(()) };

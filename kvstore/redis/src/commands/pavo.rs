@@ -24,6 +24,9 @@ pub static COMMANDS: &[Command] = &[
     Command::plain("pavo.snapshot|rollback", 3, ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback, "name", "Returns every database to a snapshot. Settings, rules and users stay. The user must be able to read and write all keys.")
         .also_in(&["keyspace", "write"]),
     Command::plain("pavo.snapshot|drop", 3, ADMIN | OUTSIDE | FREES, drop_snapshot, "name", "Deletes a snapshot and frees its space."),
+    Command::plain("pavo.scrub|start", 2, ADMIN | NOSCRIPT, start_scrub, "", "Starts reading the whole volume at full speed, in search of damage."),
+    Command::plain("pavo.scrub|report", 2, ADMIN | NOSCRIPT, report_damage, "", "Returns a line for each damaged block that is known."),
+    Command::plain("pavo.repair", 1, ADMIN | OUTSIDE | ALONE | MAY_WRITE, repair, "", "Gives up what is damaged, and lists it. Commands on data wait until it is done."),
 ];
 
 /// The first name that is not before the bound, or `None` for after all. `beyond` is the bracket that excludes it.
@@ -164,5 +167,28 @@ fn rollback(env: &mut Env, a: Args) -> Result {
 fn drop_snapshot(env: &mut Env, a: Args) -> Result {
     env.server.store.drop_snapshot(&a[2])?;
     env.out.ok();
+    Ok(())
+}
+
+fn start_scrub(env: &mut Env, _: Args) -> Result {
+    env.server.store.start_scrub();
+    env.out.ok();
+    Ok(())
+}
+
+fn reply_lines(env: &mut Env, lines: Vec<String>) {
+    env.out.array(lines.len());
+    lines.iter().for_each(|line| env.out.bulk(line));
+}
+
+fn report_damage(env: &mut Env, _: Args) -> Result {
+    reply_lines(env, env.server.store.damage());
+    Ok(())
+}
+
+fn repair(env: &mut Env, _: Args) -> Result {
+    env.client.blocking.has_signalled = true;
+    let report = crate::repair::run(env.server, &mut |_, _| {})?;
+    reply_lines(env, report.lines().collect());
     Ok(())
 }

@@ -11,6 +11,7 @@ use crate::commands::function::stored_code;
 use crate::layout::{deadlines_counter, keys_counter};
 use crate::locks::Mode;
 use crate::prelude::*;
+use crate::repair::RepairReport;
 use crate::replication::{Identity, OFFSET_COUNTER};
 use crate::server::Shared;
 use alloc::sync::Arc;
@@ -80,6 +81,11 @@ impl<'a> Export<'a> {
 
     /// Gives the same bytes each time. Keys that have expired are left for the reader to drop.
     pub fn write(&self, has_keys: bool, sink: Sink) -> Result {
+        self.write_skipping(has_keys, None, sink)
+    }
+
+    /// With `skipped`, damaged keys are listed there and left out.
+    pub fn write_skipping(&self, has_keys: bool, mut skipped: Option<&mut RepairReport>, sink: Sink) -> Result {
         let (server, mut client) = (self.server, Client::internal(self.server));
         client.snapshot = self.snapshot.clone().map(|name| Snapshot { name, created_millis: 0 });
         (client.follows_primary, client.is_quiet) = (true, true);
@@ -93,7 +99,7 @@ impl<'a> Export<'a> {
             writer.listpack_form = self.listpack_form.get();
             self.header(c, writer)?;
             for db in (0..limits::DATABASES).filter(|_| has_keys) {
-                c.in_db(db, |c| database(c, writer, &done))?;
+                c.in_db(db, |c| database(c, writer, &done, skipped.as_deref_mut()))?;
             }
             writer.raw(c, &[&[opcode::END]])?;
             writer.flush()
@@ -121,17 +127,25 @@ impl<'a> Export<'a> {
     }
 }
 
-fn database(c: &mut Call, writer: &mut Writer, done: &Cell<u64>) -> Result {
+fn database(c: &mut Call, writer: &mut Writer, done: &Cell<u64>, mut skipped: Option<&mut RepairReport>) -> Result {
     let (db, prefix) = (c.client.db, c.keyspace().prefix());
     let counts = [keys_counter(db), deadlines_counter(db)].map(|counter| c.txn.counter(counter) as u64);
-    if counts[0] == 0 {
+    // What was salvaged from a damaged log has not been counted.
+    if counts[0] == 0 && skipped.is_none() {
         return Ok(());
     }
     writer.raw(c, &[&[opcode::DATABASE, db as u8, opcode::SIZE_HINT]])?;
     writer.lengths(c, counts)?;
     let (mut cursor, mut ahead) = (c.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward), Vec::new());
+    let mut nowhere = |_: &[u8]| Ok(());
+    let mut trial = skipped.is_some().then(|| Writer::to(&mut nowhere));
     loop {
-        while let Some(record) = if ahead.len() < KEYS_AHEAD { c.txn.next(&mut cursor)? } else { None } {
+        while ahead.len() < KEYS_AHEAD
+            && let Some(record) = match &mut skipped {
+                Some(skipped) => c.txn.next_past_damage(&mut cursor, &mut |gap| skipped.gap(db, &prefix, gap))?,
+                None => c.txn.next(&mut cursor)?,
+            }
+        {
             c.txn.prefetch_body(&record);
             ahead.push((cursor.key()[prefix.len()..].to_vec(), record));
         }
@@ -139,6 +153,18 @@ fn database(c: &mut Call, writer: &mut Writer, done: &Cell<u64>) -> Result {
             return Ok(());
         }
         for (name, record) in ahead.drain(..) {
+            // What has gone to the sink cannot be taken back, so the value is read once without it.
+            if let Some((skipped, trial)) = skipped.as_mut().zip(trial.as_mut())
+                && let Err(error) = c.nested(|c| trial.value(c, &Entry::decode(record.clone())?))
+                && error.is_damage()
+            {
+                skipped.key(
+                    db,
+                    &name,
+                    format_args!("left out, because {}", error.cause().trim_start_matches("IOERR ")),
+                );
+                continue;
+            }
             c.nested(|c| key(c, writer, &name, record))?;
             c.pace()?;
             done.set(done.get() + 1);

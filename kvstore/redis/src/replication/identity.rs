@@ -27,7 +27,7 @@ pub fn mark_not_whole(txn: &mut Txn, snapshot: Option<&[u8]>) -> Result {
 
 /// If the data is not whole: the name of the snapshot that undoes that, or an empty one.
 pub fn not_whole_mark(txn: &mut Txn) -> Result<Option<Vec<u8>>> {
-    let record = txn.get(KEY)?.filter(|record| record.head() == NOT_WHOLE_HEAD);
+    let record = txn.get_unless_lost(KEY)?.filter(|record| record.head() == NOT_WHOLE_HEAD);
     Ok(record.map(|record| record.inline_body().unwrap_or_default().into()))
 }
 
@@ -62,7 +62,9 @@ impl Identity {
     }
 
     pub fn load(txn: &mut Txn) -> Result<Option<Self>> {
-        let Some(record) = txn.get(KEY)?.filter(|record| record.head() != NOT_WHOLE_HEAD) else { return Ok(None) };
+        // Without one, the next sync is full.
+        let found = txn.get_unless_lost(KEY)?;
+        let Some(record) = found.filter(|record| record.head() != NOT_WHOLE_HEAD) else { return Ok(None) };
         let decode = |body: &[u8]| {
             let (id, rest) = body.split_at_checked(ID_BYTES)?;
             let (earlier, rest) = rest.split_at_checked(ID_BYTES)?;

@@ -64,7 +64,7 @@ fn take_snapshot(server: &Shared) -> Result<Vec<u8>> {
 }
 
 fn drop_snapshot(server: &Shared) -> Result {
-    let Some(record) = server.store.begin().get(SNAPSHOT_KEY)? else { return Ok(()) };
+    let Some(record) = server.store.begin().get_unless_lost(SNAPSHOT_KEY)? else { return Ok(()) };
     // The snapshot must outlast the mark.
     server.store.wait_durable(server.store.last_lsn())?;
     match server.store.drop_snapshot(record.inline_body().unwrap_or_default()) {

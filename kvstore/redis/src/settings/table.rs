@@ -50,9 +50,11 @@ settings! {
     L0Size: Setting::new("l0-size", Size(64 * KIB, |memory| memory / 4), Fixed("0"),
         "Memory for the index of recent writes, up to a quarter of the machine's. More means fewer spills and a \
          longer restart after a crash. 0 lets the store choose.");
-    LogDamage: Setting::new("log-damage", Choice(&["refuse", "truncate"]), Fixed("refuse"),
-        "What to do on finding damage in the middle of the log. `refuse` stops with an error and changes nothing. \
-         `truncate` starts, and loses every write from the damage on.").at_boot();
+    LogDamage: Setting::new("log-damage", Choice(&["refuse", "truncate", "repair"]), Fixed("refuse"),
+        "What to do on finding that acknowledged writes are missing from the log. `refuse` stops with an error and changes \
+         nothing. `repair` keeps all that it can, and lists the rest. `truncate` loses every write from the damage on.").at_boot();
+    ScrubRate: Setting::new("scrub-rate", Size(0, |_| 1024 * MIB), Fixed("1mb"),
+        "Bytes a second that the scrub reads in search of damage. 0 leaves it to `PAVO.SCRUB START`.");
     Port: Setting::new("port", Integer(1, 65535), Fixed("6379"),
         "The TCP port on which the appliance serves Redis clients.").at_boot();
     ConsolePort: Setting::new("console-port", Integer(0, 65535), Fixed("8080"),

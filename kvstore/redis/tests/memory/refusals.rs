@@ -87,7 +87,7 @@ fn a_refused_command_changes_nothing_and_the_next_works() {
             let increments = models.iter().map(|model| model.increments).sum();
             assert_eq!(session.call(&["INCRBY", "shared", "0"]), Value::Integer(increments));
             expect(session, "FLUSHALL => OK");
-            assert_eq!(records(server), 1);
+            assert_eq!(records(server), 0);
         });
     });
 }
@@ -116,7 +116,7 @@ fn every_command_survives_refusals_and_gives_all_its_memory_back() {
             (0..4).map(start).collect::<Vec<_>>().into_iter().for_each(|client| client.join());
             set_faults(Faults::default());
             expect(&mut server.session(), "SET last x => OK\nFLUSHALL => OK\nSCRIPT FLUSH => OK");
-            assert_eq!((records(server), pooled_bytes()), (1, 0));
+            assert_eq!((records(server), pooled_bytes()), (0, 0));
         });
     });
 }

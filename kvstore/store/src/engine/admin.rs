@@ -1,4 +1,4 @@
-//! What callers ask of the levels: checkpoints, notes and snapshots. Each is durable when it returns.
+//! What callers ask of the levels: checkpoints, features, notes and snapshots. Each is durable when it returns.
 
 use super::Engine;
 use crate::address::Lsn;
@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::limits::{NAME_MAX_BYTES, NOTE_MAX_BYTES, SNAPSHOTS_MAX};
 use crate::manifest::{Catalog, Point, Snapshot};
 use crate::space::SegmentTable;
-use crate::store::Store;
+use crate::store::{State, Store};
 use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -20,9 +20,13 @@ fn check_name(name: &[u8]) -> Result<()> {
 
 impl Engine {
     /// Puts every batch so far into the levels, and commits.
-    fn checkpoint(&mut self, store: &Store) -> Result<()> {
-        let last = store.last_lsn();
-        while self.base.lsn < last || !store.state.lock().is_accepting {
+    pub(super) fn checkpoint(&mut self, store: &Store) -> Result<()> {
+        let spills = {
+            let state = store.state.lock();
+            state.version.spills + u64::from(state.frozen.is_some()) + u64::from(state.active.batches > 0)
+        };
+        let is_done = |state: &State| state.version.spills >= spills && state.is_accepting;
+        while !is_done(&store.state.lock()) {
             let mut state = store.state.lock();
             state.ended.clone().map_or(Ok(()), Err)?;
             if state.frozen.is_none() {
@@ -63,6 +67,8 @@ impl Engine {
             created_unix_micros: runtime().unix_micros(),
             point: self.base.clone(),
             roots: self.roots,
+            gaps: self.gaps.clone(),
+            known_problems: 0,
             table: self.write_blob(store, &bytes)?,
             is_temporary,
             readers: Arc::default(),
@@ -106,6 +112,8 @@ impl Engine {
         self.base = Point { counters: snapshot.point.counters.clone(), ..state.point() };
         (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots, false, true);
         (self.spill, self.drains) = Default::default();
+        (self.gaps, self.losses) = (snapshot.gaps.clone(), self.losses + 1);
+        self.scrub.start_over();
         (state.counters, state.counters_lsn) = (self.base.counters.clone(), Lsn(0));
         (state.frozen, state.spill_error, state.full_from) = (None, None, None);
         state.restart_active();
@@ -113,10 +121,11 @@ impl Engine {
         state.tail.trim_window(self.base.position, &mut state.space);
         let old = store.revise(state, |version| {
             (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots);
-            version.spills += 1;
+            (version.gaps, version.spills) = (snapshot.gaps.clone(), version.spills + 1);
         });
         drop(guard);
         drop(old);
+        self.note_gaps(store);
         self.allow_level_victims();
     }
 }
@@ -126,7 +135,7 @@ impl Store {
         self.state.lock().catalog.clone()
     }
 
-    pub(super) fn with_engine(&self, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
+    pub(super) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
         let mut engine = self.engine.lock();
         let result = work(&mut engine);
         if let Err(error @ Error::ReadOnly(_)) = &result {
@@ -151,6 +160,22 @@ impl Store {
             self.state.lock().is_accepting = false;
             self.wait_durable(self.last_lsn())?;
             self.end(Error::Closed);
+            Ok(())
+        })
+    }
+
+    /// Call before writing what only a caller that knows this feature can read. The volume names it from then on.
+    pub fn use_feature(&self, name: &'static str) -> Result<()> {
+        let is_used = || self.state.lock().features.iter().any(|used| used == name);
+        if is_used() {
+            return Ok(());
+        }
+        self.with_engine(|engine| {
+            if !is_used() {
+                engine.superblock.features.push(name.into());
+                engine.commit(self).inspect_err(|_| _ = engine.superblock.features.pop())?;
+                self.state.lock().features.push(name.into());
+            }
             Ok(())
         })
     }

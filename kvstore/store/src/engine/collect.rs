@@ -36,7 +36,7 @@ impl Engine {
         match state.space.live_now(victim.segment) {
             0 => state.totals.collected_segments += 1,
             // What is left could not be read, or could not be looked up.
-            _ if matches!(result, Ok(()) | Err(Error::Read(_) | Error::Damaged { .. })) => {
+            _ if matches!(result, Ok(()) | Err(Error::Read(_) | Error::Damaged { .. } | Error::Lost(_))) => {
                 state.space.set_stuck(victim.segment);
             }
             _ => {}

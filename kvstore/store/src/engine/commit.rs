@@ -17,7 +17,10 @@ use pavo_api::sync::ReadMostly;
 
 impl Engine {
     pub(super) fn write_blob(&mut self, store: &Store, bytes: &[u8]) -> Result<Blob> {
-        Blob::write(&store.mapping, bytes, || self.meta_stream.take(store, Usage::Meta, Tier::Commit, 1))
+        Blob::write(&store.mapping, bytes, |copy| {
+            let stream = if self.meta_streams[1].can_keep_apart(store) { copy } else { 0 };
+            self.meta_streams[stream].take(store, Usage::Meta, Tier::Commit, 1)
+        })
     }
 
     pub(super) fn commit(&mut self, store: &Store) -> Result<()> {
@@ -44,15 +47,17 @@ impl Engine {
                 next_id: store.next_id.load(Ordering::Relaxed),
                 is_mid_spill: self.is_mid_spill,
                 roots: self.roots,
+                gaps: self.gaps.clone(),
                 table: state.space.table(),
                 catalog: catalog.clone(),
             }
         };
         let manifest = self.write_blob(store, &manifest.encode())?;
-        let superblock = Superblock { generation: self.superblock.generation + 1, manifest, ..self.superblock };
+        let superblock = Superblock { generation: self.superblock.generation + 1, manifest, ..self.superblock.clone() };
         store.mapping.sync().map_err(Error::ReadOnly)?;
         superblock.publish(&store.mapping, 0).map_err(Error::ReadOnly)?;
         (self.superblock, self.is_dirty, self.pages_freed_since_commit) = (superblock, false, 0);
+        self.has_unwritten = false;
 
         let mut state = store.state.lock();
         let blobs = catalog.snapshots.iter().map(|snapshot| &snapshot.table).chain([&self.superblock.manifest]);

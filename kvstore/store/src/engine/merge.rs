@@ -4,15 +4,18 @@
 
 use super::Engine;
 use super::stream::LevelPages;
+use crate::address::Link;
 use crate::admission::Tier;
 use crate::class::LEVELS;
 use crate::cursor::Direction;
 use crate::error::{Error, Result};
+use crate::limits::GAPS_MAX;
 use crate::pairs::Pairs;
 use crate::space::Part;
 use crate::store::Store;
 use crate::tree::{self, Edit, Ledger, Rewrite, Root, Roots, Walker};
 use crate::value::{self, Charge};
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ops::Bound;
 use pavo_api::PageNo;
@@ -35,17 +38,21 @@ pub(super) struct Drain {
     next_key: Vec<u8>,
     /// Whether to move only the entries that hide older ones, which is what frees space.
     shadowing_only: bool,
+    first_root: Root,
 }
 
 impl Drain {
-    pub fn new(shadowing_only: bool) -> Self {
-        Self { next_key: Vec::new(), shadowing_only }
+    pub fn new(shadowing_only: bool, first_root: Root) -> Self {
+        Self { next_key: Vec::new(), shadowing_only, first_root }
     }
 }
 
 /// New roots, and what they cost, before anyone can see them.
 pub(super) struct Draft {
     pub roots: Roots,
+    /// As in [`Rewrite`].
+    pub mended: BTreeSet<Link>,
+    pub is_repair: bool,
     ledger: Ledger,
 }
 
@@ -69,7 +76,7 @@ impl Engine {
     }
 
     pub(super) fn draft(&self) -> Draft {
-        Draft { roots: self.roots, ledger: Ledger::default() }
+        Draft { roots: self.roots, mended: BTreeSet::new(), is_repair: false, ledger: Ledger::default() }
     }
 
     fn step_pages(store: &Store) -> u64 {
@@ -93,19 +100,31 @@ impl Engine {
         let tier = if edit == Edit::Touch { Tier::LevelCollector } else { Tier::Spill };
         let pages = &mut LevelPages { store, streams: &mut self.streams, pace: &mut self.pace, level, tier };
         let budget_pages = if matches!(edit, Edit::Put { .. }) { Self::step_pages(store) } else { u64::MAX };
-        let job =
-            Rewrite { mapping: &store.mapping, pages, ledger: &mut draft.ledger, level, edit, edits, budget_pages };
+        let job = Rewrite {
+            mapping: &store.mapping,
+            pages,
+            ledger: &mut draft.ledger,
+            level,
+            edit,
+            edits,
+            budget_pages,
+            mended: &draft.mended,
+            gaps: &self.gaps,
+            gaps_max: if draft.is_repair { usize::MAX } else { GAPS_MAX },
+            family_bytes: store.options.family_bytes,
+        };
+        self.has_unwritten = true;
         self.level_victims_left += if edit == Edit::Touch { 0 } else { 2 };
         let applied;
         (draft.roots[level - 1], applied) = job.apply(draft.roots[level - 1], count)?;
         Ok(applied)
     }
 
-    fn put_into(&self, level: usize) -> (usize, Edit) {
+    pub(super) fn put_into(&self, level: usize) -> (usize, Edit) {
         (level, Edit::Put { is_deepest: self.roots[level..].iter().all(|root| root.link.is_none()) })
     }
 
-    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger }: Draft) -> Result<()> {
+    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger, .. }: Draft) -> Result<()> {
         let charge = |&(page, count): &(PageNo, u32)| Charge {
             segment: store.geometry.segment_of(page),
             bytes: count.saturating_mul(BLOCK_BYTES as u32),
@@ -119,8 +138,16 @@ impl Engine {
         }
         (self.roots, self.is_dirty) = (roots, true);
         state.totals.level_written_pages += ledger.written.iter().map(|&(_, count)| u64::from(count)).sum::<u64>();
-        store.revise(&mut state, |version| version.roots = roots);
+        store.revise(&mut state, |version| {
+            version.roots = roots;
+            version.gaps.extend(ledger.gaps.iter().cloned());
+        });
         drop(state);
+        if !ledger.gaps.is_empty() {
+            self.losses += ledger.gaps.len() as u64;
+            self.gaps.extend(ledger.gaps);
+            self.note_gaps(store);
+        }
         for (page, count) in ledger.freed {
             self.pages_freed_since_commit += u64::from(count);
             (0..count).for_each(|index| store.mapping.release(page.plus(index.into())));
@@ -155,7 +182,10 @@ impl Engine {
         }
         Self::require_room(store)?;
         let mut draft = self.draft();
-        let applied = self.rewrite(store, &mut draft, self.put_into(1), (&edits, edits.len()))?;
+        let applied = match self.rewrite(store, &mut draft, self.put_into(1), (&edits, edits.len())) {
+            Ok(applied) => applied,
+            Err(error) => return self.unblock(store, 1, edits.key(0), error),
+        };
         self.adopt(store, draft)?;
         self.is_mid_spill = true;
         let spill = self.spill.get_or_insert_default();
@@ -195,20 +225,29 @@ impl Engine {
     /// Does a step of the pass that is under way out of `level`.
     pub(super) fn drain_step(&mut self, store: &Store, level: usize) -> Result<()> {
         Self::require_room(store)?;
-        let (edits, rest) = self.read_for_drain(store, level)?;
+        let from = self.drains[level - 1].as_ref().expect("a pass is under way").next_key.clone();
+        let (edits, rest) = match self.read_for_drain(store, level) {
+            Ok(found) => found,
+            Err(error) => return self.unblock(store, level, &from, error),
+        };
         let mut applied = 0;
         if !edits.is_empty() {
             let mut draft = self.draft();
-            applied = self.rewrite(store, &mut draft, self.put_into(level + 1), (&edits, edits.len()))?;
-            self.rewrite(store, &mut draft, (level, Edit::Remove), (&edits, applied))?;
+            applied = match self.rewrite(store, &mut draft, self.put_into(level + 1), (&edits, edits.len())) {
+                Ok(applied) => applied,
+                Err(error) => return self.unblock(store, level + 1, &from, error),
+            };
+            if let Err(error) = self.rewrite(store, &mut draft, (level, Edit::Remove), (&edits, applied)) {
+                return self.unblock(store, level, &from, error);
+            }
             self.adopt(store, draft)?;
         }
-        let next_key = if applied < edits.len() { Some(edits.key(applied).to_vec()) } else { rest };
-        let drain = self.drains[level - 1].take();
-        self.drains[level - 1] = drain.zip(next_key).map(|(drain, next_key)| Drain { next_key, ..drain });
-        if self.drains[level - 1].is_some() {
+        let drain = self.drains[level - 1].take().expect("a pass is under way");
+        if let Some(next_key) = if applied < edits.len() { Some(edits.key(applied).to_vec()) } else { rest } {
+            self.drains[level - 1] = Some(Drain { next_key, ..drain });
             return Ok(());
         }
+        self.drained[level - 1][usize::from(drain.shadowing_only)] = drain.first_root;
         store.state.lock().totals.drains += 1;
         self.allow_level_victims();
         self.commit(store)
@@ -219,8 +258,8 @@ impl Engine {
         let (root, mapping) = (*self.root(level), &*store.mapping);
         let mut bytes_left = self.step_bytes(store, root.pages, level + 1);
         let drain = self.drains[level - 1].as_ref().expect("a pass is under way");
-        let mut walker =
-            Walker::seek(mapping, &root, Some(&drain.next_key), Direction::Forward, DRAIN_READ_AHEAD_PAGES)?;
+        let mut walker = Walker::new(&root, Direction::Forward, DRAIN_READ_AHEAD_PAGES);
+        walker.start(mapping, &root, Some(&drain.next_key))?;
         let mut edits = Pairs::default();
         // Entries that are spread out cost a leaf each to remove.
         let (mut leaves, mut last_leaf) = (0, None);
@@ -230,7 +269,8 @@ impl Engine {
             if bytes_left == 0 || leaves > step_pages || scanned > step_pages * SCAN_ENTRIES_PER_PAGE {
                 return Ok((edits, Some(key.to_vec())));
             }
-            if !drain.shadowing_only || value::shadows(value) {
+            let is_over_gap = self.gaps.iter().any(|gap| gap.level == level && gap.covers(key));
+            if !is_over_gap && (!drain.shadowing_only || value::shadows(value)) {
                 bytes_left = bytes_left.saturating_sub(tree::weight(key, value));
                 leaves += u64::from(last_leaf.replace(leaf) != Some(leaf));
                 edits.push(key, value);

@@ -1,4 +1,4 @@
-//! Everything that changes the levels: spills, drains, collection, commits, snapshots.
+//! Everything that changes the levels: spills, drains, collection, commits, snapshots, scrubs and repairs.
 //!
 //! One fiber at a time holds the [`Engine`], and works in steps of about a segment. A step that fails changes nothing
 //! that anyone can see. Because only the holder retires segments, it reads without an epoch.
@@ -7,40 +7,56 @@ mod admin;
 mod collect;
 mod commit;
 mod merge;
+mod pass;
+mod repair;
 mod schedule;
+mod scrub;
 mod stream;
 mod tentative;
 
 pub use tentative::has_tentative_change;
 
 use crate::class::LEVELS;
-use crate::manifest::Point;
+use crate::manifest::{Manifest, Point};
 use crate::superblock::Superblock;
-use crate::tree::Roots;
+use crate::tree::{Gaps, Root, Roots};
 use alloc::boxed::Box;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU32, Ordering};
 use merge::{Drain, Spill};
 use pavo_api::sync::{SpinLock, WaitQueue};
+pub use repair::{GivenUp, Isolated};
+use scrub::Scrub;
+pub use scrub::ScrubStatus;
 use stream::{Pace, Stream};
 
 pub(crate) struct Engine {
-    /// As last published.
+    /// As last published, but for what the first commit of a boot changes.
     superblock: Superblock,
     /// The levels hold every batch up to here.
     base: Point,
     roots: Roots,
+    gaps: Gaps,
+    /// How many gaps and lost bodies have been made since the boot.
+    losses: u64,
+    /// Nodes have been put since the last flush that the engine knows of.
+    has_unwritten: bool,
     /// The levels also hold some of the frozen table.
     is_mid_spill: bool,
     /// The levels or the base have changed since the last commit.
     is_dirty: bool,
     pages_freed_since_commit: u64,
-    meta_stream: Stream,
-    /// For index nodes, then for each level's leaves.
-    streams: [Stream; LEVELS + 1],
+    /// For each of the two copies.
+    meta_streams: [Stream; 2],
+    /// For index nodes, for each level's leaves, and for mirrors.
+    streams: [Stream; LEVELS + 2],
     spill: Option<Spill>,
     /// The pass under way out of each level.
     drains: [Option<Drain>; LEVELS],
+    /// Each level as the last whole pass found it, for passes of all entries and of those that shadow. If it is still
+    /// the same, all that is left is over a gap, or exists only in the counts.
+    drained: [[Root; 2]; LEVELS],
+    scrub: Scrub,
     /// The size of a typical spill, once there has been one.
     spill_pages: Option<u64>,
     /// Moving a node also moves its parents, which makes new garbage. So that this cannot go on for ever, the levels'
@@ -50,18 +66,23 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(superblock: Superblock, base: Point, roots: Roots, is_mid_spill: bool) -> Self {
+    pub fn new(superblock: Superblock, Manifest { base, roots, gaps, is_mid_spill, .. }: Manifest) -> Self {
         Self {
             superblock,
             base,
             roots,
+            gaps,
+            losses: 0,
+            has_unwritten: false,
             is_mid_spill,
             is_dirty: false,
             pages_freed_since_commit: 0,
-            meta_stream: Stream::default(),
+            meta_streams: Default::default(),
             streams: Default::default(),
             spill: None,
             drains: Default::default(),
+            drained: Default::default(),
+            scrub: Scrub::default(),
             spill_pages: None,
             level_victims_left: 0,
             pace: Pace::default(),

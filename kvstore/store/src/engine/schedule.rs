@@ -37,6 +37,8 @@ enum Job {
     Commit,
     Drain { level: usize, shadowing_only: bool },
     Collect { victim: Victim, is_last_resort: bool },
+    Scrub,
+    Rescue,
 }
 
 /// The state of things, taken under the lock.
@@ -52,6 +54,8 @@ struct Outlook {
     is_in_reserve: bool,
     can_move: bool,
     can_touch: bool,
+    is_scrub_due: bool,
+    is_rescue_due: bool,
     can_freeze: bool,
     has_frozen: bool,
     is_active_full: bool,
@@ -76,8 +80,11 @@ struct Schedule {
     batches: u64,
     last_write: Instant,
     next_size_poll: Instant,
-    /// For spills, drains, collection and commits.
-    setbacks: [Setback; 4],
+    opened: Instant,
+    /// The last job was a step of the scrub.
+    has_scrubbed: bool,
+    /// By [`Job::kind`].
+    setbacks: [Setback; 6],
     readers_awaited_since: Option<Instant>,
     /// Segments collected as a last resort since the last batch.
     last_resorts: u64,
@@ -90,6 +97,8 @@ impl Job {
             Self::Drain { .. } => 1,
             Self::Collect { .. } => 2,
             Self::Commit => 3,
+            Self::Scrub => 4,
+            Self::Rescue => 5,
         }
     }
 }
@@ -122,6 +131,7 @@ impl Engine {
     }
 
     fn look(&self, store: &Store, schedule: &mut Schedule, now: Instant) -> Outlook {
+        let is_scrub_due = self.scrub.due(store, schedule.opened).is_some_and(|due| due <= now);
         let mut state = store.state.lock();
         state.is_kicked = false;
         state.is_busy = true;
@@ -134,7 +144,11 @@ impl Engine {
         state.was_full &= state.headroom(Tier::Write) < state.reserve.band_bytes() / 2;
         let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.read().size());
         let has_frozen = state.frozen.is_some();
+        // Both may write to the log.
+        let can_log = state.is_accepting && !(has_frozen && state.is_active_full());
         Outlook {
+            is_scrub_due: is_scrub_due && can_log,
+            is_rescue_due: can_log && survey.stuck > 0 && now >= self.scrub.next_rescue,
             has_last_resort: state.starved.is_some_and(|tier| tier < Tier::Write)
                 && schedule.last_resorts < survey.log.segments.min(LAST_RESORT_MAX_SEGMENTS),
             survey,
@@ -144,9 +158,7 @@ impl Engine {
             band: state.reserve.band_bytes(),
             is_tight: state.is_tight(),
             is_in_reserve: state.headroom(Tier::Shrink) < 0,
-            can_move: state.is_accepting
-                && !(has_frozen && state.is_active_full())
-                && state.headroom(Tier::LogCollector) >= segment_bytes as i64 * 3 / 2,
+            can_move: can_log && state.headroom(Tier::LogCollector) >= segment_bytes as i64 * 3 / 2,
             // While readers keep retired segments from being freed, collecting only uses up the last ones.
             can_touch: self.level_victims_left > 0 && !(state.is_tight() && state.space.is_draining()),
             can_freeze: !has_frozen && state.active.batches > 0,
@@ -174,11 +186,18 @@ impl Engine {
 
     /// A drain of the deepest level that `wants` one.
     fn drain_where(&self, shadowing_only: bool, wants: impl Fn(usize) -> bool) -> Option<Job> {
-        (1..LEVELS).rev().find(|&level| wants(level)).map(|level| Job::Drain { level, shadowing_only })
+        let can_move = |level: usize| {
+            self.drains[level - 1].is_some()
+                || self.drained[level - 1][usize::from(shadowing_only)] != *self.root(level)
+        };
+        (1..LEVELS)
+            .rev()
+            .find(|&level| wants(level) && can_move(level))
+            .map(|level| Job::Drain { level, shadowing_only })
     }
 
     /// Every job that is due, most pressing first.
-    fn jobs(&self, store: &Store, outlook: &Outlook) -> impl Iterator<Item = Job> + use<> {
+    fn jobs(&self, store: &Store, outlook: &Outlook, has_scrubbed: bool) -> impl Iterator<Item = Job> + use<> {
         let (is_tight, is_idle, is_starved) = (outlook.is_tight, outlook.is_idle, outlook.starved.is_some());
         let when = |condition: bool, job: Option<Job>| job.filter(|_| condition);
         let exceeds = |level, factor| self.root(level).pages > factor * self.budget_pages(level, outlook.l0_bytes);
@@ -193,6 +212,8 @@ impl Engine {
             when(is_tight && outlook.survey.doomed > 0 || uncommitted >= UNCOMMITTED_MAX_SEGMENTS, commit),
             when(is_tight, self.victim(outlook, (0, 1), LEAVES_KEPT_MAX)),
             when(outlook.is_active_full && outlook.can_freeze, Some(Job::Freeze { is_untypical: false })),
+            // It takes turns with other work, so that neither can keep the other from being done.
+            when(outlook.is_scrub_due && !has_scrubbed && !is_starved, Some(Job::Scrub)),
             when(self.spill.is_none(), self.drain_where(false, |level| exceeds(level, 2))),
             // Tombstones that pile up in the reserve would leave no room for the drains that remove them.
             when(
@@ -203,6 +224,7 @@ impl Engine {
             when(is_worth_settling, outlook.settle()),
             when(outlook.is_short(), self.victim(outlook, LOG_KEPT_MAX, LEAVES_KEPT_MAX)),
             when(is_starved, outlook.settle().or(commit)),
+            when(outlook.is_rescue_due && (outlook.is_short() || is_idle), Some(Job::Rescue)),
             self.drain_where(false, |level| self.drains[level - 1].is_some() || exceeds(level, 1)),
             self.drain_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
             when(is_starved, self.drain_where(true, |level| self.root(level).shadowing > 0)),
@@ -210,6 +232,7 @@ impl Engine {
             when(is_idle, self.victim(outlook, HALF, HALF)),
             when(is_idle && (outlook.is_active_wasteful || outlook.survey.doomed > 0), outlook.settle()),
             when(is_idle, commit),
+            when(outlook.is_scrub_due && !is_starved, Some(Job::Scrub)),
         ]
         .into_iter()
         .flatten()
@@ -219,6 +242,8 @@ impl Engine {
         match job {
             Job::Spill => self.spill_step(store),
             Job::Commit => self.commit(store),
+            Job::Scrub => self.scrub_step(store),
+            Job::Rescue => self.rescue_step(store),
             Job::Collect { victim, .. } => self.collect(store, victim),
             Job::Freeze { is_untypical } => {
                 let mut state = store.state.lock();
@@ -228,7 +253,7 @@ impl Engine {
                 Ok(())
             }
             Job::Drain { level, shadowing_only } => {
-                self.drains[level - 1].get_or_insert_with(|| Drain::new(shadowing_only));
+                self.drains[level - 1].get_or_insert_with(|| Drain::new(shadowing_only, self.roots[level - 1]));
                 self.drain_step(store, level)
             }
         }
@@ -243,13 +268,14 @@ impl Engine {
             let Setback { until, free } = schedule.setbacks[job.kind()];
             now >= until || free.is_some_and(|free| outlook.free > free)
         };
-        let job = self.jobs(store, &outlook).find(may_try);
-        store.state.lock().is_reclaiming = job.is_some() && outlook.headroom < outlook.band;
+        let job = self.jobs(store, &outlook, schedule.has_scrubbed).find(may_try);
+        schedule.has_scrubbed = matches!(job, Some(Job::Scrub));
+        store.state.lock().is_reclaiming = job.is_some() && !schedule.has_scrubbed && outlook.headroom < outlook.band;
         let Some(job) = job else { return self.rest(store, schedule, &outlook, now) };
         schedule.readers_awaited_since = None;
         schedule.last_resorts += u64::from(matches!(job, Job::Collect { is_last_resort: true, .. }));
         match self.run(store, job) {
-            Ok(()) if matches!(job, Job::Commit) => {}
+            Ok(()) if matches!(job, Job::Commit | Job::Scrub) => {}
             Ok(()) => schedule.setbacks.iter_mut().for_each(|setback| setback.free = setback.free.map(|_| 0)),
             Err(error) => {
                 let until = runtime().now() + Duration::from_millis(RETRY_AFTER_MS);
@@ -288,7 +314,9 @@ impl Engine {
             state.totals.tidy_at_batches = Some(outlook.batches);
         }
         let tick = if outlook.is_idle { IDLE_AFTER_MS } else { IDLE_AFTER_MS / 4 };
-        Some(now + Duration::from_millis(tick))
+        drop(state);
+        let scrub = self.scrub.due(store, schedule.opened).filter(|&due| due > now);
+        scrub.into_iter().chain([now + Duration::from_millis(tick)]).min()
     }
 }
 
@@ -310,7 +338,8 @@ impl Store {
     }
 
     pub(crate) fn run_engine(&self) {
-        let mut schedule = Schedule { last_write: runtime().now(), ..Schedule::default() };
+        let mut schedule = Schedule { last_write: runtime().now(), opened: runtime().now(), ..Schedule::default() };
+        self.engine.lock_last().note_gaps(self);
         loop {
             let mut engine = self.engine.lock_last();
             let ended = self.state.lock().ended.clone();

@@ -2,13 +2,17 @@
 
 use crate::address::{Link, SegmentId};
 use crate::admission::Tier;
+use crate::class::LEVELS;
 use crate::error::{Error, Result};
+use crate::limits::APART_MIN_SEGMENTS;
 use crate::space::Usage;
 use crate::store::Store;
-use crate::tree::Pages;
+use crate::tree::{Pages, Role};
 use core::time::Duration;
 use pavo_api::{Instant, runtime};
 
+/// The index of the mirrors' stream.
+const MIRRORS: usize = LEVELS + 1;
 const TURN_MIN: Duration = Duration::from_micros(150);
 const TURN_MAX: Duration = Duration::from_millis(2);
 
@@ -64,6 +68,14 @@ impl Stream {
         self.0.as_ref().is_some_and(|open| open.pages_left >= pages)
     }
 
+    /// For a stream of second copies. Where space is scarce, those share the segment of the first.
+    pub fn can_keep_apart(&self, store: &Store) -> bool {
+        let state = store.state.lock();
+        let is_roomy =
+            state.space.total() >= APART_MIN_SEGMENTS && state.space.free() > state.reserve.floor(Tier::Write);
+        self.has_room(1) || is_roomy
+    }
+
     /// Gives up the rest of the segment, so that it can be freed.
     pub fn close(&mut self, store: &Store) {
         if let Some(open) = self.0.take() {
@@ -88,8 +100,12 @@ impl LevelPages<'_> {
 }
 
 impl Pages for LevelPages<'_> {
-    fn take(&mut self, is_index: bool, count: u32) -> Result<Link> {
-        let (mut stream, mut usage) = if is_index { (0, Usage::Index) } else { (self.level, Usage::Leaves) };
+    fn take(&mut self, role: Role, count: u32) -> Result<Link> {
+        let (mut stream, mut usage) = match role {
+            Role::Leaf => (self.level, Usage::Leaves),
+            Role::Mirror if self.streams[MIRRORS].can_keep_apart(self.store) => (MIRRORS, Usage::Index),
+            Role::Index | Role::Mirror => (0, Usage::Index),
+        };
         // With so little left, opening one for each level could take more than collecting gives back.
         if !self.streams[stream].has_room(count) && self.is_last_segment() {
             stream = self.streams.iter().position(|other| other.has_room(count)).unwrap_or(self.level);

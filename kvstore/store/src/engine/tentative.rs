@@ -16,7 +16,7 @@ const BEFORE: &[u8] = b"";
 
 /// Whether a volume that is not open has a change that opening it will undo. It writes nothing.
 pub fn has_tentative_change(mapping: &Mapping) -> Result<bool, OpenError> {
-    Ok(Manifest::read(mapping, &Copies::read(mapping).newest()?.manifest)?.catalog.snapshot(BEFORE).is_ok())
+    Ok(Manifest::read(mapping, &Copies::read(mapping).newest()?)?.catalog.snapshot(BEFORE).is_ok())
 }
 
 impl Store {

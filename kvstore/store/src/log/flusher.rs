@@ -1,13 +1,17 @@
 //! The fiber that hands log blocks to the volume and makes them durable.
 //!
 //! One flush is in flight at a time. Batches that arrive meanwhile share the next: that is the group commit.
+//! Each flush is followed by a write of the witness, which nobody waits for but the next flush.
 
+use super::Witness;
 use crate::address::Lsn;
 use crate::class;
 use crate::error::{Error, Result};
+use crate::limits::WITNESS_FLUSH_AFTER_MS;
 use crate::store::Store;
 use core::sync::atomic::Ordering;
-use pavo_api::DeviceError;
+use core::time::Duration;
+use pavo_api::{DeviceError, runtime};
 
 /// With nobody waiting, blocks go to the volume in groups of this many.
 const EAGER_BLOCKS: usize = 32;
@@ -19,6 +23,15 @@ pub(crate) struct Flushes {
     /// How many flushes have begun, and the last batch that the newest covers.
     begun: usize,
     covered: Lsn,
+    /// How many of the witness's blocks are to be written.
+    witnesses_owed: u8,
+}
+
+/// What the flusher does at once.
+struct Round {
+    blocks: usize,
+    witnesses: u8,
+    flush: Option<Flush>,
 }
 
 /// A flush that has begun.
@@ -58,7 +71,13 @@ impl Store {
         }
     }
 
-    pub(crate) fn run_flusher(&self) {
+    /// Has both of the witness's blocks written again.
+    pub(crate) fn renew_witness(&self) {
+        self.state.lock().flushes.witnesses_owed = 2;
+        self.log_work.wake_all();
+    }
+
+    pub(crate) fn run_flusher(&self, mut witness: Witness) {
         let next_round = || {
             let mut state = self.state.lock();
             if state.ended.is_some() {
@@ -69,17 +88,36 @@ impl Store {
                 (state.flushes.begun, state.flushes.covered) = (state.flushes.begun + 1, state.last_lsn);
                 Flush { number: state.flushes.begun, covered: state.last_lsn }
             });
-            let blocks = state.tail.staged.len();
-            (flush.is_some() || blocks >= EAGER_BLOCKS).then_some(Some((blocks, flush)))
+            let (blocks, witnesses) = (state.tail.staged.len(), core::mem::take(&mut state.flushes.witnesses_owed));
+            (flush.is_some() || blocks >= EAGER_BLOCKS || witnesses > 0).then_some(Some(Round {
+                blocks,
+                witnesses,
+                flush,
+            }))
         };
-        while let Some((blocks, flush)) = self.log_work.wait(next_round) {
-            if let Err(error) = self.write_out(blocks, flush) {
+        let mut flush_witness_at = None;
+        loop {
+            let result = match self.log_work.wait_until(flush_witness_at, next_round) {
+                Some(None) => return,
+                Some(Some(round)) => {
+                    if round.witnesses > 0 || round.flush.is_some() {
+                        let later = || runtime().now() + Duration::from_millis(WITNESS_FLUSH_AFTER_MS);
+                        flush_witness_at = round.flush.is_none().then(later);
+                    }
+                    self.write_out(round, &mut witness)
+                }
+                None => {
+                    flush_witness_at = None;
+                    witness.flush(&self.mapping)
+                }
+            };
+            if let Err(error) = result {
                 self.end(Error::ReadOnly(error));
             }
         }
     }
 
-    fn write_out(&self, blocks: usize, flush: Option<Flush>) -> Result<(), DeviceError> {
+    fn write_out(&self, Round { blocks, witnesses, flush }: Round, witness: &mut Witness) -> Result<(), DeviceError> {
         for _ in 0..blocks {
             let block = self.state.lock().tail.staged[0].clone();
             let payload = block.payload.first_chunk().expect("a staged block is padded");
@@ -91,12 +129,14 @@ impl Store {
             self.state.lock().tail.staged.pop_front();
         }
         self.room.wake_all();
+        (0..witnesses).try_for_each(|_| witness.write(&self.mapping, self.durable_lsn()))?;
         if let Some(Flush { number, covered }) = flush {
             self.mapping.sync()?;
             let mut state = self.state.lock();
             // Once the store has failed, L0 is wound back to the mark, which must then stay where it is.
             if state.ended.is_none() {
                 state.tail.mark = covered;
+                state.flushes.witnesses_owed = state.flushes.witnesses_owed.max(1);
                 self.durable.store(covered.0, Ordering::Release);
             }
             drop(state);

@@ -1,7 +1,8 @@
 //! The log: every batch in order, and the home of every body too large for a leaf.
 //!
 //! ```text
-//! block:  salt u64 | mark u64 | next segment u32 | used u16, top bit: the segment ends here | first record u16 | data
+//! block:  salt u64 | mark u64 | next segment u32 | used u16 | first record u16 | data
+//! used:   bytes of data | 0x8000: the segment ends here | 0x4000: the first record starts a batch
 //! ```
 //!
 //! Records run on from block to block, but never from one segment to the next. Each segment's salt is one more than
@@ -12,20 +13,26 @@
 mod flusher;
 pub(crate) mod record;
 mod replay;
+mod stranded;
 mod tail;
 mod unwritten;
+mod witness;
 
 use crate::address::{Geometry, Lsn, SegmentId};
 use crate::codec::Reader;
 pub(crate) use flusher::Flushes;
 use pavo_api::block::{PAYLOAD_BYTES, Payload};
 pub(crate) use replay::{Replayed, replay};
+pub use stranded::{Salvage, Stranded};
+pub(crate) use stranded::{Strays, highest_mark, salvage};
 pub(crate) use tail::Tail;
 pub(crate) use unwritten::Unwritten;
+pub(crate) use witness::Witness;
 
 pub(crate) const HEADER_BYTES: usize = 24;
 pub(crate) const DATA_BYTES: usize = PAYLOAD_BYTES - HEADER_BYTES;
 const ENDS_SEGMENT: u16 = 0x8000;
+const STARTS_BATCH: u16 = 0x4000;
 const NO_RECORD: u16 = u16::MAX;
 
 pub(crate) fn segment_capacity(geometry: Geometry) -> usize {
@@ -48,6 +55,8 @@ pub(crate) struct Header {
     pub next: SegmentId,
     pub used: usize,
     pub ends_segment: bool,
+    /// Format 1 never says so.
+    pub starts_batch: bool,
     /// Where in the data the first record that starts in this block does.
     pub first_record: Option<usize>,
 }
@@ -57,7 +66,8 @@ impl Header {
         block[..8].copy_from_slice(&self.salt.to_le_bytes());
         block[8..16].copy_from_slice(&self.mark.0.to_le_bytes());
         block[16..20].copy_from_slice(&self.next.0.to_le_bytes());
-        let used = self.used as u16 | if self.ends_segment { ENDS_SEGMENT } else { 0 };
+        let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
+        let used = self.used as u16 | flag(self.ends_segment, ENDS_SEGMENT) | flag(self.starts_batch, STARTS_BATCH);
         block[20..22].copy_from_slice(&used.to_le_bytes());
         block[22..24].copy_from_slice(&self.first_record.map_or(NO_RECORD, |at| at as u16).to_le_bytes());
     }
@@ -66,8 +76,9 @@ impl Header {
     pub fn decode(block: &Payload) -> Option<(Self, &[u8])> {
         let mut from = Reader(block);
         let (salt, mark, next, used) = (from.u64()?, Lsn(from.u64()?), SegmentId(from.u32()?), from.u16()?);
-        let (ends_segment, used) = (used & ENDS_SEGMENT != 0, usize::from(used & !ENDS_SEGMENT));
+        let (ends_segment, starts_batch) = (used & ENDS_SEGMENT != 0, used & STARTS_BATCH != 0);
+        let used = usize::from(used & !(ENDS_SEGMENT | STARTS_BATCH));
         let first_record = Some(usize::from(from.u16()?)).filter(|&at| at < used);
-        Some((Self { salt, mark, next, used, ends_segment, first_record }, from.take(used)?))
+        Some((Self { salt, mark, next, used, ends_segment, starts_batch, first_record }, from.take(used)?))
     }
 }

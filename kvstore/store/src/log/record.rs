@@ -3,6 +3,7 @@
 //! ```text
 //! put:     1 | dead bytes, and if not 0 their segment | key length | head length | body length | key | head | body
 //! delete:  2 | dead bytes, and if not 0 their segment | key length | key
+//! lost:    4 | as a put, whose body is the damaged block u64 and the length u32 of a body that is given up
 //! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
 //! ```
 //!
@@ -20,14 +21,25 @@ use pavo_api::PageNo;
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const END: u8 = 3;
+const LOST: u8 = 4;
 /// The most that a write takes besides its key, head and body.
 pub(crate) const FRAMING_MAX_BYTES: usize = 20;
 
 /// A head and a body, or `None` for a delete.
 pub(crate) type NewValue<'a> = Option<(&'a [u8], &'a [u8])>;
 
-pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, dead: Option<Charge>) {
-    out.u8(if value.is_some() { PUT } else { DELETE });
+/// The body of a write that gives up a body.
+pub(crate) fn encode_loss(page: PageNo, len: u32) -> Vec<u8> {
+    [&page.0.to_le_bytes()[..], &len.to_le_bytes()].concat()
+}
+
+pub(crate) fn decode_loss(body: &[u8]) -> Option<Body<'_>> {
+    let mut from = Reader(body);
+    Some(Body::Lost { page: PageNo(from.u64()?), len: from.u32()? })
+}
+
+pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, is_loss: bool, dead: Option<Charge>) {
+    out.u8(value.map_or(DELETE, |_| if is_loss { LOST } else { PUT }));
     out.varint(dead.map_or(0, |dead| dead.bytes.into()));
     if let Some(dead) = dead {
         out.varint(dead.segment.0.into());
@@ -128,8 +140,8 @@ fn parse(
         bytes => Some(Charge { bytes, segment: SegmentId(from.varint()? as u32) }),
     };
     let key_len = from.length()?;
-    let (head_len, body_len) = if kind == PUT { (from.length()?, from.length()?) } else { (0, 0) };
-    if !matches!(kind, PUT | DELETE)
+    let (head_len, body_len) = if kind == DELETE { (0, 0) } else { (from.length()?, from.length()?) };
+    if !matches!(kind, PUT | DELETE | LOST)
         || key_len > KEY_MAX_BYTES
         || head_len > HEAD_MAX_BYTES
         || body_len > BODY_MAX_BYTES
@@ -139,6 +151,10 @@ fn parse(
     let (key, head, body) = (from.take(key_len)?, from.take(head_len)?, from.take(body_len)?);
     let record = match kind {
         DELETE => Record::TOMBSTONE,
+        LOST => match decode_loss(body) {
+            Some(loss) => Record::new(head, loss),
+            None => return Some(Err(Malformed)),
+        },
         _ if body_len <= INLINE_MAX_BYTES => Record::new(head, Body::Inline(body)),
         _ => Record::new(head, Body::Logged(pointer(from.0.len() + body_len, body_len))),
     };

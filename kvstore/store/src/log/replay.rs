@@ -24,13 +24,20 @@ pub(crate) struct Replayed {
     /// The segments that a second replay would need.
     pub segments: Vec<SegmentId>,
     pub blocks: u64,
-    /// The highest LSN that any block past the end calls durable. If it is beyond the end, the log is damaged.
-    pub mark: Lsn,
 }
 
 impl Replayed {
     pub fn stopped_at(&self, geometry: Geometry) -> PageNo {
         geometry.page(self.end.position.segment, self.end.position.page)
+    }
+
+    pub(super) fn insert(&mut self, geometry: Geometry, seed: u64, key: &[u8], value: &[u8]) {
+        let mut record = Record::TOMBSTONE;
+        record.load(value).expect("the assembler made it");
+        self.table.insert(key, KeyHash::new(key, seed), &record, true, self.end.lsn);
+        if let Some(charge) = record.charge(key, geometry) {
+            *self.live_changes.entry(charge.segment).or_default() += i64::from(charge.bytes);
+        }
     }
 }
 
@@ -44,13 +51,14 @@ struct Replay {
     dead: Vec<Charge>,
 }
 
-fn read<'a>(reader: &'a mut RawReader<'_>, at: Position) -> Result<Option<(Header, &'a [u8])>> {
+/// `None` if no whole block of this log is there.
+pub(super) fn read<'a>(reader: &'a mut RawReader<'_>, at: Position) -> Result<Option<(Header, &'a [u8])>> {
     let block = reader.block(at.segment, at.page)?.filter(|&(class, _)| class == class::LOG);
     Ok(block.and_then(|(_, payload)| Header::decode(payload)).filter(|(header, _)| header.salt == at.salt))
 }
 
 /// The start of the following segment. Only that segment's own blocks know which comes after it.
-fn following(at: Position) -> Position {
+pub(super) fn following(at: Position) -> Position {
     Position { segment: at.next, next: SegmentId(0), salt: at.salt.wrapping_add(1), page: 0 }
 }
 
@@ -63,7 +71,6 @@ pub(crate) fn replay(mapping: &Mapping, geometry: Geometry, start: &Point, last:
         live_changes: BTreeMap::new(),
         segments: Vec::new(),
         blocks: 0,
-        mark: Lsn(0),
     };
     let mut at = start.position;
     if at.segment == SegmentId(0) {
@@ -91,23 +98,7 @@ pub(crate) fn replay(mapping: &Mapping, geometry: Geometry, start: &Point, last:
         at.page = if header.ends_segment { geometry.segment_pages() } else { at.page + 1 };
     }
     replay.result.end.position = at;
-    replay.result.mark = highest_mark(&mut reader, geometry, at)?;
     Ok(replay.result)
-}
-
-/// Looks at every block of this log from `at` on, for as long as the chain of segments can be followed.
-fn highest_mark(reader: &mut RawReader<'_>, geometry: Geometry, mut at: Position) -> Result<Lsn> {
-    let mut mark = Lsn(0);
-    while at.segment != SegmentId(0) {
-        for page in at.page..geometry.segment_pages() {
-            if let Some((header, _)) = read(reader, Position { page, ..at })? {
-                mark = mark.max(header.mark);
-                at.next = header.next;
-            }
-        }
-        at = following(at);
-    }
-    Ok(mark)
 }
 
 impl Replay {
@@ -127,14 +118,7 @@ impl Replay {
         result.end.lsn.0 += 1;
         result.end.counters.apply(changes);
         result.next_id = result.next_id.max(next_id);
-        let mut record = Record::TOMBSTONE;
-        for (key, value) in self.writes.iter() {
-            record.load(value).expect("the assembler made it");
-            result.table.insert(key, KeyHash::new(key, self.seed), &record, true, result.end.lsn);
-            if let Some(charge) = record.charge(key, self.geometry) {
-                *result.live_changes.entry(charge.segment).or_default() += i64::from(charge.bytes);
-            }
-        }
+        self.writes.iter().for_each(|(key, value)| result.insert(self.geometry, self.seed, key, value));
         self.writes.clear();
         for charge in self.dead.drain(..) {
             *result.live_changes.entry(charge.segment).or_default() -= i64::from(charge.bytes);

@@ -29,6 +29,9 @@ pub(crate) struct Tail {
     at: Position,
     open: Vec<u8>,
     first_record: Option<usize>,
+    /// Whether that record is the first of its batch, and whether the next one will be.
+    starts_batch: bool,
+    is_between_batches: bool,
     claim: Option<Claim>,
     framing: Vec<u8>,
     pub staged: VecDeque<Staged>,
@@ -55,6 +58,8 @@ impl Tail {
             at: Position { segment, next, salt, page: 0 },
             open: empty_block(),
             first_record: None,
+            starts_batch: false,
+            is_between_batches: true,
             claim: None,
             framing: Vec::new(),
             staged: VecDeque::new(),
@@ -74,8 +79,9 @@ impl Tail {
 
     fn seal(&mut self, ends_segment: bool) {
         let Position { salt, next, .. } = self.at;
-        let first_record = self.first_record.take();
-        Header { salt, mark: self.mark, next, used: self.used(), ends_segment, first_record }.encode(&mut self.open);
+        let (first_record, starts_batch) = (self.first_record.take(), mem::take(&mut self.starts_batch));
+        let (mark, used) = (self.mark, self.used());
+        Header { salt, mark, next, used, ends_segment, starts_batch, first_record }.encode(&mut self.open);
         let mut payload = mem::replace(&mut self.open, empty_block());
         payload.resize(PAYLOAD_BYTES, 0);
         self.staged.push_back(Staged { link: self.link(), payload: Arc::new(payload), claim: self.claim.take() });
@@ -103,7 +109,10 @@ impl Tail {
             self.at = Position { segment: self.at.next, next, salt: self.at.salt.wrapping_add(1), page: 0 };
             self.window.push_back(self.at.segment);
         }
-        self.first_record = self.first_record.or(Some(self.used()));
+        if self.first_record.is_none() {
+            (self.first_record, self.starts_batch) = (Some(self.used()), self.is_between_batches);
+        }
+        self.is_between_batches = false;
     }
 
     #[inline]
@@ -127,13 +136,13 @@ impl Tail {
         &mut self,
         space: &mut Space,
         key: &[u8],
-        value: NewValue<'_>,
+        (value, is_loss): (NewValue<'_>, bool),
         dead: Option<Charge>,
         claim: Option<Claim>,
     ) -> Record {
         let mut framing = mem::take(&mut self.framing);
         framing.clear();
-        record::encode_write(&mut framing, key, value, dead);
+        record::encode_write(&mut framing, key, value, is_loss, dead);
         self.begin_record(framing.len() + key.len() + value.map_or(0, |(head, body)| head.len() + body.len()), space);
         self.push(&framing, None);
         self.framing = framing;
@@ -142,7 +151,8 @@ impl Tail {
         self.push(head, None);
         if body.len() <= INLINE_MAX_BYTES {
             self.push(body, None);
-            return Record::new(head, Body::Inline(body));
+            let loss = is_loss.then(|| record::decode_loss(body).expect("the store encoded it"));
+            return Record::new(head, loss.unwrap_or(Body::Inline(body)));
         }
         let pointer = Pointer { link: self.link(), offset: self.used() as u16, len: body.len() as u32 };
         self.push(body, claim);
@@ -155,7 +165,7 @@ impl Tail {
         record::encode_end(&mut framing, next_id, changes);
         self.begin_record(framing.len(), space);
         self.push(&framing, None);
-        self.framing = framing;
+        (self.framing, self.is_between_batches) = (framing, true);
     }
 
     /// The block at `link`, if the volume does not have it yet.

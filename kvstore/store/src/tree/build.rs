@@ -3,11 +3,11 @@
 //! Up to two nodes' worth are held back. All nodes of a run but the last two come out full, and those two are evened
 //! out, so that no node is left nearly empty.
 
-use super::filter::{self, FilterHash};
+use super::filter::{self, Families, FilterHash};
 use super::long_key::LongKey;
-use super::node::{CELL_OVERHEAD_BYTES, HEADER_BYTES, LONG};
-use crate::address::Link;
+use super::node::{CELL_OVERHEAD_BYTES, Child, HEADER_BYTES, LONG};
 use crate::codec::shared_len;
+use crate::options::FamilyBytes;
 use alloc::vec::Vec;
 use core::ops::Range;
 use pavo_api::block::{PAYLOAD_BYTES, Payload};
@@ -114,10 +114,15 @@ impl Builder {
         }
     }
 
-    /// Takes the first `count` cells, and lays them out as the node at `link`.
-    pub fn take(&mut self, count: usize, link: Link, level: usize, height: u8, node: &mut Payload) -> Built {
+    /// Takes the first `count` cells, and lays them out as a node with no stamp yet.
+    pub fn take(
+        &mut self,
+        count: usize,
+        (child, level, height): (Child, usize, u8),
+        family_bytes: FamilyBytes,
+        node: &mut Payload,
+    ) -> Built {
         let prefix_len = self.prefix_len(&(0..count));
-        node[..2].copy_from_slice(&link.stamp().to_le_bytes());
         node[2..4].copy_from_slice(&[height, level as u8]);
         node[4..6].copy_from_slice(&(count as u16).to_le_bytes());
         node[6..8].copy_from_slice(&(prefix_len as u16).to_le_bytes());
@@ -135,14 +140,29 @@ impl Builder {
         node[offsets + 2 * count..][..2].copy_from_slice(&(at as u16).to_le_bytes());
         node[at..].fill(0);
 
-        let mut data = link.0.to_le_bytes().to_vec();
-        if height == 0 {
-            data.resize(8 + filter::bytes_for(count), 0);
-            (0..count).for_each(|index| FilterHash::new(self.key(index)).add_to(&mut data[8..]));
-        }
+        let data = match height {
+            0 => self.link_and_filter(child, count, prefix_len, family_bytes),
+            _ => [child.link, child.mirror].map(|link| link.0.to_le_bytes()).concat(),
+        };
         let built = Built { key: self.key(0).to_vec(), long: self.cells[0].long, data };
         self.forget(count);
         built
+    }
+
+    fn link_and_filter(&self, leaf: Child, count: usize, prefix_len: usize, family_bytes: FamilyBytes) -> Vec<u8> {
+        // The keys that may differ in their first so many bytes.
+        let keys = |len: usize| (0..if len <= prefix_len { 1 } else { count }).map(|index| self.key(index));
+        let firsts = keys(1).filter_map(<[u8]>::first);
+        let families = firsts.fold(Families::default(), |families, &first| families.with(family_bytes(first)));
+        let mut prefixes: Vec<_> =
+            families.lengths().flat_map(|len| keys(len).filter_map(move |key| key.get(..len))).collect();
+        prefixes.dedup();
+        let mut data = (leaf.link.0 | u64::from(families.0) << Families::SHIFT).to_le_bytes().to_vec();
+        data.resize(8 + filter::bytes_for(count + prefixes.len()), 0);
+        for member in (0..count).map(|index| self.key(index)).chain(prefixes) {
+            FilterHash::new(member).add_to(&mut data[8..]);
+        }
+        data
     }
 
     fn forget(&mut self, count: usize) {

@@ -24,6 +24,11 @@ pub(super) struct Excerpt {
     value: Range<usize>,
 }
 
+#[inline]
+fn parse(bytes: &[u8], start: usize, end: usize) -> Option<Cell<'_>> {
+    Cell::parse(bytes.get(start..end)?).filter(|cell| value::is_well_formed(cell.data))
+}
+
 impl Excerpt {
     pub fn load(&mut self, mapping: &Mapping, leaf: Link, cells: Range<usize>) -> Result<()> {
         self.cells = 0..0;
@@ -48,6 +53,12 @@ impl Excerpt {
         self.cells.contains(&index)
     }
 
+    /// Whether this has that cell of that leaf, and its key is long.
+    pub fn has_long_key(&self, leaf: Link, index: usize) -> bool {
+        let long = || parse(&self.bytes, self.start(index)?, self.start(index + 1)?)?.long;
+        self.leaf == leaf && self.has(index) && long().is_some()
+    }
+
     /// Where a cell starts in [`Self::bytes`].
     #[inline]
     fn start(&self, index: usize) -> Option<usize> {
@@ -57,9 +68,8 @@ impl Excerpt {
 
     #[inline]
     pub fn choose(&mut self, mapping: &Mapping, index: usize) -> Result<()> {
-        let found = self.start(index).zip(self.start(index + 1)).and_then(|(start, end)| {
-            Cell::parse(self.bytes.get(start..end)?).filter(|cell| value::is_well_formed(cell.data)).zip(Some(end))
-        });
+        let bounds = self.start(index).zip(self.start(index + 1));
+        let found = bounds.and_then(|(start, end)| parse(&self.bytes, start, end).zip(Some(end)));
         let (cell, end) = found.ok_or_else(|| self.leaf.damaged("a cell is malformed"))?;
         self.value = end - cell.data.len()..end;
         self.key.truncate(self.prefix_len);

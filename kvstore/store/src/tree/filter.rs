@@ -1,6 +1,10 @@
 //! A leaf's Bloom filter: ten bits and four probes for each key, so about one miss in 80 gets through.
+//!
+//! It also has the *families* of its keys, which are their prefixes of certain lengths. So if the leaf is lost, a scan of
+//! a family that was not in it can go on.
 
 use crate::limits::{FILTER_MAX_BYTES, SHORT_KEY_MAX_BYTES};
+use core::ops::RangeInclusive;
 
 const BITS_PER_KEY: usize = 10;
 const PROBES: u32 = 4;
@@ -8,6 +12,26 @@ const PROBES: u32 = 4;
 /// Covers only the part of a key that a node holds, so a filter can be built from the node alone.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FilterHash(u64);
+
+/// The lengths of the prefixes that a filter has. Bit `n` stands for `n + 3` bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Families(pub u8);
+
+impl Families {
+    const LENGTHS: RangeInclusive<usize> = 3..=9;
+    /// An index cell keeps them in these bits of its link, which no page number reaches.
+    pub const SHIFT: u32 = 41;
+    pub const MASK: u64 = 0x7f << Self::SHIFT;
+
+    /// A length that cannot be had is left out.
+    pub fn with(self, len: usize) -> Self {
+        Self(self.0 | if Self::LENGTHS.contains(&len) { 1 << (len - Self::LENGTHS.start()) } else { 0 })
+    }
+
+    pub fn lengths(self) -> impl Iterator<Item = usize> {
+        Self::LENGTHS.enumerate().filter(move |(bit, _)| self.0 >> bit & 1 != 0).map(|(_, len)| len)
+    }
+}
 
 impl FilterHash {
     #[inline]

@@ -3,16 +3,19 @@
 //! ```text
 //! node:  stamp u16 | height u8 | level u8 | cells u16 | prefix length u16 | prefix | offsets u16 * (cells + 1) | cells
 //! cell:  suffix length u16, top bit set for a long key | suffix | if long: link u64, length u32 | data
-//! data:  in a leaf, the value; above, the child's link u64, and at height 1 the child's filter
+//! data:  in a leaf, the value; at height 1, the leaf's link u64 and its filter; above, the child's link and mirror u64
 //! ```
 //!
 //! Nothing here panics on any bytes, because a link may lead to any block.
 
+use super::filter::Families;
 use super::long_key::LongKey;
 use crate::address::Link;
+use crate::class;
 use crate::codec::{Reader, compare, padded, shared_len};
 use crate::error::Result;
 use crate::limits::SHORT_KEY_MAX_BYTES;
+use crate::raw::read_linked;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
@@ -27,6 +30,40 @@ pub(super) const CELL_OVERHEAD_BYTES: usize = 4;
 pub(super) const LONG: u16 = 0x8000;
 /// A search starts loading the cells at the ends of this many equal parts of the node.
 const WARMED_PARTS: usize = 8;
+
+/// The way to a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Child {
+    pub link: Link,
+    /// Its second copy, or zero.
+    pub mirror: Link,
+}
+
+impl Child {
+    /// From the data of a cell at this height.
+    #[inline]
+    pub fn decode(data: &[u8], height: u8) -> Option<Self> {
+        let mut data = Reader(data);
+        let link = Link(data.u64()? & !Families::MASK);
+        Some(Self { link, mirror: Link(if height > 1 { data.u64().unwrap_or(0) } else { 0 }) })
+    }
+
+    #[inline]
+    pub fn mirror(self) -> Option<Link> {
+        Some(self.mirror).filter(|mirror| mirror.0 != 0)
+    }
+
+    /// As [`Link::read`], from whichever copy is whole.
+    #[inline(always)]
+    pub fn read<R>(mut self, mapping: &Mapping, mut look: impl FnMut(&Payload) -> Option<R>) -> Result<R> {
+        loop {
+            match (self.link.read(mapping, &mut look), self.mirror()) {
+                (Err(_), Some(link)) => self = Self { link, mirror: Link(0) },
+                (result, _) => return result,
+            }
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -53,8 +90,14 @@ impl<'a> Cell<'a> {
         Some(Self { suffix, long, data: cell.0 })
     }
 
-    pub fn child(&self) -> Option<Link> {
-        Reader(self.data).u64().map(Link)
+    /// `height` is that of the cell's own node.
+    #[inline]
+    pub fn child(&self, height: u8) -> Option<Child> {
+        Child::decode(self.data, height)
+    }
+
+    pub fn families(&self) -> Families {
+        Families(((Reader(self.data).u64().unwrap_or(0) & Families::MASK) >> Families::SHIFT) as u8)
     }
 
     pub fn filter(&self) -> &'a [u8] {
@@ -175,6 +218,7 @@ impl<'a> Node<'a> {
         }
         let Some(long) = cell.long else { return Ok(compare(cell.suffix, &key[shared..])) };
         match compare(cell.suffix, key.get(shared..key.len().min(SHORT_KEY_MAX_BYTES)).unwrap_or_default()) {
+            Ordering::Equal if key.len() <= SHORT_KEY_MAX_BYTES => Ok(Ordering::Greater),
             Ordering::Equal => long.compare(mapping, key),
             order => Ok(order),
         }
@@ -188,12 +232,21 @@ pub(crate) struct NodeCopy {
 }
 
 impl NodeCopy {
-    pub fn load(mapping: &Mapping, link: Link, height: u8) -> Result<Self> {
+    pub fn load(mapping: &Mapping, child: Child, height: u8) -> Result<Self> {
         let mut bytes = Box::new([0; PAYLOAD_BYTES]);
-        link.read(mapping, |payload| {
+        child.read(mapping, |payload| {
             bytes.copy_from_slice(payload);
             Node::at_height(&bytes, height).map(|_| ())
         })?;
+        Ok(Self { link: child.link, bytes })
+    }
+
+    /// One copy, past the cache.
+    pub fn load_raw(mapping: &Mapping, link: Link, level: usize, height: u8) -> Result<Self> {
+        let mut block = read_linked(mapping, link, class::node(level, height))?;
+        block.truncate(PAYLOAD_BYTES);
+        let bytes: Box<Payload> = block.try_into().expect("it was cut to that length");
+        Node::at_height(&bytes, height).ok_or_else(|| link.damaged("it is not the block that was written there"))?;
         Ok(Self { link, bytes })
     }
 
@@ -227,19 +280,19 @@ impl NodeCopy {
 #[inline(always)]
 pub(crate) fn with_rank<R>(
     mapping: &Mapping,
-    link: Link,
+    child: Child,
     height: u8,
     key: &[u8],
     mut look: impl FnMut(Node<'_>, Rank) -> Option<R>,
 ) -> Result<R> {
-    let known = if key.len() > SHORT_KEY_MAX_BYTES { Some(rank_long(mapping, link, height, key)?) } else { None };
-    link.read(mapping, |payload| {
+    let known = if key.len() > SHORT_KEY_MAX_BYTES { Some(rank_long(mapping, child, height, key)?) } else { None };
+    child.read(mapping, |payload| {
         let node = Node::at_height(payload, height)?;
         look(node, known.or_else(|| node.rank(key))?)
     })
 }
 
 #[cold]
-fn rank_long(mapping: &Mapping, link: Link, height: u8, key: &[u8]) -> Result<Rank> {
-    NodeCopy::load(mapping, link, height)?.rank(mapping, key)
+fn rank_long(mapping: &Mapping, child: Child, height: u8, key: &[u8]) -> Result<Rank> {
+    NodeCopy::load(mapping, child, height)?.rank(mapping, key)
 }

@@ -2,7 +2,7 @@
 
 use super::Root;
 use super::filter::FilterHash;
-use super::node::with_rank;
+use super::node::{Child, with_rank};
 use crate::address::Link;
 use crate::error::Result;
 use crate::value::Record;
@@ -25,34 +25,35 @@ pub(crate) fn find<const CACHED_ONLY: bool>(
     hash: FilterHash,
     into: &mut Record,
 ) -> Result<Found> {
-    let mut next = root.link;
+    let mut next = root.child();
     for height in (0..=root.height).rev() {
-        let Some(link) = next else { break };
-        if CACHED_ONLY && !mapping.is_resident(link.page()) {
-            return Ok(Found::Needs(link.page()));
+        let Some(child) = next else { break };
+        if CACHED_ONLY && !mapping.is_resident(child.link.page()) {
+            return Ok(Found::Needs(child.link.page()));
         }
-        next = with_rank(mapping, link, height, key, |node, rank| match rank.floor() {
+        next = with_rank(mapping, child, height, key, |node, rank| match rank.floor() {
             Some(index) if height > 0 => {
                 let cell = node.cell(index)?;
-                Some(Some(cell.child()?).filter(|_| height > 1 || hash.may_be_in(cell.filter())))
+                Some(Some(cell.child(height)?).filter(|_| height > 1 || hash.may_be_in(cell.filter())))
             }
-            Some(index) if rank.found => into.load(node.cell(index)?.data).map(|()| Some(link)),
+            Some(index) if rank.found => into.load(node.cell(index)?.data).map(|()| Some(child)),
             _ => Some(None),
         })?;
     }
-    Ok(next.map_or(Found::Nothing, |leaf| Found::In(leaf.page())))
+    Ok(next.map_or(Found::Nothing, |leaf| Found::In(leaf.link.page())))
 }
 
 /// Whether `block` is a node on the way to `key`, or the first block of that key if it is a long one.
 pub(crate) fn reaches(mapping: &Mapping, root: &Root, key: &[u8], block: Link) -> Result<bool> {
-    let mut next = root.link;
+    let is_block = |child: &Child| child.link == block || child.mirror == block;
+    let mut next = root.child();
     for height in (0..=root.height).rev() {
-        let Some(link) = next.filter(|&link| link != block) else { break };
-        next = with_rank(mapping, link, height, key, |node, rank| match rank.floor() {
-            Some(index) if height > 0 => node.cell(index)?.child().map(Some),
-            Some(index) => Some(node.cell(index)?.long.map(|long| long.link)),
+        let Some(child) = next.filter(|child| !is_block(child)) else { break };
+        next = with_rank(mapping, child, height, key, |node, rank| match rank.floor() {
+            Some(index) if height > 0 => node.cell(index)?.child(height).map(Some),
+            Some(index) => Some(node.cell(index)?.long.map(|long| Child { link: long.link, mirror: Link(0) })),
             None => Some(None),
         })?;
     }
-    Ok(next == Some(block))
+    Ok(next.as_ref().is_some_and(is_block))
 }

@@ -2,8 +2,7 @@
 
 use super::Root;
 use super::excerpt::Excerpt;
-use super::node::{Node, with_rank};
-use crate::address::Link;
+use super::node::{Child, Node, with_rank};
 use crate::cursor::Direction;
 use crate::error::Result;
 use alloc::vec::Vec;
@@ -14,36 +13,29 @@ use pavo_api::{Mapping, PageNo};
 const EXCERPT_GROWTH: usize = 4;
 
 #[derive(Clone, Copy)]
-struct Step {
-    link: Link,
-    index: usize,
+pub(super) struct Step {
+    pub node: Child,
+    pub index: usize,
     cells: usize,
 }
 
 pub(crate) struct Walker {
     /// From the root to the current leaf. Empty once the walk is over.
-    path: Vec<Step>,
-    height: u8,
-    direction: Direction,
+    pub(super) path: Vec<Step>,
+    pub(super) height: u8,
+    pub(super) direction: Direction,
     leaves_crossed: usize,
     /// How many of the current leaf's coming siblings have been prefetched.
     ahead: usize,
     ahead_max: usize,
     /// Of the current leaf, with the current entry chosen.
-    excerpt: Excerpt,
+    pub(super) excerpt: Excerpt,
     excerpt_cells: usize,
 }
 
 impl Walker {
-    /// Starts at the first key not below `bound`, or going backward at the last key below it.
-    pub fn seek(
-        mapping: &Mapping,
-        root: &Root,
-        bound: Option<&[u8]>,
-        direction: Direction,
-        ahead_max: usize,
-    ) -> Result<Self> {
-        let mut walker = Self {
+    pub fn new(root: &Root, direction: Direction, ahead_max: usize) -> Self {
+        Self {
             path: Vec::with_capacity(usize::from(root.height) + 1),
             height: root.height,
             direction,
@@ -52,54 +44,58 @@ impl Walker {
             ahead_max,
             excerpt: Excerpt::default(),
             excerpt_cells: EXCERPT_GROWTH,
-        };
-        match (root.link, bound) {
-            (None, _) => {}
-            (Some(link), None) => walker.descend(mapping, link)?,
-            (Some(link), Some(key)) => walker.descend_to(mapping, link, key)?,
         }
-        walker.take_excerpt(mapping)?;
-        Ok(walker)
     }
 
-    fn descend_to(&mut self, mapping: &Mapping, mut link: Link, key: &[u8]) -> Result<()> {
+    /// Starts at the first key not below `bound`, or going backward at the last key below it.
+    pub fn start(&mut self, mapping: &Mapping, root: &Root, bound: Option<&[u8]>) -> Result<()> {
+        self.path.clear();
+        match (root.child(), bound) {
+            (None, _) => {}
+            (Some(child), None) => self.descend(mapping, child)?,
+            (Some(child), Some(key)) => self.descend_to(mapping, child, key)?,
+        }
+        self.take_excerpt(mapping)
+    }
+
+    fn descend_to(&mut self, mapping: &Mapping, mut here: Child, key: &[u8]) -> Result<()> {
         let direction = self.direction;
         for height in (0..=self.height).rev() {
-            let (step, child, is_within) = with_rank(mapping, link, height, key, |node, rank| {
+            let (step, child, is_within) = with_rank(mapping, here, height, key, |node, rank| {
                 let wanted = match direction {
                     Direction::Backward => rank.below.checked_sub(1),
                     Direction::Forward if height > 0 => rank.floor().or(Some(0)),
                     Direction::Forward => Some(rank.below).filter(|&index| index < node.cells()),
                 };
                 let index = wanted.unwrap_or(if direction == Direction::Forward { node.cells() - 1 } else { 0 });
-                let child = if height > 0 { node.cell(index)?.child()? } else { link };
-                Some((Step { link, index, cells: node.cells() }, child, wanted.is_some()))
+                let child = if height > 0 { node.cell(index)?.child(height)? } else { here };
+                Some((Step { node: here, index, cells: node.cells() }, child, wanted.is_some()))
             })?;
             self.path.push(step);
             if !is_within {
                 return self.step(mapping);
             }
-            link = child;
+            here = child;
         }
         Ok(())
     }
 
     /// The height of the path's last node.
-    fn last_height(&self) -> u8 {
+    pub(super) fn last_height(&self) -> u8 {
         self.height + 1 - self.path.len() as u8
     }
 
-    /// Adds `link` and the near edge of its subtree to the path.
-    fn descend(&mut self, mapping: &Mapping, mut link: Link) -> Result<()> {
+    /// Adds a node and the near edge of its subtree to the path.
+    pub(super) fn descend(&mut self, mapping: &Mapping, mut here: Child) -> Result<()> {
         for height in (0..self.last_height()).rev() {
-            let (step, child) = link.read(mapping, |payload| {
+            let (step, child) = here.read(mapping, |payload| {
                 let node = Node::at_height(payload, height)?;
                 let index = if self.direction == Direction::Forward { 0 } else { node.cells() - 1 };
-                let child = if height > 0 { node.cell(index)?.child()? } else { link };
-                Some((Step { link, index, cells: node.cells() }, child))
+                let child = if height > 0 { node.cell(index)?.child(height)? } else { here };
+                Some((Step { node: here, index, cells: node.cells() }, child))
             })?;
             self.path.push(step);
-            link = child;
+            here = child;
         }
         Ok(())
     }
@@ -111,8 +107,9 @@ impl Walker {
         }
     }
 
-    fn child(&self, mapping: &Mapping, parent: Link, index: usize) -> Result<Link> {
-        parent.read(mapping, |payload| Node::at_height(payload, self.last_height())?.cell(index)?.child())
+    pub(super) fn child(&self, mapping: &Mapping, parent: Child, index: usize) -> Result<Child> {
+        let height = self.last_height();
+        parent.read(mapping, |payload| Node::at_height(payload, height)?.cell(index)?.child(height))
     }
 
     #[inline]
@@ -128,19 +125,27 @@ impl Walker {
         self.take_excerpt(mapping)
     }
 
+    /// Takes the next cell of the lowest node that has one, and gives that node as it was.
+    #[inline]
+    pub(super) fn turn(&mut self) -> Option<Step> {
+        loop {
+            let step = self.path.pop()?;
+            if let Some(index) = self.moved(step, 1) {
+                self.path.push(Step { index, ..step });
+                return Some(step);
+            }
+        }
+    }
+
     /// Moves the path on by one entry.
     fn step(&mut self, mapping: &Mapping) -> Result<()> {
-        while let Some(step) = self.path.pop() {
-            let Some(index) = self.moved(step, 1) else { continue };
-            self.path.push(Step { index, ..step });
-            match self.last_height() {
-                0 => return Ok(()),
-                1 => self.read_ahead(mapping, step)?,
-                _ => self.ahead = 0,
-            }
-            return self.descend(mapping, self.child(mapping, step.link, index)?);
+        let Some((left, &Step { node, index, .. })) = self.turn().zip(self.path.last()) else { return Ok(()) };
+        match self.last_height() {
+            0 => return Ok(()),
+            1 => self.read_ahead(mapping, left)?,
+            _ => self.ahead = 0,
         }
-        Ok(())
+        self.descend(mapping, self.child(mapping, node, index)?)
     }
 
     /// Called on leaving the leaf that `parent` points at.
@@ -150,7 +155,7 @@ impl Walker {
         if self.ahead <= wanted / 2 {
             for by in self.ahead + 1..=wanted {
                 let Some(index) = self.moved(parent, by) else { break };
-                mapping.prefetch(self.child(mapping, parent.link, index)?.page(), 1);
+                mapping.prefetch(self.child(mapping, parent.node, index)?.link.page(), 1);
             }
             self.ahead = wanted;
         }
@@ -158,21 +163,21 @@ impl Walker {
         Ok(())
     }
 
-    fn take_excerpt(&mut self, mapping: &Mapping) -> Result<()> {
-        let Some(&Step { link, index, cells }) = self.path.last() else { return Ok(()) };
+    pub(super) fn take_excerpt(&mut self, mapping: &Mapping) -> Result<()> {
+        let Some(&Step { node, index, cells }) = self.path.last() else { return Ok(()) };
         let wanted = match self.direction {
             Direction::Forward => index..cells.min(index + self.excerpt_cells),
             Direction::Backward => (index + 1).saturating_sub(self.excerpt_cells)..index + 1,
         };
         self.excerpt_cells = (self.excerpt_cells * EXCERPT_GROWTH).min(PAYLOAD_BYTES);
-        self.excerpt.load(mapping, link, wanted)?;
+        self.excerpt.load(mapping, node.link, wanted)?;
         self.excerpt.choose(mapping, index)
     }
 
     /// The leaf of the current entry, or `None` once the walk is over.
     #[inline]
     pub fn leaf(&self) -> Option<PageNo> {
-        self.path.last().map(|leaf| leaf.link.page())
+        self.path.last().map(|leaf| leaf.node.link.page())
     }
 
     #[inline]

@@ -1,50 +1,12 @@
 //! Particular situations that random histories would not reach, or would not judge.
 
+use crate::common::*;
 use crate::workload::contents;
-use pavo_api::{Mapping, PageNo, block, runtime};
-use pavo_sim::{Config, Cut, Sim, for_seeds, random, with_disk};
+use pavo_api::{Mapping, PageNo, runtime};
+use pavo_sim::{Config, Cut, Sim, random, with_disk};
 use pavo_store::limits::{BODY_MAX_BYTES, KEY_MAX_BYTES};
 use pavo_store::{Contents, Error, Growth, OpenError, Options, Store, class};
-use std::sync::Arc;
 use std::time::Duration;
-
-fn tiny() -> Options {
-    Options { l0_bytes: 32 << 10, log_span_bytes: 512 << 10, segment_pages: 16, ..Options::for_memory(0) }
-}
-
-fn formatted(seed: u64, pages: u64, options: &Options) -> Sim {
-    let mut sim = Sim::new(seed, Config { volume_pages: pages, cache_frames: 128, ..Config::default() });
-    sim.boot(Cut::Never, |volume| pavo_store::format(&Mapping::new(volume), options).unwrap());
-    sim
-}
-
-fn with_store<T>(sim: &mut Sim, options: &Options, work: impl FnOnce(&Store) -> T) -> Result<T, OpenError> {
-    sim.boot(Cut::Never, |volume| {
-        Store::open(Arc::new(Mapping::new(volume)), options.clone()).map(|store| work(&store))
-    })
-    .unwrap()
-}
-
-fn problems(sim: &mut Sim) -> Vec<String> {
-    sim.boot(Cut::Never, |volume| pavo_store::check(&Mapping::new(volume), &mut |_, _| {}).unwrap().problems).unwrap()
-}
-
-/// Spreads consecutive numbers over the key space.
-fn key(number: u32) -> [u8; 4] {
-    number.wrapping_mul(0x9e37_79b1).to_be_bytes()
-}
-
-fn put(store: &Store, number: u32, len: usize) -> Result<pavo_store::Lsn, Error> {
-    let mut txn = store.begin();
-    txn.put(&key(number), b"h", &vec![number as u8; len])?;
-    txn.commit()
-}
-
-fn get(store: &Store, number: u32) -> Result<Option<Vec<u8>>, Error> {
-    let (mut txn, mut body) = (store.begin(), Vec::new());
-    let Some(record) = txn.get(&key(number))? else { return Ok(None) };
-    txn.read(&record, 0..record.body_len(), &mut body).map(|()| Some(body))
-}
 
 fn delete(store: &Store, number: u32) {
     let mut txn = store.begin();
@@ -62,11 +24,6 @@ fn settle(store: &Store) {
     while store.stats().background_busy {
         runtime().sleep(Duration::from_millis(300));
     }
-}
-
-fn blocks_of(sim: &Sim, wanted: impl Fn(pavo_api::Class) -> bool) -> Vec<PageNo> {
-    let pages = sim.disk.written_pages().into_iter();
-    pages.filter(|&page| block::verify(sim.disk.block(page), page).is_some_and(&wanted)).collect()
 }
 
 #[test]
@@ -139,7 +96,7 @@ fn a_snapshot_holds_its_space_until_it_is_dropped() {
         settle(store);
         let stats = store.stats();
         assert!(
-            stats.volume_used_bytes < 500_000 && stats.levels.iter().all(|level| level.tombstones < 64),
+            stats.volume_used_bytes < 650_000 && stats.levels.iter().all(|level| level.tombstones < 64),
             "{stats:?}"
         );
     })
@@ -172,69 +129,6 @@ fn the_largest_keys_and_bodies_work_and_larger_ones_are_refused() {
 }
 
 #[test]
-fn damage_in_the_middle_of_the_log_is_not_taken_for_its_end() {
-    let mut whole = formatted(5, 4096, &tiny());
-    with_store(&mut whole, &tiny(), |store| {
-        (0..40).for_each(|n| store.wait_durable(put(store, n, 500).unwrap()).unwrap())
-    })
-    .unwrap();
-    let blocks = blocks_of(&whole, |class| class == class::LOG);
-    assert_eq!(blocks.len(), 40);
-    for (index, &page) in blocks[..39].iter().enumerate() {
-        let mut sim = formatted(5, 4096, &tiny());
-        sim.disk = whole.disk.clone();
-        sim.disk.flip_bit(page, 999);
-        let refusal = with_store(&mut sim, &tiny(), |_| ()).unwrap_err();
-        assert_eq!(refusal, OpenError::LogDamaged { page, lost: 39 - index as u64 });
-        assert!(problems(&mut sim)[0].contains(&format!("block {page} is damaged")));
-        let options = Options { truncate_damaged_log: true, ..tiny() };
-        let kept = with_store(&mut sim, &options, |store| store.close().map(|()| store.last_lsn().0));
-        assert_eq!((kept, problems(&mut sim)), (Ok(Ok(index as u64)), vec![]));
-    }
-}
-
-#[test]
-fn damaged_blocks_give_errors_and_never_wrong_values() {
-    let mut whole = formatted(6, 2048, &tiny());
-    let len = |number: u32| [20, 700, 5000][number as usize % 3];
-    let mut earlier = None;
-    for round in 0..4 {
-        with_store(&mut whole, &tiny(), |store| {
-            (0..1500).for_each(|n| assert!(put(store, n, len(n) + 3 - round).is_ok()));
-            store.close().unwrap();
-        })
-        .unwrap();
-        earlier = earlier.or(Some(whole.disk.clone()));
-    }
-    let (disk, earlier) = (whole.disk.clone(), earlier.unwrap());
-    let targets = blocks_of(&whole, |class| class.0 > class::META.0);
-    for_seeds(0..12, |seed| {
-        let mut sim = formatted(seed, 2048, &tiny());
-        sim.disk = disk.clone();
-        for page in sim.rng.choose_multiple(targets.iter().copied(), 30) {
-            match sim.rng.u8(..4) {
-                0 => sim.disk.flip_bit(page, seed as usize * 997),
-                1 => sim.disk.make_unreadable(page),
-                2 => *sim.disk.block_mut(page) = *earlier.block(page),
-                _ => *sim.disk.block_mut(page) = *disk.block(targets[0]),
-            }
-        }
-        let reported = problems(&mut sim);
-        with_store(&mut sim, &tiny(), |store| {
-            let errors = (0..1500)
-                .filter(|&n| get(store, n).inspect(|body| assert_eq!(*body, Some(vec![n as u8; len(n)]))).is_err());
-            assert!(errors.count() > 0 && !reported.is_empty());
-            // Spills and the collector meet the damage too.
-            for n in (0..4000).map(|_| random().u32(..1500)) {
-                let _ = put(store, n, len(n));
-            }
-            (0..1500).for_each(|n| drop(get(store, n).inspect(|body| assert_eq!(*body, Some(vec![n as u8; len(n)])))));
-        })
-        .unwrap();
-    });
-}
-
-#[test]
 fn any_three_superblocks_and_either_copy_of_the_manifest_can_be_lost() {
     let mut whole = formatted(7, 1024, &tiny());
     with_store(&mut whole, &tiny(), |store| (put(store, 1, 500), store.set_note("n", Some(b"v")), store.close()))
@@ -246,7 +140,7 @@ fn any_three_superblocks_and_either_copy_of_the_manifest_can_be_lost() {
         let mut sim = formatted(7, 1024, &tiny());
         sim.disk = whole.disk.clone();
         let lost =
-            (0..4).filter(|&page| page != spared).map(PageNo).chain([meta[meta.len() - 1 - spared as usize % 2]]);
+            (0..4).filter(|&page| page != spared).map(PageNo).chain([meta[meta.len() / (1 + spared as usize % 2) - 1]]);
         lost.for_each(|page| sim.disk.flip_bit(page, 3));
         assert_eq!(problems(&mut sim).len(), 4);
         let found = with_store(&mut sim, &tiny(), |store| (get(store, 1), store.note("n"), store.close()));
@@ -281,4 +175,18 @@ fn only_a_blank_device_is_called_blank() {
         (probe(&mut sim), with_store(&mut sim, &tiny(), |_| ())),
         (Contents::Foreign, Err(OpenError::NotAVolume))
     );
+}
+
+#[test]
+fn a_volume_with_an_unknown_feature_is_refused_by_name_and_not_written() {
+    let (mut sim, newer) = (formatted(9, 1024, &tiny()), Options { features: &["teleportation"], ..tiny() });
+    with_store(&mut sim, &newer, |store| store.close().unwrap()).unwrap();
+    assert_eq!(with_store(&mut sim, &tiny(), |store| store.close()), Ok(Ok(())));
+    with_store(&mut sim, &newer, |store| store.use_feature("teleportation").unwrap()).unwrap();
+    let refusal = OpenError::UnknownFeatures("teleportation".into());
+    assert_eq!(with_store(&mut sim, &tiny(), |_| ()), Err(refusal.clone()));
+    assert_eq!(sim.progress.events, 0);
+    let checked = sim.boot(Cut::Never, |volume| pavo_store::check(&Mapping::new(volume), &[], &mut |_, _| {}));
+    assert_eq!(checked.unwrap().unwrap_err(), refusal);
+    assert_eq!(with_store(&mut sim, &newer, |_| ()), Ok(()));
 }

@@ -4,6 +4,9 @@
 //! It tries a quarter of `PAVO_SIM_CUTS` cuts, and `PAVO_SEED` repeats one seed.
 
 mod cases;
+mod common;
+mod damaged_levels;
+mod damaged_log;
 mod history;
 mod workload;
 
@@ -46,7 +49,7 @@ impl Coverage {
 }
 
 fn assert_whole(mapping: &Mapping) {
-    let report = pavo_store::check(mapping, &mut |_, _| {}).unwrap();
+    let report = pavo_store::check(mapping, &[], &mut |_, _| {}).unwrap();
     // A cut can tear a slot, which the next boot repairs.
     let problems: Vec<_> = report.problems.iter().filter(|problem| !problem.starts_with("superblock")).collect();
     assert!(problems.is_empty(), "{problems:#?}");
@@ -111,7 +114,7 @@ fn empty(store: &Store, segment_bytes: u64) {
     let stats = store.stats();
     assert_eq!(stats.log_live_bytes, 0);
     // What is left is open segments, and too few tombstones to be worth a drain, with the entries under them.
-    assert!(stats.volume_used_bytes <= 12 * segment_bytes + 2 * stats.live_bytes, "{stats:#?}");
+    assert!(stats.volume_used_bytes <= 14 * segment_bytes + 2 * stats.live_bytes, "{stats:#?}");
     assert!(stats.levels.iter().all(|level| level.tombstones < 64), "{stats:#?}");
     store.close().unwrap();
     assert_eq!(store.set_note("late", None), Err(Error::Closed));

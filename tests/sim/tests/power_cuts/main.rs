@@ -136,7 +136,10 @@ fn empty(server: &Server) {
     drop(txn);
     server.request_shutdown();
     server.wait_for_shutdown().unwrap();
-    assert_eq!(pavo_store::check(server.store().mapping(), &mut |_, _| {}).unwrap().problems, [""; 0]);
+    assert_eq!(
+        pavo_store::check(server.store().mapping(), pavo_redis::FEATURES, &mut |_, _| {}).unwrap().problems,
+        [""; 0]
+    );
 }
 
 fn run_seed(seed: u64, recovery_cuts: &AtomicU64) {

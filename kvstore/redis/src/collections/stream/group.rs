@@ -23,7 +23,7 @@ pub struct Pending {
 }
 
 impl Pending {
-    fn decode(value: &[u8]) -> Result<Self> {
+    pub(super) fn decode(value: &[u8]) -> Result<Self> {
         let [consumer, delivered_ms, deliveries] = Fields(value).numbers()?;
         Ok(Self { consumer, delivered_ms: delivered_ms as i64, deliveries })
     }
@@ -68,16 +68,16 @@ fn overwrite(c: &mut Call, space: &mut Space, tag: Tag, rest: &[u8], ordinal: u6
 
 /// A change to a group, or to a consumer, lasts only if it is saved.
 pub struct Group {
-    number: u64,
+    pub(super) number: u64,
     pub name: Vec<u8>,
     pub last: EntryId,
     pub entries_read: Option<u64>,
     pub consumers: u64,
-    pending: Tree,
+    pub(super) pending: Tree,
 }
 
 impl Stream {
-    fn decode_group(&self, c: &mut Call, name: &[u8], stored: &Stored) -> Result<Group> {
+    pub(super) fn decode_group(&self, c: &mut Call, name: &[u8], stored: &Stored) -> Result<Group> {
         let mut value = Vec::new();
         self.space.read(c, stored, &mut value)?;
         let mut fields = Fields(&value);

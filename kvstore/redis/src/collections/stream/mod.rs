@@ -13,6 +13,7 @@
 mod group;
 mod id;
 mod references;
+mod salvage;
 
 pub use group::{Consumer, Group, Pending};
 pub use id::EntryId;
