@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.blocks import block_with, overwrite
 from harness.console import Console
 from harness.data import DataSet
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -169,3 +170,18 @@ def test_users_bytes_stay_text_and_every_view_fits_a_phone(boot, page):
     press(page.get_by_role("dialog"), "Disconnect")
     with pytest.raises(ConnectionError):
         redis.reply()
+
+
+def test_an_operator_finds_damage_and_repairs_it(boot, volume, page):
+    appliance = boot("--size", "64M")
+    assert appliance.connect()("SET", MARKUP, "a value that is about to be damaged" * 10) == "OK"
+    appliance.stop()
+    overwrite(volume, [block_with(volume, b"about to be damaged")])
+    page.goto(Console(boot()).url)
+    open_view(page, "Storage")
+    press(page, "Scrub now")
+    expect(page.get_by_text("The volume is damaged")).to_be_visible()
+    press(page, "Repair")
+    press(page.get_by_role("dialog"), "Repair")
+    expect(page.get_by_text(f'key "{MARKUP}": lost')).to_be_visible()
+    expect(page.get_by_text("None known")).to_be_visible()

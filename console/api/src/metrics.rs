@@ -44,6 +44,11 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("volume_used_bytes", "volume_used_bytes", "Space that is not free"),
     ("volume_full", "volume_full", "1 while writes are refused for lack of space"),
     ("volume_read_only", "read_only", "1 once a write to the device has failed"),
+    ("damaged_blocks", "damaged_blocks", "Blocks in use that are known to be damaged"),
+    ("healed_blocks_total", "healed_blocks", "Damaged blocks written again from their other copy"),
+    ("scrub_read_bytes_total", "scrub_read_bytes", "Bytes that the scrub has read"),
+    ("scrubs_total", "scrubs_completed", "Scrubs that have read the whole volume"),
+    ("scrub_last_completed_timestamp_seconds", "scrub_last_completed_time", "When the last one ended, or 0"),
 ];
 
 struct Page(String);

@@ -28,8 +28,13 @@ pub fn list(info: &Info, open: bool) -> Vec<Value> {
         warn("volume-nearly-full", "warning", "The volume is nearly full", &text);
     }
     let errors = info.number("device_read_errors") + info.number("device_checksum_errors");
+    if let blocks @ 1.. = info.number("damaged_blocks") {
+        let text =
+            format!("Damaged blocks: {blocks}. Their keys answer with an error. Restore them, or repair the volume.");
+        warn("damage", "critical", "The volume is damaged", &text);
+    }
     if errors > 0 {
-        let text = format!("Failed since boot: {errors}. Some keys may answer with an error. Run pavo check.");
+        let text = format!("Failed since boot: {errors}. Check the device. A scrub finds what has been damaged.");
         warn("read-errors", "warning", "Reads from the device have failed", &text);
     }
     if info.text("master_link_status") == Some("down") && info.number("master_sync_in_progress") == 0 {

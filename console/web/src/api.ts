@@ -79,6 +79,7 @@ export interface Storage {
     checksum_errors: number;
     resets: number;
   };
+  damage: { blocks: number; healed_blocks: number; scrub_percent: number | null; scrubbed: number | null };
   snapshots: Snapshot[];
 }
 

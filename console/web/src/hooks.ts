@@ -47,7 +47,7 @@ export function useResource<T>(path: string, intervalMs: number | null): Resourc
 }
 
 export interface Action {
-  run: (method: string, path: string, body?: object, after?: () => void) => void;
+  run: (method: string, path: string, body?: object, after?: (reply: unknown) => void) => void;
   busy: boolean;
   error?: string;
 }
@@ -58,9 +58,9 @@ export function useAction(done: () => void): Action {
   const run: Action["run"] = (method, path, body, after) => {
     setState({ busy: true });
     request(method, path, body).then(
-      () => {
+      (reply) => {
         setState({ busy: false });
-        after?.();
+        after?.(reply);
         done();
       },
       (error: unknown) => setState({ busy: false, error: (error as ApiError).message }),

@@ -46,6 +46,8 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/api/snapshots", Json(storage::create_snapshot)),
     ("DELETE", "/api/snapshots", Json(storage::drop_snapshot)),
     ("POST", "/api/snapshots/rollback", Json(storage::roll_back)),
+    ("POST", "/api/scrub", Json(storage::scrub)),
+    ("POST", "/api/repair", Json(storage::repair)),
     ("GET", "/api/replication", Json(replication::show)),
     ("GET", "/api/backup", Raw(replication::backup)),
     ("GET", "/api/keys", Json(keys::list)),

@@ -1,8 +1,10 @@
-//! The volume, its device and its snapshots.
+//! The volume, its device, its damage and its snapshots.
 
 use super::{Call, done};
 use crate::http::Result;
+use crate::redis::Parts;
 use crate::text::escape;
+use alloc::string::String;
 use core::iter;
 use serde_json::{Value, json};
 
@@ -38,6 +40,12 @@ pub fn show(call: &mut Call<'_>) -> Result<Value> {
             "checksum_errors": device.checksum_errors,
             "resets": device.resets,
         },
+        "damage": {
+            "blocks": stats.damaged_blocks,
+            "healed_blocks": stats.healed_blocks,
+            "scrub_percent": stats.scrub.percent_done,
+            "scrubbed": stats.scrub.last_completed_unix_micros.map(|micros| micros / 1_000_000),
+        },
         "snapshots": snapshots.collect::<Value>(),
     }))
 }
@@ -57,4 +65,13 @@ pub fn drop_snapshot(call: &mut Call<'_>) -> Result<Value> {
 
 pub fn roll_back(call: &mut Call<'_>) -> Result<Value> {
     snapshot(call, b"ROLLBACK")
+}
+
+pub fn scrub(call: &mut Call<'_>) -> Result<Value> {
+    call.redis.call(&[b"PAVO.SCRUB", b"START"]).map(|_| done())
+}
+
+pub fn repair(call: &mut Call<'_>) -> Result<Value> {
+    let lines = call.redis.call(&[b"PAVO.REPAIR"])?;
+    Ok(json!({ "lines": lines.items().iter().map(|line| String::from_utf8_lossy(line.bytes())).collect::<Value>() }))
 }

@@ -3,6 +3,7 @@ import { Card, type Column, Facts, Heading, LoadProblem, Meter, Table, Tile } fr
 import { bytes, exact, percent, plural } from "../format";
 import { useResource } from "../hooks";
 import { Copies } from "./Copies";
+import { Damage } from "./Damage";
 import { Snapshots } from "./Snapshots";
 
 function Levels({ storage }: { storage: Storage }) {
@@ -88,7 +89,10 @@ export function StorageView() {
               <Snapshots snapshots={storage.snapshots} changed={reload} />
               <Copies />
             </div>
-            <Device device={storage.device} />
+            <div class="stack">
+              <Damage damage={storage.damage} changed={reload} />
+              <Device device={storage.device} />
+            </div>
           </div>
         </>
       )}
