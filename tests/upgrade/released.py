@@ -8,15 +8,16 @@ import lzma
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 from harness.appliance import Appliance
-from harness.client import Client, Word
+from harness.client import Client
 from replication.contents import LIBRARY, run
 
-Command = Sequence[Word]
+Command = list[Any]
 
 
 def _value(number: int, size: int) -> bytes:
@@ -35,20 +36,29 @@ def _of_each_type(name: str, elements: int, size: int) -> Iterator[Command]:
 
 
 def before_snapshot() -> Iterator[Command]:
-    yield from [["SET", "flushed", 1], ["FLUSHALL"], ["FUNCTION", "LOAD", LIBRARY], ["SELECT", 3]]
+    yield ["SET", "flushed", 1]
+    yield ["FLUSHALL"]
+    yield ["FUNCTION", "LOAD", LIBRARY]
+    yield ["SELECT", 3]
     yield from _of_each_type("small", 3, 10)
-    yield from [["SWAPDB", 3, 15], ["SET", "in-3", 1], ["SELECT", 0]]
+    yield ["SWAPDB", 3, 15]
+    yield ["SET", "in-3", 1]
+    yield ["SELECT", 0]
     yield from _of_each_type("large", 1500, 20)
     yield from _of_each_type("wide", 30, 3000)
-    yield from [["SET", "chunked", _value(1, 300_000)], ["SETBIT", "sparse", 3_000_000, 1]]
-    yield from [["SET", _value(number, 3000), "under a long key"] for number in range(5)]
-    yield from [["PEXPIREAT", "hash:large", 4_000_000_000_123], ["XGROUP", "CREATE", "stream:large", "group", 0]]
+    yield ["SET", "chunked", _value(1, 300_000)]
+    yield ["SETBIT", "sparse", 3_000_000, 1]
+    yield from (["SET", _value(number, 3000), "under a long key"] for number in range(5))
+    yield ["PEXPIREAT", "hash:large", 4_000_000_000_123]
+    yield ["XGROUP", "CREATE", "stream:large", "group", 0]
     yield ["XREADGROUP", "GROUP", "group", "reader", "COUNT", 300, "STREAMS", "stream:large", ">"]
 
 
 def after_snapshot() -> Iterator[Command]:
-    yield from [["DEL", f"string:large:{number}"] for number in range(0, 1500, 3)]
-    yield from [["DEL", "list:wide"], ["LTRIM", "list:large", 100, 1200], ["APPEND", "chunked", "end"]]
+    yield from (["DEL", f"string:large:{number}"] for number in range(0, 1500, 3))
+    yield ["DEL", "list:wide"]
+    yield ["LTRIM", "list:large", 100, 1200]
+    yield ["APPEND", "chunked", "end"]
     yield from _of_each_type("late", 100, 300)
 
 
