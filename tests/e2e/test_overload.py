@@ -102,6 +102,17 @@ def test_stalled_clients_give_way_to_one_that_needs_their_memory(boot):
         assert client.info("stats")["evicted_clients"] >= 1
 
 
+def test_new_clients_get_in_while_stalled_ones_hold_the_budget(boot):
+    appliance = boot("--memory", "64M")
+    with ExitStack() as stack:
+        client, *stalled = crowd(stack, appliance, 4)
+        for hog in stalled:
+            hog.send(b"*2\r\n$4\r\nECHO\r\n$%d\r\n" % (7 * MIB) + bytes(6 * MIB))
+        wait_until(lambda: client.info("memory")["mem_budget_requests"] > 18 * MIB, "the bytes to arrive")
+        for _ in range(400):
+            assert stack.enter_context(appliance.connect())("PING") == "PONG"
+
+
 def test_a_client_may_send_a_long_pipeline_before_it_reads(boot):
     client = boot("--memory", "64M").connect()
     word = b"w" * 1000

@@ -9,7 +9,8 @@ use crate::backlog::Ticket;
 use crate::connection::Phase;
 use crate::frame::{self, Kind, Tuple};
 use crate::limits::{
-    BACKLOG_MAX_CONNECTIONS, COARSE_TICK_MS, EPHEMERAL_PORTS, HALF_OPEN_MAX_CONNECTIONS, TICK_MS, TRANSMIT_RETRY_US,
+    BACKLOG_MAX_CONNECTIONS, COARSE_TICK_MS, EPHEMERAL_PORTS, HALF_OPEN_MAX_CONNECTIONS, SMALLEST_BUFFERS_BYTES,
+    TICK_MS, TRANSMIT_RETRY_US,
 };
 use crate::link::{Congested, Link};
 use crate::shared::Shared;
@@ -158,6 +159,8 @@ impl Host {
         let opened = waiting.and_then(|_| self.open(tuple));
         match opened {
             Some(id) => self.deliver(id, frame, 0),
+            // The client sends its SYN again.
+            None if waiting.is_some() && self.shared.budget.must_wait_for(2 * SMALLEST_BUFFERS_BYTES) => {}
             None => self.refuse(frame),
         }
         opened.is_some()

@@ -64,3 +64,4 @@ pub const TIERS: [Tier; 4] = [
     Tier { memory_share: 14, receive_bytes: 8 << 10, send_bytes: 8 << 10 },
     Tier { memory_share: 3, receive_bytes: 4 << 10, send_bytes: 4 << 10 },
 ];
+pub const SMALLEST_BUFFERS_BYTES: usize = TIERS[3].receive_bytes + TIERS[3].send_bytes;

@@ -156,7 +156,7 @@ fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
 
 fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
     // The stream is shared, so that it is still here to be told if no fiber can be had.
-    let memory = server.peers.budget.stand(limits::CONNECTION_BYTES);
+    let memory = server.peers.budget.wait_to_stand(limits::CONNECTION_BYTES);
     let (best, has_memory) = (stream.core(), memory.is_ok());
     let slot = Arc::new(SpinLock::new(Some((stream, memory))));
     let (shared, handed) = (server.clone(), slot.clone());

@@ -95,17 +95,39 @@ impl Budget {
 
     /// Never waits.
     pub fn stand(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
-        let most = Self::standing_max_bytes(self.machine_bytes);
-        let within = |standing: usize| Some(standing + bytes).filter(|&standing| standing <= most);
-        self.standing.fetch_update(Relaxed, Relaxed, within).map_err(|_| OutOfMemory)?;
         if self.is_tight() {
             self.pressure.wake_all();
         }
-        if !self.promise(bytes, 0) {
-            self.standing.fetch_sub(bytes, Relaxed);
-            return Err(OutOfMemory);
-        }
-        Ok(Standing { budget: self.clone(), bytes })
+        if self.promise(bytes, 0) { self.make_standing(bytes) } else { Err(OutOfMemory) }
+    }
+
+    /// As [`Self::stand`], but waits in line for what requests hold. It leaves room for [`Self::stand`]'s callers.
+    pub fn wait_to_stand(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
+        let wait = || {
+            let (ticket, fiber, since) = (self.new_ticket(), runtime().current(), runtime().now());
+            let request = Request { class: Class::SmallWork, ticket, fiber, bytes, held_bytes: 0, since };
+            let is_granted = self.wait_for(request, || runtime().now().since(since) < WAIT_MAX);
+            self.retire(ticket);
+            is_granted
+        };
+        let is_promised = self.promise(bytes, self.senior_floor() / 2) || self.has_place_for(bytes) && wait();
+        if is_promised { self.make_standing(bytes) } else { Err(OutOfMemory) }
+    }
+
+    /// For bytes that have been promised.
+    fn make_standing(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
+        let standing = Standing { budget: self.clone(), bytes };
+        let is_within = self.standing.fetch_add(bytes, Relaxed) + bytes <= Self::standing_max_bytes(self.machine_bytes);
+        is_within.then_some(standing).ok_or(OutOfMemory)
+    }
+
+    fn has_place_for(&self, bytes: usize) -> bool {
+        self.standing.load(Relaxed) + bytes <= Self::standing_max_bytes(self.machine_bytes)
+    }
+
+    /// Whether a connection of so many bytes lacks only memory that requests hold, and so could be had later.
+    pub fn must_wait_for(&self, bytes: usize) -> bool {
+        self.has_place_for(bytes) && self.free() < bytes
     }
 
     /// Whether buffers that are kept only for speed should be given up.
