@@ -1,6 +1,7 @@
 """`pavo import` gives the whole data, or leaves the old data and names the cause."""
 
 import fcntl
+import os
 import re
 import shutil
 import subprocess
@@ -112,6 +113,15 @@ def test_an_interrupted_import_is_undone_by_whoever_comes_next(redis_at, pavo_at
     assert "was interrupted" in appliance.log
     assert contents(appliance) == old and ask(appliance, "FCALL", "version", 0) == b"old"
     assert ask(appliance, "PAVO.SNAPSHOT", "LIST") == []
+
+
+def test_the_space_of_replaced_values_serves_the_next_import(redis_at, tmp_path):
+    source = redis_at(SOURCE)
+    with source.connect() as client:
+        run(client, (["HSET", number % 10, number, os.urandom(3000)] for number in range(10_000)))
+    dump = saved(source)
+    for _ in range(3):
+        succeed("import", dump, tmp_path / "small.vol", "--size", "128M")
 
 
 def test_minus_zero_keeps_its_sign(redis_at, pavo_at, tmp_path):

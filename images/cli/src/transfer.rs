@@ -124,6 +124,9 @@ fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
         VolumeFile::prepare(path, options.size.or(Some(roomy)), false)?.keep();
     }
     let outcome = start(path, Access::ReadWrite, OnDamage::Refuse).and_then(|server| {
+        // Nothing tells how long a pipe is.
+        let half = server.store().stats().volume_size_bytes / 2;
+        server.make_room(if metadata.is_file() { metadata.len() * ROOM_FACTOR } else { half });
         let keys = pass(&dump, "importing", |read| server.import(read)).with_context(refused);
         server.request_shutdown();
         let closed = server.wait_for_shutdown();

@@ -15,6 +15,10 @@ use crate::scripting::libraries;
 use crate::server::{Server, Shared};
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
+use pavo_api::runtime;
+
+const SWEEP_WAIT: Duration = Duration::from_secs(2);
 
 type Outcome<T> = core::result::Result<T, String>;
 
@@ -77,6 +81,25 @@ fn undo_import(server: &Shared) -> Result {
 }
 
 impl Server {
+    /// Wins back what it can of so many bytes. It belongs before an import, whose snapshot keeps the garbage that it finds.
+    pub fn make_room(&self, bytes: u64) {
+        let (server, mut lsn) = (&self.0, None);
+        loop {
+            let was_idle = server.sweeper.is_idle();
+            // A sweeper that cannot read a value stays busy, and writes nothing.
+            let is_stalled = lsn.replace(server.store.last_lsn()) == lsn;
+            // The store judges its space only when no spill is due. The import meets any error again, and reports it.
+            let _ = server.store.checkpoint().and_then(|()| server.store.begin().make_room(bytes));
+            if server.store.stats().volume_available_bytes >= bytes || was_idle || is_stalled {
+                return;
+            }
+            let deadline = runtime().now() + SWEEP_WAIT;
+            while !server.sweeper.is_idle() && runtime().now() < deadline {
+                runtime().sleep(SWEEP_WAIT / 100);
+            }
+        }
+    }
+
     /// Adds a dump's keys and functions to the data, and says how many keys it had. After an error or a power cut,
     /// the volume has all of that or none. No client may be running.
     pub fn import(&self, read: &mut dyn FnMut(&mut [u8]) -> Outcome<usize>) -> Outcome<u64> {
