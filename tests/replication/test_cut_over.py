@@ -74,7 +74,9 @@ def lost_by(script, old, new, numbers):
     return {*load.acknowledged} - {*kept, *queued} | {*load.moved} - {*kept}
 
 
-@pytest.mark.parametrize("peer", ["redis-6", "redis-7", "redis-8", "valkey-9"])
+@pytest.mark.parametrize(
+    "peer", ["redis-7", "valkey-9", *(pytest.param(peer, marks=pytest.mark.soak) for peer in ("redis-6", "redis-8"))]
+)
 def test_no_write_is_lost_on_the_way_in_or_back(peer, redis_at, pavo_at):
     redis, appliance = redis_at(REDIS, "--replica-read-only", "no", program=program(peer)), pavo_at(PAVO)
     numbers = itertools.count()

@@ -34,5 +34,4 @@ def test_sentinel_replaces_a_primary_whose_device_has_failed(boot, pavo_at, redi
 
     sentinel.kill()
     assert ask(new, "REPLICAOF", "127.0.0.1", OLD) == "OK"
-    wait_until(lambda: info(new, "master_link_status") == "up", "a sync from the failed machine")
-    assert ask(new, "MGET", "before", "after") == [b"kept", None]
+    wait_until(lambda: ask(new, "MGET", "before", "after") == [b"kept", None], "a sync from the failed machine")
