@@ -41,6 +41,23 @@ pub fn list(info: &Info, open: bool) -> Vec<Value> {
         let text = format!("Its data may be out of date. {}", info.text("master_link_error").unwrap_or_default());
         warn("link-down", "warning", "This replica has lost its primary", &text);
     }
+    let kept = (0..info.number("sync_snapshots")).filter_map(|number| info.text(&format!("sync_snapshot{number}")));
+    for (number, line) in kept.enumerate() {
+        let part = |name: &str| line.split(',').find_map(|part| part.strip_prefix(name)).unwrap_or_default();
+        let text = format!(
+            "It had {} keys, and the primary {}. To have them back, stop following and roll back to the snapshot {}. \
+             Drop that if they are not needed.",
+            part("keys="),
+            part("primary_keys="),
+            part("name=")
+        );
+        warn(&format!("sync-snapshot-{number}"), "warning", "A full sync has replaced this replica's data", &text);
+    }
+    if let keys @ 1.. = info.number("sync_unkept_keys") {
+        let text =
+            format!("The primary had another history, and no snapshot could keep the {keys} keys that were here.");
+        warn("sync-unkept", "warning", "A full sync has replaced data for good", &text);
+    }
     if info.number("device_resets") > 0 {
         warn("device-resets", "warning", "The device has been reset", "It stopped answering. See the kernel log.");
     }

@@ -164,6 +164,7 @@ fn stats(server: &Shared, fields: &mut Fields) {
 
 fn replication(server: &Shared, fields: &mut Fields) {
     super::replication::describe(server, &mut |name, value| fields.line(name, value));
+    crate::replication::kept::describe(server, &mut |name, value| fields.line(name, value));
 }
 
 fn cpu(_: &Shared, fields: &mut Fields) {

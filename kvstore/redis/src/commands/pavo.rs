@@ -147,6 +147,9 @@ fn rollback(env: &mut Env, a: Args) -> Result {
     if server.replication.is_replica() {
         return Err(crate::replication::READ_ONLY);
     }
+    if let Some(libraries) = crate::replication::kept::libraries(server, &a[2])? {
+        crate::rdb::import::restore_libraries(server, &libraries, b"FLUSH")?;
+    }
     let result = server.store.rollback(&a[2]);
     if !matches!(result, Err(pavo_store::Error::NoSuchSnapshot)) {
         server.rollbacks.fetch_add(1, SeqCst);

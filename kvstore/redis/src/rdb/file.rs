@@ -110,7 +110,10 @@ impl File {
             opcode::DEADLINE_SECONDS => *deadline = Some(i64::from(i32::from_le_bytes(reader.array()?)) * 1000),
             opcode::FREQUENCY => _ = reader.array::<1>()?,
             opcode::IDLE_TIME => _ = reader.length()?,
-            opcode::SIZE_HINT => _ = (reader.length()?, reader.length()?),
+            opcode::SIZE_HINT => {
+                let (keys, _with_deadlines) = (reader.length()?, reader.length()?);
+                reader.source.source.expect_keys(self.db as usize, keys);
+            }
             opcode::SLOT_INFO => _ = (reader.length()?, reader.length()?, reader.length()?),
             opcode::PROPERTY => {
                 let (name, value) = (reader.string()?, reader.string()?);

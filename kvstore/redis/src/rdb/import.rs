@@ -33,7 +33,7 @@ pub struct Import<'a> {
     notes: Vec<DraftId>,
     /// What the store's counters would be.
     counts: [i64; 2 * DATABASES],
-    libraries: Vec<Vec<u8>>,
+    pub libraries: Vec<Vec<u8>>,
     pub keys: u64,
     pub stream_db: usize,
     /// As [`File::starts_log`].
@@ -68,6 +68,29 @@ fn load_value(c: &mut Call, key: &Key, input: &mut Input<dyn Pull + '_>) -> Resu
     }
 }
 
+fn loader(server: &Arc<Shared>) -> Client {
+    let mut client = Client::internal(server);
+    (client.follows_primary, client.is_loading, client.is_quiet) = (true, true, true);
+    client
+}
+
+/// `FUNCTION RESTORE`, of which no replica hears. The caller holds the gate alone.
+pub fn restore_libraries(server: &Arc<Shared>, libraries: &[Vec<u8>], policy: &[u8]) -> Result {
+    let mut client = loader(server);
+    let mut out = Reply::new(client.peer.clone());
+    unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Alone, |c| {
+        let mut payload = Writer::default();
+        for code in libraries {
+            payload.raw(c, &[&[opcode::LIBRARY]])?;
+            payload.string(c, &[code])?;
+        }
+        payload.raw(c, &[&WRITTEN_VERSION.to_le_bytes()])?;
+        payload.raw(c, &[&CHECKSUM.checksum(&payload.bytes).to_le_bytes()])?;
+        let args = OwnedArgs::new([b"FUNCTION", &b"RESTORE"[..], &payload.bytes, policy]);
+        table().find(args.args()).expect("it is one of ours").run_handler(c, args.args())
+    })
+}
+
 impl<'a> Import<'a> {
     /// Reads a dump to the end of its checksum.
     pub fn read(server: &'a Arc<Shared>, input: &mut Input<dyn Pull + '_>) -> Result<Self> {
@@ -99,8 +122,7 @@ impl<'a> Import<'a> {
     }
 
     fn begin(server: &'a Arc<Shared>) -> Result<Self> {
-        let mut client = Client::internal(server);
-        (client.follows_primary, client.is_loading, client.is_quiet) = (true, true, true);
+        let mut client = loader(server);
         let (mut out, mut staged) = (Reply::new(client.peer.clone()), None);
         let notes: Vec<_> = (0..DATABASES).map(|_| DraftId::new(server)).collect();
         let env = &mut Env { server, client: &mut client, out: &mut out };
@@ -150,18 +172,7 @@ impl<'a> Import<'a> {
     }
 
     fn restore_libraries(&mut self, policy: &[u8]) -> Result {
-        let libraries = core::mem::take(&mut self.libraries);
-        self.alone(|c| {
-            let mut payload = Writer::default();
-            for code in &libraries {
-                payload.raw(c, &[&[opcode::LIBRARY]])?;
-                payload.string(c, &[code])?;
-            }
-            payload.raw(c, &[&WRITTEN_VERSION.to_le_bytes()])?;
-            payload.raw(c, &[&CHECKSUM.checksum(&payload.bytes).to_le_bytes()])?;
-            let args = OwnedArgs::new([b"FUNCTION", &b"RESTORE"[..], &payload.bytes, policy]);
-            table().find(args.args()).expect("it is one of ours").run_handler(c, args.args())
-        })
+        restore_libraries(self.server, &core::mem::take(&mut self.libraries), policy)
     }
 
     /// Puts the dump in place of all the data, by one batch. Both closures run while nothing else does.

@@ -16,6 +16,9 @@ pub trait Pull {
     fn between_batches(&mut self) -> Result {
         Ok(())
     }
+
+    /// A dump has announced how many keys this database has.
+    fn expect_keys(&mut self, _db: usize, _keys: u64) {}
 }
 
 pub struct Input<P: ?Sized> {

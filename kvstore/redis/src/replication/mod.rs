@@ -11,6 +11,7 @@ mod feed;
 mod group;
 mod history;
 mod identity;
+pub mod kept;
 pub mod primary;
 mod replay;
 mod replica;
@@ -18,6 +19,7 @@ mod rewrite;
 mod room;
 mod socket;
 mod steps;
+mod threat;
 mod translate;
 
 pub use feed::{Feed, READ_ONLY, announce, run};
@@ -98,6 +100,8 @@ pub struct Replication {
     pub full_syncs: AtomicU64,
     pub partial_syncs: AtomicU64,
     pub refused_partial_syncs: AtomicU64,
+    /// Keys that syncs with another history have replaced, with no snapshot to keep them.
+    unkept_keys: AtomicU64,
 }
 
 /// Reads `HOST PORT`, or `no one`.

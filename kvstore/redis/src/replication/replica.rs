@@ -2,7 +2,8 @@
 
 use super::identity::ID_BYTES;
 use super::socket::{Socket, broken, encode};
-use super::{Identity, Link, OFFSET_COUNTER, Phase, address_of, apply, host_forward, on_own_behalf, room};
+use super::threat::Threat;
+use super::{Identity, Link, OFFSET_COUNTER, Phase, address_of, apply, host_forward, kept, on_own_behalf, room};
 use crate::locks::Mode;
 use crate::prelude::*;
 use crate::rdb::import::Import;
@@ -29,6 +30,8 @@ pub struct Primary<'a> {
     next_ack: Option<Instant>,
     /// The volume is nearly full, and a full sync has found nothing more to win back.
     is_cramped: bool,
+    /// Of the latest full sync.
+    threat: Threat,
 }
 
 impl Primary<'_> {
@@ -82,6 +85,7 @@ impl Pull for Primary<'_> {
                         link.last_heard = Some(runtime().now());
                         link.synced_bytes += len as u64;
                     });
+                    self.threat.read_bytes += len as u64;
                     return Ok(len);
                 }
             }
@@ -89,8 +93,13 @@ impl Pull for Primary<'_> {
     }
 
     fn between_batches(&mut self) -> Result {
-        self.is_cramped = self.is_cramped || !room::make(&mut self.socket)?;
+        // More of the dump may yet show that the old data can go.
+        self.is_cramped = self.is_cramped || !room::make(&mut self.socket, &self.threat)? && self.threat.may_give_up();
         Ok(())
+    }
+
+    fn expect_keys(&mut self, db: usize, keys: u64) {
+        self.threat.expect_keys(db, keys);
     }
 }
 
@@ -112,6 +121,9 @@ pub fn run(server: &Arc<Shared>) {
     {
         let Err(error) = attempt(server, &link, generation);
         let cause = error.cause().escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"");
+        if server.store.stats().full && cause.contains(&pavo_store::Error::Full.to_string()) {
+            kept::give_way(server);
+        }
         let mut state = replication.state.lock();
         let is_wanted = state.generation == generation && !server.is_stopping();
         let Some(link) = state.link.as_mut() else { continue };
@@ -141,7 +153,8 @@ fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::c
     let mut stream = network.connect(address, runtime().now() + CONNECT_TIMEOUT).map_err(broken)?;
     let is_wanted = &|| server.replication.state.lock().generation == generation;
     let socket = Socket { server, stream: &mut *stream, is_wanted };
-    let input = &mut Input::new(Primary { socket, generation, next_ack: None, is_cramped: false });
+    let input =
+        &mut Input::new(Primary { socket, generation, next_ack: None, is_cramped: false, threat: Threat::default() });
 
     introduce(input)?;
     let (known, offset) = {
@@ -237,7 +250,9 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
     }
     let start = input.position();
     room::require_possible(server, len)?;
-    let import = Import::read(server, input).inspect_err(|error| room::make_after(&mut input.source.socket, error))?;
+    input.source.threat = Threat::new(server, id, offset as u64, len.unwrap_or(0).max(0) as u64);
+    let import = Import::read(server, input)
+        .map_err(|error| room::make_after(&mut input.source.socket, &input.source.threat, error))?;
     let ends_rightly = match end_mark {
         Some(mark) => input.bytes(ID_BYTES)? == mark,
         None => len == Some((input.position() - start) as i64),
@@ -245,6 +260,7 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
     if !ends_rightly {
         return Err("ERR the primary's dump does not end where it said".into());
     }
+    input.source.threat.meet(server, &import)?;
     let (identity, keys) = (Identity::new(Some(id.into()), import.stream_db), import.keys);
     let with_it = |c: &mut Call| {
         input.source.socket.require_wanted()?;

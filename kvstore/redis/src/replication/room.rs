@@ -1,7 +1,9 @@
 //! Room for a full sync. The old data is served for as long as the new fits beside it, and is given up when it does not.
 
 use super::identity::mark_not_whole;
+use super::kept;
 use super::socket::{POLL, Socket};
+use super::threat::Threat;
 use crate::call::unlocked;
 use crate::client::Client;
 use crate::layout::keys_counter;
@@ -64,25 +66,37 @@ fn wait_for_sweeper(socket: &mut Socket, is_enough: impl Fn() -> Result<bool>) -
 }
 
 /// Waits until the next batch has room, and says whether it has. The sync goes on while the old data is swept.
-pub fn make(socket: &mut Socket) -> Result<bool> {
+pub fn make(socket: &mut Socket, threat: &Threat) -> Result<bool> {
     let server = socket.server;
     let has_room = || win(server, AHEAD_BYTES);
-    Ok(wait_for_sweeper(socket, has_room)? || give_up_data(socket)? && wait_for_sweeper(socket, has_room)?)
+    while !wait_for_sweeper(socket, has_room)? {
+        if !kept::give_way(server) && !give_up_data(socket, threat)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// No space is won back while one value is stored. If a large one has found no room, this gives the next sync all that
-/// there is.
-pub fn make_after(socket: &mut Socket, error: &Error) {
+/// there is. It returns the error to report.
+pub fn make_after(socket: &mut Socket, threat: &Threat, error: Error) -> Error {
     if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomForDraft(_)) {
+        if !threat.may_give_up() {
+            return threat.refusal(&error);
+        }
         // Whatever fails here, the next sync meets again and reports.
-        let _ = give_up_data(socket)
+        let _ = give_up_data(socket, threat)
             .and_then(|_| wait_for_sweeper(socket, || Ok(false)))
             .and_then(|_| win(socket.server, socket.server.store.stats().volume_size_bytes));
     }
+    error
 }
 
-/// Says whether there was any.
-fn give_up_data(socket: &Socket) -> Result<bool> {
+/// Says whether there was any that could go.
+fn give_up_data(socket: &Socket, threat: &Threat) -> Result<bool> {
+    if !threat.may_give_up() {
+        return Ok(false);
+    }
     let server = socket.server;
     let gate = server.locks.hold_gate();
     socket.require_wanted()?;
@@ -100,6 +114,7 @@ fn give_up_data(socket: &Socket) -> Result<bool> {
             "the primary's data does not fit beside this replica's, so its {keys} keys are given up; \
              clients get LOADING until a full sync has ended"
         );
+        threat.note_unkept(server, "there is no room");
     }
     drop(gate);
     crate::blocking::serve(server);
