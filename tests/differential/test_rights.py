@@ -37,6 +37,8 @@ OWN = {
     **dict.fromkeys(("pavo.snapshot|create", "pavo.snapshot|list", "pavo.snapshot|drop"), "admin slow dangerous"),
     **dict.fromkeys(("pavo.priority|set", "pavo.priority|del", "pavo.priority|list"), "admin slow dangerous"),
     **dict.fromkeys(("pavo.snapshot", "pavo.snapshot|help", "pavo.priority", "pavo.priority|help"), "slow"),
+    **dict.fromkeys(("pavo.repair", "pavo.scrub|start", "pavo.scrub|report"), "admin slow dangerous"),
+    **dict.fromkeys(("pavo.scrub", "pavo.scrub|help"), "slow"),
 }
 
 USERS = {"reader": "%R~*", "writer": "%W~*", "tenant": "~[hsz]*", "keyless": "resetkeys"}
