@@ -63,7 +63,7 @@ def test_a_large_transaction_is_all_or_nothing(redis_at, pavo_at, soak):
 
 def large_commands(mebibytes, client):
     rng = random.Random(1)
-    values = [rng.randbytes(VALUE_BYTES) for _ in range(int(mebibytes * MIB) // VALUE_BYTES)]
+    values = [rng.randbytes(5000) for _ in range(int(mebibytes * MIB) // 5000)]
     pairs = [word for number, value in enumerate(values) for word in (f"k{number}", value)]
     yield ["RPUSH", "list", *values]
     yield ["RESTORE", "restored", 9_000_000, client("DUMP", "list")]
@@ -88,6 +88,9 @@ def test_large_commands_pass_along_a_chain(redis_at, pavo_at, soak):
             client("SET", f"set{length}", random.Random(length).randbytes(length))
         for command in large_commands(40 if soak else 2.2, client):
             assert not isinstance(client(*command), Error)
+        # Each bit rewrites 16 KiB, so this short transaction outgrows its batch after the value has been used.
+        bits = [["SETBIT", "bits", (number << 17) - 1, 1] for number in range(1, 600 if soak else 300)]
+        run(client, [["MULTI"], ["SET", "used", b"u" * 300_000], *bits, ["EXEC"]])
     keep_up(replica, primary)
     keep_up(last, replica)
     assert_equal(replica, primary)
@@ -152,3 +155,15 @@ def test_old_data_makes_way_for_a_full_sync(redis_at, boot, tmp_path, size, mebi
     catch_up(replica, first)
     assert_equal(replica, first)
     assert info(first, "sync_full") == 2 or value_bytes > MIB
+
+
+@pytest.mark.soak
+def test_one_collection_may_fill_most_of_the_volume(redis_at, boot):
+    """Its small fields are written many times over on their way down the levels."""
+    primary, rng = redis_at(PRIMARY), random.Random(1)
+    with primary.connect() as client:
+        for _ in range(300):
+            client("HSET", "all", *(rng.randbytes(length) for _ in range(1000) for length in (20, 100)))
+    replica = boot("--port", str(REPLICA), "--memory", "128M", "--size", "128M", "--set", FOLLOW, isolated=False)
+    keep_up(replica, primary)
+    assert_equal(replica, primary)

@@ -22,6 +22,8 @@ use pavo_api::volume::Claim;
 use pavo_api::{memory, turn};
 
 const REMEMBERED_KEY_MAX_BYTES: usize = 64;
+/// That of a transaction that has let go of its view.
+const NO_EDITION: u64 = u64::MAX;
 
 /// The last key that was read, so that a write which follows need not look it up again.
 struct Remembered {
@@ -88,6 +90,10 @@ impl<'s> Txn<'s> {
     /// The epoch stays, since records that were read earlier may still be used.
     #[cold]
     fn catch_up(&mut self) {
+        if self.view.version.edition == NO_EDITION {
+            self.view = self.store.view();
+            return;
+        }
         self.view = Arc::new(View { epoch: self.view.epoch.clone(), version: self.store.view().version.clone() });
     }
 
@@ -298,6 +304,15 @@ impl<'s> Txn<'s> {
     #[inline]
     pub fn compact(&mut self, floor: Floor) {
         self.batch.compact(floor);
+    }
+
+    /// Lets go of the segments that this keeps from being freed, until it next reads. Records and cursors from before must
+    /// not be used afterwards.
+    #[cold]
+    pub fn let_go(&mut self) {
+        assert!(!self.is_fixed);
+        let version = Version { edition: NO_EDITION, ..Version::default() };
+        (self.view, self.remembered) = (Arc::new(View { epoch: Arc::default(), version }), None);
     }
 
     /// Lets go of the segments that this keeps from being freed, and waits for room for so many bytes. Records and

@@ -59,6 +59,8 @@ pub fn load(c: &mut Call, key: &[u8], deadline: Option<i64>, input: &mut Input<d
         Length::Special(_) => return Err(MALFORMED),
     };
     blob::check_len(c, len)?;
+    // Space can be won back while the string goes to a draft.
+    c.txn.let_go();
     let mut starts = (0..len as usize).step_by(CHUNK_BYTES);
     let id = blob::build(c, len as usize, |_| {
         let Some(start) = starts.next() else { return Ok(None) };

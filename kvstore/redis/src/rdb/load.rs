@@ -47,6 +47,8 @@ pub fn load_once<'a>(
     format: u8,
     reader: &mut Reader<impl Source<'a>>,
 ) -> Result {
+    // The collection goes to a draft, whose garbage this batch would keep from being collected.
+    c.txn.let_go();
     store(c, Target { key, deadline, is_read_once: true }, kind_of(format)?, &mut |c, take| {
         reader.value(format, &mut |element| c.pace().and_then(|()| take(c, element)))
     })

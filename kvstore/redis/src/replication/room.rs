@@ -77,7 +77,7 @@ pub fn make(socket: &mut Socket, threat: &Threat) -> Result<bool> {
     Ok(true)
 }
 
-/// No space is won back while one value is stored. If a large one has found no room, this gives the next sync all that
+/// The old data is not given up in the middle of a value. If a large one has found no room, this gives the next sync all that
 /// there is. It returns the error to report.
 pub fn make_after(socket: &mut Socket, threat: &Threat, error: Error) -> Error {
     if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomForDraft(_)) {
