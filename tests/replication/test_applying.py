@@ -12,6 +12,13 @@ PAVO, REDIS_7, REDIS_8, VALKEY = 7001, 7002, 7003, 7004
 PORTS = {"redis-7": REDIS_7, "redis-8": REDIS_8, "valkey-9": VALKEY}
 UNCOUNTED = ("entries-read", "lag")
 PACKING = ("--hash-max-listpack-value", "3000000", "--zset-max-listpack-value", "3000000")
+# One of its pending entries has been deleted.
+GROUP = [
+    ["XADD", "stream16378", "2-1", "f", "v"],
+    ["XGROUP", "CREATE", "stream16378", "g", 0],
+    ["XREADGROUP", "GROUP", "g", "c", "STREAMS", "stream16378", ">"],
+    ["XDEL", "stream16378", "2-1"],
+]
 
 
 def follow(replica, primary):
@@ -33,15 +40,17 @@ def packed_writes(lengths):
 
 
 def test_both_forms_of_listpack_are_read_and_written(redis_at, pavo_at, soak):
-    pavo = pavo_at(PAVO)
+    pavo, servers = pavo_at(PAVO), []
     longest = list(packed_writes([2097146]))
     writes = [*packed_writes((125, 126, 16377, 16378, 16379)), *(longest if soak else longest[:1])]
     for peer, port in PORTS.items():
         sets = ("--set-max-listpack-value", "3000000") if peer != "redis-7" else ()
         options = (*PACKING, *sets, "--list-max-listpack-size", "-5", "--sanitize-dump-payload", "yes")
+        options += ("--enable-debug-command", "yes")
         server = redis_at(port, *options, program=program(peer))
+        servers.append(server)
         with server.connect() as theirs, pavo.connect() as ours:
-            run(theirs, writes)
+            run(theirs, [*writes, *GROUP])
             assert theirs("OBJECT", "ENCODING", "hash16378") == b"listpack"
             follow(pavo, server)
             assert_same(pavo, server)
@@ -50,8 +59,14 @@ def test_both_forms_of_listpack_are_read_and_written(redis_at, pavo_at, soak):
             run(ours, [["RESTORE", key, 0, theirs("DUMP", key)] for _, key, *_ in writes])
             assert_same(pavo, server)
 
+            # A new history makes the sync a full one. The payloads after it have each form that has come so far.
+            theirs("DEBUG", "CHANGE-REPL-ID")
             follow(server, pavo)
             assert_same(server, pavo)
+            for other in servers:
+                run(ours, [["RESTORE", key, 0, ask(other, "DUMP", key), "REPLACE"] for _, key, *_ in writes])
+                keep_up(server, pavo)
+                assert_same(server, pavo)
 
             ours("CONFIG", "SET", "dump-listpack-form", "old" if peer == "redis-7" else "new")
             run(theirs, [["REPLICAOF", "NO", "ONE"], ["FLUSHALL"]])

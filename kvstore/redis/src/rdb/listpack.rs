@@ -74,6 +74,12 @@ pub fn size(text: &[u8]) -> u64 {
     (len + Form::Old.back_len(len).len()) as u64
 }
 
+/// Whether the item for this string differs between the forms.
+pub fn has_two_forms(text: &[u8]) -> bool {
+    let len = lead(Atom::Bytes(text)).1 + text.len();
+    Form::Old.back_len(len).len() != Form::New.back_len(len).len()
+}
+
 pub fn integer_size(number: i64) -> u64 {
     lead(Atom::Integer(number)).1 as u64 + 1
 }

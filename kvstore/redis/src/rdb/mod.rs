@@ -13,7 +13,7 @@ pub mod load;
 mod older;
 pub mod read;
 pub mod save;
-mod stream;
+pub mod stream;
 
 use crate::prelude::*;
 

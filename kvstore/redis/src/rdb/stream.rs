@@ -196,6 +196,18 @@ pub fn write(c: &mut Call, stream: &mut Stream, out: &mut Writer) -> Result {
     node.finish(c, out)?;
     out.lengths(c, [stream.len()])?;
     [stream.last, stream.first, stream.max_deleted].iter().try_for_each(|id| out.lengths(c, id.halves()))?;
+    write_groups(c, stream, out)
+}
+
+/// The stream with its groups, and ready to be given its entries from the first on.
+pub fn write_without_entries(c: &mut Call, stream: &mut Stream, out: &mut Writer) -> Result {
+    // No nodes, no entries, and three ids of zero.
+    out.lengths(c, [0; 8])?;
+    write_groups(c, stream, out)
+}
+
+/// With the number of entries that were ever added before them.
+fn write_groups(c: &mut Call, stream: &mut Stream, out: &mut Writer) -> Result {
     out.lengths(c, [stream.added, stream.groups])?;
     for group in stream.all_groups(c)? {
         out.string(c, &[&group.name])?;

@@ -12,6 +12,7 @@ mod group;
 mod history;
 mod identity;
 pub mod kept;
+mod payload;
 pub mod primary;
 mod replay;
 mod replica;

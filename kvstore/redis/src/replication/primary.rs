@@ -48,7 +48,6 @@ pub struct Replica {
     pub peer: Arc<Peer>,
     pub ip: String,
     pub port: u16,
-    pub listpack_form: Form,
     /// The history is kept from here on.
     pub sent: AtomicU64,
     pub acknowledged: AtomicU64,
@@ -88,9 +87,8 @@ pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id:
         Export::with(server, |export| send_dump(&mut socket, export, &introduction, id.is_some()))
     } else {
         let (sent, acknowledged, last_heard, is_online) = Default::default();
-        let (ip, port, listpack_form) = (ip.clone(), introduction.port, introduction.listpack_form);
-        let replica =
-            Replica { peer: peer.clone(), ip, port, listpack_form, sent, acknowledged, last_heard, is_online };
+        let (ip, port) = (ip.clone(), introduction.port);
+        let replica = Replica { peer: peer.clone(), ip, port, sent, acknowledged, last_heard, is_online };
         follow(server, &mut socket, Arc::new(replica), &introduction, (id, offset))
     };
     if let Err(error) = result {

@@ -2,13 +2,10 @@
 //! and no arithmetic on floats. What the command did is read off its reply, or off the key.
 
 use super::feed::Word::{self, Bytes, Number};
+use super::payload;
 use crate::collections::open;
 use crate::collections::stream::Stream;
-use crate::commands::dump::{seal, verify, version_of};
 use crate::prelude::*;
-use crate::rdb::WRITTEN_VERSION;
-use crate::rdb::listpack::Form;
-use crate::rdb::save::{Writer, format_of};
 use crate::table::{Row, table};
 use pavo_resp::{Token, Value};
 
@@ -51,7 +48,7 @@ fn entry_of(c: &mut Call, key: &[u8]) -> Result<Option<Entry>> {
     Ok(Some(Entry { kind, deadline, id, record }))
 }
 
-fn say<'a>(c: &mut Call, words: impl IntoIterator<Item = &'a [u8]>) -> Result {
+pub fn say<'a>(c: &mut Call, words: impl IntoIterator<Item = &'a [u8]>) -> Result {
     c.feed(&words.into_iter().map(Bytes).collect::<Vec<_>>())
 }
 
@@ -63,7 +60,7 @@ fn restate(c: &mut Call, key: &[u8], describe: impl FnOnce(&mut Call, &Entry) ->
     }
 }
 
-fn restate_string(c: &mut Call, key: &[u8]) -> Result {
+pub fn restate_string(c: &mut Call, key: &[u8]) -> Result {
     restate(c, key, |c, entry| {
         let deadline = Number(entry.deadline.unwrap_or(0));
         let words = [Bytes(b"SET"), Bytes(key), Word::Value(entry), Bytes(b"PXAT"), deadline];
@@ -74,29 +71,6 @@ fn restate_string(c: &mut Call, key: &[u8]) -> Result {
 fn restate_length(c: &mut Call, key: &[u8]) -> Result {
     let Value::Integer(len) = ask(c, &[b"XLEN", key])? else { return Err(Error::Memory) };
     c.feed(&[Bytes(b"XTRIM"), Bytes(key), Bytes(b"MAXLEN"), Number(len)])
-}
-
-fn is_newer(payload: &[u8]) -> bool {
-    version_of(payload) > Some(WRITTEN_VERSION)
-}
-
-/// A payload that some replica might not read is replaced by what `DUMP` would give.
-fn restate_payload(c: &mut Call, key: &[u8], entry: &Entry, given: &[u8]) -> Result {
-    let mut writer = Writer::default();
-    if c.server.replication.state.lock().replicas.iter().any(|replica| replica.listpack_form == Form::New) {
-        writer.listpack_form = Form::New;
-    }
-    let own = match entry.kind {
-        Kind::String if is_newer(given) => return restate_string(c, key),
-        kind if is_newer(given) || kind == Kind::Stream && writer.listpack_form.or_configured(c) == Form::New => {
-            writer.raw(c, &[&[format_of(kind)]])?;
-            writer.value(c, entry)?;
-            Some(seal(c, writer)?)
-        }
-        _ => None,
-    };
-    let (deadline, payload) = (Number(entry.deadline.unwrap_or(0)), Bytes(own.as_deref().unwrap_or(given)));
-    c.feed(&[Bytes(b"RESTORE"), Bytes(key), deadline, payload, Bytes(b"REPLACE"), Bytes(b"ABSTTL")])
 }
 
 /// `has_uploads` says that some of the arguments went to the volume and are not in `a`.
@@ -110,13 +84,8 @@ pub fn feed(c: &mut Call, row: &Row, a: Args, reply_start: usize, has_uploads: b
                 None => say(c, [b"PERSIST", &a[1]]),
             })
         }
-        "restore" => restate(c, &a[1], |c, entry| restate_payload(c, &a[1], entry, &a[3])),
-        "function|restore" if is_newer(&a[2]) => {
-            let mut libraries = Writer::default();
-            libraries.raw(c, &[verify(&a[2]).unwrap_or_default()])?;
-            let payload = seal(c, libraries)?;
-            say(c, [&a[0], &a[1], &payload].into_iter().chain(a.from(3)))
-        }
+        "restore" => restate(c, &a[1], |c, entry| payload::restate_value(c, &a[1], entry, &a[3])),
+        "function|restore" => payload::restate_libraries(c, a),
         "brpoplpush" => say(c, [b"RPOPLPUSH", &a[1], &a[2]]),
         "blmove" => say(c, [b"LMOVE", &a[1], &a[2], &a[3], &a[4]]),
         "xtrim" => restate_length(c, &a[1]),
