@@ -80,6 +80,8 @@ def test_each_replica_ends_equal_to_pavo(redis_at, pavo_at, seeds, commands):
             assert_same(replica, primary, but_for=UNCOMPARED[peer])
             with replica.connect() as dumper:
                 traffic.send(client, commands, dumper)
+            # It changes no record, and is rare in the traffic.
+            client("SWAPDB", 0, 3)
         keep_up(replica, primary)
         assert_same(replica, primary, but_for=UNCOMPARED[peer])
         assert (info(primary, "sync_full"), info(primary, "sync_partial_ok")) == (syncs, 0)

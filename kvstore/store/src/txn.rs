@@ -239,6 +239,7 @@ impl<'s> Txn<'s> {
     pub fn add(&mut self, counter: usize, change: i64) {
         assert!(counter < COUNTERS);
         self.batch.add(counter as u8, change);
+        self.writes_made += u64::from(change != 0);
     }
 
     /// Takes this batch's change of a counter out of it.
@@ -349,7 +350,7 @@ impl<'s> Txn<'s> {
         self.batch.size()
     }
 
-    /// Counts every write, also those that were replaced or undone.
+    /// Counts every write and change of a counter, also those that were replaced or undone.
     pub fn writes_made(&self) -> u64 {
         self.writes_made
     }
