@@ -57,7 +57,9 @@ def _database(client: Client, db: int) -> Facts:
     ]
     for key, kind, deadline, reply in zip(keys, kinds, heads[1::2], client.pipeline(reads), strict=True):
         facts |= {(db, key, "type"): kind, (db, key, "deadline"): deadline}
-        facts |= {(db, key, *name): value for name, value in _value(kind, reply).items()}
+        for name, value in _value(kind, reply).items():
+            # This key has distances, whose last digit depends on the server's sines.
+            facts[db, key, *name] = f"{value:.9g}" if key == b"SCRATCH" and name[-1] == "score" else value
     return facts
 
 

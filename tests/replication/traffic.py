@@ -69,6 +69,9 @@ class Traffic(Generator):
                 words = list(self.expand(template))
             else:
                 words = super().command()
+            # Which of the members at one distance make the count is not defined.
+            if words[0] == b"GEOSEARCHSTORE" and b"COUNT" in words:
+                del words[words.index(b"COUNT") :]
             if words[0] not in self.reads:
                 # Redis 8 alone cuts down a count of entries read that is more than there have been.
                 return [b"0" if before == b"ENTRIESREAD" else word for before, word in pairwise([b"", *words])]

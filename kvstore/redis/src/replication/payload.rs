@@ -1,4 +1,4 @@
-//! Puts a `DUMP` payload that a client has restored into words that every replica can read, whatever its version.
+//! Puts a whole value, or a `DUMP` payload that a client has restored, into words that every replica can read, whatever its version.
 
 use super::feed::Word::{Bytes, Number};
 use super::rewrite::{restate_string, say};
@@ -25,31 +25,39 @@ pub fn restate_libraries(c: &mut Call, a: Args) -> Result {
     say(c, [&a[0], &a[1], &payload].into_iter().chain(a.from(3)))
 }
 
+fn restore(c: &mut Call, key: &[u8], entry: &Entry, payload: &[u8]) -> Result {
+    let deadline = Number(entry.deadline.unwrap_or(0));
+    c.feed(&[Bytes(b"RESTORE"), Bytes(key), deadline, Bytes(payload), Bytes(b"REPLACE"), Bytes(b"ABSTTL")])
+}
+
 /// For `RESTORE`, which has made `entry` from `given`.
 pub fn restate_value(c: &mut Call, key: &[u8], entry: &Entry, given: &[u8]) -> Result {
-    let restore = |c: &mut Call, payload: &[u8]| {
-        let deadline = Number(entry.deadline.unwrap_or(0));
-        c.feed(&[Bytes(b"RESTORE"), Bytes(key), deadline, Bytes(payload), Bytes(b"REPLACE"), Bytes(b"ABSTTL")])
-    };
+    let is_readable = !is_newer(given)
+        && match entry.kind {
+            Kind::String => true,
+            Kind::Stream => !open_entry(c, entry).and_then(|stream| has_two_forms(c, &stream))?,
+            _ => !has_item_of_two_forms(c, given)?,
+        };
+    if is_readable { restore(c, key, entry, given) } else { restate_whole(c, key, entry) }
+}
+
+/// Says all that a key holds.
+pub fn restate_whole(c: &mut Call, key: &[u8], entry: &Entry) -> Result {
+    if entry.kind == Kind::String {
+        return restate_string(c, key);
+    }
     let mut own = Writer::default();
     own.raw(c, &[&[format_of(entry.kind)]])?;
     if entry.kind == Kind::Stream {
         let mut stream: Stream = open_entry(c, entry)?;
         if has_two_forms(c, &stream)? {
             stream::write_without_entries(c, &mut stream, &mut own)?;
-            seal(c, own).and_then(|payload| restore(c, &payload))?;
+            seal(c, own).and_then(|payload| restore(c, key, entry, &payload))?;
             return add_entries(c, key, &stream);
         }
     }
-    match entry.kind {
-        Kind::String | Kind::Stream if !is_newer(given) => restore(c, given),
-        _ if !is_newer(given) && !has_item_of_two_forms(c, given)? => restore(c, given),
-        Kind::String => restate_string(c, key),
-        _ => {
-            own.value(c, entry)?;
-            seal(c, own).and_then(|payload| restore(c, &payload))
-        }
-    }
+    own.value(c, entry)?;
+    seal(c, own).and_then(|payload| restore(c, key, entry, &payload))
 }
 
 /// For a list, a set, a sorted set or a hash, which Pavo writes without listpacks.

@@ -68,6 +68,10 @@ pub fn restate_string(c: &mut Call, key: &[u8]) -> Result {
     })
 }
 
+fn restate_result(c: &mut Call, key: &[u8]) -> Result {
+    restate(c, key, |c, entry| payload::restate_whole(c, key, entry))
+}
+
 fn restate_length(c: &mut Call, key: &[u8]) -> Result {
     let Value::Integer(len) = ask(c, &[b"XLEN", key])? else { return Err(Error::Memory) };
     c.feed(&[Bytes(b"XTRIM"), Bytes(key), Bytes(b"MAXLEN"), Number(len)])
@@ -85,6 +89,13 @@ pub fn feed(c: &mut Call, row: &Row, a: Args, reply_start: usize, has_uploads: b
             })
         }
         "restore" => restate(c, &a[1], |c, entry| payload::restate_value(c, &a[1], entry, &a[3])),
+        // Servers break ties, and round distances, each in its own way.
+        "geosearchstore" => restate_result(c, &a[1]),
+        "georadius" | "georadiusbymember" | "sort" => {
+            let mut destination = 1;
+            row.keys.each(a, row.flags, |index| destination = index);
+            restate_result(c, &a[destination])
+        }
         "function|restore" => payload::restate_libraries(c, a),
         "brpoplpush" => say(c, [b"RPOPLPUSH", &a[1], &a[2]]),
         "blmove" => say(c, [b"LMOVE", &a[1], &a[2], &a[3], &a[4]]),
