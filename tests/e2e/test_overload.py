@@ -113,6 +113,18 @@ def test_new_clients_get_in_while_stalled_ones_hold_the_budget(boot):
             assert stack.enter_context(appliance.connect())("PING") == "PONG"
 
 
+def test_a_large_l0_comes_out_of_the_budget(boot):
+    client = boot("--memory", "128M").connect()
+
+    def budget_with(size):
+        assert client("CONFIG", "SET", "l0-size", size) == "OK"
+        return client.info("memory")["mem_budget"]
+
+    whole = client.info("memory")["mem_budget"]
+    assert budget_with("16mb") - budget_with("20mb") == 8 * MIB
+    assert budget_with("1mb") == budget_with("0") == whole
+
+
 def test_a_client_may_send_a_long_pipeline_before_it_reads(boot):
     client = boot("--memory", "64M").connect()
     word = b"w" * 1000

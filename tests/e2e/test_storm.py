@@ -27,6 +27,7 @@ def test_a_storm_ends_with_no_panic_and_no_hang(boot, volume):
     def rage(number):
         name, rng, outcomes = f"client{number}", random.Random(f"{seed} {number}"), Counter()
         while time.monotonic() < end:
+            assert appliance.process.poll() is None, appliance.log
             kind, start = rng.choice(storm.KINDS) if number else storm.crowd, time.monotonic()
             try:
                 with appliance.connect() as client:

@@ -204,7 +204,7 @@ fn descend(kibibytes: u64) -> u64 {
     black_box(descend(kibibytes - 1)) + frame.iter().min().expect("the frame is not empty")
 }
 
-/// Takes the heap's memory from a full cache until it is refused, and checks that the machine goes on and recovers.
+/// Takes the heap's memory from a full cache until none is left, and checks that the machine goes on and recovers.
 pub fn memory(volume: Arc<Mapping>) -> Result<(), String> {
     let blocks = Scattered::write(volume)?;
     blocks.verify();
@@ -213,17 +213,14 @@ pub fn memory(volume: Arc<Mapping>) -> Result<(), String> {
     in_parallel(8, |_| assert_eq!(descend(800), 800 * 801 / 2));
 
     let mut held: Vec<Vec<u8>> = Vec::with_capacity((before.memory_bytes >> 18) as usize);
-    loop {
-        let mut block = Vec::new();
-        if block.try_reserve_exact(1 << 18).is_err() {
-            break;
-        }
-        block.resize(1 << 18, held.len() as u8);
-        held.push(block);
+    while runtime().stats().heap_available_bytes >= 1 << 19 {
+        held.push(vec![held.len() as u8; 1 << 18]);
     }
+    // With nothing left, a block that is short enough comes from the cache's floor, and a longer one is refused.
+    assert!(vec![7u8; 1 << 20].iter().all(|&byte| byte == 7));
+    assert!(Vec::<u8>::new().try_reserve_exact(8 << 20).is_err());
     let taken = (held.len() as u64) << 18;
     assert!(taken > before.heap_available_bytes * 9 / 10, "{taken} bytes of {}", before.heap_available_bytes);
-    assert!(runtime().spawn("probe", Box::new(|| ())).is_err() || runtime().stats().heap_available_bytes < 1 << 20);
     assert!((0..).zip(&held).all(|(index, block): (usize, _)| block.iter().step_by(512).all(|&it| it == index as u8)));
 
     // Short blocks wait for memory, and a fiber that frees some lets them go on. The fibers themselves need a little.

@@ -9,8 +9,8 @@ use crate::backlog::Ticket;
 use crate::connection::Phase;
 use crate::frame::{self, Kind, Tuple};
 use crate::limits::{
-    BACKLOG_MAX_CONNECTIONS, COARSE_TICK_MS, EPHEMERAL_PORTS, HALF_OPEN_MAX_CONNECTIONS, SMALLEST_BUFFERS_BYTES,
-    TICK_MS, TRANSMIT_RETRY_US,
+    BACKLOG_MAX_CONNECTIONS, COARSE_TICK_MS, CROWD_MIN_CONNECTIONS, EPHEMERAL_PORTS, HALF_OPEN_MAX_CONNECTIONS,
+    SMALLEST_BUFFERS_BYTES, TICK_MS, TRANSMIT_RETRY_US,
 };
 use crate::link::{Congested, Link};
 use crate::shared::Shared;
@@ -153,17 +153,24 @@ impl Host {
             self.link.deliver(self.now, &frame::introduction(frame), &mut self.others);
         }
         let waiting = self.shared.backlogs.lock().find(tuple.port).map(|backlog| backlog.connections.len());
-        if waiting.is_some_and(|waiting| waiting >= BACKLOG_MAX_CONNECTIONS) {
+        let is_crowd =
+            |waiting: usize| waiting + self.shared.half_open.load(Ordering::Relaxed) >= CROWD_MIN_CONNECTIONS;
+        if waiting.is_some_and(|waiting| waiting >= BACKLOG_MAX_CONNECTIONS || is_crowd(waiting) && self.lacks_memory())
+        {
             return false;
         }
         let opened = waiting.and_then(|_| self.open(tuple));
         match opened {
             Some(id) => self.deliver(id, frame, 0),
             // The client sends its SYN again.
-            None if waiting.is_some() && self.shared.budget.must_wait_for(2 * SMALLEST_BUFFERS_BYTES) => {}
+            None if waiting.is_some() && self.lacks_memory() => {}
             None => self.refuse(frame),
         }
         opened.is_some()
+    }
+
+    fn lacks_memory(&self) -> bool {
+        self.shared.budget.must_wait_for(2 * SMALLEST_BUFFERS_BYTES)
     }
 
     /// Starts a handshake, on a connection that the caller holds. `random` picks the port.

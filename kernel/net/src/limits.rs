@@ -22,6 +22,8 @@ pub const INTRODUCTION_REPEAT_MS: u64 = 1_000;
 pub const HALF_OPEN_MAX_CONNECTIONS: usize = 2048;
 /// Connections that wait to be accepted. Past this, a port ignores new ones, and their clients try again.
 pub const BACKLOG_MAX_CONNECTIONS: usize = 4096;
+/// The same holds from this many on, with the handshakes, while requests hold the memory that they need.
+pub const CROWD_MIN_CONNECTIONS: usize = 16;
 
 /// The ports from which connections are made (RFC 6335).
 pub const EPHEMERAL_PORTS: core::ops::RangeInclusive<u16> = 49152..=65535;

@@ -18,7 +18,7 @@ pub const RESERVE_FRAMES: u32 = 768;
 /// The part of the reserve that only a growing stack may take.
 pub const STACK_RESERVE_FRAMES: u32 = 256;
 
-/// The heap never squeezes the cache below this, plus a frame for each fiber's stack to grow by.
+/// The heap squeezes the cache below this, plus a frame for each fiber's stack to grow by, only as its last resort.
 pub const CACHE_FLOOR_FRAMES: u32 = 1024;
 
 /// What a connection pays for its fiber's stack.
@@ -68,7 +68,7 @@ pub const QUICK_LISTS_MAX_BYTES: usize = 256 << 10;
 /// Freed long blocks that stay mapped for reuse.
 pub const SPARE_BLOCKS_MAX_BYTES: usize = 4 << 20;
 
-/// How long a fiber waits for memory for a long block, and for a short one, before its allocation fails.
+/// How long a fiber waits for memory for a long block, and for a short one, before it draws on the reserve.
 pub const LONG_BLOCK_WAIT_MS: u64 = 500;
 pub const SHORT_BLOCK_WAIT_MS: u64 = 10_000;
 

@@ -91,8 +91,7 @@ impl Connection {
     fn shrink(&mut self) {
         self.client.peer.should_shrink.store(false, Relaxed);
         // A request that is still arriving would have to queue again for each piece of the room that it gave up.
-        let is_stalled = self.peer.idle(runtime().now()).as_millis() >= limits::STALLED_AFTER_MS.into();
-        if self.wire.requests.buffered_bytes() == 0 || is_stalled {
+        if self.wire.requests.buffered_bytes() == 0 || self.peer.is_stalled() {
             self.wire.requests.shrink_to_fit();
         }
         self.out.shrink_to(0);

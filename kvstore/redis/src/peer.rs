@@ -22,19 +22,12 @@ pub struct Peers {
     pub by_id: SpinLock<BTreeMap<u64, Arc<Peer>>>,
     last_id: AtomicU64,
     pub budget: Arc<Budget>,
-    pub client_max_bytes: usize,
     pub evicted: AtomicU64,
 }
 
 impl Peers {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self {
-            by_id: SpinLock::default(),
-            last_id: AtomicU64::new(0),
-            client_max_bytes: budget.account_max_bytes(),
-            budget,
-            evicted: AtomicU64::new(0),
-        }
+        Self { by_id: SpinLock::default(), last_id: AtomicU64::new(0), budget, evicted: AtomicU64::new(0) }
     }
 
     pub fn all(&self) -> Vec<Arc<Peer>> {
@@ -152,6 +145,11 @@ impl Peer {
 
     pub fn idle(&self, now: Instant) -> Duration {
         now.since(Instant(self.last_active.load(Relaxed)))
+    }
+
+    /// Whether it has moved no bytes for so long that others may have its memory.
+    pub fn is_stalled(&self) -> bool {
+        self.idle(runtime().now()) >= Duration::from_millis(STALLED_AFTER_MS)
     }
 
     pub fn protocol(&self) -> Protocol {

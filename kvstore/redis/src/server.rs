@@ -156,6 +156,8 @@ impl Shared {
         }
         if let Some(bytes) = changed(Id::L0Size) {
             self.store.set_l0_bytes(if bytes == 0 { self.default_l0_bytes } else { bytes as usize });
+            // One table fills while another is spilled.
+            self.peers.budget.set_aside(2 * (bytes as usize).saturating_sub(self.default_l0_bytes));
         }
         if let Some(reads) = changed(Id::ReadAhead) {
             self.store.set_read_ahead(reads as u32 / 16);

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 const MIB: usize = 1 << 20;
 
-/// Runs `body` with a mebibyte free and an account that holds 13, and says how long it took.
+/// Runs `body` with just over a mebibyte free and an account that holds 13, and says how long it took.
 fn when_tight(body: impl FnOnce(Account)) -> Duration {
     let mut sim = Sim::new(1, Config { memory_bytes: 64 << 20, ..Config::default() });
     let run = |_| {
         let (start, holder) = (runtime().now(), Account::new(runtime().budget()));
         assert!(holder.take(13 * MIB, Purpose::Work));
-        let _connections = runtime().budget().stand(14 * MIB).unwrap();
+        let _connections = runtime().budget().stand(14 * MIB - 200_000).unwrap();
         body(holder);
         runtime().now().since(start)
     };
@@ -35,6 +35,42 @@ fn a_large_holder_finishes_first_so_that_small_requests_need_not_pass_one_at_a_t
         crowd.into_iter().for_each(|client| client.join());
     });
     assert!(took < Duration::from_secs(1), "{took:?}");
+}
+
+#[test]
+fn small_requests_pass_while_a_large_senior_waits() {
+    when_tight(|holder| {
+        let large = spawn("large", || {
+            let account = Account::new(runtime().budget());
+            assert!(account.take(200_000, Purpose::Work));
+            assert!(account.take(5 * MIB, Purpose::Work));
+        });
+        runtime().sleep(Duration::from_millis(10));
+        let start = runtime().now();
+        (0..100).for_each(|_| assert!(Account::new(runtime().budget()).take(100_000, Purpose::Work)));
+        assert!(runtime().now().since(start) < Duration::from_secs(1));
+        drop(holder);
+        large.join();
+    });
+}
+
+#[test]
+fn a_crowd_of_connections_enters_slowly_and_leaves_room_for_small_requests() {
+    when_tight(|holder| {
+        let crowd = spawn("acceptor", || {
+            let all: Vec<_> = (0..200).map(|_| runtime().budget().wait_to_stand(20_000).unwrap()).collect();
+            drop(all);
+        });
+        let before = runtime().budget().stats().standing_bytes;
+        runtime().sleep(Duration::from_millis(500));
+        assert!((20_000..=100_000).contains(&(runtime().budget().stats().standing_bytes - before)));
+        runtime().sleep(Duration::from_secs(8));
+        let start = runtime().now();
+        assert!(Account::new(runtime().budget()).take(100_000, Purpose::Work));
+        assert!(runtime().now().since(start) < Duration::from_millis(100));
+        drop(holder);
+        crowd.join();
+    });
 }
 
 #[test]

@@ -115,7 +115,7 @@ impl Account {
                 _ if more == 0 => true,
                 Purpose::Work | Purpose::Input => self.budget.promise_at_once(class, more),
                 Purpose::Delivery => self.budget.promise_to(class, more),
-                Purpose::Speed => !self.budget.has_line() && self.budget.promise(more, self.budget.floor(class)),
+                Purpose::Speed => !self.budget.has_line() && self.budget.promise_to(class, more),
             };
         if is_granted {
             balance.used = wanted;

@@ -1,13 +1,14 @@
 //! How much is promised, and to whom more may be.
 //!
-//! 1. `promised` is every connection's standing part and every account's pooled part. Only [`Budget::overdraw`] takes
-//!    it past `total`.
+//! 1. `promised` is every connection's standing part and every account's pooled part. Only [`Budget::overdraw`] and
+//!    [`Budget::set_aside`] leave it past `total`.
 //! 2. Each [`Class`] must leave a floor of its own free. So small requests get by large ones, and requests that have
-//!    arrived get by those that are arriving.
+//!    arrived get by those that are arriving. Each must also leave a margin of the heap free in fact, since the store,
+//!    the stacks of those who wait, and the gaps between blocks take more at some times than at others.
 //! 3. Whoever frees memory while anyone is in line serves the line.
 
 use super::limits::*;
-use super::line::{Class, Line, Request, Ticket};
+use super::line::{Class, Line, Request, Size, Ticket};
 use crate::runtime::{OutOfMemory, runtime};
 use crate::sync::{SpinLock, WaitQueue};
 use alloc::sync::Arc;
@@ -30,7 +31,7 @@ pub struct BudgetStats {
 
 pub struct Budget {
     machine_bytes: u64,
-    total: usize,
+    total: AtomicUsize,
     standing: AtomicUsize,
     promised: AtomicUsize,
     /// A bit for each class that has anyone in line. It changes under the line's lock.
@@ -61,11 +62,19 @@ impl Drop for Standing {
     }
 }
 
+fn standing_part(total: usize) -> usize {
+    total / WORKING_DIVISOR * (WORKING_DIVISOR - 1)
+}
+
+fn heap_has(bytes: usize, margin_bytes: u64) -> bool {
+    runtime().stats().heap_available_bytes >= bytes as u64 + margin_bytes
+}
+
 impl Budget {
     pub fn new(machine_bytes: u64) -> Self {
         Self {
             machine_bytes,
-            total: Self::total_for(machine_bytes),
+            total: AtomicUsize::new(Self::total_for(machine_bytes)),
             standing: AtomicUsize::new(0),
             promised: AtomicUsize::new(0),
             waiting: AtomicU8::new(0),
@@ -82,7 +91,18 @@ impl Budget {
 
     /// What all connections together may hold on such a machine.
     pub fn standing_max_bytes(machine_bytes: u64) -> usize {
-        Self::total_for(machine_bytes) / WORKING_DIVISOR * (WORKING_DIVISOR - 1)
+        standing_part(Self::total_for(machine_bytes))
+    }
+
+    fn total(&self) -> usize {
+        self.total.load(Relaxed)
+    }
+
+    /// Keeps so many bytes from clients, in place of those of an earlier call. They keep a quarter in any case.
+    pub fn set_aside(&self, bytes: usize) {
+        let whole = Self::total_for(self.machine_bytes);
+        self.total.store(whole.saturating_sub(bytes).max(whole / 4), Relaxed);
+        self.release(0);
     }
 
     pub fn machine_bytes(&self) -> u64 {
@@ -98,36 +118,36 @@ impl Budget {
         if self.is_tight() {
             self.pressure.wake_all();
         }
-        if self.promise(bytes, 0) { self.make_standing(bytes) } else { Err(OutOfMemory) }
+        if self.promise(bytes, self.reserve() / 4) { self.make_standing(bytes) } else { Err(OutOfMemory) }
     }
 
     /// As [`Self::stand`], but waits in line for what requests hold. It leaves room for [`Self::stand`]'s callers.
     pub fn wait_to_stand(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
         let wait = || {
             let (ticket, fiber, since) = (self.new_ticket(), runtime().current(), runtime().now());
-            let request = Request { class: Class::SmallWork, ticket, fiber, bytes, held_bytes: 0, since };
+            let request = Request { class: Class::Connection, ticket, fiber, bytes, held_bytes: 0, since };
             let is_granted = self.wait_for(request, || runtime().now().since(since) < WAIT_MAX);
             self.retire(ticket);
             is_granted
         };
-        let is_promised = self.promise(bytes, self.senior_floor() / 2) || self.has_place_for(bytes) && wait();
+        let is_promised = self.promise_to(Class::Connection, bytes) || self.has_place_for(bytes) && wait();
         if is_promised { self.make_standing(bytes) } else { Err(OutOfMemory) }
     }
 
     /// For bytes that have been promised.
     fn make_standing(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
         let standing = Standing { budget: self.clone(), bytes };
-        let is_within = self.standing.fetch_add(bytes, Relaxed) + bytes <= Self::standing_max_bytes(self.machine_bytes);
+        let is_within = self.standing.fetch_add(bytes, Relaxed) + bytes <= standing_part(self.total());
         is_within.then_some(standing).ok_or(OutOfMemory)
     }
 
     fn has_place_for(&self, bytes: usize) -> bool {
-        self.standing.load(Relaxed) + bytes <= Self::standing_max_bytes(self.machine_bytes)
+        self.standing.load(Relaxed) + bytes <= standing_part(self.total())
     }
 
     /// Whether a connection of so many bytes lacks only memory that requests hold, and so could be had later.
     pub fn must_wait_for(&self, bytes: usize) -> bool {
-        self.has_place_for(bytes) && self.free() < bytes
+        self.has_place_for(bytes) && !self.fits(Class::Connection, bytes)
     }
 
     /// Whether buffers that are kept only for speed should be given up.
@@ -145,14 +165,14 @@ impl Budget {
     pub fn shortfall(&self, after: Duration) -> Option<usize> {
         let now = runtime().now();
         let line = self.line.lock();
-        let senior = line.waiting_senior().filter(|senior| now.since(senior.since) >= after)?;
-        Some(self.lacking(senior.bytes).max(1))
+        let stuck = line.foremost().filter(|request| now.since(request.since) >= after);
+        stuck.map(|request| self.lacking(request.class, request.bytes).max(1)).max()
     }
 
     pub fn stats(&self) -> BudgetStats {
         let (standing_bytes, line) = (self.standing.load(Relaxed), self.line.lock());
         BudgetStats {
-            total_bytes: self.total,
+            total_bytes: self.total(),
             standing_bytes,
             pooled_bytes: self.pooled(),
             waiting: line.len(),
@@ -163,7 +183,7 @@ impl Budget {
     }
 
     fn free(&self) -> usize {
-        self.total.saturating_sub(self.promised.load(SeqCst))
+        self.total().saturating_sub(self.promised.load(SeqCst))
     }
 
     pub(super) fn pooled(&self) -> usize {
@@ -171,38 +191,58 @@ impl Budget {
     }
 
     /// The floors shrink with what connections leave, and the highest has room for one account at its limit.
-    pub(super) fn floor(&self, class: Class) -> usize {
-        let unit = ((self.total - self.standing.load(Relaxed)) / 8).min(self.account_max_bytes() / 4);
-        let units = match class {
-            Class::SmallWork => 1,
-            Class::SmallInput => 2,
-            Class::LargeWork => 4,
-            Class::LargeInput => 5,
+    fn floor(&self, class: Class) -> usize {
+        let unit = (self.total().saturating_sub(self.standing.load(Relaxed)) / 8).min(self.account_max_bytes() / 4);
+        let half_units = match class {
+            Class::SmallWork => 2,
+            Class::Connection => 3,
+            Class::SmallInput => 4,
+            Class::LargeWork => 8,
+            Class::LargeInput => 10,
         };
-        self.senior_floor() + units * unit
+        self.reserve() + half_units * unit / 2
     }
 
-    pub(super) fn senior_floor(&self) -> usize {
-        self.total / ARRIVALS_DIVISOR
+    fn reserve(&self) -> usize {
+        self.total() / RESERVE_DIVISOR
     }
 
-    /// How much must be freed before the senior can have `bytes`.
-    pub(super) fn lacking(&self, bytes: usize) -> usize {
-        (self.promised.load(SeqCst) + bytes + self.senior_floor()).saturating_sub(self.total)
+    /// What the foremost of a class must leave free.
+    fn lowest_floor(&self, class: Class) -> usize {
+        match class {
+            Class::SmallWork | Class::SmallInput => 0,
+            Class::Connection => self.reserve() / 2,
+            Class::LargeWork | Class::LargeInput => self.reserve(),
+        }
     }
 
-    /// Whether the heap can supply so much in fact, and still have that share of the machine's memory to spare.
-    pub(super) fn heap_has(&self, bytes: usize, divisor: u64) -> bool {
-        runtime().stats().heap_available_bytes >= bytes as u64 + self.machine_bytes / divisor
+    /// How much must be freed before the foremost of a class can have `bytes`.
+    pub(super) fn lacking(&self, class: Class, bytes: usize) -> usize {
+        (self.promised.load(SeqCst) + bytes + self.lowest_floor(class)).saturating_sub(self.total())
     }
 
-    pub(super) fn promise(&self, bytes: usize, floor: usize) -> bool {
-        let within = |promised: usize| Some(promised + bytes).filter(|promised| promised + floor <= self.total);
+    /// What a class must leave of the heap.
+    fn margin(&self, class: Class) -> u64 {
+        self.machine_bytes / if class.size() == Size::Large { LARGE_MARGIN_DIVISOR } else { SMALL_MARGIN_DIVISOR }
+    }
+
+    fn fits(&self, class: Class, bytes: usize) -> bool {
+        self.free() >= bytes + self.floor(class) && heap_has(bytes, self.margin(class))
+    }
+
+    fn promise(&self, bytes: usize, floor: usize) -> bool {
+        let within = |promised: usize| Some(promised + bytes).filter(|promised| promised + floor <= self.total());
         self.promised.fetch_update(SeqCst, SeqCst, within).is_ok()
     }
 
     pub(super) fn promise_to(&self, class: Class, bytes: usize) -> bool {
-        (class.is_small() || self.heap_has(bytes, MARGIN_DIVISOR)) && self.promise(bytes, self.floor(class))
+        heap_has(bytes, self.margin(class)) && self.promise(bytes, self.floor(class))
+    }
+
+    /// A small request needs no margin then: it is the only one, and the heap keeps a reserve for short blocks.
+    pub(super) fn promise_to_foremost(&self, class: Class, bytes: usize) -> bool {
+        let floor = self.lowest_floor(class);
+        (floor == 0 || heap_has(bytes, self.margin(class) / 2)) && self.promise(bytes, floor)
     }
 
     /// Promises `bytes` if that takes them from nobody who is in line.

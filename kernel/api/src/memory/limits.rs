@@ -9,10 +9,11 @@ pub const BUDGET_PERCENT: u64 = 70;
 pub const ACCOUNT_MAX_DIVISOR: u64 = 4;
 /// Connections leave this share of the budget for their commands.
 pub const WORKING_DIVISOR: usize = 8;
-/// Commands leave this share of the budget for new connections.
-pub const ARRIVALS_DIVISOR: usize = 64;
-/// A large request also needs this share of the machine's memory to be free in fact, since the store's use varies.
-pub const MARGIN_DIVISOR: u64 = 8;
+/// Large requests leave this share of the budget, so that small ones and new connections can pass one at a time.
+pub const RESERVE_DIVISOR: usize = 32;
+/// A request also needs this share of the machine's memory to be free in fact.
+pub const LARGE_MARGIN_DIVISOR: u64 = 8;
+pub const SMALL_MARGIN_DIVISOR: u64 = 32;
 
 /// What an account may hold without asking. Its connection's standing part pays for it.
 pub const ACCOUNT_BASE_BYTES: usize = 4 << 10;
@@ -32,6 +33,8 @@ pub const HOLDERS_SEARCHED: usize = 256;
 pub const HOLDER_MIN_BYTES: usize = 2 * SMALL_MAX_BYTES;
 /// The senior gives up its place if it has asked for nothing in this long.
 pub const SENIORITY_LAPSE: Duration = Duration::from_secs(1);
+/// A connection that has waited this long may use the reserve. So one client gets in soon, and a crowd slowly.
+pub const CONNECTION_GAP: Duration = Duration::from_millis(100);
 /// The senior is refused once it has waited this long, and any command once all its waits add up to that.
 pub const SENIOR_WAIT_MAX: Duration = Duration::from_secs(10);
 pub const WAIT_MAX: Duration = Duration::from_secs(60);

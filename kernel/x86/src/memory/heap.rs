@@ -1,13 +1,13 @@
 //! The heap: per-core lists of freed short blocks, then talc's arena, then blocks with pages of their own.
 //!
 //! Each block is charged to the running command first, and the budget keeps commands from using memory up. If it is
-//! short all the same, a fiber that may yield waits for some. Code that may not yield draws on the reserve instead.
-//! A long block never does, so the requests that can be refused are refused first.
+//! short all the same, a fiber that may yield waits for some. Then, or at once if it may not yield, it draws on the
+//! reserve and the cache's floor, since most callers cannot take a refusal. Only a block too long for those fails.
 
 use super::{PAGE_BYTES, blocks, frames, total_bytes};
 use crate::limits::{
-    ARENA_BLOCK_MAX_BYTES, ARENA_CHUNK_BYTES, LONG_BLOCK_WAIT_MS, QUICK_LISTS_MAX_BYTES, RESERVE_FRAMES,
-    SHORT_BLOCK_WAIT_MS, STACK_RESERVE_FRAMES,
+    ARENA_BLOCK_MAX_BYTES, ARENA_CHUNK_BYTES, CACHE_FLOOR_FRAMES, LONG_BLOCK_WAIT_MS, QUICK_LISTS_MAX_BYTES,
+    RESERVE_FRAMES, SHORT_BLOCK_WAIT_MS, STACK_RESERVE_FRAMES,
 };
 use crate::{clock, cpu, fiber};
 use core::alloc::{GlobalAlloc, Layout};
@@ -103,8 +103,11 @@ fn with_patience<T>(wait_ms: u64, mut attempt: impl FnMut() -> Option<T>) -> Opt
     result
 }
 
-fn wait_for_long<T>(bytes: usize, attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    with_patience(if bytes as u64 > total_bytes() / 2 { 0 } else { LONG_BLOCK_WAIT_MS }, attempt)
+/// `attempt` is given the number of frames to leave in the pool.
+fn wait_for_long<T>(bytes: usize, attempt: impl Fn(u32) -> Option<T>) -> Option<T> {
+    let wait_ms = if bytes as u64 > total_bytes() / 2 { 0 } else { LONG_BLOCK_WAIT_MS };
+    let fits_floor = bytes <= CACHE_FLOOR_FRAMES as usize * PAGE_BYTES;
+    with_patience(wait_ms, || attempt(RESERVE_FRAMES)).or_else(|| fits_floor.then(|| attempt(STACK_RESERVE_FRAMES))?)
 }
 
 /// Grows the arena if need be, leaving that many frames in the pool.
@@ -131,8 +134,7 @@ fn allocate_slowly(layout: Layout) -> *mut u8 {
         return null_mut();
     }
     if layout.size() > ARENA_BLOCK_MAX_BYTES {
-        return wait_for_long(layout.size(), || blocks::allocate(layout.size(), RESERVE_FRAMES)).unwrap_or(0)
-            as *mut u8;
+        return wait_for_long(layout.size(), |leaving| blocks::allocate(layout.size(), leaving)).unwrap_or(0) as *mut u8;
     }
     let layout = quick_class(layout).map_or(layout, class_layout);
     with_patience(SHORT_BLOCK_WAIT_MS, || from_arena(layout, RESERVE_FRAMES))
@@ -168,7 +170,7 @@ unsafe fn resize(block: *mut u8, old: Layout, new: Layout) -> Option<bool> {
         (old, new) => return (old == new).then_some(true),
     }
     if old.size().min(new.size()) > ARENA_BLOCK_MAX_BYTES && blocks::fits(block as usize, new.size()) {
-        let attempt = || blocks::resize(block as usize, old.size(), new.size(), RESERVE_FRAMES).then_some(());
+        let attempt = |leaving| blocks::resize(block as usize, old.size(), new.size(), leaving).then_some(());
         return Some(wait_for_long(new.size(), attempt).is_some());
     }
     let mut arena = (old.size().max(new.size()) <= ARENA_BLOCK_MAX_BYTES).then(|| ARENA.lock())?;

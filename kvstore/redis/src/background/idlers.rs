@@ -69,9 +69,8 @@ pub fn relieve(server: &Arc<Shared>) {
 
 /// Closes the stalled clients that hold the most, unless all of them together hold too little to help.
 fn close_stalled(server: &Shared, shortfall_bytes: usize) {
-    let is_stalled = |(peer, idle): &(Arc<Peer>, Duration)| {
-        *idle > STALLED_AFTER && !peer.is_killed() && !peer.details.lock().no_evict
-    };
+    let is_stalled =
+        |(peer, _): &(Arc<Peer>, Duration)| peer.is_stalled() && !peer.is_killed() && !peer.details.lock().no_evict;
     let held = |(peer, _): (Arc<Peer>, _)| Some((peer.used_bytes().checked_sub(ACCOUNT_BASE_BYTES + 1)?, peer));
     let mut stalled: Vec<_> = idlers(server).filter(is_stalled).filter_map(held).collect();
     if stalled.iter().map(|(bytes, _)| bytes).sum::<usize>() < shortfall_bytes {
@@ -79,7 +78,7 @@ fn close_stalled(server: &Shared, shortfall_bytes: usize) {
     }
     stalled.sort_unstable_by_key(|&(bytes, _)| Reverse(bytes));
     // A request asks for its memory in steps, so the shortfall alone would last it only until the next.
-    let mut wanted = shortfall_bytes + server.peers.client_max_bytes / 16;
+    let mut wanted = shortfall_bytes + server.peers.budget.account_max_bytes() / 16;
     for (bytes, peer) in stalled {
         server.peers.evicted.fetch_add(1, Relaxed);
         peer.kill();

@@ -176,7 +176,7 @@ pub fn trim(server: &Shared) {
     let mut state = server.replication.state.lock();
     let end = state.history.end;
     // Writers that outrun the move to the volume must not take all memory.
-    let is_overrun = state.history.memory_bytes as u64 > 2 * backlog + server.peers.client_max_bytes as u64;
+    let is_overrun = state.history.memory_bytes as u64 > 2 * backlog + server.peers.budget.account_max_bytes() as u64;
     let mut needed = end.saturating_sub(backlog);
     for replica in state.replicas.iter().filter(|replica| !replica.peer.is_killed()) {
         let lag = end.saturating_sub(replica.sent.load(Relaxed));

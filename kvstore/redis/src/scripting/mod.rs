@@ -124,7 +124,7 @@ impl Runner<'_, '_> {
     }
 
     fn run(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Result {
-        let command = OwnedArgs::within(words, self.call.server.peers.client_max_bytes)?;
+        let command = OwnedArgs::within(words, self.call.server.peers.budget.account_max_bytes())?;
         turn::spend(OwnedArgs::size_of(command.args()));
         let row = self.admit(command.args())?;
         self.call.lock_for(row, command.args())?;
@@ -148,7 +148,7 @@ impl Host for Runner<'_, '_> {
     }
 
     fn permits(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Option<bool> {
-        let command = OwnedArgs::within(words, self.call.server.peers.client_max_bytes).ok()?;
+        let command = OwnedArgs::within(words, self.call.server.peers.budget.account_max_bytes()).ok()?;
         turn::spend(OwnedArgs::size_of(command.args()));
         let row = table().find(command.args())?;
         Some(self.call.client.user.check(row, command.args()).is_ok())

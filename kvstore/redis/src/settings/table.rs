@@ -49,7 +49,7 @@ settings! {
     PriorityLog: priority("priority-log", "200", "Eviction priority of the log, which holds values over 128 bytes.");
     L0Size: Setting::new("l0-size", Size(64 * KIB, |memory| memory / 4), Fixed("0"),
         "Memory for the index of recent writes, up to a quarter of the machine's. More means fewer spills and a \
-         longer restart after a crash. 0 lets the store choose.");
+         longer restart after a crash. 0 lets the store choose. Twice what goes beyond that choice comes out of the clients' budget.");
     LogDamage: Setting::new("log-damage", Choice(&["refuse", "truncate", "repair"]), Fixed("refuse"),
         "What to do on finding that acknowledged writes are missing from the log. `refuse` stops with an error and changes \
          nothing. `repair` keeps all that it can, and lists the rest. `truncate` loses every write from the damage on.").at_boot();
