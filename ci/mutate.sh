@@ -1,5 +1,5 @@
 #!/bin/bash
-# Shows that the simulator can fail: removes each safeguard in turn, in a copy of the tree, and expects a failing seed.
+# Shows that the simulator can fail: removes each safeguard in turn, in a copy of the tree, and expects a test to fail.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,8 +21,8 @@ mutate() {
     exit 1
   fi
   printf '%s\n' "${original/"$3"/"$4"}" >"$file"
-  cargo test --locked -q -p pavo-store --test model the_store >../log 2>&1 || true
-  if ! grep -m1 -o 'seed [0-9]* failed' ../log | sed "s/^/without $name: /"; then
+  cargo test --locked -q -p pavo-store --test model "${5:-the_store}" >../log 2>&1 || true
+  if ! grep -m1 -oE '^---- \S+' ../log | sed "s/^/without $name: /"; then
     echo "without $name: NOT NOTICED"
     tail ../log
     status=1
@@ -36,4 +36,9 @@ mutate "the first slot's flush" superblock.rs 'mapping.sync()?;' 'if slot != fir
 mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == first { mapping.sync()?; }'
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
 mutate "the collector's pointer check" write.rs 'write.is_void = is_collector;' 'let _ = is_collector;'
+mutate "the witness" log/flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
+mutate "a lookup's look at the gaps" lookup.rs 'gap.level <= depth && gap.covers(key)' 'gap.level == 0' damage_gives
+mutate "a drain's look at the gaps" engine/merge.rs 'gap.level == level && gap.covers(key)' 'gap.level == 0' damage_gives
+mutate "the removal of entries in doubt" engine/repair.rs 'if is_in_doubt || record' 'if record' damage_gives
+mutate "the rescue" engine/schedule.rs 'survey.stuck > 0' 'false' damaged_bodies
 exit $status

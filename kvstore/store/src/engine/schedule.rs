@@ -264,6 +264,9 @@ impl Engine {
         self.free_retired(store);
         let now = runtime().now();
         let outlook = self.look(store, schedule, now);
+        if outlook.survey.stuck == 0 {
+            self.scrub.rescue = None;
+        }
         let may_try = |job: &Job| {
             let Setback { until, free } = schedule.setbacks[job.kind()];
             now >= until || free.is_some_and(|free| outlook.free > free)
