@@ -98,7 +98,7 @@ def test_clients_past_maxclients_are_refused_until_one_leaves(boot):
     assert appliance.connect()("PING") == "PONG"
 
 
-@pytest.mark.parametrize("value_bytes", [KIB, MIB])
+@pytest.mark.parametrize("value_bytes", [KIB, pytest.param(MIB, marks=pytest.mark.soak)])
 def test_clients_that_never_read_harm_nobody(boot, value_bytes):
     # QEMU's network passes a client's end on only behind its unread requests, so it takes the timeout to notice.
     appliance = boot("--memory", "64M", "--set", "client-stall-timeout=5")

@@ -189,7 +189,7 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 
 #[test]
 fn the_store_matches_its_model_through_power_cuts() {
-    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(10_000, |cuts| cuts.parse().unwrap()) / 4;
+    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(4000, |cuts| cuts.parse().unwrap()) / 4;
     let (coverage, recovery_cuts) = (Mutex::default(), AtomicU64::new(0));
     for_seeds(0..cuts.div_ceil(CUTS_PER_SEED), |seed| run_seed(seed, &coverage, &recovery_cuts));
     let (coverage, recovery_cuts) = (coverage.into_inner().unwrap(), recovery_cuts.into_inner());

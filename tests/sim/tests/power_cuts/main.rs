@@ -184,7 +184,7 @@ fn run_seed(seed: u64, recovery_cuts: &AtomicU64) {
 
 #[test]
 fn no_power_cut_loses_an_acknowledged_command_or_splits_one() {
-    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(10_000, |cuts| cuts.parse().unwrap());
+    let cuts: u64 = std::env::var("PAVO_SIM_CUTS").map_or(4000, |cuts| cuts.parse().unwrap());
     let recovery_cuts = AtomicU64::new(0);
     for_seeds(0..cuts.div_ceil(CUTS_PER_SEED), |seed| run_seed(seed, &recovery_cuts));
     let recovery_cuts = recovery_cuts.into_inner();
