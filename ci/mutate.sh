@@ -30,13 +30,13 @@ mutate() {
   printf '%s\n' "$original" >"$file"
 }
 
-mutate "the log's flush" log/flusher.rs 'self.mapping.sync()?;' ''
+mutate "the log's flush" flusher.rs 'self.mapping.sync()?;' ''
 mutate "the flush of a commit's data" engine/commit.rs 'store.mapping.sync().map_err(Error::ReadOnly)?;' ''
 mutate "the first slot's flush" superblock.rs 'mapping.sync()?;' 'if slot != first { mapping.sync()?; }'
 mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == first { mapping.sync()?; }'
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
 mutate "the collector's pointer check" write.rs 'write.is_void = is_collector;' 'let _ = is_collector;'
-mutate "the witness" log/flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
+mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
 mutate "a lookup's look at the gaps" lookup.rs 'gap.level <= depth && gap.covers(key)' 'gap.level == 0' damage_gives
 mutate "a drain's look at the gaps" engine/merge.rs 'gap.level == level && gap.covers(key)' 'gap.level == 0' damage_gives
 mutate "the removal of entries in doubt" engine/repair.rs 'if is_in_doubt || record' 'if record' damage_gives

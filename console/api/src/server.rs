@@ -1,7 +1,7 @@
 //! The console's fibers: one that accepts, one for each connection, and one that keeps the history.
 
-use crate::access::Access;
-use crate::history::{History, Reading};
+use crate::console::{Console, SystemLog};
+use crate::history::Reading;
 use crate::http::{Channel, Refusal};
 use crate::info::Info;
 use crate::limits::{CONNECTION_BYTES, CONNECTIONS_MAX};
@@ -9,31 +9,17 @@ use crate::redis::Redis;
 use crate::{endpoints, http};
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::string::String;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::net::SocketAddr;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::Ordering;
 use core::time::Duration;
 use pavo_api::memory::{self, Account};
 use pavo_api::net::{Listener, NetError, Network};
-use pavo_api::sync::SpinLock;
-use pavo_api::{Instant, runtime};
+use pavo_api::runtime;
 use pavo_redis::Server;
 use pavo_redis::settings::Id;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// Gives the latest lines of the system's log, oldest first.
-pub type SystemLog = Box<dyn Fn() -> Vec<(Instant, String)> + Send + Sync>;
-
-pub struct Console {
-    pub server: Server,
-    pub access: Access,
-    pub history: SpinLock<History>,
-    pub log: SystemLog,
-    connections: AtomicUsize,
-}
 
 /// Starts the console on the port that `console-port` names. Gives that port, or `None` if the console is off.
 pub fn start(server: Server, network: &dyn Network, log: SystemLog) -> Result<Option<u16>, NetError> {

@@ -15,7 +15,7 @@ use pavo_drivers::loss::{self, Losses};
 use pavo_drivers::pci::Function;
 use pavo_net::Stack;
 use pavo_redis::{Server, Settings};
-use pavo_x86::boot::info::BootInfo;
+use pavo_x86::boot_info::BootInfo;
 use pavo_x86::limits::{COMMAND_LINE_MAX_BYTES, SETTINGS_FILE_MAX_BYTES};
 use pavo_x86::{clock, firmware, memory, power, profile, screen};
 

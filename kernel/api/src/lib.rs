@@ -2,6 +2,17 @@
 //!
 //! The kernel, Linux and the simulator each implement [`Runtime`], [`Volume`] and the traits in [`net`].
 //! The image is compiled with `--cfg pavo_kernel`; every other build keeps its per-core state in thread locals.
+//!
+//! Its layers, highest first:
+//!
+//! - `volume.rs`, `mapping.rs`: a device's blocks, cached and mapped, and the accessor through which they are read.
+//! - `net.rs`: TCP.
+//! - `runtime.rs`, `memory/`, `sync.rs`, `read_mostly.rs`, `lock_order.rs`, `cores.rs`, `running.rs`,
+//!   `turn.rs`: fibers, their locks and their memory. The runtime owns the budget, which waits by the runtime's means.
+//! - `preemption.rs`: where a simulator may let other cores overtake.
+//! - `no_yield.rs`: sections in which a fiber must keep its core.
+//! - `block.rs`: the unit of caching, of writing and of checksums.
+//! - `warm.rs`: a hint to the processor's cache.
 
 #![no_std]
 

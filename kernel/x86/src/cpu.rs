@@ -1,6 +1,5 @@
 //! What each core keeps to itself. GS points at it, and [`this`] is the one way to it.
 
-use crate::exception::Tables;
 use crate::fiber::CoreFibers;
 use crate::memory::heap::QuickLists;
 use crate::memory::stacks::Stash;
@@ -8,13 +7,15 @@ use crate::smp;
 use alloc::boxed::Box;
 use core::arch::asm;
 use core::arch::x86_64::{__cpuid, __cpuid_count};
-use core::cell::{Cell, UnsafeCell};
+use core::cell::{Cell, OnceCell, UnsafeCell};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use x86_64::VirtAddr;
 use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{FsBase, GsBase};
 use x86_64::registers::xcontrol::XCr0;
+use x86_64::structures::gdt::GlobalDescriptorTable;
+use x86_64::structures::tss::TaskStateSegment;
 
 const THREAD_LOCALS_MAX_BYTES: usize = 1024;
 
@@ -37,7 +38,8 @@ pub struct Core {
     pub fibers: CoreFibers,
     pub quick_lists: QuickLists,
     pub stash: Stash,
-    pub tables: Tables,
+    pub tss: OnceCell<TaskStateSegment>,
+    pub gdt: OnceCell<GlobalDescriptorTable>,
     thread: UnsafeCell<Thread>,
 }
 
@@ -133,7 +135,8 @@ impl Core {
             fibers: CoreFibers::new(),
             quick_lists: QuickLists::new(),
             stash: Stash::new(),
-            tables: Tables::new(),
+            tss: OnceCell::new(),
+            gdt: OnceCell::new(),
             thread: UnsafeCell::new(Thread { locals: [0; _], control: [0; _] }),
         }
     }

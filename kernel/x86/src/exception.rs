@@ -4,7 +4,6 @@ use crate::cpu::{self, Core, symbol};
 use crate::limits::EXCEPTION_STACK_BYTES;
 use crate::memory::{self, layout, stacks, tlb, window};
 use crate::{fiber, power, profile, smp};
-use core::cell::OnceCell;
 use spin::Once;
 use x86_64::VirtAddr;
 use x86_64::instructions::segmentation::{CS, Segment};
@@ -52,23 +51,12 @@ impl Stacks {
     }
 }
 
-pub struct Tables {
-    tss: OnceCell<TaskStateSegment>,
-    gdt: OnceCell<GlobalDescriptorTable>,
-}
-
-impl Tables {
-    pub const fn new() -> Self {
-        Self { tss: OnceCell::new(), gdt: OnceCell::new() }
-    }
-}
-
 /// Each core calls this once.
 pub fn start(stacks: &Stacks) {
     static IDT: Once<[u128; 256]> = Once::new();
 
-    let tables = &cpu::this().tables;
-    let tss = tables.tss.get_or_init(|| {
+    let core = cpu::this();
+    let tss = core.tss.get_or_init(|| {
         let mut tss = TaskStateSegment::new();
         for (index, top) in stacks.0.into_iter().enumerate() {
             tss.interrupt_stack_table[index] = VirtAddr::new(top as u64);
@@ -77,7 +65,7 @@ pub fn start(stacks: &Stacks) {
     });
     let mut gdt = GlobalDescriptorTable::new();
     let (code, task) = (gdt.append(Descriptor::kernel_code_segment()), gdt.append(Descriptor::tss_segment(tss)));
-    tables.gdt.get_or_init(|| gdt).load();
+    core.gdt.get_or_init(|| gdt).load();
 
     let gate = |vector: usize| {
         let stub = symbol!(pavo_exception_stubs) + 16 * vector;

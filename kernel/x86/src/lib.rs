@@ -2,6 +2,25 @@
 //!
 //! The image defines `pavo_main`, which runs as the first fiber. Without `--cfg pavo_kernel` only the parts that need
 //! no privilege are compiled, for their tests.
+//!
+//! Its layers, highest first:
+//!
+//! - `boot/`: from the loader's jump to the first fiber, on each core.
+//! - `machine.rs`: the machine as applications and drivers see it.
+//! - `libc/`: what C libraries need.
+//! - `exception.rs`: exceptions and interrupts.
+//! - `power.rs`: the ways in which the machine ends.
+//! - `profile.rs`: a sampling profiler.
+//! - `entropy.rs`: random bytes.
+//! - `log.rs`: the log.
+//! - `screen.rs`: a status line, and the log's newest lines.
+//! - `fiber/`, `memory/`, `cpu.rs`, `smp.rs`, `apic.rs`, `clock.rs`, `firmware.rs`: fibers have stacks, the heap makes
+//!   fibers wait, an unmapping signals the other cores, and the APIC and ACPI's tables are mapped.
+//! - `boot_info.rs`: what the loader hands over.
+//! - `timers.rs`: when to look at each fiber again.
+//! - `ring.rs`: the log's lines in memory.
+//! - `calendar.rs`: dates.
+//! - `limits.rs`: every limit.
 
 #![no_std]
 
@@ -9,16 +28,13 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+#[cfg(pavo_kernel)]
+mod boot;
+pub mod boot_info;
 pub mod calendar;
 pub mod limits;
 pub mod ring;
 pub mod timers;
-
-pub mod boot {
-    pub mod info;
-    #[cfg(pavo_kernel)]
-    pub(crate) mod start;
-}
 
 mod libc {
     mod bytes;

@@ -2,7 +2,7 @@
 //!
 //! Video memory is slow and is never read. A copy of the text says which cells have changed.
 
-use crate::boot::info::Display;
+use crate::boot_info::Display;
 use crate::memory::paging::{self, Access};
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 use pavo_api::sync::SpinLock;

@@ -3,7 +3,8 @@
 //! A write that a later one replaces stays, for the records that point into it and the savepoints that go back to it,
 //! until [`Batch::compact`]. It takes memory until then, but does not count towards the batch's limit.
 
-use crate::cursor::Direction;
+use crate::address::Geometry;
+use crate::direction::Direction;
 use crate::limits::INLINE_MAX_BYTES;
 use crate::log::record::{FRAMING_MAX_BYTES, NewValue};
 use crate::memtable::KeyHash;
@@ -36,6 +37,12 @@ pub(crate) struct Old {
 impl Old {
     /// For a key in a damaged block. If it had a body in the log, that stays counted until its segment is rescued.
     pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0 };
+
+    #[inline]
+    pub fn of(record: &Record, key: &[u8], geometry: Geometry) -> Self {
+        let charged_bytes = record.charge(key, geometry).map_or(0, |charge| charge.bytes);
+        Self { is_live: record.is_live(), pointer: record.pointer(), charged_bytes }
+    }
 }
 
 /// Its key, head and body follow one another in [`Batch::bytes`].

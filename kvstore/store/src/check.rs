@@ -2,22 +2,20 @@
 //! decide what is freed.
 
 use crate::address::{Geometry, Link, Lsn, SegmentId};
-use crate::body::read_raw_body;
 use crate::error::{Error, OpenError, Result};
-use crate::findings::shown;
 use crate::insist::insist;
 use crate::limits::PROBLEMS_LISTED_MAX;
-use crate::log::{self, Witness};
-use crate::manifest::{Manifest, Snapshot};
+use crate::log::{self, Witness, read_raw_body};
+use crate::manifest::{Manifest, REPAIR_NOTE, Snapshot};
 use crate::memtable::{KeyHash, Memtable};
-use crate::open::{REPAIR_NOTE, load_space, lost_batches};
 use crate::pairs::Pairs;
+use crate::recovery::{load_space, lost_batches};
 use crate::space::SegmentTable;
-use crate::store::Version;
 use crate::superblock::{Copies, Superblock};
-use crate::tree::inspect::{Fault, Inspector, inspect};
+use crate::tree::inspect::{Fault, Inspector, inspect, shown};
 use crate::tree::{Root, Roots};
 use crate::value::{Body, Record};
+use crate::version::Version;
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;

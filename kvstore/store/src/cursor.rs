@@ -5,6 +5,7 @@
 use crate::address::Lsn;
 use crate::class::LEVELS;
 use crate::codec::compare;
+use crate::direction::Direction;
 use crate::error::{Error, Result};
 use crate::memtable::{Memtable, Place};
 use crate::tree::{Detour, Gap, Gaps, Walker};
@@ -19,12 +20,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::{Mapping, PageNo};
 
 const SOURCES_MAX: usize = 2 + LEVELS;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Forward,
-    Backward,
-}
 
 /// A table or a level, at the entry that it has next.
 enum Source {
@@ -70,14 +65,6 @@ pub struct Cursor {
     failure: Option<Error>,
     /// The gaps that the caller has been told of. A block that was given up may be used, and damaged, again.
     passed: BTreeSet<(PageNo, Vec<u8>)>,
-}
-
-impl Direction {
-    /// `Less` if `a` is met first.
-    #[inline]
-    fn order(self, a: &[u8], b: &[u8]) -> Ordering {
-        if self == Self::Forward { compare(a, b) } else { compare(b, a) }
-    }
 }
 
 impl Source {

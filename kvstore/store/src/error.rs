@@ -1,7 +1,7 @@
 //! What can go wrong.
 
+use crate::limits::FORMAT_VERSION;
 use crate::limits::{NAME_MAX_BYTES, SNAPSHOTS_MAX};
-use crate::superblock::FORMAT_VERSION;
 use alloc::string::String;
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::{DeviceError, PageNo, ReadError};

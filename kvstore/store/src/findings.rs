@@ -3,7 +3,6 @@
 use crate::error::Error;
 use crate::limits::PROBLEMS_LISTED_MAX;
 use crate::store::Store;
-use crate::tree::inspect::{Fault, Harm};
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
@@ -11,7 +10,6 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 use pavo_api::{PageNo, ReadError, log, memory};
 
-const KEY_SHOWN_BYTES: usize = 80;
 /// The log names this many damaged blocks at most.
 const LOGGED_MAX_BLOCKS: usize = 20;
 
@@ -35,25 +33,6 @@ impl Findings {
     /// What a whole scrub has not met is no longer in use.
     pub fn end_scrub(&mut self) {
         self.blocks.retain(|_, (_, is_seen)| *is_seen);
-    }
-}
-
-pub(crate) fn shown(key: &[u8]) -> String {
-    let more = if key.len() > KEY_SHOWN_BYTES { "..." } else { "" };
-    format!("\"{}{more}\"", key[..key.len().min(KEY_SHOWN_BYTES)].escape_ascii())
-}
-
-impl Fault<'_> {
-    /// `None` if nothing is wrong.
-    pub fn describe(&self, level: usize) -> Option<String> {
-        let (copy, error) = match &self.harm {
-            Harm::Unprotected => return None,
-            Harm::Copy(damage) => ("one of the two copies of ", &damage.cause),
-            Harm::Keys(damage) => ("", &damage.cause),
-            Harm::Malformed(error) => ("", error),
-        };
-        let what = if self.height == 0 { "leaf" } else { "index node" };
-        Some(format!("level {level}, {copy}the {what} for the keys from {}: {error}", shown(self.first_key)))
     }
 }
 

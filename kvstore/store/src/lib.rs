@@ -5,6 +5,36 @@
 //! why it survives a power cut.
 //!
 //! The store has no key locks. Its caller sees to it that two open transactions never write the same key.
+//!
+//! Its layers, highest first:
+//!
+//! - `open.rs`: starts the store on a volume.
+//! - `stats.rs`: figures for `INFO` and the console.
+//! - `txn.rs`, `cursor.rs`: transactions, and their ordered view of the keys.
+//! - `store.rs`, `engine/`, `write.rs`, `admission.rs`, `flusher.rs`, `lookup.rs`, `body.rs`, `local.rs`,
+//!   `findings.rs`: the running store. Readers, writers, the flusher and the background fiber share one state.
+//! - `check.rs`: verifies a volume.
+//! - `recovery.rs`: finds the segments in use, and how far the log is whole.
+//! - `manifest.rs`: all that a commit makes durable.
+//! - `superblock.rs`: what leads to the manifest.
+//! - `version.rs`: L0 and the levels at one time.
+//! - `batch.rs`: writes that are not yet committed.
+//! - `log/`: every batch in order, and the bodies too large for a leaf.
+//! - `memtable/`: L0.
+//! - `tree/`: one level.
+//! - `space.rs`: what each segment is used for, and how much of it is live.
+//! - `blob.rs`: metadata that is written twice.
+//! - `raw.rs`: reads past the cache.
+//! - `insist.rs`: tells damage from a read that failed in passing.
+//! - `value.rs`: what the index holds for a key.
+//! - `address.rs`: segments, links and LSNs.
+//! - `error.rs`: what can go wrong.
+//! - `options.rs`: what the caller chooses.
+//! - `class.rs`: the kinds of block.
+//! - `direction.rs`: forward and backward.
+//! - `pairs.rs`: a list of keys, each with some bytes.
+//! - `codec.rs`: integers and byte strings on the volume.
+//! - `limits.rs`: every limit.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -20,9 +50,11 @@ mod check;
 pub mod class;
 mod codec;
 mod cursor;
+mod direction;
 mod engine;
 mod error;
 mod findings;
+mod flusher;
 mod insist;
 pub mod limits;
 mod local;
@@ -34,6 +66,7 @@ mod open;
 mod options;
 mod pairs;
 mod raw;
+mod recovery;
 mod space;
 mod stats;
 mod store;
@@ -41,6 +74,7 @@ mod superblock;
 mod tree;
 mod txn;
 mod value;
+mod version;
 mod write;
 
 pub use address::Lsn;
@@ -48,15 +82,16 @@ pub use admission::Growth;
 pub use batch::{Floor, Savepoint};
 pub use body::Held;
 pub use check::{Progress, Report, check};
-pub use cursor::{Cursor, Direction};
+pub use cursor::Cursor;
+pub use direction::Direction;
 pub use engine::{GivenUp, Isolated, ScrubStatus, has_tentative_change};
 pub use error::{Error, OpenError};
 pub use log::{Salvage, Stranded};
-pub use open::{LogLoss, read_note};
 pub use options::Options;
+pub use recovery::{LogLoss, read_note};
 pub use stats::{LevelStats, SnapshotInfo, StoreStats};
 pub use store::Store;
-pub use superblock::{Contents, FORMAT_VERSION, format, probe, probe_device};
+pub use superblock::{Contents, format, probe, probe_device};
 pub use tree::Gap;
 pub use txn::Txn;
 pub use value::Record;

@@ -1,5 +1,7 @@
 //! Every limit of the store.
 
+/// The format that is written, and the newest that can be read.
+pub const FORMAT_VERSION: u32 = 2;
 pub const KEY_MAX_BYTES: usize = (1 << 20) + (1 << 10);
 pub const HEAD_MAX_BYTES: usize = 63;
 pub const BODY_MAX_BYTES: usize = 128 << 10;
@@ -12,6 +14,8 @@ pub const NAME_MAX_BYTES: usize = 128;
 pub const NOTE_MAX_BYTES: usize = 256 << 10;
 pub const VOLUME_MIN_BYTES: u64 = VOLUME_MIN_SEGMENTS * SEGMENT_MAX_PAGES as u64 * 4096;
 
+/// They are the first pages of the volume.
+pub(crate) const SUPERBLOCK_COPIES: usize = 4;
 pub(crate) const VOLUME_MIN_SEGMENTS: u64 = 32;
 /// A volume of this size keeps the two copies of an index node, or of its metadata, in different segments.
 pub(crate) const APART_MIN_SEGMENTS: u64 = 64;

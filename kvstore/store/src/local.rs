@@ -5,7 +5,8 @@
 
 use crate::batch::Batch;
 use crate::space::Epoch;
-use crate::store::{State, Store, Version};
+use crate::store::{State, Store};
+use crate::version::Version;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU32;
 use pavo_api::sync::SpinLock;

@@ -1,74 +1,23 @@
 //! Finds a key's newest version, or brings in the pages for many keys at once.
 
-use crate::address::{Geometry, Lsn};
+use crate::address::Lsn;
 use crate::batch::Old;
 use crate::class::LEVELS;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::insist::insist;
 use crate::memtable::KeyHash;
-use crate::store::{Store, Version};
-use crate::tree::filter::FilterHash;
-use crate::tree::search::{self, Found};
+use crate::store::Store;
+use crate::tree::search::Found;
 use crate::value::Record;
+use crate::version::Version;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
-use pavo_api::Mapping;
 use pavo_api::volume::Claim;
 
 /// After a miss, prefetching stays on until this many lookups in a row have hit.
 const COLD_LOOKUPS: u32 = 1024;
 /// Enough for an index node and a leaf in each of three levels.
 const PREFETCH_ROUNDS: usize = 6;
-
-impl Old {
-    #[inline]
-    pub fn of(record: &Record, key: &[u8], geometry: Geometry) -> Self {
-        let charged_bytes = record.charge(key, geometry).map_or(0, |charge| charge.bytes);
-        Self { is_live: record.is_live(), pointer: record.pointer(), charged_bytes }
-    }
-}
-
-impl Version {
-    #[inline]
-    pub fn get_in_l0(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
-        let newest = self.active.0.read().get(key, hash, into);
-        newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
-    }
-
-    /// Looks in the first so many levels, and under them.
-    #[inline]
-    fn find_in_levels<const CACHED_ONLY: bool>(
-        &self,
-        mapping: &Mapping,
-        depth: usize,
-        key: &[u8],
-        into: &mut Record,
-    ) -> Result<Found> {
-        let gap = self.gaps.iter().filter(|gap| gap.level <= depth && gap.covers(key)).min_by_key(|gap| gap.level);
-        let mut hash = None;
-        for root in self.roots[..gap.map_or(depth, |gap| gap.level)].iter().filter(|root| root.link.is_some()) {
-            let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
-            match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
-                Found::Nothing => {}
-                found => return Ok(found),
-            }
-        }
-        gap.map_or(Ok(Found::Nothing), |gap| Err(gap.error()))
-    }
-
-    /// Whether a reader gets as far as the key's entry in this level, or `None` if damage that has no gap yet hides that.
-    pub fn is_newest_at(&self, mapping: &Mapping, level: usize, key: &[u8], hash: KeyHash) -> Result<Option<bool>> {
-        let newer = &mut { Record::TOMBSTONE };
-        if self.get_in_l0(key, hash, newer).is_some() {
-            return Ok(Some(false));
-        }
-        let found = insist(mapping, || self.find_in_levels::<false>(mapping, level - 1, key, newer))?;
-        Ok(found.map_or_else(
-            |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
-            |found| Some(matches!(found, Found::Nothing)),
-        ))
-    }
-}
 
 impl Store {
     #[inline]

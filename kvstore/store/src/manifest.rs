@@ -17,42 +17,20 @@ use crate::address::{Lsn, SegmentId};
 use crate::blob::Blob;
 use crate::codec::{Reader, Writer};
 use crate::error::Result;
-use crate::limits::{COUNTERS, SNAPSHOTS_MAX};
-use crate::log::Position;
+use crate::limits::SNAPSHOTS_MAX;
+use crate::log::{Counters, Point, Position};
 use crate::space::{Epoch, SegmentTable};
-use crate::store::Version;
 use crate::superblock::Superblock;
 use crate::tree::{Gap, Gaps, Root, Roots};
+use crate::version::Version;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pavo_api::Mapping;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Counters(pub [i64; COUNTERS]);
-
-impl Default for Counters {
-    fn default() -> Self {
-        Self([0; COUNTERS])
-    }
-}
-
-impl Counters {
-    pub fn apply(&mut self, changes: &[(u8, i64)]) {
-        for &(counter, change) in changes {
-            self.0[usize::from(counter)] = self.0[usize::from(counter)].wrapping_add(change);
-        }
-    }
-}
-
-/// A moment between two batches: the last LSN, the counters, and where the next batch goes in the log.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Point {
-    pub lsn: Lsn,
-    pub counters: Counters,
-    pub position: Position,
-}
+/// Present from the salvage of a damaged log until the end of the repair.
+pub(crate) const REPAIR_NOTE: &str = "repairing";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {

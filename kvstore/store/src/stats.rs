@@ -11,25 +11,6 @@ use core::sync::atomic::Ordering;
 use pavo_api::DeviceError;
 use pavo_api::block::BLOCK_BYTES;
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Totals {
-    pub batches: u64,
-    pub user_bytes: u64,
-    pub moved_bytes: u64,
-    pub spills: u64,
-    pub drains: u64,
-    pub commits: u64,
-    pub level_written_pages: u64,
-    pub collected_segments: u64,
-    pub freed_segments: u64,
-    pub replayed_batches: u64,
-    /// The length of the log's window when a writer last looked.
-    pub window_segments: usize,
-    /// [`Self::batches`] when the background fiber last found nothing to do, even for an idle store.
-    pub tidy_at_batches: Option<u64>,
-    pub last_error: Option<Error>,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LevelStats {
     pub bytes: u64,

@@ -1,24 +1,20 @@
 //! What readers, writers, the flusher and the background fiber share.
 //!
 //! - A batch enters the log and L0 under one hold of [`Store::state`], so both see batches in the same order.
-//! - A [`Version`] never changes but for writes to its active table. Each one, taken alone, has every batch that was
-//!   committed before it was replaced.
 //! - Once [`State::ended`] is set it stays set, and nothing more is acknowledged.
 
 use crate::address::{Geometry, Lsn};
 use crate::admission::{Reserve, Tier};
 use crate::engine::{EngineLock, ScrubStatus};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::findings::Findings;
-use crate::local::{Local, View};
-use crate::log::{Flushes, Tail, Unwritten};
-use crate::manifest::{Catalog, Counters, Point};
-use crate::memtable::Memtable;
+use crate::flusher::Flushes;
+use crate::local::Local;
+use crate::log::{Counters, Point, Tail, Unwritten};
+use crate::manifest::Catalog;
 use crate::options::Options;
 use crate::space::Space;
-use crate::stats::Totals;
-use crate::tree::{Gaps, Roots};
-use crate::txn::Txn;
+use crate::version::Version;
 use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -26,18 +22,6 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use pavo_api::cores::{Padded, PerCore};
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Mapping, log};
-
-/// Where to look for a key, newest first.
-#[derive(Clone, Default)]
-pub(crate) struct Version {
-    pub edition: u64,
-    /// How many times an L0 table has left. While this stands, all writes since are still in L0.
-    pub spills: u64,
-    pub active: Arc<Memtable>,
-    pub frozen: Option<Arc<Memtable>>,
-    pub roots: Roots,
-    pub gaps: Gaps,
-}
 
 /// What goes with the L0 table that is being spilled.
 pub(crate) struct Frozen {
@@ -59,6 +43,26 @@ pub(crate) struct Active {
     pub first_block: u64,
     /// Which of each segment's two pending changes are its own.
     pub parity: usize,
+}
+
+/// Counts since boot.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals {
+    pub batches: u64,
+    pub user_bytes: u64,
+    pub moved_bytes: u64,
+    pub spills: u64,
+    pub drains: u64,
+    pub commits: u64,
+    pub level_written_pages: u64,
+    pub collected_segments: u64,
+    pub freed_segments: u64,
+    pub replayed_batches: u64,
+    /// The length of the log's window when a writer last looked.
+    pub window_segments: usize,
+    /// [`Self::batches`] when the background fiber last found nothing to do, even for an idle store.
+    pub tidy_at_batches: Option<u64>,
+    pub last_error: Option<Error>,
 }
 
 pub(crate) struct State {
@@ -138,20 +142,6 @@ impl State {
 }
 
 impl Store {
-    /// Starts a transaction. While it is open, no segment that it might read is reused.
-    #[inline]
-    pub fn begin(&self) -> Txn<'_> {
-        Txn::new(self, self.view(), None)
-    }
-
-    pub fn begin_snapshot(&self, name: &[u8]) -> Result<Txn<'_>> {
-        let (snapshot, epoch) = {
-            let state = self.state.lock();
-            state.catalog.snapshot(name).map(|snapshot| (snapshot.clone(), snapshot.readers.clone()))?
-        };
-        Ok(Txn::new(self, Arc::new(View { epoch, version: snapshot.version() }), Some(snapshot)))
-    }
-
     pub fn mapping(&self) -> &Arc<Mapping> {
         &self.mapping
     }

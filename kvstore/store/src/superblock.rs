@@ -16,7 +16,7 @@ use crate::blob::Blob;
 use crate::class;
 use crate::codec::{Reader, Writer};
 use crate::error::OpenError;
-use crate::limits::VOLUME_MIN_SEGMENTS;
+use crate::limits::{FORMAT_VERSION, SUPERBLOCK_COPIES, VOLUME_MIN_SEGMENTS};
 use crate::log::Witness;
 use crate::options::Options;
 use crate::raw::read_patiently;
@@ -26,9 +26,7 @@ use alloc::vec::Vec;
 use pavo_api::block::{self, BLOCK_BYTES, Block};
 use pavo_api::{DeviceError, Mapping, PageNo, runtime};
 
-pub const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8] = b"PAVOVOL\0";
-const COPIES: usize = 4;
 /// A device is blank if this much at each end is zero.
 const BLANK_PAGES: u64 = 256;
 /// What a partition table or a boot sector has at byte 510.
@@ -58,7 +56,7 @@ pub(crate) struct Superblock {
 type ReadBlocks<'a> = dyn FnMut(PageNo, &mut [u8]) -> Result<(), DeviceError> + 'a;
 
 /// The four pages as they were found.
-pub(crate) struct Copies([Result<Vec<u8>, DeviceError>; COPIES]);
+pub(crate) struct Copies([Result<Vec<u8>, DeviceError>; SUPERBLOCK_COPIES]);
 
 impl Superblock {
     fn encode(&self) -> Vec<u8> {
@@ -138,7 +136,7 @@ impl Copies {
 
     /// The copies that cannot be used.
     pub fn bad(&self) -> impl Iterator<Item = PageNo> {
-        (0..COPIES).filter(|&copy| self.decoded(copy).is_none()).map(|copy| PageNo(copy as u64))
+        (0..SUPERBLOCK_COPIES).filter(|&copy| self.decoded(copy).is_none()).map(|copy| PageNo(copy as u64))
     }
 
     /// Unless all four copies are `newest`, the slot to write first: the less whole, or else the older.
@@ -148,7 +146,7 @@ impl Copies {
             let copies = [2 * slot, 2 * slot + 1];
             (copies.iter().filter_map(|&copy| self.decoded(copy)).count(), copies.into_iter().any(is_current))
         };
-        (!(0..COPIES).all(is_current)).then(|| usize::from(worth(1) < worth(0)))
+        (!(0..SUPERBLOCK_COPIES).all(is_current)).then(|| usize::from(worth(1) < worth(0)))
     }
 
     /// `None` if nothing here is Pavo's.
@@ -158,8 +156,8 @@ impl Copies {
             return Some(Contents::Foreign);
         }
         // A newer format may have another checksum, so a copy that does not verify counts if none does.
-        let verified = (0..COPIES).filter_map(|copy| version(self.verified(copy)?)).max();
-        match verified.or_else(|| (0..COPIES).filter_map(|copy| version(self.bytes(copy)?)).max())? {
+        let verified = (0..SUPERBLOCK_COPIES).filter_map(|copy| version(self.verified(copy)?)).max();
+        match verified.or_else(|| (0..SUPERBLOCK_COPIES).filter_map(|copy| version(self.bytes(copy)?)).max())? {
             version if version > FORMAT_VERSION => Some(Contents::Newer(version)),
             _ => Some(Contents::Pavo),
         }
@@ -173,23 +171,13 @@ impl Copies {
         let otherwise = |error| self.first_error().map_or(error, OpenError::Device);
         match self.contents() {
             Some(Contents::Newer(version)) => Err(OpenError::Newer(version)),
-            Some(Contents::Pavo) => (0..COPIES)
+            Some(Contents::Pavo) => (0..SUPERBLOCK_COPIES)
                 .filter_map(|copy| self.decoded(copy))
                 .max_by_key(|found| found.generation)
                 .ok_or_else(|| otherwise(OpenError::Superblock)),
             _ => Err(otherwise(OpenError::NotAVolume)),
         }
     }
-}
-
-/// Whether the device gives a whole copy now, which shows that it works.
-#[cold]
-pub(crate) fn is_readable(mapping: &Mapping) -> bool {
-    let mut bytes = vec![0; BLOCK_BYTES];
-    (0..COPIES as u64).map(PageNo).any(|page| {
-        mapping.read_raw(page, &mut bytes).is_ok()
-            && bytes.first_chunk().and_then(|it| block::verify(it, page)).is_some()
-    })
 }
 
 /// Says what the device holds. It writes nothing.

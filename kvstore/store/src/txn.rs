@@ -4,16 +4,18 @@ use crate::address::Lsn;
 use crate::admission::{Growth, Tier};
 use crate::batch::{Batch, Floor, Old, Savepoint};
 use crate::body::Held;
-use crate::cursor::{Cursor, Direction};
+use crate::cursor::Cursor;
+use crate::direction::Direction;
 use crate::error::{Error, Result};
 use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, KEY_MAX_BYTES};
 use crate::local::View;
 use crate::log::{self, record::FRAMING_MAX_BYTES, record::NewValue};
 use crate::manifest::Snapshot;
 use crate::memtable::KeyHash;
-use crate::store::{Store, Version};
+use crate::store::Store;
 use crate::tree::Gap;
 use crate::value::{Body, Record};
+use crate::version::Version;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -58,9 +60,25 @@ pub struct Txn<'s> {
     overlooks_gaps: bool,
 }
 
+impl Store {
+    /// Starts a transaction. While it is open, no segment that it might read is reused.
+    #[inline]
+    pub fn begin(&self) -> Txn<'_> {
+        Txn::new(self, self.view(), None)
+    }
+
+    pub fn begin_snapshot(&self, name: &[u8]) -> Result<Txn<'_>> {
+        let (snapshot, epoch) = {
+            let state = self.state.lock();
+            state.catalog.snapshot(name).map(|snapshot| (snapshot.clone(), snapshot.readers.clone()))?
+        };
+        Ok(Txn::new(self, Arc::new(View { epoch, version: snapshot.version() }), Some(snapshot)))
+    }
+}
+
 impl<'s> Txn<'s> {
     #[inline]
-    pub(crate) fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
+    fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
         let (spills, batch, seen) = (view.version.spills, Batch::default(), core::cell::Cell::default());
         let is_fixed = snapshot.is_some();
         Self {

@@ -1,8 +1,8 @@
 //! What an endpoint works with.
 
+use crate::console::Console;
 use crate::http::{Refusal, Request, Result};
 use crate::redis::Redis;
-use crate::server::Console;
 use crate::text::unescape;
 use alloc::format;
 use alloc::string::{String, ToString};

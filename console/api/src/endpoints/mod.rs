@@ -10,10 +10,10 @@ mod status;
 mod storage;
 
 use crate::access::Credentials;
+use crate::console::Console;
 use crate::http::{Refusal, Request, Response, Result};
 use crate::info::Info;
 use crate::redis::Redis;
-use crate::server::Console;
 use crate::{assets, metrics, origin};
 use alloc::format;
 use alloc::string::String;

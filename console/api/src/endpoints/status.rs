@@ -1,10 +1,10 @@
 //! How the appliance is doing.
 
 use super::Call;
+use crate::console::Console;
 use crate::http::{Response, Result};
 use crate::info::Info;
 use crate::redis::Redis;
-use crate::server::Console;
 use crate::warnings;
 use alloc::format;
 use alloc::string::String;

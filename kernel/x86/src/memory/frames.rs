@@ -3,7 +3,7 @@
 //! Each core's cache takes and returns frames in batches, and reuses those that it evicts without coming here.
 
 use super::{PAGE_BYTES, window};
-use crate::boot::info::MemoryMap;
+use crate::boot_info::MemoryMap;
 use crate::fiber;
 use crate::limits::{
     CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_RESERVE_FRAMES,

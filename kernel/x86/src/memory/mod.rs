@@ -12,10 +12,9 @@ pub(crate) mod stacks;
 pub(crate) mod tlb;
 pub(crate) mod window;
 
-use crate::boot::info::MemoryMap;
+use crate::boot_info::MemoryMap;
 use crate::cpu::symbol;
-use crate::limits::{MEMORY_MIN_BYTES, RESERVE_FRAMES};
-use crate::power;
+use crate::limits::RESERVE_FRAMES;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU64;
@@ -41,24 +40,19 @@ pub(crate) fn total_bytes() -> u64 {
     TOTAL_BYTES.load(Relaxed)
 }
 
-/// Takes over from the loader's page tables. What the loader left in memory is gone afterwards.
-pub(crate) fn start(usable: &MemoryMap) {
+/// Notes the size of memory, and gives the part of it that the pool may have.
+pub(crate) fn measure(usable: &MemoryMap) -> MemoryMap {
     TOTAL_BYTES.store(usable.bytes(), Relaxed);
     let mut free = usable.clone();
     free.remove(0..1 << 20);
     free.remove(symbol!(pavo_text_start) as u64..symbol!(pavo_image_end) as u64);
-    if free.bytes() < 1 << 20 {
-        require_minimum();
-    }
-    frames::start(&free);
-    paging::start(&free);
+    free
 }
 
-pub(crate) fn require_minimum() {
-    if total_bytes() < MEMORY_MIN_BYTES {
-        let found = total_bytes().div_ceil(1 << 20);
-        power::fail(format_args!("too little memory: this machine has {found} MiB and Pavo needs 64 MiB"));
-    }
+/// Takes over from the loader's page tables. What the loader left in memory is gone afterwards.
+pub(crate) fn start(free: &MemoryMap) {
+    frames::start(free);
+    paging::start(free);
 }
 
 /// Gives the top of a stack that is all mapped, above unmapped pages, and lasts for good.

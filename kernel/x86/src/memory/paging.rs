@@ -6,7 +6,7 @@
 //! - An entry that points to a table counts that table's entries in bits that the CPU ignores.
 
 use super::{PAGE_BYTES, frames, tlb};
-use crate::boot::info::MemoryMap;
+use crate::boot_info::MemoryMap;
 use crate::cpu::symbol;
 use crate::limits::INVALIDATIONS_MAX;
 use core::arch::asm;

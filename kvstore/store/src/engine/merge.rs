@@ -7,7 +7,7 @@ use super::stream::LevelPages;
 use crate::address::Link;
 use crate::admission::Tier;
 use crate::class::LEVELS;
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use crate::error::{Error, Result};
 use crate::limits::GAPS_MAX;
 use crate::pairs::Pairs;

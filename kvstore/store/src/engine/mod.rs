@@ -17,7 +17,8 @@ mod tentative;
 pub use tentative::has_tentative_change;
 
 use crate::class::LEVELS;
-use crate::manifest::{Manifest, Point};
+use crate::log::Point;
+use crate::manifest::Manifest;
 use crate::superblock::Superblock;
 use crate::tree::{Gaps, Root, Roots};
 use alloc::boxed::Box;

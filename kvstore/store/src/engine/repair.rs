@@ -11,14 +11,14 @@ use super::pass::{Pass, Purpose};
 use crate::admission::Tier;
 use crate::check::{Audit, Progress, audit_snapshot};
 use crate::class::LEVELS;
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use crate::error::{Error, Result};
-use crate::manifest::{Catalog, Snapshot};
-use crate::open::REPAIR_NOTE;
+use crate::manifest::{Catalog, REPAIR_NOTE, Snapshot};
 use crate::pairs::Pairs;
-use crate::store::{Store, Version};
+use crate::store::Store;
 use crate::tree::{Gap, Walker};
 use crate::value::{self, Record};
+use crate::version::Version;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 

@@ -3,11 +3,11 @@
 use super::Engine;
 use super::pass::{Pass, Purpose};
 use crate::error::{Error, Result};
-use crate::findings::shown;
 use crate::limits::{RESCUE_PAUSE_MS, SCRUB_PAUSE_MS, SCRUB_PERIOD_MS};
 use crate::manifest::{Catalog, Snapshot};
 use crate::store::Store;
 use crate::superblock::Copies;
+use crate::tree::inspect::shown;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;

@@ -10,7 +10,8 @@
 //! replayed. The salt's low 16 bits are the block's stamp. The mark is the LSN that was durable when the block was
 //! sealed. The next segment is chosen in advance, so that recovery can look past a bad block.
 
-mod flusher;
+mod body;
+mod point;
 pub(crate) mod record;
 mod replay;
 mod stranded;
@@ -20,8 +21,9 @@ mod witness;
 
 use crate::address::{Geometry, Lsn, SegmentId};
 use crate::codec::Reader;
-pub(crate) use flusher::Flushes;
+pub(crate) use body::read_raw_body;
 use pavo_api::block::{PAYLOAD_BYTES, Payload};
+pub(crate) use point::{Counters, Point};
 pub(crate) use replay::{Replayed, replay};
 pub use stranded::{Salvage, Stranded};
 pub(crate) use stranded::{Strays, highest_mark, salvage};

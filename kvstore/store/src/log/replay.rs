@@ -1,11 +1,11 @@
 //! Rebuilds L0 from the log. It writes nothing.
 
+use super::Point;
 use super::record::{Assembler, Logged};
 use super::{Header, Position};
 use crate::address::{Geometry, Lsn, SegmentId};
 use crate::class;
 use crate::error::{Error, Result};
-use crate::manifest::Point;
 use crate::memtable::{KeyHash, Table};
 use crate::pairs::Pairs;
 use crate::raw::RawReader;

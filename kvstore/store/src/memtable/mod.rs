@@ -7,7 +7,7 @@ mod arena;
 mod order;
 
 use crate::address::Lsn;
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use crate::limits::SHORT_KEY_MAX_BYTES;
 use crate::pairs::Pairs;
 use crate::value::{self, Record};

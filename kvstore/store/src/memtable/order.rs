@@ -8,7 +8,7 @@
 
 use super::arena::{Arena, EntryId};
 use crate::codec::{compare, padded, shared_len};
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Bound;

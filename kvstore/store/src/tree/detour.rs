@@ -3,7 +3,7 @@
 use super::Root;
 use super::gap::{Gap, Gaps, Turn};
 use super::walk::{Step, Walker};
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use crate::error::Result;
 use crate::insist::insist;
 use alloc::sync::Arc;

@@ -9,8 +9,12 @@ use crate::error::{Error, Result};
 use crate::insist::{Damage, insist};
 use crate::limits::{DAMAGE_ATTEMPTS, SHORT_KEY_MAX_BYTES};
 use crate::value::{self, Record};
+use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
 use pavo_api::Mapping;
+
+const KEY_SHOWN_BYTES: usize = 80;
 
 pub(crate) enum Harm {
     /// An index node has no mirror, or a leaf no filter, because format 1 wrote it.
@@ -30,6 +34,25 @@ pub(crate) struct Fault<'a> {
     pub first_key: &'a [u8],
     /// The nodes from the root to the one that is at fault, or has the long key.
     pub way: &'a [Link],
+}
+
+pub(crate) fn shown(key: &[u8]) -> String {
+    let more = if key.len() > KEY_SHOWN_BYTES { "..." } else { "" };
+    format!("\"{}{more}\"", key[..key.len().min(KEY_SHOWN_BYTES)].escape_ascii())
+}
+
+impl Fault<'_> {
+    /// `None` if nothing is wrong.
+    pub fn describe(&self, level: usize) -> Option<String> {
+        let (copy, error) = match &self.harm {
+            Harm::Unprotected => return None,
+            Harm::Copy(damage) => ("one of the two copies of ", &damage.cause),
+            Harm::Keys(damage) => ("", &damage.cause),
+            Harm::Malformed(error) => ("", error),
+        };
+        let what = if self.height == 0 { "leaf" } else { "index node" };
+        Some(format!("level {level}, {copy}the {what} for the keys from {}: {error}", shown(self.first_key)))
+    }
 }
 
 pub(crate) trait Inspector {

@@ -3,7 +3,7 @@
 use super::Root;
 use super::excerpt::Excerpt;
 use super::node::{Child, Node, with_rank};
-use crate::cursor::Direction;
+use crate::direction::Direction;
 use crate::error::Result;
 use alloc::vec::Vec;
 use pavo_api::block::PAYLOAD_BYTES;

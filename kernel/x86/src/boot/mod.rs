@@ -1,7 +1,10 @@
 //! From the loader's jump to the first fiber.
 
-use super::info::BootInfo;
-use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, screen, smp};
+mod other_cores;
+
+use crate::boot_info::{BootInfo, MemoryMap};
+use crate::limits::MEMORY_MIN_BYTES;
+use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, power, screen};
 use alloc::boxed::Box;
 use pavo_api::no_yield::NoYield;
 
@@ -10,8 +13,8 @@ const MULTIBOOT_MAGIC: u32 = 0x36d7_6289;
 core::arch::global_asm!(
     include_str!("entry.s"),
     start = sym start,
-    enter = sym smp::enter,
-    launch = sym smp::LAUNCH,
+    enter = sym other_cores::enter,
+    launch = sym other_cores::LAUNCH,
     tables = sym memory::paging::TOP,
 );
 
@@ -35,22 +38,38 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
         _ => boot.read_pvh(information.into(), bytes),
     }
 
-    memory::start(&boot.memory);
+    start_memory(&boot.memory);
     if let Some(display) = boot.display {
         screen::start(display);
     }
-    memory::require_minimum();
+    require_minimum_memory();
     firmware::start(boot.acpi_root);
     apic::start();
     clock::start();
     entropy::start();
-    fiber::start(smp::planned());
+    fiber::start(other_cores::planned());
     machine::install();
     libc::shims::start();
-    smp::start(&boot.memory);
+    other_cores::start(&boot.memory);
 
     // SAFETY: the frame lasts as long as the machine.
     let boot: &'static BootInfo = unsafe { &*core::ptr::from_ref(&boot) };
     fiber::spawn(0, "main", Box::new(move || pavo_main(boot))).expect("there is memory for the first fiber");
     fiber::run(scheduling)
+}
+
+/// A machine that is too small says so once it has a screen, unless it has too little even for that.
+fn start_memory(usable: &MemoryMap) {
+    let free = memory::measure(usable);
+    if free.bytes() < 1 << 20 {
+        require_minimum_memory();
+    }
+    memory::start(&free);
+}
+
+fn require_minimum_memory() {
+    if memory::total_bytes() < MEMORY_MIN_BYTES {
+        let found = memory::total_bytes().div_ceil(1 << 20);
+        power::fail(format_args!("too little memory: this machine has {found} MiB and Pavo needs 64 MiB"));
+    }
 }

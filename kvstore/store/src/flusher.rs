@@ -3,11 +3,11 @@
 //! One flush is in flight at a time. Batches that arrive meanwhile share the next: that is the group commit.
 //! Each flush is followed by a write of the witness, which nobody waits for but the next flush.
 
-use super::Witness;
 use crate::address::Lsn;
 use crate::class;
 use crate::error::{Error, Result};
 use crate::limits::WITNESS_FLUSH_AFTER_MS;
+use crate::log::Witness;
 use crate::store::Store;
 use core::sync::atomic::Ordering;
 use core::time::Duration;

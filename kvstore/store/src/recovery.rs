@@ -1,0 +1,105 @@
+//! Reads what a volume that is not open holds: its segments in use, and its log. Nothing here writes.
+
+use crate::address::Lsn;
+use crate::error::{Error, OpenError};
+use crate::log::{self, Replayed, Salvage, Strays, Witness};
+use crate::manifest::Manifest;
+use crate::options::Options;
+use crate::space::Space;
+use crate::superblock::{Copies, Superblock};
+use alloc::vec::Vec;
+use pavo_api::block::BLOCK_BYTES;
+use pavo_api::{Mapping, PageNo};
+
+/// A read that fails in passing looks like damage, so a replay that meets any is repeated.
+const REPLAY_ATTEMPTS: usize = 3;
+
+/// How many durable batches the replay did not reach.
+pub(crate) fn lost_batches(
+    mapping: &Mapping,
+    superblock: &Superblock,
+    manifest: &Manifest,
+    space: &Space,
+    replayed: &Replayed,
+) -> Result<u64, Error> {
+    let witnesses = Witness::read(mapping, superblock.id);
+    let witnessed = witnesses.iter().filter_map(|&(_, lsn)| lsn).max().filter(|_| superblock.format > 1);
+    let strays = match witnessed {
+        None => Strays::find(mapping, superblock.geometry, (space, replayed.end.position.salt), 1)?,
+        Some(_) => Strays::default(),
+    };
+    let marked = log::highest_mark(mapping, superblock.geometry, replayed.end.position, &strays)?;
+    Ok(manifest.durable.max(marked).max(witnessed.unwrap_or_default()).0.saturating_sub(replayed.end.lsn.0))
+}
+
+/// Finds which segments are in use.
+pub(crate) fn load_space(mapping: &Mapping, superblock: &Superblock, manifest: &Manifest) -> Result<Space, OpenError> {
+    let geometry = superblock.geometry;
+    let mut space = Space::new(geometry, geometry.whole_segments(mapping.pages()));
+    space.restore(&manifest.table);
+    let snapshots = &manifest.catalog.snapshots;
+    for snapshot in snapshots {
+        space.pin(snapshot.slot, &snapshot.read_table(mapping)?);
+    }
+    let blobs = snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]);
+    space.set_meta(blobs.flat_map(|blob| blob.links()).map(|link| geometry.segment_of(link.page())));
+    let position = manifest.base.position;
+    let extent = space.extent().max(u64::from(position.segment.max(position.next).0) + 1);
+    if extent > space.total() {
+        let (bytes, used) = (mapping.pages() * BLOCK_BYTES as u64, extent * geometry.segment_bytes());
+        return Err(OpenError::CutShort { bytes, used });
+    }
+    Ok(space)
+}
+
+/// What a salvage has found in the log.
+#[derive(Clone, Copy, Debug)]
+pub struct LogLoss {
+    /// The first damaged block.
+    pub page: PageNo,
+    /// At least so many durable batches could not be read.
+    pub batches: u64,
+}
+
+pub(crate) fn recover_log(
+    (mapping, options, seed): (&Mapping, &Options, u64),
+    (superblock, manifest, space): (&Superblock, &Manifest, &Space),
+    salvage: Option<Salvage<'_>>,
+) -> Result<(Replayed, Option<LogLoss>), OpenError> {
+    let geometry = superblock.geometry;
+    let mut attempts = 0;
+    let (mut replayed, lost) = loop {
+        let replayed = log::replay(mapping, geometry, &manifest.base, Lsn(u64::MAX), seed)?;
+        attempts += 1;
+        match lost_batches(mapping, superblock, manifest, space, &replayed)? {
+            0 => return Ok((replayed, None)),
+            lost if attempts == REPLAY_ATTEMPTS => break (replayed, lost),
+            _ => {}
+        }
+    };
+    let page = replayed.stopped_at(geometry);
+    if manifest.is_mid_spill && replayed.end.lsn < manifest.durable {
+        return Err(OpenError::LogNeeded(page));
+    }
+    // The witness goes on saying that these were durable.
+    replayed.end.lsn.0 += lost;
+    match salvage {
+        Some(judge) => {
+            let strays =
+                Strays::find(mapping, geometry, (space, replayed.end.position.salt), geometry.segment_pages())?;
+            let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), judge)?;
+            Ok((replayed, Some(LogLoss { page, batches: lost.saturating_sub(read).max(1) })))
+        }
+        None if options.truncate_damaged_log => {
+            pavo_api::log!("the log is damaged at block {page}: giving up {lost} or more durable batches");
+            Ok((replayed, None))
+        }
+        None => Err(OpenError::LogDamaged { page, lost }),
+    }
+}
+
+/// A note of a volume that is not open. It writes nothing.
+pub fn read_note(mapping: &Mapping, features: &[&str], name: &str) -> Result<Option<Vec<u8>>, OpenError> {
+    let manifest = Manifest::read(mapping, &Copies::read(mapping).newest()?.require_known(features)?)?;
+    Ok(manifest.catalog.notes.get(name).cloned())
+}

@@ -1,0 +1,69 @@
+//! The tables and levels that hold the keys at one time.
+//!
+//! A version never changes but for writes to its active table. Each one, taken alone, has every batch that was
+//! committed before it was replaced.
+
+use crate::address::Lsn;
+use crate::error::{Error, Result};
+use crate::insist::insist;
+use crate::memtable::{KeyHash, Memtable};
+use crate::tree::filter::FilterHash;
+use crate::tree::search::{self, Found};
+use crate::tree::{Gaps, Roots};
+use crate::value::Record;
+use alloc::sync::Arc;
+use pavo_api::Mapping;
+
+/// Where to look for a key, newest first.
+#[derive(Clone, Default)]
+pub(crate) struct Version {
+    pub edition: u64,
+    /// How many times an L0 table has left. While this stands, all writes since are still in L0.
+    pub spills: u64,
+    pub active: Arc<Memtable>,
+    pub frozen: Option<Arc<Memtable>>,
+    pub roots: Roots,
+    pub gaps: Gaps,
+}
+
+impl Version {
+    #[inline]
+    pub fn get_in_l0(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
+        let newest = self.active.0.read().get(key, hash, into);
+        newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
+    }
+
+    /// Looks in the first so many levels, and under them.
+    #[inline]
+    pub fn find_in_levels<const CACHED_ONLY: bool>(
+        &self,
+        mapping: &Mapping,
+        depth: usize,
+        key: &[u8],
+        into: &mut Record,
+    ) -> Result<Found> {
+        let gap = self.gaps.iter().filter(|gap| gap.level <= depth && gap.covers(key)).min_by_key(|gap| gap.level);
+        let mut hash = None;
+        for root in self.roots[..gap.map_or(depth, |gap| gap.level)].iter().filter(|root| root.link.is_some()) {
+            let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
+            match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
+                Found::Nothing => {}
+                found => return Ok(found),
+            }
+        }
+        gap.map_or(Ok(Found::Nothing), |gap| Err(gap.error()))
+    }
+
+    /// Whether a reader gets as far as the key's entry in this level, or `None` if damage that has no gap yet hides that.
+    pub fn is_newest_at(&self, mapping: &Mapping, level: usize, key: &[u8], hash: KeyHash) -> Result<Option<bool>> {
+        let newer = &mut { Record::TOMBSTONE };
+        if self.get_in_l0(key, hash, newer).is_some() {
+            return Ok(Some(false));
+        }
+        let found = insist(mapping, || self.find_in_levels::<false>(mapping, level - 1, key, newer))?;
+        Ok(found.map_or_else(
+            |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
+            |found| Some(matches!(found, Found::Nothing)),
+        ))
+    }
+}
