@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench import linux, volumes
-from bench.load import Keys, Load, answers, drain
+from bench.load import Keys, Load, answers, quiesce
 from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, PORT, REDIS_CONFIGURATION, Setup, kvrocks_configuration
 from harness.appliance import Appliance
 from harness.client import Client
@@ -85,9 +85,9 @@ class Guest:
         with self.connect() as client:
             return {name: value for name, value in client.info("pavo").items() if isinstance(value, int)}
 
-    def drain(self) -> int:
+    def quiesce(self) -> int:
         with self.connect() as client:
-            return drain(client)
+            return quiesce(client)
 
     def _read_index(self) -> None:
         """A slow system would not have cached its index by the end of a warm-up of fixed length."""

@@ -94,7 +94,7 @@ def answers(address: tuple[str, int], connect_seconds: float) -> bool:
     return False
 
 
-def drain(client: Client) -> int:
+def quiesce(client: Client) -> int:
     """Waits for the end of Pavo's background work. Returns the bytes that it has written."""
     before, info = None, client.info("pavo")
     while info["background_busy"] or info["device_written_bytes"] != before:

@@ -52,7 +52,7 @@ def seconds_for(client: Client, commands: list[list[Word]]) -> float:
     return time.perf_counter() - start
 
 
-def drain(client: Client) -> None:
+def quiesce(client: Client) -> None:
     wait_until(lambda: client.info()["background_busy"] == 0, "background work to end", 3600)
 
 
@@ -136,7 +136,7 @@ def main(volume: str, *names: str) -> None:
     with Appliance(Path(volume)) as appliance, appliance.ready().connect() as client:
         print("| Command | 100,000 | 1,000,000 | Ratio (range) |\n|---|---|---|---|")
         for phase in names or phases:
-            drain(client)
+            quiesce(client)
             phases[phase](client)
         appliance.stop()
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench import linux
-from bench.load import Keys, answers, drain
+from bench.load import Keys, answers, quiesce
 from bench.systems import HOSTED, KVROCKS, PORT, Setup, kvrocks_configuration
 from harness import BUILD, MIB
 from harness.client import Client
@@ -67,7 +67,7 @@ def _load_pavo(setup: Setup, memory_bytes: int, volume: Path) -> None:
         data.write(lambda: Client(HOST), shuffled(data.numbers))
         while setup.crowded and client.info("pavo")["collected_segments"] < size_bytes / (2 * MIB) * COLLECTED_SHARE:
             data.write(lambda: Client(HOST), generator.choices(data.numbers, k=setup.keys // 50))
-        drain(client)
+        quiesce(client)
 
 
 def _load_kvrocks(setup: Setup, memory_bytes: int, volume: Path) -> None:

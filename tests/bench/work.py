@@ -99,7 +99,7 @@ class Growing:
             began = time.monotonic()
             data.write(guest.connect, part)
             times.append(time.monotonic() - began)
-        guest.drain()
+        guest.quiesce()
         shape = (guest.address, self.keys, GROWTH_VALUE_BYTES)
         Load("get", 1).run(*shape, seconds=seconds)
         before = guest.info()
@@ -142,13 +142,16 @@ def restart_after_a_kill(guest: Guest, seconds: int) -> Figures:
 
 
 def random_load(guest: Guest, _: int) -> Figures:
-    before = guest.drain()
+    before = guest.quiesce()
     count = Load("set", 16).run(guest.address, NEW_KEYS, KIB, count=4 * guest.memory_bytes // KIB)["count"]
-    return {"device": (guest.drain() - before) / 1e6, "user": count * (len(guest.data.key(NEW_KEYS // 2)) + KIB) / 1e6}
+    return {
+        "device": (guest.quiesce() - before) / 1e6,
+        "user": count * (len(guest.data.key(NEW_KEYS // 2)) + KIB) / 1e6,
+    }
 
 
 def ranges(guest: Guest, seconds: int) -> Figures:
-    guest.drain()
+    guest.quiesce()
     starts = sorted(map(guest.data.key, guest.data.numbers))[: guest.setup.keys // 2]
     with guest.connect() as client:
         count, began = 0, time.monotonic()

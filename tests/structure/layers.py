@@ -60,7 +60,7 @@ class Source:
         return words[1] if words[0] == "mod" else None
 
     def tree(self, at: int, prefix: tuple[str, ...] = ()) -> tuple[list[tuple[tuple[str, ...], str, int]], int]:
-        """Each path of the `use` tree that starts here, with its local name and position. Then the position after it."""
+        """Each path of the `use` tree here, with its local name and position, and where the tree ends."""
         if self.tokens[at] == "{":
             paths = []
             while self.tokens[at] in ("{", ",") and self.tokens[at + 1] != "}":

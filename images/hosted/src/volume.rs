@@ -1,6 +1,6 @@
 //! A volume in a file or a block device, read through `mmap` and written with `pwrite`.
 //!
-//! Linux owns the cache, so priorities and claims do nothing here. A block is verified on its first access.
+//! Linux owns the cache, so priorities and advice do nothing here. A block is verified on its first access.
 //!
 //! A block that is put waits for its neighbours, until it is read or anything else is asked of the file.
 
@@ -269,7 +269,7 @@ impl Volume for FileVolume {
 
     fn set_priority(&self, _: Class, _: Priority) {}
 
-    fn claim(&self, _: PageNo, _: Claim) {}
+    fn advise(&self, _: PageNo, _: Claim) {}
 
     fn revise_claims(&self, _: &dyn Fn(Claim) -> Option<Claim>) {}
 

@@ -36,7 +36,7 @@ pub struct Priority(pub u8);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub priority: Priority,
-    /// The application's name for whoever claims. The cache only counts pages by it.
+    /// The application's name for whoever gives it. The cache only counts pages by it.
     pub owner: u8,
 }
 
@@ -144,11 +144,11 @@ pub trait Volume: Send + Sync {
     /// Sets the priority of a class, for pages already cached too.
     fn set_priority(&self, class: Class, priority: Priority);
 
-    /// Gives a cached page the claim's priority, unless it has a claim with a lower number. The claim ends when the
+    /// Gives a cached page the advised priority, unless it has advice with a lower number. The advice ends when the
     /// page is evicted. Does not switch fibers.
-    fn claim(&self, page: PageNo, claim: Claim);
+    fn advise(&self, page: PageNo, advice: Claim);
 
-    /// Replaces each cached page's claim with what `revise` makes of it. `None` returns the page to its class.
+    /// Replaces each cached page's advice with what `revise` makes of it. `None` returns the page to its class.
     fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>);
 
     /// Limits the cache; 0 means all memory that nothing else needs. Returns the size now in force.

@@ -14,7 +14,7 @@ use crate::evict::Clean;
 use crate::io::Commands;
 use crate::limits::{ARRIVALS_MAX_PAGES, STAND_INS_MAX, UNWRITTEN_MAX_PAGES, WAITERS_MAX};
 use crate::memory::{Frame, MapError, Memory};
-use crate::table::{Failure, List, State, Table};
+use crate::table::{Failure, FrameTable, List, State};
 use crate::waiters::{WaitList, Waiters};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -33,7 +33,7 @@ pub struct Cache<D, M> {
     pub common: Arc<Common>,
     pub device: D,
     pub memory: M,
-    pub table: Table,
+    pub table: FrameTable,
     pub waiters: Waiters,
     pub commands: Commands,
     pub priorities: [Priority; 256],
@@ -69,7 +69,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         let mut cache = Self {
             device,
             memory,
-            table: Table::new(common.clone(), shard),
+            table: FrameTable::new(common.clone(), shard),
             waiters: Waiters::new(WAITERS_MAX.min((common.directory.frames() / common.shards()) as usize)),
             commands: Commands::new(transfer_max_pages),
             priorities: [Priority(0); 256],

@@ -18,8 +18,8 @@ use pavo_api::volume::{Claim, Priority};
 
 const NO_FRAME: u32 = u32::MAX;
 const NO_SHARD: u8 = u8::MAX;
-/// It reads as a claim with the worst priority, which is never enough to turn another away.
-const NO_CLAIM: u16 = u16::MAX;
+/// It reads as advice with the worst priority, which is never enough to turn other advice away.
+const NO_ADVICE: u16 = u16::MAX;
 const STRIPES_PER_SHARD: usize = 64;
 
 #[repr(align(64))]
@@ -31,7 +31,7 @@ struct Place {
     is_mapped: AtomicBool,
     /// Hints, which spare other cores the shard's lock.
     is_readable: AtomicBool,
-    claim: AtomicU16,
+    advice: AtomicU16,
     slot: UnsafeCell<Slot>,
 }
 
@@ -60,7 +60,7 @@ impl Directory {
             shard: AtomicU8::new(NO_SHARD),
             is_mapped: AtomicBool::new(false),
             is_readable: AtomicBool::new(false),
-            claim: AtomicU16::new(NO_CLAIM),
+            advice: AtomicU16::new(NO_ADVICE),
             slot: UnsafeCell::new(Slot::EMPTY),
         };
         let stripes = (1 + (shards - 1) * STRIPES_PER_SHARD).next_power_of_two().min(buckets);
@@ -125,13 +125,13 @@ impl Directory {
         self.look(page, |_, place| place.is_mapped.load(Acquire)).unwrap_or(false)
     }
 
-    /// False if the page is absent, or is known to have this claim or a better one.
+    /// False if the page is absent, or is known to have this advice or better.
     #[inline]
-    pub fn may_take_claim(&self, page: PageNo, claim: Claim) -> bool {
-        self.look(page, |_, place| place.claim.load(Relaxed)).is_some_and(|hint| {
+    pub fn may_take_advice(&self, page: PageNo, advice: Claim) -> bool {
+        self.look(page, |_, place| place.advice.load(Relaxed)).is_some_and(|hint| {
             let [priority, owner] = hint.to_be_bytes();
             let held = Claim { priority: Priority(priority), owner };
-            hint == NO_CLAIM || (held != claim && claim.priority <= held.priority)
+            hint == NO_ADVICE || (held != advice && advice.priority <= held.priority)
         })
     }
 
@@ -151,7 +151,7 @@ impl Directory {
         place.same_bucket.store(NO_FRAME, Relaxed);
         place.shard.store(shard as u8, Relaxed);
         place.is_readable.store(is_readable, Relaxed);
-        place.claim.store(NO_CLAIM, Relaxed);
+        place.advice.store(NO_ADVICE, Relaxed);
         link.store(frame.0, Relaxed);
         true
     }
@@ -177,8 +177,8 @@ impl Directory {
         self.place(frame).is_mapped.store(is_mapped, Release);
     }
 
-    pub fn note_claim(&self, frame: Frame, claim: Option<Claim>) {
-        let hint = claim.map_or(NO_CLAIM, |claim| u16::from_be_bytes([claim.priority.0, claim.owner]));
-        self.place(frame).claim.store(hint, Relaxed);
+    pub fn note_advice(&self, frame: Frame, advice: Option<Claim>) {
+        let hint = advice.map_or(NO_ADVICE, |advice| u16::from_be_bytes([advice.priority.0, advice.owner]));
+        self.place(frame).advice.store(hint, Relaxed);
     }
 }

@@ -7,7 +7,7 @@
 use crate::cache::Cache;
 use crate::device::Device;
 use crate::memory::{Frame, Memory};
-use crate::table::{List, Queue, Slot, State, Table};
+use crate::table::{FrameTable, List, Queue, Slot, State};
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::volume::Priority;
 
@@ -26,7 +26,7 @@ impl Clean {
     pub const EMPTY: Self = Self { arrivals: List::EMPTY, ranks: [List::EMPTY; RANKS], occupied: [0; _] };
 
     #[inline]
-    fn push(&mut self, table: &mut Table, queue: Queue, frame: Frame) {
+    fn push(&mut self, table: &mut FrameTable, queue: Queue, frame: Frame) {
         table[frame].state = State::Clean(queue);
         let Queue::Rank(rank) = queue else { return self.arrivals.push(table, frame) };
         let rank = usize::from(rank);
@@ -35,7 +35,7 @@ impl Clean {
     }
 
     #[inline]
-    pub fn remove(&mut self, table: &mut Table, queue: Queue, frame: Frame) {
+    pub fn remove(&mut self, table: &mut FrameTable, queue: Queue, frame: Frame) {
         let Queue::Rank(rank) = queue else { return self.arrivals.remove(table, frame) };
         let rank = usize::from(rank);
         self.ranks[rank].remove(table, frame);
@@ -56,7 +56,7 @@ impl Clean {
 impl<D: Device, M: Memory> Cache<D, M> {
     #[inline]
     pub fn priority(&self, slot: &Slot) -> Priority {
-        slot.claim.map_or(self.priorities[usize::from(slot.class.0)], |claim| claim.priority)
+        slot.advice.map_or(self.priorities[usize::from(slot.class.0)], |advice| advice.priority)
     }
 
     #[inline]
@@ -106,7 +106,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             return;
         }
         self.table[frame].released = true;
-        self.common.directory.note_claim(frame, None);
+        self.common.directory.note_advice(frame, None);
         self.take_accessed(frame);
         if let State::Clean(_) = self.table[frame].state {
             self.move_to_rank(frame);

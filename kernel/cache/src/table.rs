@@ -62,7 +62,7 @@ pub struct Slot {
     pub pins: u32,
     pub waiters: WaitList,
     pub class: Class,
-    pub claim: Option<Claim>,
+    pub advice: Option<Claim>,
     pub mapped: bool,
     pub released: bool,
     /// The tick at which it entered its rank.
@@ -78,7 +78,7 @@ impl Slot {
         pins: 0,
         waiters: WaitList::EMPTY,
         class: Class(0),
-        claim: None,
+        advice: None,
         mapped: false,
         released: false,
         ranked_at: 0,
@@ -95,12 +95,12 @@ impl Slot {
     }
 }
 
-pub struct Table {
+pub struct FrameTable {
     common: Arc<Common>,
     shard: usize,
 }
 
-impl Table {
+impl FrameTable {
     pub fn new(common: Arc<Common>, shard: usize) -> Self {
         Self { common, shard }
     }
@@ -139,7 +139,7 @@ impl Table {
     }
 }
 
-impl Index<Frame> for Table {
+impl Index<Frame> for FrameTable {
     type Output = Slot;
 
     #[inline]
@@ -149,7 +149,7 @@ impl Index<Frame> for Table {
     }
 }
 
-impl IndexMut<Frame> for Table {
+impl IndexMut<Frame> for FrameTable {
     #[inline]
     fn index_mut(&mut self, frame: Frame) -> &mut Slot {
         // SAFETY: as in `index`.
@@ -184,7 +184,7 @@ impl List {
     }
 
     #[inline]
-    pub fn push(&mut self, table: &mut Table, frame: Frame) {
+    pub fn push(&mut self, table: &mut FrameTable, frame: Frame) {
         let slot = &mut table[frame];
         (slot.previous, slot.next) = (self.tail, NONE);
         match present(self.tail) {
@@ -196,7 +196,7 @@ impl List {
     }
 
     #[inline]
-    pub fn remove(&mut self, table: &mut Table, frame: Frame) {
+    pub fn remove(&mut self, table: &mut FrameTable, frame: Frame) {
         let Slot { previous, next, .. } = table[frame];
         match present(previous) {
             Some(previous) => table[previous].next = next,
@@ -210,7 +210,7 @@ impl List {
     }
 
     #[inline]
-    pub fn pop(&mut self, table: &mut Table) -> Option<Frame> {
+    pub fn pop(&mut self, table: &mut FrameTable) -> Option<Frame> {
         let frame = self.first()?;
         self.remove(table, frame);
         Some(frame)

@@ -84,9 +84,9 @@ impl<D: Device, M: Memory> Pager<D, M> {
 }
 
 impl<D: Device, M: Memory> Cache<D, M> {
-    fn set_claim(&mut self, frame: Frame, claim: Option<Claim>) {
-        self.table[frame].claim = claim;
-        self.common.directory.note_claim(frame, claim.filter(|_| !self.table[frame].released));
+    fn note_advice(&mut self, frame: Frame, advice: Option<Claim>) {
+        self.table[frame].advice = advice;
+        self.common.directory.note_advice(frame, advice.filter(|_| !self.table[frame].released));
         self.rerank(frame);
     }
 
@@ -273,24 +273,24 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         }
     }
 
-    fn claim(&self, page: PageNo, claim: Claim) {
-        if self.common.directory.may_take_claim(page, claim)
+    fn advise(&self, page: PageNo, advice: Claim) {
+        if self.common.directory.may_take_advice(page, advice)
             && let Some((mut cache, frame)) = self.lock_holder(page)
         {
-            let better = cache.table[frame].claim.filter(|held| held.priority < claim.priority);
+            let better = cache.table[frame].advice.filter(|held| held.priority < advice.priority);
             cache.table[frame].released &= better.is_some();
-            cache.set_claim(frame, better.or(Some(claim)));
+            cache.note_advice(frame, better.or(Some(advice)));
             cache.publish();
         }
     }
 
     fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {
         let visit = |(): &mut (), cache: &mut Locked<'_, D, M>, frame| {
-            let (page, Some(held)) = (cache.table[frame].page, cache.table[frame].claim) else { return };
+            let (page, Some(held)) = (cache.table[frame].page, cache.table[frame].advice) else { return };
             // `revise` may allocate, and the heap may then take this very page.
             let revised = unlocked(cache, || revise(held));
-            if cache.table.find(page) == Some(frame) && cache.table[frame].claim == Some(held) {
-                cache.set_claim(frame, revised);
+            if cache.table.find(page) == Some(frame) && cache.table[frame].advice == Some(held) {
+                cache.note_advice(frame, revised);
             }
         };
         self.sweep(&mut (), visit, |()| {});
@@ -316,7 +316,7 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         let visit = |seen: &mut Vec<_>, cache: &mut Locked<'_, D, M>, frame| {
             let slot = &cache.table[frame];
             if slot.is_readable() {
-                seen.push((cache.priority(slot), slot.class, slot.claim.map(|claim| claim.owner)));
+                seen.push((cache.priority(slot), slot.class, slot.advice.map(|advice| advice.owner)));
             }
         };
         self.sweep(&mut Vec::with_capacity(SWEEP_FRAMES as usize), visit, |seen| {

@@ -46,7 +46,7 @@ impl Dispatcher {
                 if host.is_neighbour(tuple.peer) {
                     self.introduce(host.now, frame);
                 }
-                host.shared.steering.claim(tuple)
+                host.shared.steering.acquire(tuple)
             }
             Kind::Neighbour => {
                 // A reply teaches an engine what a request does, and gets no answer.

@@ -100,7 +100,7 @@ impl Card {
                     continue;
                 }
             } else if let Kind::Opening { tuple } = kind {
-                host.shared.steering.claim(tuple);
+                host.shared.steering.acquire(tuple);
             }
             host.take(kind, frame.bytes);
         }

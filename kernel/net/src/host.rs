@@ -14,7 +14,7 @@ use crate::limits::{
 };
 use crate::link::{Congested, Link};
 use crate::shared::Shared;
-use crate::table::{Id, NEVER, Table};
+use crate::table::{ConnectionTable, Id, NEVER};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -31,7 +31,7 @@ pub struct Host {
     core: usize,
     /// Its neighbour cache is too large to be moved about on a fiber's stack.
     pub link: Box<Link>,
-    pub table: Table,
+    pub table: ConnectionTable,
     pub shared: Arc<Shared>,
     pub assignment: Option<Assignment>,
     /// Takes every frame that is no connection's, and holds the DHCP client.
@@ -51,7 +51,7 @@ impl Host {
         Self {
             core,
             link,
-            table: Table::new(shared.clone(), runtime().random_u64()),
+            table: ConnectionTable::new(shared.clone(), runtime().random_u64()),
             shared,
             assignment: None,
             others: SocketSet::new(Vec::new()),
@@ -99,7 +99,7 @@ impl Host {
         self.assignment.is_some_and(|assignment| assignment.cidr.contains_addr(&peer))
     }
 
-    /// A SYN brings a claim on its tuple, which passes to the new connection or is released.
+    /// A SYN brings a reference to its bucket, which passes to the new connection or is released.
     #[inline(always)]
     pub fn take(&mut self, kind: Kind, frame: &[u8]) {
         match kind {
@@ -180,7 +180,7 @@ impl Host {
         }
         let ports = EPHEMERAL_PORTS.skip(random % EPHEMERAL_PORTS.len()).chain(EPHEMERAL_PORTS);
         let is_ours =
-            |&tuple: &Tuple| self.table.find(tuple).is_none() && self.shared.steering.claim_on(tuple, self.core);
+            |&tuple: &Tuple| self.table.find(tuple).is_none() && self.shared.steering.acquire_on(tuple, self.core);
         let tuple = ports.map(|port| Tuple { peer, peer_port, port }).find(is_ours).ok_or(NetError::OutOfMemory)?;
         let Some(id) = self.open(tuple) else {
             self.shared.steering.release(tuple);

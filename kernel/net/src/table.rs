@@ -1,9 +1,9 @@
 //! One core's connections: found by tuple or by id, with the lists of those that need attention.
 //!
 //! 1. An id is in `sending` or `watched` exactly when its connection's flag says so, and at most once.
-//! 2. Every list has room for every slot, so only [`Table::open`] allocates, and it may fail.
+//! 2. Every list has room for every slot, so only [`ConnectionTable::open`] allocates, and it may fail.
 //! 3. A connection that has timers is watched, or has the earliest of them in `alarms`.
-//! 4. The machine's totals count each connection, which holds a steering claim until it is removed.
+//! 4. The machine's totals count each connection, which holds a steering reference until it is removed.
 
 use crate::connection::{Connection, Phase};
 use crate::frame::Tuple;
@@ -22,7 +22,7 @@ pub const NEVER: Instant = Instant::from_micros_const(i64::MAX);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Id(u32);
 
-pub struct Table {
+pub struct ConnectionTable {
     slots: Vec<Option<Connection>>,
     /// Apart from the slots, so that a pass over them is short.
     alarms: Vec<Instant>,
@@ -44,7 +44,7 @@ fn unlist(list: &mut VecDeque<Id>, id: Id) {
     }
 }
 
-impl Table {
+impl ConnectionTable {
     pub fn new(shared: Arc<Shared>, secret: u64) -> Self {
         Self {
             slots: Vec::new(),
@@ -89,7 +89,7 @@ impl Table {
     }
 
     /// Makes a half-open connection with the largest buffers that its tier, the budget and the heap allow. It takes
-    /// over the caller's claim on the tuple.
+    /// over the caller's reference to the tuple's bucket.
     pub fn open(&mut self, tuple: Tuple, now: Instant) -> Option<Id> {
         // A poll cannot wait for memory, so the heap would serve it from the kernel's reserve.
         let available_bytes = runtime().stats().heap_available_bytes;

@@ -22,7 +22,7 @@ pub const STACK_RESERVE_FRAMES: u32 = 256;
 pub const CACHE_FLOOR_FRAMES: u32 = 1024;
 
 /// What a connection pays for its fiber's stack.
-pub const STACK_PROMISE_FRAMES: u32 = (pavo_api::memory::STACK_BASE_BYTES >> 12) as u32;
+pub const STACK_BASE_FRAMES: u32 = (pavo_api::memory::STACK_BASE_BYTES >> 12) as u32;
 
 /// A stack that grows past this is charged to its command.
 pub const STACK_UNCHARGED_PAGES: u32 = 4;

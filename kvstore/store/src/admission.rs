@@ -194,7 +194,7 @@ impl State {
         let headroom = self.headroom(tier) - cost_bytes as i64;
         // The last quarter is for small batches, which would otherwise queue behind every large one.
         let quarters = if cost_bytes > SMALL_BATCH_MAX_BYTES { 3 } else { 4 };
-        let is_flooded = self.tail.staged.len() >= crate::limits::STAGED_MAX_BLOCKS / 4 * quarters;
+        let is_flooded = self.tail.queued.len() >= crate::limits::QUEUED_MAX_BLOCKS / 4 * quarters;
         if tier == Tier::LogCollector {
             // It runs in the fiber that spills and frees, so it cannot wait for either.
             return match (headroom < 0, is_flooded) {

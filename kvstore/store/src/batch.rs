@@ -1,7 +1,7 @@
 //! A transaction's writes, before they are committed.
 //!
 //! A write that a later one replaces stays, for the records that point into it and the savepoints that go back to it,
-//! until [`Batch::compact`]. It takes memory until then, but does not count towards the batch's limit.
+//! until [`Batch::drop_replaced`]. It takes memory until then, but does not count towards the batch's limit.
 
 use crate::address::Geometry;
 use crate::direction::Direction;
@@ -23,7 +23,7 @@ use pavo_api::{memory, turn};
 const UNINDEXED_MAX_WRITES: usize = 8;
 /// Spare buffers are charged to nobody.
 const SPARE_MAX_BYTES: usize = 8 << 10;
-/// A batch is compacted, and its buffers grow by less than double, only past this.
+/// A batch drops its replaced writes, and its buffers grow by less than double, only past this.
 const SMALL_MAX_BYTES: usize = 128 << 10;
 
 /// What the store held for a key when the transaction looked.
@@ -60,7 +60,7 @@ pub(crate) struct Write {
     pub is_loss: bool,
     pub hash: KeyHash,
     pub old: Old,
-    pub claim: Option<Claim>,
+    pub advice: Option<Claim>,
 }
 
 /// A moment in a transaction that it can go back to.
@@ -89,8 +89,8 @@ pub(crate) struct Batch {
     indexed: usize,
     /// The size of the writes that have been replaced.
     replaced_bytes: usize,
-    /// Its size after the last compaction.
-    compacted_bytes: usize,
+    /// Its size after it last dropped them.
+    kept_bytes: usize,
     pub changes: Vec<(u8, i64)>,
     /// Fails rather than waits for space.
     pub is_impatient: bool,
@@ -262,7 +262,7 @@ impl Batch {
             is_loss: false,
             hash,
             old,
-            claim: None,
+            advice: None,
         });
         self.writes.last_mut().expect("it was just pushed")
     }
@@ -301,15 +301,15 @@ impl Batch {
 
     /// Drops the replaced writes above `floor`, if enough has been added since the last time to pay for that.
     #[inline]
-    pub fn compact(&mut self, floor: Floor) {
+    pub fn drop_replaced(&mut self, floor: Floor) {
         let size = self.whole_size();
-        if self.replaced_bytes > size / 4 && size > SMALL_MAX_BYTES + self.compacted_bytes / 2 * 3 {
-            self.compact_now(floor.0);
+        if self.replaced_bytes > size / 4 && size > SMALL_MAX_BYTES + self.kept_bytes / 2 * 3 {
+            self.drop_replaced_now(floor.0);
         }
     }
 
     #[cold]
-    fn compact_now(&mut self, floor: usize) {
+    fn drop_replaced_now(&mut self, floor: usize) {
         self.update_index();
         let (mut kept, mut end) = (floor, self.writes.get(floor).map_or(self.bytes.len(), |first| first.start));
         // A write that stays takes over the link, from the first of those that it replaces, to one below the floor.
@@ -333,6 +333,6 @@ impl Batch {
         }
         self.writes.truncate(kept);
         self.bytes.truncate(end);
-        (self.indexed, self.compacted_bytes) = (kept, self.whole_size());
+        (self.indexed, self.kept_bytes) = (kept, self.whole_size());
     }
 }

@@ -39,7 +39,7 @@ impl Store {
         &self,
         pointer: Pointer,
         range: Range<usize>,
-        claim: Option<Claim>,
+        advice: Option<Claim>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         assert!(range.start <= range.end && range.end <= pointer.len as usize, "the range is within the body");
@@ -64,7 +64,7 @@ impl Store {
                     self.note_error(&error);
                     return Err(error);
                 }
-                claim.inspect(|&claim| self.mapping.claim(link.page(), claim));
+                advice.inspect(|&advice| self.mapping.advise(link.page(), advice));
             }
             (link, offset, left) = (link.plus(1), 0, left - part.len());
         }
@@ -78,7 +78,7 @@ pub struct Held(Source);
 
 enum Source {
     Memory(Vec<u8>),
-    Log { store: Arc<Store>, pointer: Pointer, claim: Option<Claim> },
+    Log { store: Arc<Store>, pointer: Pointer, advice: Option<Claim> },
     Lost { page: PageNo, len: u32 },
 }
 
@@ -92,9 +92,9 @@ impl Held {
     }
 
     /// The caller's transaction keeps the segment safe until this returns.
-    pub(crate) fn in_log(store: &Store, pointer: Pointer, claim: Option<Claim>) -> Self {
+    pub(crate) fn in_log(store: &Store, pointer: Pointer, advice: Option<Claim>) -> Self {
         store.state.lock().space.hold(store.geometry.segment_of(pointer.link.page()));
-        Self(Source::Log { store: store.myself.upgrade().expect("the store is borrowed"), pointer, claim })
+        Self(Source::Log { store: store.myself.upgrade().expect("the store is borrowed"), pointer, advice })
     }
 
     pub fn len(&self) -> usize {
@@ -119,7 +119,7 @@ impl Held {
     pub fn read(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         match &self.0 {
             Source::Memory(bytes) => out.extend_from_slice(&bytes[range]),
-            Source::Log { store, pointer, claim } => store.read_body(*pointer, range, *claim, out)?,
+            Source::Log { store, pointer, advice } => store.read_body(*pointer, range, *advice, out)?,
             Source::Lost { page, .. } => return Err(Error::Lost(*page)),
         }
         Ok(())

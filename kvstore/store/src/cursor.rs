@@ -23,7 +23,7 @@ const SOURCES_MAX: usize = 2 + LEVELS;
 
 /// A table or a level, at the entry that it has next.
 enum Source {
-    Table { table: Arc<Memtable>, place: Place, key: Vec<u8>, record: Record, lsn: Lsn },
+    Memtable { table: Arc<Memtable>, place: Place, key: Vec<u8>, record: Record, lsn: Lsn },
     Level { walker: Walker, level: usize },
 }
 
@@ -71,7 +71,7 @@ impl Source {
     #[inline]
     fn key(&self) -> &[u8] {
         match self {
-            Self::Table { key, .. } => key,
+            Self::Memtable { key, .. } => key,
             Self::Level { walker, .. } => walker.key(),
         }
     }
@@ -80,7 +80,7 @@ impl Source {
     #[inline]
     fn advance(&mut self, Scope { mapping, end }: Scope<'_>, direction: Direction, gaps: &mut Gaps) -> Result<bool> {
         match self {
-            Self::Table { table, place, key, record, lsn } => {
+            Self::Memtable { table, place, key, record, lsn } => {
                 Ok(table.step(*place, direction, key, record).map(|found| (*place, *lsn) = found).is_some())
             }
             Self::Level { walker, level } => {
@@ -96,13 +96,13 @@ impl Source {
     #[inline]
     fn read(&self, txn: &Txn<'_>) -> &[u8] {
         match self {
-            Self::Table { record, lsn, .. } => {
+            Self::Memtable { record, lsn, .. } => {
                 txn.saw(*lsn);
                 record.encoded()
             }
             Self::Level { walker, .. } => {
-                if let Some((claim, leaf)) = txn.claim.zip(walker.leaf()) {
-                    txn.store.mapping.claim(leaf, claim);
+                if let Some((advice, leaf)) = txn.advice.zip(walker.leaf()) {
+                    txn.store.mapping.advise(leaf, advice);
                 }
                 walker.value()
             }
@@ -209,7 +209,7 @@ impl Cursor {
         for table in [Some(&version.active), version.frozen.as_ref()].into_iter().flatten() {
             let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
             if let Some((place, lsn)) = table.seek(self.bound(), direction, &mut key, &mut record) {
-                merge.add(scope, Source::Table { table: table.clone(), place, key, record, lsn })?;
+                merge.add(scope, Source::Memtable { table: table.clone(), place, key, record, lsn })?;
             }
         }
         let start = (self.has_start || self.has_moved).then_some(&self.key[..]);

@@ -65,8 +65,8 @@ impl Store {
     }
 
     #[inline]
-    pub(crate) fn nudge_flusher(&self, staged_blocks: usize) {
-        if staged_blocks >= EAGER_BLOCKS {
+    pub(crate) fn nudge_flusher(&self, queued_blocks: usize) {
+        if queued_blocks >= EAGER_BLOCKS {
             self.log_work.wake_all();
         }
     }
@@ -88,7 +88,7 @@ impl Store {
                 (state.flushes.begun, state.flushes.covered) = (state.flushes.begun + 1, state.last_lsn);
                 Flush { number: state.flushes.begun, covered: state.last_lsn }
             });
-            let (blocks, witnesses) = (state.tail.staged.len(), core::mem::take(&mut state.flushes.witnesses_owed));
+            let (blocks, witnesses) = (state.tail.queued.len(), core::mem::take(&mut state.flushes.witnesses_owed));
             (flush.is_some() || blocks >= EAGER_BLOCKS || witnesses > 0).then_some(Some(Round {
                 blocks,
                 witnesses,
@@ -119,14 +119,14 @@ impl Store {
 
     fn write_out(&self, Round { blocks, witnesses, flush }: Round, witness: &mut Witness) -> Result<(), DeviceError> {
         for _ in 0..blocks {
-            let block = self.state.lock().tail.staged[0].clone();
-            let payload = block.payload.first_chunk().expect("a staged block is padded");
+            let block = self.state.lock().tail.queued[0].clone();
+            let payload = block.payload.first_chunk().expect("a queued block is padded");
             self.mapping.put(block.link.page(), class::LOG, payload)?;
-            if let Some(claim) = block.claim {
-                self.mapping.claim(block.link.page(), claim);
+            if let Some(advice) = block.advice {
+                self.mapping.advise(block.link.page(), advice);
             }
             self.unwritten.pass(block.link);
-            self.state.lock().tail.staged.pop_front();
+            self.state.lock().tail.queued.pop_front();
         }
         self.room.wake_all();
         (0..witnesses).try_for_each(|_| witness.write(&self.mapping, self.durable_lsn()))?;

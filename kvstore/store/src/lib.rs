@@ -1,8 +1,8 @@
 //! An ordered, transactional key-value store on a mapped volume.
 //!
 //! A batch goes to the log and to L0, a table in memory. One background fiber spills L0 into levels of copy-on-write
-//! B-trees, commits them, and collects garbage. `docs/format.md` has the layout, and `docs/durability.md` the reasons
-//! why it survives a power cut.
+//! B-trees, compacts and commits them, and collects garbage. `docs/format.md` has the layout, and `docs/durability.md`
+//! the reasons why it survives a power cut.
 //!
 //! The store has no key locks. Its caller sees to it that two open transactions never write the same key.
 //!

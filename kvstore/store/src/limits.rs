@@ -25,7 +25,7 @@ pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
 pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
 pub(crate) const FILTER_MAX_BYTES: usize = 256;
 /// Writers wait while this many log blocks have yet to be handed to the volume.
-pub(crate) const STAGED_MAX_BLOCKS: usize = 512;
+pub(crate) const QUEUED_MAX_BLOCKS: usize = 512;
 /// A writer that has waited this long for space is told that the volume is full.
 pub(crate) const SPACE_WAIT_MAX_MS: u64 = 30_000;
 /// The same for an ordinary write to a volume that is being emptied, where there may always be more to win.

@@ -33,12 +33,12 @@ impl Store {
         version: &Version,
         key: &[u8],
         hash: KeyHash,
-        claim: Option<Claim>,
+        advice: Option<Claim>,
         into: &mut Record,
     ) -> Result<Lsn> {
         match version.get_in_l0(key, hash, into) {
             Some(lsn) => Ok(lsn),
-            None => self.lookup_in_levels(version, key, claim, into).map(|()| Lsn(0)),
+            None => self.lookup_in_levels(version, key, advice, into).map(|()| Lsn(0)),
         }
     }
 
@@ -50,13 +50,13 @@ impl Store {
         Ok(found.ok().map(|lsn| (Old::of(&record, key, self.geometry), lsn)))
     }
 
-    fn lookup_in_levels(&self, version: &Version, key: &[u8], claim: Option<Claim>, into: &mut Record) -> Result<()> {
+    fn lookup_in_levels(&self, version: &Version, key: &[u8], advice: Option<Claim>, into: &mut Record) -> Result<()> {
         let faults = self.mapping.fiber_faults();
         let found = version.find_in_levels::<false>(&self.mapping, LEVELS, key, into);
         let found = found.inspect_err(|error| self.note_error(error))?;
         self.note_faults(faults);
-        match (found, claim) {
-            (Found::In(leaf), Some(claim)) => self.mapping.claim(leaf, claim),
+        match (found, advice) {
+            (Found::In(leaf), Some(advice)) => self.mapping.advise(leaf, advice),
             (Found::In(_), None) => {}
             _ => *into = Record::TOMBSTONE,
         }

@@ -381,7 +381,7 @@ impl Space {
     }
 
     /// Whether retired segments are waiting for transactions to end.
-    pub fn is_draining(&self) -> bool {
+    pub fn has_retired(&self) -> bool {
         !self.retired.is_empty()
     }
 

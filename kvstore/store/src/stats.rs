@@ -45,7 +45,7 @@ pub struct StoreStats {
     pub moved_bytes: u64,
     pub level_written_bytes: u64,
     pub spills: u64,
-    /// Passes that moved a level's entries into the next.
+    /// Compactions, each of which moved a level's entries into the next.
     pub drains: u64,
     pub commits: u64,
     pub collected_segments: u64,
@@ -107,7 +107,7 @@ impl Store {
             moved_bytes: totals.moved_bytes,
             level_written_bytes: totals.level_written_pages * BLOCK_BYTES as u64,
             spills: totals.spills,
-            drains: totals.drains,
+            drains: totals.compactions,
             commits: totals.commits,
             collected_segments: totals.collected_segments,
             freed_segments: totals.freed_segments,

@@ -52,7 +52,7 @@ pub(crate) struct Totals {
     pub user_bytes: u64,
     pub moved_bytes: u64,
     pub spills: u64,
-    pub drains: u64,
+    pub compactions: u64,
     pub commits: u64,
     pub level_written_pages: u64,
     pub collected_segments: u64,

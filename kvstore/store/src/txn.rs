@@ -51,7 +51,7 @@ pub struct Txn<'s> {
     snapshot: Option<Arc<Snapshot>>,
     pub(crate) batch: Batch,
     remembered: Option<Remembered>,
-    pub(crate) claim: Option<Claim>,
+    pub(crate) advice: Option<Claim>,
     pub(crate) seen: core::cell::Cell<Lsn>,
     growth: Growth,
     /// Its view never changes, and it cannot write.
@@ -89,7 +89,7 @@ impl<'s> Txn<'s> {
             snapshot,
             batch,
             remembered: None,
-            claim: None,
+            advice: None,
             seen,
             growth: Growth::Adds,
             writes_made: 0,
@@ -122,8 +122,8 @@ impl<'s> Txn<'s> {
 
     #[inline]
     fn lookup(&mut self, key: &[u8], hash: KeyHash, into: &mut Record) -> Result<Old> {
-        let (store, claim) = (self.store, self.claim);
-        match store.lookup(self.version(), key, hash, claim, into) {
+        let (store, advice) = (self.store, self.advice);
+        match store.lookup(self.version(), key, hash, advice, into) {
             Ok(lsn) => self.saw(lsn),
             Err(Error::Lost(_)) if self.overlooks_gaps => *into = Record::TOMBSTONE,
             Err(error) => return Err(error),
@@ -178,7 +178,7 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
-            Body::Logged(pointer) => self.store.read_body(pointer, range, self.claim, out)?,
+            Body::Logged(pointer) => self.store.read_body(pointer, range, self.advice, out)?,
             Body::Lost { page, .. } => {
                 self.store.note_error(&Error::Lost(page));
                 return Err(Error::Lost(page));
@@ -197,7 +197,7 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => Held::copy_of(bytes),
             Body::Pending { at, len } => Held::copy_of(&self.batch.bytes[at..at + len]),
-            Body::Logged(pointer) => Held::in_log(self.store, pointer, self.claim),
+            Body::Logged(pointer) => Held::in_log(self.store, pointer, self.advice),
             Body::Lost { page, len } => Held::lost(page, len),
         }
     }
@@ -247,7 +247,7 @@ impl<'s> Txn<'s> {
                 self.batch.borrow_buffers(&mut self.store.cores.local().spare_batch.lock());
             }
             self.batch.reserve(key.len() + value_len)?;
-            self.batch.push(key, hash, value, old, replaces).claim = self.claim;
+            self.batch.push(key, hash, value, old, replaces).advice = self.advice;
             self.writes_made += 1;
         }
         Ok(was_live)
@@ -294,8 +294,8 @@ impl<'s> Txn<'s> {
     }
 
     /// Sets the cache priority of the leaf and log pages that the following reads and writes go through.
-    pub fn set_claim(&mut self, claim: Option<Claim>) {
-        self.claim = claim;
+    pub fn set_claim(&mut self, advice: Option<Claim>) {
+        self.advice = advice;
     }
 
     /// Says how little the batch adds, so that a full volume takes it. One of deletes alone need not say so.
@@ -322,7 +322,7 @@ impl<'s> Txn<'s> {
     /// savepoint restored but the one whose floor this is, and older ones.
     #[inline]
     pub fn compact(&mut self, floor: Floor) {
-        self.batch.compact(floor);
+        self.batch.drop_replaced(floor);
     }
 
     /// Lets go of the segments that this keeps from being freed, until it next reads. Records and cursors from before must

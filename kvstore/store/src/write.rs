@@ -135,7 +135,7 @@ impl Store {
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
             let dead = dead_of(write);
-            let record = tail.append(space, key, (value, write.is_loss), dead, write.claim);
+            let record = tail.append(space, key, (value, write.is_loss), dead, write.advice);
             table.insert(key, write.hash, &record, write.old.is_live, lsn);
             active.dead_bytes += dead.map_or(0, |dead| dead.bytes.into());
             if let Some(charge) = record.charge(key, self.geometry) {
@@ -166,7 +166,7 @@ impl Store {
 
     #[inline]
     fn after_batch(&self, state: &mut State) {
-        self.nudge_flusher(state.tail.staged.len());
+        self.nudge_flusher(state.tail.queued.len());
         if state.frozen.is_none() && state.is_active_full() {
             self.freeze(state, false);
         }

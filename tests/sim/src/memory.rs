@@ -71,7 +71,7 @@ pub fn swap_accessed(page: PageNo, accessed: bool) -> bool {
 }
 
 /// The pool and the page tables, which all shards share.
-struct Tables {
+struct PageTables {
     free: Vec<Frame>,
     entries: Vec<Entry>,
     /// For each frame, whether a core may have a translation to it.
@@ -81,14 +81,14 @@ struct Tables {
 #[derive(Clone)]
 pub struct SimMemory {
     arena: Arc<Arena>,
-    tables: Arc<SpinLock<Tables>>,
+    tables: Arc<SpinLock<PageTables>>,
     unmapped: Vec<Frame>,
 }
 
 impl SimMemory {
     pub fn new(arena: Arc<Arena>) -> Self {
         let (free, reachable) = ((0..arena.frames).map(Frame).collect(), vec![false; arena.frames as usize]);
-        let tables = Arc::new(SpinLock::new(Tables { free, entries: Vec::new(), reachable }));
+        let tables = Arc::new(SpinLock::new(PageTables { free, entries: Vec::new(), reachable }));
         Self { tables, unmapped: Vec::new(), arena }
     }
 

@@ -116,8 +116,8 @@ impl Volume for SimVolume {
         self.0.set_priority(class, priority);
     }
 
-    fn claim(&self, page: PageNo, claim: Claim) {
-        self.0.claim(page, claim);
+    fn advise(&self, page: PageNo, advice: Claim) {
+        self.0.advise(page, advice);
     }
 
     fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {

@@ -55,12 +55,12 @@ fn a_scan_of_worse_pages_leaves_better_ones_cached() {
 }
 
 #[test]
-fn the_lowest_claim_holds_until_it_is_revised() {
+fn the_lowest_advice_holds_until_it_is_revised() {
     boot(|mapping, _| {
         mapping.set_priority(Class(2), Priority(9));
         read(&mapping, 50..51);
-        mapping.claim(PageNo(50), Claim { priority: Priority(3), owner: 7 });
-        mapping.claim(PageNo(50), Claim { priority: Priority(200), owner: 8 });
+        mapping.advise(PageNo(50), Claim { priority: Priority(3), owner: 7 });
+        mapping.advise(PageNo(50), Claim { priority: Priority(200), owner: 8 });
         read(&mapping, 100..FILLED_PAGES);
         assert!(mapping.holdings().iter().any(|it| (it.priority, it.owner, it.pages) == (Priority(3), Some(7), 1)));
         mapping.revise_claims(&|_| None);

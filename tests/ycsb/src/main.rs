@@ -63,7 +63,7 @@ fn run_phases(engine: &mut impl Engine, flags: &Flags) -> Result<()> {
         let start = Reading::take()?;
         client::run(engine, model.values(), &operations, flags.group as usize)?;
         let seconds = start.time.elapsed().as_secs_f64();
-        engine.drain()?;
+        engine.quiesce()?;
         let end = Reading::take()?;
         println!(
             r#"{{"phase": "{}", "operations": {count}, "seconds": {seconds:.4}, "cpu_seconds": {:.4}, "written_bytes": {}}}"#,

@@ -36,7 +36,7 @@ struct Slot {
 }
 
 #[derive(Default)]
-struct Table {
+struct FiberTable {
     slots: Vec<Slot>,
     free: Vec<u32>,
     ready: VecDeque<u32>,
@@ -46,7 +46,7 @@ struct Table {
     stacks: Vec<DefaultStack>,
 }
 
-impl Table {
+impl FiberTable {
     fn wake(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         if let State::Parked(Some(deadline)) = mem::replace(&mut slot.state, State::Awake) {
@@ -63,14 +63,14 @@ impl Table {
 }
 
 thread_local! {
-    static TABLE: RefCell<Table> = RefCell::default();
+    static TABLE: RefCell<FiberTable> = RefCell::default();
     static CURRENT: Cell<FiberId> = const { Cell::new(FiberId(u64::MAX)) };
     static YIELDER: Cell<*const Yielder<(), ()>> = const { Cell::new(ptr::null()) };
     static UNWINDING_SWITCHES: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// What the table allocates is charged to nobody, since a charge may switch fibers.
-fn change<R>(act: impl FnOnce(&mut Table) -> R) -> R {
+fn change<R>(act: impl FnOnce(&mut FiberTable) -> R) -> R {
     memory::unmetered(|| TABLE.with_borrow_mut(act))
 }
 
@@ -111,7 +111,7 @@ pub fn is_unwinding() -> bool {
     UNWINDING_SWITCHES.get().is_some()
 }
 
-fn switch(prepare: impl FnOnce(&mut Table, u32) -> bool) {
+fn switch(prepare: impl FnOnce(&mut FiberTable, u32) -> bool) {
     if let Some(switches) = UNWINDING_SWITCHES.get() {
         assert!(switches < UNWINDING_SWITCHES_MAX, "a destructor waits for fibers that will never run again");
         return UNWINDING_SWITCHES.set(Some(switches + 1));
@@ -241,7 +241,7 @@ fn unwind_all() {
     }
     UNWINDING_SWITCHES.set(None);
     cores::set_current(0);
-    change(|table| *table = Table { stacks: mem::take(&mut table.stacks), ..Table::default() });
+    change(|table| *table = FiberTable { stacks: mem::take(&mut table.stacks), ..FiberTable::default() });
 }
 
 /// Runs `main` as a fiber while `schedule` drives them all, then unwinds those that are left, also after a panic.

@@ -29,12 +29,12 @@ pub enum Purpose {
 #[derive(Default)]
 struct Balance {
     used: usize,
-    claim: Option<Claim>,
+    waits: Option<Waits>,
 }
 
 /// An account's place in line, which it keeps until it uses no more than it did when it first waited.
 #[derive(Clone, Copy)]
-struct Claim {
+struct Waits {
     ticket: Ticket,
     used: usize,
     /// Its waits so far, since it last went for a while without one, and when the last ended.
@@ -135,8 +135,8 @@ impl Account {
         let (fiber, since) = (runtime().current(), runtime().now());
         let mut balance = self.balance.lock();
         let used = balance.used;
-        let first = || Claim { ticket: self.budget.new_ticket(), used, waited: Duration::ZERO, served: since };
-        let Claim { ticket, waited, served, .. } = *balance.claim.get_or_insert_with(first);
+        let first = || Waits { ticket: self.budget.new_ticket(), used, waited: Duration::ZERO, served: since };
+        let Waits { ticket, waited, served, .. } = *balance.waits.get_or_insert_with(first);
         drop(balance);
         let earlier = if since.since(served) > SENIOR_WAIT_MAX { Duration::ZERO } else { waited };
         let waited = || earlier + runtime().now().since(since);
@@ -144,8 +144,8 @@ impl Account {
         let request = Request { class, ticket, fiber, bytes, held_bytes: pooled(used), since };
         let is_granted = self.budget.wait_for(request, || !self.is_closed() && waited() < WAIT_MAX);
         let (waited, served) = (if is_granted { waited() } else { Duration::ZERO }, runtime().now());
-        if let Some(claim) = &mut self.balance.lock().claim {
-            (claim.waited, claim.served) = (waited, served);
+        if let Some(waits) = &mut self.balance.lock().waits {
+            (waits.waited, waits.served) = (waited, served);
         }
         if is_granted {
             self.budget.release(bytes - self.add(bytes));
@@ -179,13 +179,13 @@ impl Account {
         let mut balance = self.balance.lock();
         let (before, left) = (balance.used, balance.used.saturating_sub(bytes));
         balance.used = left;
-        let claim = balance.claim.take_if(|claim| left <= claim.used);
+        let waits = balance.waits.take_if(|waits| left <= waits.used);
         drop(balance);
         if let freed @ 1.. = pooled(before) - pooled(left) {
             self.budget.release(freed);
         }
-        if let Some(claim) = claim {
-            self.budget.retire(claim.ticket);
+        if let Some(waits) = waits {
+            self.budget.retire(waits.ticket);
         }
     }
 }

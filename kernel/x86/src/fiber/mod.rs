@@ -20,14 +20,14 @@ use pavo_api::{FiberId, Instant, running};
 pub use scheduler::{Poller, add_poller};
 pub(crate) use scheduler::{busy, clock, relax, run};
 use spin::Once;
-use table::{Table, core_of, slot_of};
+use table::{FiberTable, core_of, slot_of};
 
 /// No fiber has this id.
 const SCHEDULER: FiberId = FiberId(0);
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static SLOTS_PER_CORE: AtomicU32 = AtomicU32::new(0);
-static TABLES: [Padded<Once<SpinLock<Table>>>; CORES_MAX] = [const { Padded(Once::new()) }; _];
+static TABLES: [Padded<Once<SpinLock<FiberTable>>>; CORES_MAX] = [const { Padded(Once::new()) }; _];
 
 pub struct CoreFibers {
     current: Cell<FiberId>,
@@ -64,12 +64,12 @@ impl CoreFibers {
 }
 
 #[inline(always)]
-fn table_of(core: usize) -> SpinGuard<'static, Table> {
+fn table_of(core: usize) -> SpinGuard<'static, FiberTable> {
     TABLES[core % CORES_MAX].get().expect("fibers start at boot").lock()
 }
 
 #[inline(always)]
-fn table() -> SpinGuard<'static, Table> {
+fn table() -> SpinGuard<'static, FiberTable> {
     table_of(cores::current())
 }
 
@@ -82,7 +82,7 @@ pub fn start(cores: usize) {
     let slots = FIBERS_MAX.min((memory::total_bytes() >> 14) as usize) / cores;
     SLOTS_PER_CORE.store(slots as u32, Relaxed);
     for (core, table) in TABLES[..cores].iter().enumerate() {
-        table.call_once(|| SpinLock::new(Table::new(core, slots)));
+        table.call_once(|| SpinLock::new(FiberTable::new(core, slots)));
     }
 }
 

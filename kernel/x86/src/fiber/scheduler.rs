@@ -2,7 +2,7 @@
 
 use super::table::{NEVER, State};
 use super::{COUNT, SCHEDULER, stack_of, switch, table};
-use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, STACK_PROMISE_FRAMES, STACK_SPARE_DIVISOR, TICK_MS, TURN_REPORTED_MS};
+use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, STACK_BASE_FRAMES, STACK_SPARE_DIVISOR, TICK_MS, TURN_REPORTED_MS};
 use crate::memory::{self, PAGE_BYTES, frames, heap, stacks, tlb};
 use crate::{apic, clock, cpu, smp};
 use core::sync::atomic::AtomicU64;
@@ -123,7 +123,7 @@ fn run_next(scheduling: NoYield) -> NoYield {
         table().release(slot);
         COUNT.fetch_sub(1, Relaxed);
     } else {
-        if pages > STACK_PROMISE_FRAMES && stacks::extra_pages() > spare_stack_pages() {
+        if pages > STACK_BASE_FRAMES && stacks::extra_pages() > spare_stack_pages() {
             pages = stacks::trim(stack, pointer, pages);
         }
         let fiber = &mut table().fibers[slot as usize];
@@ -196,7 +196,7 @@ fn tick(ticks: u64) {
         let slots = table().fibers.len();
         for slot in 0..slots {
             let fiber = table().fibers[slot];
-            if fiber.state != State::Free && fiber.stack_pages > STACK_PROMISE_FRAMES {
+            if fiber.state != State::Free && fiber.stack_pages > STACK_BASE_FRAMES {
                 let stack = stack_of(cores::current(), slot as u32);
                 let pages = stacks::trim(stack, fiber.stack_pointer, fiber.stack_pages);
                 table().fibers[slot].stack_pages = pages;

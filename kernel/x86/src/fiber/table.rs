@@ -34,7 +34,7 @@ pub struct Fiber {
     pub name: &'static str,
 }
 
-pub struct Table {
+pub struct FiberTable {
     pub fibers: Box<[Fiber]>,
     pub ready: VecDeque<u32>,
     /// Ready too, but they used the whole of their last turn. A round has room for one of them.
@@ -53,7 +53,7 @@ pub fn core_of(id: FiberId) -> usize {
     (id.0 >> SLOT_BITS) as usize % CORES_MAX
 }
 
-impl Table {
+impl FiberTable {
     pub fn new(core: usize, slots: usize) -> Self {
         let unused = |slot| {
             let id = FiberId((core << SLOT_BITS | slot) as u64);

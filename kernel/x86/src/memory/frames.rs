@@ -14,8 +14,8 @@ use pavo_api::sync::{SpinLock, is_held_here};
 
 /// Frame numbers in a frame that is itself free. Taking one of them touches only that frame.
 #[repr(C)]
-struct Shelf {
-    below: *mut Shelf,
+struct FreeListNode {
+    next: *mut FreeListNode,
     len: usize,
     numbers: [u32; (PAGE_BYTES - 16) / 4],
 }
@@ -23,7 +23,7 @@ struct Shelf {
 struct Pool {
     /// Runs of frame numbers that were never used, lowest first. Only these are known to be contiguous.
     fresh: [(u32, u32); MEMORY_RANGES_MAX],
-    freed: *mut Shelf,
+    freed: *mut FreeListNode,
 }
 
 // SAFETY: the pool owns the frames that it points to.
@@ -33,7 +33,7 @@ static POOL: SpinLock<Pool> = SpinLock::new(Pool { fresh: [(0, 0); _], freed: co
 /// Changed only under the pool's lock.
 static FREE: AtomicU32 = AtomicU32::new(0);
 /// Free frames that a [`Room`] keeps from the cache.
-static PROMISED: AtomicU32 = AtomicU32::new(0);
+static EARMARKED: AtomicU32 = AtomicU32::new(0);
 static END: AtomicU32 = AtomicU32::new(0);
 
 pub fn start(free: &MemoryMap) {
@@ -67,14 +67,14 @@ impl Pool {
         if free() <= leaving {
             return None;
         }
-        // SAFETY: a shelf is a free frame, which only the pool touches.
-        let Some(shelf) = (unsafe { self.freed.as_mut() }) else { return self.take_fresh(1) };
+        // SAFETY: a node of the free list is a free frame, which only the pool touches.
+        let Some(node) = (unsafe { self.freed.as_mut() }) else { return self.take_fresh(1) };
         FREE.store(free() - 1, Relaxed);
-        if shelf.len == 0 {
-            return Some(core::mem::replace(&mut self.freed, shelf.below) as usize);
+        if node.len == 0 {
+            return Some(core::mem::replace(&mut self.freed, node.next) as usize);
         }
-        shelf.len -= 1;
-        Some(shelf.numbers[shelf.len] as usize * PAGE_BYTES)
+        node.len -= 1;
+        Some(node.numbers[node.len] as usize * PAGE_BYTES)
     }
 }
 
@@ -100,17 +100,17 @@ pub fn take_run(count: u32) -> Option<usize> {
 pub fn give(frame: usize) {
     let mut pool = POOL.lock();
     FREE.store(free() + 1, Relaxed);
-    // SAFETY: a shelf is a free frame, as `frame` now is, and only the pool touches those.
+    // SAFETY: a node of the free list is a free frame, as `frame` now is, and only the pool touches those.
     unsafe {
         match pool.freed.as_mut() {
-            Some(shelf) if shelf.len < shelf.numbers.len() => {
-                shelf.numbers[shelf.len] = (frame / PAGE_BYTES) as u32;
-                shelf.len += 1;
+            Some(node) if node.len < node.numbers.len() => {
+                node.numbers[node.len] = (frame / PAGE_BYTES) as u32;
+                node.len += 1;
             }
             _ => {
-                let shelf = frame as *mut Shelf;
-                ((*shelf).below, (*shelf).len) = (pool.freed, 0);
-                pool.freed = shelf;
+                let node = frame as *mut FreeListNode;
+                ((*node).next, (*node).len) = (pool.freed, 0);
+                pool.freed = node;
             }
         }
     }
@@ -127,13 +127,13 @@ pub struct Room(u32);
 
 impl Drop for Room {
     fn drop(&mut self) {
-        PROMISED.fetch_sub(self.0, Relaxed);
+        EARMARKED.fetch_sub(self.0, Relaxed);
     }
 }
 
 #[inline]
-pub fn promised() -> u32 {
-    PROMISED.load(Relaxed)
+pub fn earmarked() -> u32 {
+    EARMARKED.load(Relaxed)
 }
 
 /// Shrinks the cache so that taking `count` frames leaves the reserve whole, as far as it can. Gives room if they may
@@ -142,7 +142,7 @@ pub fn make_room(count: u32, leaving: u32) -> Option<Room> {
     if count > end() || leaving >= RESERVE_FRAMES && count > available() {
         return None;
     }
-    PROMISED.fetch_add(count, Relaxed);
+    EARMARKED.fetch_add(count, Relaxed);
     let room = Room(count);
     // Other cores take frames for page tables and stacks meanwhile. Those come out of the reserve, so room that was
     // seen once stands: a second look could find it a frame short, with the cache still able to give more.

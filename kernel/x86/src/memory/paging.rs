@@ -46,15 +46,15 @@ pub enum Access {
 }
 
 #[repr(align(4096))]
-pub struct Table([AtomicUsize; 512]);
+pub struct PageTable([AtomicUsize; 512]);
 
-pub static TOP: Table = Table([const { AtomicUsize::new(0) }; _]);
+pub static TOP: PageTable = PageTable([const { AtomicUsize::new(0) }; _]);
 
 /// Level 0 maps pages, and level 3 is the top.
 #[inline(always)]
 fn entry_in(table: usize, address: usize, level: usize) -> &'static AtomicUsize {
     // SAFETY: a table is mapped at its physical address, and is freed only by the owner of its entries.
-    unsafe { &(*((table & ADDRESS) as *const Table)).0[address >> (12 + 9 * level) & 511] }
+    unsafe { &(*((table & ADDRESS) as *const PageTable)).0[address >> (12 + 9 * level) & 511] }
 }
 
 #[inline(always)]

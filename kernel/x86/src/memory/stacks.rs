@@ -5,7 +5,7 @@
 
 use super::paging::{self, Access, Shootdown};
 use super::{PAGE_BYTES, blocks, frames, layout};
-use crate::limits::{FIBERS_MAX, RESERVE_FRAMES, STACK_GUARD_PAGES, STACK_PAGES, STACK_PROMISE_FRAMES, STACK_RESERVE_FRAMES, STACK_UNCHARGED_PAGES};
+use crate::limits::{FIBERS_MAX, RESERVE_FRAMES, STACK_BASE_FRAMES, STACK_GUARD_PAGES, STACK_PAGES, STACK_RESERVE_FRAMES, STACK_UNCHARGED_PAGES};
 use crate::{cpu, fiber};
 use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
@@ -100,7 +100,7 @@ pub fn grow(address: usize) -> bool {
 
 /// How many pages all stacks have beyond those that their fibers' connections have paid for.
 pub fn extra_pages() -> u32 {
-    PAGES.load(Relaxed).saturating_sub(STACK_PROMISE_FRAMES * fiber::count())
+    PAGES.load(Relaxed).saturating_sub(STACK_BASE_FRAMES * fiber::count())
 }
 
 /// Frees the pages wholly below `pointer`, in a stack that has so many and is not running. Says how many are left.

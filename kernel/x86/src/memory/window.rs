@@ -143,12 +143,12 @@ unsafe impl Memory for WindowMemory {
 
     #[inline]
     fn free_frames(&self) -> u32 {
-        frames::free().saturating_sub(reserve() + frames::promised())
+        frames::free().saturating_sub(reserve() + frames::earmarked())
     }
 
     #[inline]
     fn allocate(&mut self) -> Option<Frame> {
-        let frame = frames::take(reserve() + frames::promised())?;
+        let frame = frames::take(reserve() + frames::earmarked())?;
         HELD_FRAMES.fetch_add(1, Relaxed);
         Some(Frame((frame / PAGE_BYTES) as u32))
     }

@@ -112,7 +112,7 @@ impl Engine {
         let state = &mut *guard;
         self.base = Point { counters: snapshot.point.counters.clone(), ..state.point() };
         (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots, false, true);
-        (self.spill, self.drains) = Default::default();
+        (self.spill, self.compactions) = Default::default();
         (self.gaps, self.losses) = (snapshot.gaps.clone(), self.losses + 1);
         self.scrub.start_over();
         (state.counters, state.counters_lsn) = (self.base.counters.clone(), Lsn(0));

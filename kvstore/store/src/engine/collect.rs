@@ -126,10 +126,10 @@ impl Engine {
         let mut ways = Vec::from_iter(ways);
         ways.dedup_by(|higher, lowest| (higher.level, &higher.key) == (lowest.level, &lowest.key));
         for ways in ways.chunk_by(|a, b| a.level == b.level) {
-            let (mut edits, mut draft) = (Pairs::default(), self.draft());
+            let (mut edits, mut revision) = (Pairs::default(), self.begin_revision());
             ways.iter().for_each(|way| edits.push(&way.key, &[way.height]));
-            self.rewrite(store, &mut draft, (ways[0].level, Edit::Touch), (&edits, edits.len()))?;
-            self.adopt(store, draft)?;
+            self.rewrite(store, &mut revision, (ways[0].level, Edit::Touch), (&edits, edits.len()))?;
+            self.adopt(store, revision)?;
         }
         Ok(())
     }

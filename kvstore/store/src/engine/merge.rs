@@ -1,4 +1,4 @@
-//! Moves entries down: from L0 into level 1 (a spill), and from a level into the next (a drain).
+//! Moves entries down: from L0 into level 1 (a spill), and from a level into the next (a compaction).
 //!
 //! Both sweep the keys once, in order, a step at a time. After each step the levels are whole and readers use them.
 
@@ -23,8 +23,8 @@ use pavo_api::block::BLOCK_BYTES;
 
 /// Each level may grow to this many times the one above.
 const GROWTH: u64 = 8;
-const DRAIN_READ_AHEAD_PAGES: usize = 32;
-/// A drain that skips entries looks at this many for each page of its budget.
+const COMPACTION_READ_AHEAD_PAGES: usize = 32;
+/// A compaction that skips entries looks at this many for each page of its budget.
 const SCAN_ENTRIES_PER_PAGE: u64 = 200;
 
 #[derive(Default)]
@@ -34,21 +34,21 @@ pub(super) struct Spill {
     weight: usize,
 }
 
-pub(super) struct Drain {
+pub(super) struct Compaction {
     next_key: Vec<u8>,
     /// Whether to move only the entries that hide older ones, which is what frees space.
     shadowing_only: bool,
     first_root: Root,
 }
 
-impl Drain {
+impl Compaction {
     pub fn new(shadowing_only: bool, first_root: Root) -> Self {
         Self { next_key: Vec::new(), shadowing_only, first_root }
     }
 }
 
 /// New roots, and what they cost, before anyone can see them.
-pub(super) struct Draft {
+pub(super) struct Revision {
     pub roots: Roots,
     /// As in [`Rewrite`].
     pub mended: BTreeSet<Link>,
@@ -61,10 +61,10 @@ impl Engine {
         &self.roots[level - 1]
     }
 
-    /// The pages that a level may have before it is drained.
+    /// The pages that a level may have before it is compacted.
     ///
-    /// A spill rewrites much of level 1 and a drain much of level 2, so the two together cost least when level 1 is
-    /// near the geometric mean of a spill and level 2.
+    /// A spill rewrites much of level 1 and a compaction much of level 2, so the two together cost least when level 1
+    /// is near the geometric mean of a spill and level 2.
     pub(super) fn budget_pages(&self, level: usize, l0_bytes: usize) -> u64 {
         let l0_pages = (l0_bytes / BLOCK_BYTES) as u64;
         let spill = self.spill_pages.unwrap_or(l0_pages).max(l0_pages / 64).max(1);
@@ -75,8 +75,8 @@ impl Engine {
         }
     }
 
-    pub(super) fn draft(&self) -> Draft {
-        Draft { roots: self.roots, mended: BTreeSet::new(), is_repair: false, ledger: Ledger::default() }
+    pub(super) fn begin_revision(&self) -> Revision {
+        Revision { roots: self.roots, mended: BTreeSet::new(), is_repair: false, ledger: Ledger::default() }
     }
 
     fn step_pages(store: &Store) -> u64 {
@@ -89,11 +89,11 @@ impl Engine {
         (budget * (source_pages + 1) / (source_pages + 1 + self.root(level).pages)).max(budget / 32) as usize
     }
 
-    /// Applies the first `count` edits to a level of the draft, and says how many fitted in the step.
+    /// Applies the first `count` edits to a level of the revision, and says how many fitted in the step.
     pub(super) fn rewrite(
         &mut self,
         store: &Store,
-        draft: &mut Draft,
+        revision: &mut Revision,
         (level, edit): (usize, Edit),
         (edits, count): (&Pairs, usize),
     ) -> Result<usize> {
@@ -103,20 +103,20 @@ impl Engine {
         let job = Rewrite {
             mapping: &store.mapping,
             pages,
-            ledger: &mut draft.ledger,
+            ledger: &mut revision.ledger,
             level,
             edit,
             edits,
             budget_pages,
-            mended: &draft.mended,
+            mended: &revision.mended,
             gaps: &self.gaps,
-            gaps_max: if draft.is_repair { usize::MAX } else { GAPS_MAX },
+            gaps_max: if revision.is_repair { usize::MAX } else { GAPS_MAX },
             family_bytes: store.options.family_bytes,
         };
         self.has_unwritten = true;
         self.level_victims_left += if edit == Edit::Touch { 0 } else { 2 };
         let applied;
-        (draft.roots[level - 1], applied) = job.apply(draft.roots[level - 1], count)?;
+        (revision.roots[level - 1], applied) = job.apply(revision.roots[level - 1], count)?;
         Ok(applied)
     }
 
@@ -124,7 +124,7 @@ impl Engine {
         (level, Edit::Put { is_deepest: self.roots[level..].iter().all(|root| root.link.is_none()) })
     }
 
-    pub(super) fn adopt(&mut self, store: &Store, Draft { roots, ledger, .. }: Draft) -> Result<()> {
+    pub(super) fn adopt(&mut self, store: &Store, Revision { roots, ledger, .. }: Revision) -> Result<()> {
         let charge = |&(page, count): &(PageNo, u32)| Charge {
             segment: store.geometry.segment_of(page),
             bytes: count.saturating_mul(BLOCK_BYTES as u32),
@@ -181,12 +181,12 @@ impl Engine {
             return self.finish_spill(store);
         }
         Self::require_room(store)?;
-        let mut draft = self.draft();
-        let applied = match self.rewrite(store, &mut draft, self.put_into(1), (&edits, edits.len())) {
+        let mut revision = self.begin_revision();
+        let applied = match self.rewrite(store, &mut revision, self.put_into(1), (&edits, edits.len())) {
             Ok(applied) => applied,
             Err(error) => return self.unblock(store, 1, edits.key(0), error),
         };
-        self.adopt(store, draft)?;
+        self.adopt(store, revision)?;
         self.is_mid_spill = true;
         let spill = self.spill.get_or_insert_default();
         spill.last_key = Some(edits.key(applied - 1).to_vec());
@@ -222,44 +222,44 @@ impl Engine {
         self.commit(store)
     }
 
-    /// Does a step of the pass that is under way out of `level`.
-    pub(super) fn drain_step(&mut self, store: &Store, level: usize) -> Result<()> {
+    /// Does a step of the compaction that is under way out of `level`.
+    pub(super) fn compaction_step(&mut self, store: &Store, level: usize) -> Result<()> {
         Self::require_room(store)?;
-        let from = self.drains[level - 1].as_ref().expect("a pass is under way").next_key.clone();
-        let (edits, rest) = match self.read_for_drain(store, level) {
+        let from = self.compactions[level - 1].as_ref().expect("a compaction is under way").next_key.clone();
+        let (edits, rest) = match self.read_for_compaction(store, level) {
             Ok(found) => found,
             Err(error) => return self.unblock(store, level, &from, error),
         };
         let mut applied = 0;
         if !edits.is_empty() {
-            let mut draft = self.draft();
-            applied = match self.rewrite(store, &mut draft, self.put_into(level + 1), (&edits, edits.len())) {
+            let mut revision = self.begin_revision();
+            applied = match self.rewrite(store, &mut revision, self.put_into(level + 1), (&edits, edits.len())) {
                 Ok(applied) => applied,
                 Err(error) => return self.unblock(store, level + 1, &from, error),
             };
-            if let Err(error) = self.rewrite(store, &mut draft, (level, Edit::Remove), (&edits, applied)) {
+            if let Err(error) = self.rewrite(store, &mut revision, (level, Edit::Remove), (&edits, applied)) {
                 return self.unblock(store, level, &from, error);
             }
-            self.adopt(store, draft)?;
+            self.adopt(store, revision)?;
         }
-        let drain = self.drains[level - 1].take().expect("a pass is under way");
+        let compaction = self.compactions[level - 1].take().expect("a compaction is under way");
         if let Some(next_key) = if applied < edits.len() { Some(edits.key(applied).to_vec()) } else { rest } {
-            self.drains[level - 1] = Some(Drain { next_key, ..drain });
+            self.compactions[level - 1] = Some(Compaction { next_key, ..compaction });
             return Ok(());
         }
-        self.drained[level - 1][usize::from(drain.shadowing_only)] = drain.first_root;
-        store.state.lock().totals.drains += 1;
+        self.compacted[level - 1][usize::from(compaction.shadowing_only)] = compaction.first_root;
+        store.state.lock().totals.compactions += 1;
         self.allow_level_victims();
         self.commit(store)
     }
 
     /// The next entries to move, and the key after them.
-    fn read_for_drain(&mut self, store: &Store, level: usize) -> Result<(Pairs, Option<Vec<u8>>)> {
+    fn read_for_compaction(&mut self, store: &Store, level: usize) -> Result<(Pairs, Option<Vec<u8>>)> {
         let (root, mapping) = (*self.root(level), &*store.mapping);
         let mut bytes_left = self.step_bytes(store, root.pages, level + 1);
-        let drain = self.drains[level - 1].as_ref().expect("a pass is under way");
-        let mut walker = Walker::new(&root, Direction::Forward, DRAIN_READ_AHEAD_PAGES);
-        walker.start(mapping, &root, Some(&drain.next_key))?;
+        let compaction = self.compactions[level - 1].as_ref().expect("a compaction is under way");
+        let mut walker = Walker::new(&root, Direction::Forward, COMPACTION_READ_AHEAD_PAGES);
+        walker.start(mapping, &root, Some(&compaction.next_key))?;
         let mut edits = Pairs::default();
         // Entries that are spread out cost a leaf each to remove.
         let (mut leaves, mut last_leaf) = (0, None);
@@ -270,7 +270,7 @@ impl Engine {
                 return Ok((edits, Some(key.to_vec())));
             }
             let is_over_gap = self.gaps.iter().any(|gap| gap.level == level && gap.covers(key));
-            if !is_over_gap && (!drain.shadowing_only || value::shadows(value)) {
+            if !is_over_gap && (!compaction.shadowing_only || value::shadows(value)) {
                 bytes_left = bytes_left.saturating_sub(tree::weight(key, value));
                 leaves += u64::from(last_leaf.replace(leaf) != Some(leaf));
                 edits.push(key, value);

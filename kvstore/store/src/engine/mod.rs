@@ -1,4 +1,4 @@
-//! Everything that changes the levels: spills, drains, collection, commits, snapshots, scrubs and repairs.
+//! Everything that changes the levels: spills, compactions, collection, commits, snapshots, scrubs and repairs.
 //!
 //! One fiber at a time holds the [`Engine`], and works in steps of about a segment. A step that fails changes nothing
 //! that anyone can see. Because only the holder retires segments, it reads without an epoch.
@@ -24,7 +24,7 @@ use crate::tree::{Gaps, Root, Roots};
 use alloc::boxed::Box;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU32, Ordering};
-use merge::{Drain, Spill};
+use merge::{Compaction, Spill};
 use pavo_api::sync::{SpinLock, WaitQueue};
 pub use repair::{GivenUp, Isolated};
 use scrub::Scrub;
@@ -52,11 +52,11 @@ pub(crate) struct Engine {
     /// For index nodes, for each level's leaves, and for mirrors.
     streams: [Stream; LEVELS + 2],
     spill: Option<Spill>,
-    /// The pass under way out of each level.
-    drains: [Option<Drain>; LEVELS],
-    /// Each level as the last whole pass found it, for passes of all entries and of those that shadow. If it is still
-    /// the same, all that is left is over a gap, or exists only in the counts.
-    drained: [[Root; 2]; LEVELS],
+    /// The compaction under way out of each level.
+    compactions: [Option<Compaction>; LEVELS],
+    /// Each level as the last whole compaction found it, for one of all entries and one of those that shadow. If it is
+    /// still the same, all that is left is over a gap, or exists only in the counts.
+    compacted: [[Root; 2]; LEVELS],
     scrub: Scrub,
     /// The size of a typical spill, once there has been one.
     spill_pages: Option<u64>,
@@ -81,8 +81,8 @@ impl Engine {
             meta_streams: Default::default(),
             streams: Default::default(),
             spill: None,
-            drains: Default::default(),
-            drained: Default::default(),
+            compactions: Default::default(),
+            compacted: Default::default(),
             scrub: Scrub::default(),
             spill_pages: None,
             level_victims_left: 0,

@@ -211,10 +211,10 @@ impl Engine {
             self.losses += lost;
         }
         if !nodes.is_empty() {
-            let mut draft = self.draft();
-            (draft.mended, draft.is_repair) = (nodes, pass.purpose == Purpose::Repair);
-            self.rewrite(store, &mut draft, (pass.level, Edit::Touch), (&Pairs::default(), 0))?;
-            self.adopt(store, draft)?;
+            let mut revision = self.begin_revision();
+            (revision.mended, revision.is_repair) = (nodes, pass.purpose == Purpose::Repair);
+            self.rewrite(store, &mut revision, (pass.level, Edit::Touch), (&Pairs::default(), 0))?;
+            self.adopt(store, revision)?;
             pass.mended += 1;
         }
         Ok(())

@@ -115,9 +115,9 @@ impl Engine {
                 next = rest;
                 if !edits.is_empty() {
                     self.keep_room(store)?;
-                    let mut draft = self.draft();
-                    let applied = self.rewrite(store, &mut draft, self.put_into(level), (&edits, edits.len()))?;
-                    self.adopt(store, draft)?;
+                    let mut revision = self.begin_revision();
+                    let applied = self.rewrite(store, &mut revision, self.put_into(level), (&edits, edits.len()))?;
+                    self.adopt(store, revision)?;
                     next = (applied < edits.len()).then(|| edits.key(applied).to_vec()).or(next);
                 }
             }

@@ -3,7 +3,7 @@
 //! The volume is full only when a writer is waiting and no step is left that could free a segment.
 
 use super::Engine;
-use super::merge::Drain;
+use super::merge::Compaction;
 use crate::admission::Tier;
 use crate::class::LEVELS;
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ enum Job {
     Spill,
     Freeze { is_untypical: bool },
     Commit,
-    Drain { level: usize, shadowing_only: bool },
+    Compact { level: usize, shadowing_only: bool },
     Collect { victim: Victim, is_last_resort: bool },
     Scrub,
     Rescue,
@@ -94,7 +94,7 @@ impl Job {
     fn kind(self) -> usize {
         match self {
             Self::Spill | Self::Freeze { .. } => 0,
-            Self::Drain { .. } => 1,
+            Self::Compact { .. } => 1,
             Self::Collect { .. } => 2,
             Self::Commit => 3,
             Self::Scrub => 4,
@@ -160,7 +160,7 @@ impl Engine {
             is_in_reserve: state.headroom(Tier::Shrink) < 0,
             can_move: can_log && state.headroom(Tier::LogCollector) >= segment_bytes as i64 * 3 / 2,
             // While readers keep retired segments from being freed, collecting only uses up the last ones.
-            can_touch: self.level_victims_left > 0 && !(state.is_tight() && state.space.is_draining()),
+            can_touch: self.level_victims_left > 0 && !(state.is_tight() && state.space.has_retired()),
             can_freeze: !has_frozen && state.active.batches > 0,
             has_frozen,
             is_active_full: state.is_active_full(),
@@ -184,16 +184,16 @@ impl Engine {
             .map(|victim| Job::Collect { victim, is_last_resort: log_max == LOG_KEPT_LAST_RESORT })
     }
 
-    /// A drain of the deepest level that `wants` one.
-    fn drain_where(&self, shadowing_only: bool, wants: impl Fn(usize) -> bool) -> Option<Job> {
+    /// A compaction of the deepest level that `wants` one.
+    fn compact_where(&self, shadowing_only: bool, wants: impl Fn(usize) -> bool) -> Option<Job> {
         let can_move = |level: usize| {
-            self.drains[level - 1].is_some()
-                || self.drained[level - 1][usize::from(shadowing_only)] != *self.root(level)
+            self.compactions[level - 1].is_some()
+                || self.compacted[level - 1][usize::from(shadowing_only)] != *self.root(level)
         };
         (1..LEVELS)
             .rev()
             .find(|&level| wants(level) && can_move(level))
-            .map(|level| Job::Drain { level, shadowing_only })
+            .map(|level| Job::Compact { level, shadowing_only })
     }
 
     /// Every job that is due, most pressing first.
@@ -214,20 +214,20 @@ impl Engine {
             when(outlook.is_active_full && outlook.can_freeze, Some(Job::Freeze { is_untypical: false })),
             // It takes turns with other work, so that neither can keep the other from being done.
             when(outlook.is_scrub_due && !has_scrubbed && !is_starved, Some(Job::Scrub)),
-            when(self.spill.is_none(), self.drain_where(false, |level| exceeds(level, 2))),
-            // Tombstones that pile up in the reserve would leave no room for the drains that remove them.
+            when(self.spill.is_none(), self.compact_where(false, |level| exceeds(level, 2))),
+            // Tombstones that pile up in the reserve would leave no room for the compactions that remove them.
             when(
                 self.spill.is_none() && outlook.has_frozen && outlook.is_in_reserve,
-                self.drain_where(true, |level| self.root(level).tombstones > 0),
+                self.compact_where(true, |level| self.root(level).tombstones > 0),
             ),
             when(outlook.has_frozen, Some(Job::Spill)),
             when(is_worth_settling, outlook.settle()),
             when(outlook.is_short(), self.victim(outlook, LOG_KEPT_MAX, LEAVES_KEPT_MAX)),
             when(is_starved, outlook.settle().or(commit)),
             when(outlook.is_rescue_due && (outlook.is_short() || is_idle), Some(Job::Rescue)),
-            self.drain_where(false, |level| self.drains[level - 1].is_some() || exceeds(level, 1)),
-            self.drain_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
-            when(is_starved, self.drain_where(true, |level| self.root(level).shadowing > 0)),
+            self.compact_where(false, |level| self.compactions[level - 1].is_some() || exceeds(level, 1)),
+            self.compact_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
+            when(is_starved, self.compact_where(true, |level| self.root(level).shadowing > 0)),
             when(outlook.has_last_resort, self.victim(outlook, LOG_KEPT_LAST_RESORT, LEAVES_KEPT_MAX)),
             when(is_idle, self.victim(outlook, HALF, HALF)),
             when(is_idle && (outlook.is_active_wasteful || outlook.survey.doomed > 0), outlook.settle()),
@@ -252,9 +252,10 @@ impl Engine {
                 }
                 Ok(())
             }
-            Job::Drain { level, shadowing_only } => {
-                self.drains[level - 1].get_or_insert_with(|| Drain::new(shadowing_only, self.roots[level - 1]));
-                self.drain_step(store, level)
+            Job::Compact { level, shadowing_only } => {
+                self.compactions[level - 1]
+                    .get_or_insert_with(|| Compaction::new(shadowing_only, self.roots[level - 1]));
+                self.compaction_step(store, level)
             }
         }
     }
@@ -303,7 +304,7 @@ impl Engine {
             store.room.wake_all();
             return None;
         }
-        if state.space.is_draining() && now < *schedule.readers_awaited_since.get_or_insert(now) + READER_WAIT_MAX {
+        if state.space.has_retired() && now < *schedule.readers_awaited_since.get_or_insert(now) + READER_WAIT_MAX {
             return Some(now + READER_POLL);
         }
         if outlook.starved.is_some() {
@@ -312,7 +313,7 @@ impl Engine {
             (state.starved, state.was_full) = (None, state.was_full || state.full_from.is_some());
             store.room.wake_all();
         }
-        state.is_busy = state.space.is_draining();
+        state.is_busy = state.space.has_retired();
         if outlook.is_idle {
             state.totals.tidy_at_batches = Some(outlook.batches);
         }

@@ -6,7 +6,7 @@ use super::{Header, Position};
 use crate::address::{Geometry, Lsn, SegmentId};
 use crate::class;
 use crate::error::{Error, Result};
-use crate::memtable::{KeyHash, Table};
+use crate::memtable::{Entries, KeyHash};
 use crate::pairs::Pairs;
 use crate::raw::RawReader;
 use crate::value::{Charge, Record};
@@ -15,7 +15,7 @@ use alloc::vec::Vec;
 use pavo_api::{Mapping, PageNo};
 
 pub(crate) struct Replayed {
-    pub table: Table,
+    pub table: Entries,
     /// The state after the last whole batch. Its position is where the replay stopped.
     pub end: Point,
     pub next_id: u64,
@@ -65,7 +65,7 @@ pub(super) fn following(at: Position) -> Position {
 /// Replays the batches after `start`, up to and including `last`.
 pub(crate) fn replay(mapping: &Mapping, geometry: Geometry, start: &Point, last: Lsn, seed: u64) -> Result<Replayed> {
     let result = Replayed {
-        table: Table::default(),
+        table: Entries::default(),
         end: start.clone(),
         next_id: 0,
         live_changes: BTreeMap::new(),

@@ -1,6 +1,6 @@
 //! The end of the log, in memory.
 //!
-//! Appending never waits: it fills the open block and stages full ones. The flusher hands staged blocks to the volume
+//! Appending never waits: it fills the open block and queues full ones. The flusher hands queued blocks to the volume
 //! in order, and until it has, readers find them here.
 
 use super::record::{self, NewValue};
@@ -17,10 +17,10 @@ use pavo_api::block::PAYLOAD_BYTES;
 use pavo_api::volume::Claim;
 
 #[derive(Clone)]
-pub(crate) struct Staged {
+pub(crate) struct Queued {
     pub link: Link,
     pub payload: Arc<Vec<u8>>,
-    pub claim: Option<Claim>,
+    pub advice: Option<Claim>,
 }
 
 pub(crate) struct Tail {
@@ -32,9 +32,9 @@ pub(crate) struct Tail {
     /// Whether that record is the first of its batch, and whether the next one will be.
     starts_batch: bool,
     is_between_batches: bool,
-    claim: Option<Claim>,
+    advice: Option<Claim>,
     framing: Vec<u8>,
-    pub staged: VecDeque<Staged>,
+    pub queued: VecDeque<Queued>,
     /// The segments that recovery may need, oldest first.
     pub window: VecDeque<SegmentId>,
     /// Blocks sealed since boot.
@@ -60,9 +60,9 @@ impl Tail {
             first_record: None,
             starts_batch: false,
             is_between_batches: true,
-            claim: None,
+            advice: None,
             framing: Vec::new(),
-            staged: VecDeque::new(),
+            queued: VecDeque::new(),
             window: replayed.iter().copied().chain([segment]).collect(),
             sealed: 0,
             mark,
@@ -84,12 +84,12 @@ impl Tail {
         Header { salt, mark, next, used, ends_segment, starts_batch, first_record }.encode(&mut self.open);
         let mut payload = mem::replace(&mut self.open, empty_block());
         payload.resize(PAYLOAD_BYTES, 0);
-        self.staged.push_back(Staged { link: self.link(), payload: Arc::new(payload), claim: self.claim.take() });
+        self.queued.push_back(Queued { link: self.link(), payload: Arc::new(payload), advice: self.advice.take() });
         self.at.page += 1;
         self.sealed += 1;
     }
 
-    /// Pads and stages the open block, if it has anything in it. Gives the position of whatever comes next.
+    /// Pads and queues the open block, if it has anything in it. Gives the position of whatever comes next.
     pub fn cut(&mut self) -> Position {
         if self.used() > 0 {
             self.seal(false);
@@ -116,10 +116,10 @@ impl Tail {
     }
 
     #[inline]
-    fn push(&mut self, mut bytes: &[u8], claim: Option<Claim>) {
+    fn push(&mut self, mut bytes: &[u8], advice: Option<Claim>) {
         while !bytes.is_empty() {
-            if let Some(claim) = claim.filter(|new| self.claim.is_none_or(|old| new.priority < old.priority)) {
-                self.claim = Some(claim);
+            if let Some(advice) = advice.filter(|new| self.advice.is_none_or(|old| new.priority < old.priority)) {
+                self.advice = Some(advice);
             }
             let (now, later) = bytes.split_at(bytes.len().min(PAYLOAD_BYTES - self.open.len()));
             self.open.extend_from_slice(now);
@@ -138,7 +138,7 @@ impl Tail {
         key: &[u8],
         (value, is_loss): (NewValue<'_>, bool),
         dead: Option<Charge>,
-        claim: Option<Claim>,
+        advice: Option<Claim>,
     ) -> Record {
         let mut framing = mem::take(&mut self.framing);
         framing.clear();
@@ -155,7 +155,7 @@ impl Tail {
             return Record::new(head, loss.unwrap_or(Body::Inline(body)));
         }
         let pointer = Pointer { link: self.link(), offset: self.used() as u16, len: body.len() as u32 };
-        self.push(body, claim);
+        self.push(body, advice);
         Record::new(head, Body::Logged(pointer))
     }
 
@@ -174,10 +174,10 @@ impl Tail {
         if link == self.link() && self.used() > 0 {
             return Some(&self.open);
         }
-        let oldest = self.staged.front()?.link.stamp();
+        let oldest = self.queued.front()?.link.stamp();
         let order = |link: Link| (link.stamp().wrapping_sub(oldest), link.page());
-        let index = self.staged.binary_search_by_key(&order(link), |block| order(block.link)).ok()?;
-        Some(&self.staged[index].payload)
+        let index = self.queued.binary_search_by_key(&order(link), |block| order(block.link)).ok()?;
+        Some(&self.queued[index].payload)
     }
 
     /// Lets go of the segments before `start`.

@@ -5,7 +5,7 @@
 
 use super::{Position, segment_capacity};
 use crate::address::{Geometry, Link};
-use crate::limits::STAGED_MAX_BLOCKS;
+use crate::limits::QUEUED_MAX_BLOCKS;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) struct Unwritten {
@@ -17,9 +17,9 @@ pub(crate) struct Unwritten {
 
 impl Unwritten {
     pub fn new(geometry: Geometry, start: Position, batch_max_bytes: usize) -> Self {
-        // A batch is admitted only while few blocks are staged. Any two segments in a row are half full between them.
-        let staged = 2 * STAGED_MAX_BLOCKS / geometry.segment_pages() as usize;
-        let lead_max = staged + 2 * (batch_max_bytes / segment_capacity(geometry)) + 8;
+        // A batch is admitted only while few blocks are queued. Any two segments in a row are half full between them.
+        let queued = 2 * QUEUED_MAX_BLOCKS / geometry.segment_pages() as usize;
+        let lead_max = queued + 2 * (batch_max_bytes / segment_capacity(geometry)) + 8;
         let first = Link::new(geometry.page(start.segment, start.page), start.salt as u16);
         Self { first: AtomicU64::new(first.0), lead_max: u16::try_from(lead_max).unwrap_or(u16::MAX) }
     }

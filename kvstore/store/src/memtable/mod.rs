@@ -49,8 +49,9 @@ pub(crate) struct Size {
     pub bytes: usize,
 }
 
+/// A memtable without its lock.
 #[derive(Default)]
-pub(crate) struct Table {
+pub(crate) struct Entries {
     arena: Arena,
     index: HashTable<(KeyHash, EntryId)>,
     order: Order,
@@ -59,7 +60,7 @@ pub(crate) struct Table {
     long_keys: usize,
 }
 
-impl Table {
+impl Entries {
     #[inline]
     fn find(&self, key: &[u8], hash: KeyHash) -> Option<EntryId> {
         let same = |&(other, id): &(KeyHash, EntryId)| other == hash && self.arena.key(id) == key;
@@ -112,7 +113,7 @@ impl Table {
 }
 
 #[derive(Default)]
-pub(crate) struct Memtable(pub ReadMostly<Table>);
+pub(crate) struct Memtable(pub ReadMostly<Entries>);
 
 impl Memtable {
     /// Puts in order every key that is in the table now, calling `pause` between slices.
@@ -158,7 +159,7 @@ impl Memtable {
         Some((place, Self::load(&table, place, key, record)))
     }
 
-    fn load(table: &Table, place: Place, key: &mut Vec<u8>, record: &mut Record) -> Lsn {
+    fn load(table: &Entries, place: Place, key: &mut Vec<u8>, record: &mut Record) -> Lsn {
         let (value, lsn) = table.arena.value(place.id);
         record.load(value).expect("L0 holds well-formed values");
         key.clear();

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! A gap lies under its level's entries and over the deeper levels. A key that it covers, and that has no entry above
-//! it, gives an error: whatever is found below may be out of date. So a drain leaves such keys' entries where they are.
+//! it, gives an error: whatever is found below may be out of date. So a compaction leaves such keys' entries where they
+//! are.
 
 use super::filter::{Families, FilterHash};
 use super::node::{Cell, Child, Node};

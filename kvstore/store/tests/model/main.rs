@@ -1,5 +1,6 @@
 //! The store against a plain model, on the simulator: concurrent batches, cursors, snapshots, device faults and power
-//! cuts, with everything so small that spills, drains, collection and a full volume all happen within a few batches.
+//! cuts, with everything so small that spills, compactions, collection and a full volume all happen within a few
+//! batches.
 //!
 //! It tries a quarter of `PAVO_SIM_CUTS` cuts, and `PAVO_SEED` repeats one seed.
 
@@ -30,7 +31,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 /// How often each kind of background work was seen, over all seeds.
 #[derive(Debug, Default)]
 struct Coverage {
-    drains: u64,
+    compactions: u64,
     moved_bytes: u64,
     collected_segments: u64,
     deepest_level: usize,
@@ -39,7 +40,7 @@ struct Coverage {
 
 impl Coverage {
     fn add(&mut self, stats: &StoreStats) {
-        self.drains += stats.drains;
+        self.compactions += stats.drains;
         self.moved_bytes += stats.moved_bytes;
         self.collected_segments += stats.collected_segments;
         self.deepest_level =
@@ -113,7 +114,7 @@ fn empty(store: &Store, segment_bytes: u64) {
     }
     let stats = store.stats();
     assert_eq!(stats.log_live_bytes, 0);
-    // What is left is open segments, and too few tombstones to be worth a drain, with the entries under them.
+    // What is left is open segments, and too few tombstones to be worth a compaction, with the entries under them.
     assert!(stats.volume_used_bytes <= 14 * segment_bytes + 2 * stats.live_bytes, "{stats:#?}");
     assert!(stats.levels.iter().all(|level| level.tombstones < 64), "{stats:#?}");
     store.close().unwrap();
@@ -196,7 +197,10 @@ fn the_store_matches_its_model_through_power_cuts() {
     println!("{cuts} power cuts, {recovery_cuts} of them during recovery: {coverage:?}");
     if std::env::var("PAVO_SEED").is_err() {
         assert!(
-            recovery_cuts > 0 && coverage.drains > 0 && coverage.moved_bytes > 0 && coverage.collected_segments > 0
+            recovery_cuts > 0
+                && coverage.compactions > 0
+                && coverage.moved_bytes > 0
+                && coverage.collected_segments > 0
         );
         assert!(coverage.deepest_level >= 3 && coverage.tallest_tree >= 3);
     }

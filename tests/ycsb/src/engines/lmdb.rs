@@ -139,7 +139,7 @@ impl Engine for Lmdb {
     }
 
     /// LMDB does nothing in the background.
-    fn drain(&mut self) -> Result<()> {
+    fn quiesce(&mut self) -> Result<()> {
         Ok(())
     }
 }

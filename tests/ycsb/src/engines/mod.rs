@@ -26,5 +26,5 @@ pub trait Engine {
     fn scan(&mut self, start: &[u8], count: usize, visit: impl FnMut(&[u8], &[u8])) -> Result<()>;
 
     /// Waits until no background work is running or due.
-    fn drain(&mut self) -> Result<()>;
+    fn quiesce(&mut self) -> Result<()>;
 }

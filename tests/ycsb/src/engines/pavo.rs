@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-const DRAIN_POLL: Duration = Duration::from_millis(50);
+const QUIESCE_POLL: Duration = Duration::from_millis(50);
 
 pub struct Pavo {
     store: Arc<Store>,
@@ -73,9 +73,9 @@ impl Engine for Pavo {
         Ok(())
     }
 
-    fn drain(&mut self) -> Result<()> {
+    fn quiesce(&mut self) -> Result<()> {
         while self.store.stats().background_busy {
-            runtime().sleep(DRAIN_POLL);
+            runtime().sleep(QUIESCE_POLL);
         }
         self.store.stats().last_error.map_or(Ok(()), |error| Err(error.into()))
     }

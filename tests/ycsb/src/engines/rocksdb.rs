@@ -12,7 +12,7 @@ use std::time::Duration;
 
 /// RocksDB's default.
 const WRITE_BUFFER_MAX_BYTES: u64 = 64 << 20;
-const DRAIN_POLL: Duration = Duration::from_millis(50);
+const QUIESCE_POLL: Duration = Duration::from_millis(50);
 const BACKGROUND_WORK: [&CStr; 4] = [
     c"rocksdb.mem-table-flush-pending",
     c"rocksdb.num-running-flushes",
@@ -175,11 +175,11 @@ impl Engine for RocksDb {
         }
     }
 
-    fn drain(&mut self) -> Result<()> {
+    fn quiesce(&mut self) -> Result<()> {
         // The properties are read one by one, so work can pass between them unseen. It cannot twice running.
         let mut quiet_polls = 0;
         while quiet_polls < 2 {
-            std::thread::sleep(DRAIN_POLL);
+            std::thread::sleep(QUIESCE_POLL);
             let work = BACKGROUND_WORK.iter().map(|name| self.property(name)).sum::<Result<u64>>()?;
             quiet_polls = if work == 0 { quiet_polls + 1 } else { 0 };
             if self.property(c"rocksdb.background-errors")? > 0 {
