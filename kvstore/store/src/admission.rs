@@ -39,6 +39,17 @@ pub enum Growth {
 }
 
 impl Tier {
+    const ALL: [Self; 8] = [
+        Self::Commit,
+        Self::LevelCollector,
+        Self::Spill,
+        Self::Delete,
+        Self::LogCollector,
+        Self::Shrink,
+        Self::Amend,
+        Self::Write,
+    ];
+
     /// A batch of deletes alone frees space, whatever was expected of it.
     #[inline]
     pub fn of(batch: &Batch, growth: Growth) -> Self {
@@ -118,6 +129,7 @@ impl Reserve {
         self.slack =
             growth + (at_worst / self.segment_bytes).saturating_sub(survey.leaves.segments + survey.index.segments);
         self.margin = records.saturating_mul(AMENDMENT_BYTES).div_ceil(self.segment_bytes).min(total / 16);
+        assert!(Tier::ALL.map(|tier| self.floor(tier)).is_sorted_by(|lower, higher| lower < higher));
     }
 
     /// How many segments this kind of work must leave free.

@@ -2,6 +2,10 @@
 //!
 //! A write that a later one replaces stays, for the records that point into it and the savepoints that go back to it,
 //! until [`Batch::drop_replaced`]. It takes memory until then, but does not count towards the batch's limit.
+//!
+//! - Until the commit, a key has one write that is not void: its last.
+//! - The writes lie one after another in `bytes`, and `replaced_bytes` is the size of the void ones.
+//! - Buffers change hands only while they are empty.
 
 use crate::address::Geometry;
 use crate::direction::Direction;
@@ -157,6 +161,7 @@ impl Batch {
     /// Takes over the buffers of `spare`, before the first write.
     #[inline]
     pub fn borrow_buffers(&mut self, spare: &mut Self) {
+        debug_assert!(self.writes.is_empty() && spare.writes.is_empty());
         swap(&mut self.bytes, &mut spare.bytes);
         swap(&mut self.writes, &mut spare.writes);
         if self.changes.is_empty() {
@@ -246,10 +251,12 @@ impl Batch {
         let (head, body) = value.unwrap_or_default();
         let start = self.bytes.len();
         self.bytes.reserve(key.len() + head.len() + body.len());
+        debug_assert_eq!(start, self.writes.last().map_or(0, |last| last.start + last.len()));
         for part in [key, head, body] {
             self.bytes.extend_from_slice(part);
         }
         if let Some(number) = replaces {
+            debug_assert!(!self.writes[number].is_void && self.writes[number].key(&self.bytes) == key);
             self.writes[number].is_void = true;
             self.replaced_bytes += self.writes[number].size();
         }
@@ -310,6 +317,10 @@ impl Batch {
 
     #[cold]
     fn drop_replaced_now(&mut self, floor: usize) {
+        debug_assert_eq!(
+            self.writes.iter().filter(|it| it.is_void).map(Write::size).sum::<usize>(),
+            self.replaced_bytes
+        );
         self.update_index();
         let (mut kept, mut end) = (floor, self.writes.get(floor).map_or(self.bytes.len(), |first| first.start));
         // A write that stays takes over the link, from the first of those that it replaces, to one below the floor.

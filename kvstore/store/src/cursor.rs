@@ -1,6 +1,9 @@
 //! Merges a transaction's batch, L0 and the levels into one ordered view.
 //!
 //! A level's walk goes round damaged blocks. The cursor fails only when it comes to keys that one of them may have held.
+//!
+//! - A source is queued at most once, and the nearest is passed only if there is one.
+//! - The order of a level's keys comes from the volume, so it is never asserted.
 
 use crate::address::Lsn;
 use crate::class::LEVELS;
@@ -112,6 +115,7 @@ impl Source {
 
 impl Merge {
     fn add(&mut self, scope: Scope<'_>, source: Source) -> Result<()> {
+        debug_assert!(self.sources.len() < SOURCES_MAX);
         self.sources.push(source);
         self.enqueue(scope, self.sources.len() as u8 - 1)
     }
@@ -135,6 +139,7 @@ impl Merge {
             }
             at -= 1;
         }
+        debug_assert!(!self.queue[..self.queued].contains(&number), "source {number} is queued twice");
         for place in &mut self.queue[at..=self.queued] {
             core::mem::swap(place, &mut number);
         }
@@ -145,6 +150,7 @@ impl Merge {
     #[inline]
     fn move_on(&mut self, scope: Scope<'_>) -> Result<()> {
         if core::mem::take(&mut self.is_nearest_passed) {
+            debug_assert!(self.queued > 0, "a source was passed that is not queued");
             self.queued -= 1;
             let number = self.queue[self.queued];
             if self.sources[usize::from(number)].advance(scope, self.direction, &mut self.gaps)? {

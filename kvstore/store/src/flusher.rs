@@ -2,6 +2,9 @@
 //!
 //! One flush is in flight at a time. Batches that arrive meanwhile share the next: that is the group commit.
 //! Each flush is followed by a write of the witness, which nobody waits for but the next flush.
+//!
+//! - Blocks reach the volume in the log's order, and each stays queued until it has.
+//! - The durable mark only rises, and never past the last batch. Once the store has ended, it stays where it is.
 
 use crate::address::Lsn;
 use crate::class;
@@ -126,7 +129,8 @@ impl Store {
                 self.mapping.advise(block.link.page(), advice);
             }
             self.unwritten.pass(block.link);
-            self.state.lock().tail.queued.pop_front();
+            let written = self.state.lock().tail.queued.pop_front();
+            assert!(written.is_some_and(|it| it.link == block.link), "only the flusher takes queued blocks");
         }
         self.room.wake_all();
         (0..witnesses).try_for_each(|_| witness.write(&self.mapping, self.durable_lsn()))?;
@@ -135,6 +139,10 @@ impl Store {
             let mut state = self.state.lock();
             // Once the store has failed, L0 is wound back to the mark, which must then stay where it is.
             if state.ended.is_none() {
+                assert!(
+                    state.tail.mark < covered && covered <= state.last_lsn,
+                    "a flush covers {covered:?} out of turn"
+                );
                 state.tail.mark = covered;
                 state.flushes.witnesses_owed = state.flushes.witnesses_owed.max(1);
                 self.durable.store(covered.0, Ordering::Release);

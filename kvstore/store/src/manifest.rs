@@ -12,6 +12,9 @@
 //! ```
 //!
 //! Format 1 has no mirrors, gaps or known problems.
+//!
+//! In each manifest that is written, the base is durable, and notes are held back only beside the snapshot, with the
+//! empty name, that their tentative change started from. One that is read may be damaged, so nothing is asserted of it.
 
 use crate::address::{Lsn, SegmentId};
 use crate::blob::Blob;
@@ -189,6 +192,8 @@ impl Catalog {
 
 impl Manifest {
     pub fn encode(&self) -> Vec<u8> {
+        assert!(self.base.lsn <= self.durable, "the levels hold batches that are not durable");
+        assert!(self.catalog.notes_before.is_empty() || self.catalog.snapshot(b"").is_ok(), "no change is tentative");
         let mut out = Vec::new();
         self.base.encode(&mut out);
         out.varint(self.durable.0);

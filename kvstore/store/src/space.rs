@@ -3,6 +3,7 @@
 //! A segment goes round: free, open, closed, retired, free.
 //! - It is retired only by a commit in which nothing in it is live, and only if no snapshot pins it.
 //! - It is free again only when every reader that began before that commit has ended, and it has been discarded.
+//! - `in_use` counts those that are not free, and none below `lowest_free` is free.
 //!
 //! No count of live bytes is ever negative. A pointer or a count that comes from the volume can be wrong, so what it
 //! would take off is checked first. If the count has not that much, the segment is marked as miscounted.
@@ -12,6 +13,7 @@
 
 use crate::address::{Geometry, SegmentId};
 use crate::error::{Error, Result};
+use crate::limits::SNAPSHOTS_MAX;
 use crate::value::Charge;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
@@ -71,6 +73,8 @@ struct Segment {
     /// A bit for each snapshot that reaches it.
     snapshots: u32,
 }
+
+const _: () = assert!(SNAPSHOTS_MAX <= u32::BITS as usize, "a segment has a bit for each snapshot");
 
 impl Segment {
     fn live_now(&self) -> u64 {
@@ -192,8 +196,10 @@ impl Space {
     }
 
     pub fn allocate(&mut self, usage: Usage) -> Option<SegmentId> {
+        assert!(!matches!(usage, Usage::Free | Usage::Retired), "a segment is allocated as {usage:?}");
         self.lowest_free += self.segments[self.lowest_free..].iter().take_while(|s| s.usage != Usage::Free).count();
         let id = SegmentId(self.lowest_free as u32);
+        assert!(id.0 > 0, "the superblock's segment is handed out");
         (id.0 < self.total).then(|| self.open(id, usage))?;
         Some(id)
     }
@@ -348,6 +354,10 @@ impl Space {
         }
     }
 
+    pub fn has_pins(&self, slot: u8) -> bool {
+        self.segments.iter().any(|segment| segment.snapshots & 1 << slot != 0)
+    }
+
     /// What this lets go of stays until the snapshot's `readers` have ended.
     pub fn unpin(&mut self, slot: u8, readers: Arc<Epoch>) {
         self.retired.push_back((readers, Vec::new()));
@@ -368,6 +378,12 @@ impl Space {
 
     /// Call when the table as it is now has been committed.
     pub fn retire_dead(&mut self) {
+        let is_in_use = |segment: &&Segment| segment.usage != Usage::Free;
+        debug_assert_eq!(self.segments.iter().filter(is_in_use).count(), self.in_use as usize);
+        debug_assert!(
+            self.segments.iter().take_while(is_in_use).count() >= self.lowest_free,
+            "a free segment is missed"
+        );
         let mut dead = Vec::new();
         for (id, segment) in self.segments.iter_mut().enumerate() {
             if segment.is_settled() && segment.live == 0 {
@@ -397,7 +413,9 @@ impl Space {
     }
 
     pub fn release(&mut self, id: SegmentId) {
-        self.segments[id.0 as usize] = Segment::default();
+        let segment = core::mem::take(&mut self.segments[id.0 as usize]);
+        assert!(segment.usage == Usage::Retired, "segment {} is freed without having been retired", id.0);
+        assert!(segment.snapshots == 0, "segment {} is freed while a snapshot pins it", id.0);
         self.in_use -= 1;
         self.lowest_free = self.lowest_free.min(id.0 as usize);
     }
@@ -409,7 +427,7 @@ impl Space {
     pub fn let_go(&mut self, id: SegmentId) {
         match self.holds.get_mut(&id) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(self.holds.remove(&id)),
+            _ => assert!(self.holds.remove(&id).is_some(), "segment {} is not held", id.0),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What readers, writers, the flusher and the background fiber share.
 //!
 //! - A batch enters the log and L0 under one hold of [`Store::state`], so both see batches in the same order.
+//! - At most one table is frozen. [`State::frozen`] is set exactly while the version has one.
 //! - Once [`State::ended`] is set it stays set, and nothing more is acknowledged.
 
 use crate::address::{Geometry, Lsn};
@@ -182,6 +183,7 @@ impl Store {
     pub(crate) fn revise(&self, state: &mut State, change: impl FnOnce(&mut Version)) -> Arc<Version> {
         let mut version = Version::clone(&state.version);
         change(&mut version);
+        assert_eq!(version.frozen.is_some(), state.frozen.is_some(), "the state and the version disagree on L0");
         version.edition = state.version.edition + 1;
         self.forget_views(state);
         self.edition.store(version.edition, Ordering::Release);
@@ -190,7 +192,7 @@ impl Store {
 
     /// Sets the active table aside to be spilled. No other may be waiting.
     pub(crate) fn freeze(&self, state: &mut State, is_untypical: bool) {
-        assert!(state.frozen.is_none());
+        assert!(state.frozen.is_none() && state.version.frozen.is_none(), "a table is frozen already");
         state.frozen =
             Some(Frozen { end: state.point(), bytes: state.active.bytes, is_untypical, spilled_permille: 0 });
         state.restart_active();

@@ -113,6 +113,7 @@ impl Store {
 
     fn apply(&self, state: &mut State, batch: &mut Batch, tier: Tier) -> Result<Lsn> {
         let is_collector = tier == Tier::LogCollector;
+        debug_assert!(state.ended.is_none() && (state.is_accepting || is_collector), "the batch was not admitted");
         if is_collector {
             // The active table leaves L0 after the frozen one, if there is one.
             state.moves_gone_at_spills = state.version.spills + 2;

@@ -1,4 +1,7 @@
 //! What callers ask of the levels: checkpoints, features, notes and snapshots. Each is durable when it returns.
+//!
+//! - A snapshot has whole batches, so it is never taken during a spill.
+//! - Each has a slot of its own, and a slot that is free pins no segment.
 
 use super::Engine;
 use crate::address::Lsn;
@@ -59,6 +62,7 @@ impl Engine {
         let is_free = |slot: &u8| catalog.snapshots.iter().all(|snapshot| snapshot.slot != *slot);
         let slot = (0..SNAPSHOTS_MAX as u8).find(is_free).ok_or(Error::TooManySnapshots)?;
         self.checkpoint(store)?;
+        assert!(!self.is_mid_spill, "a snapshot would have part of a batch");
         let (table, mut bytes) = (store.state.lock().space.table(), Vec::new());
         table.encode(&mut bytes);
         Self::require_room_for(store, bytes.len())?;
@@ -74,7 +78,10 @@ impl Engine {
             is_temporary,
             readers: Arc::default(),
         }));
-        self.commit_with(store, Arc::new(catalog), |space| space.pin(slot, &table))
+        self.commit_with(store, Arc::new(catalog), |space| {
+            debug_assert!(!space.has_pins(slot), "the free slot {slot} pins segments");
+            space.pin(slot, &table);
+        })
     }
 
     /// Commits `catalog` without the snapshot.

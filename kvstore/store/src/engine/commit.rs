@@ -41,6 +41,7 @@ impl Engine {
         let manifest = {
             let state = store.state.lock();
             state.ended.clone().map_or(Ok(()), Err)?;
+            assert!(!self.is_mid_spill || state.frozen.is_some(), "the levels hold part of a table that is gone");
             Manifest {
                 base: self.base.clone(),
                 durable: state.tail.mark,

@@ -178,6 +178,11 @@ impl Engine {
         let after = self.spill.get_or_insert_default().last_key.as_deref();
         table.copy_out(after.map_or(Bound::Unbounded, Bound::Excluded), bytes, &mut edits);
         if edits.is_empty() {
+            assert_eq!(
+                self.spill.as_ref().map(|spill| spill.entries),
+                Some(size.entries),
+                "a spill has missed entries"
+            );
             return self.finish_spill(store);
         }
         Self::require_room(store)?;
@@ -205,6 +210,7 @@ impl Engine {
         let mut guard = store.state.lock();
         let state = &mut *guard;
         let frozen = state.frozen.take().expect("it was being spilled");
+        assert!(frozen.end.lsn <= state.tail.mark, "batches that are not durable were spilled");
         state.space.fold(1 - state.active.parity);
         state.tail.trim_window(frozen.end.position, &mut state.space);
         state.totals.spills += u64::from(spill.entries > 0);
@@ -224,6 +230,7 @@ impl Engine {
 
     /// Does a step of the compaction that is under way out of `level`.
     pub(super) fn compaction_step(&mut self, store: &Store, level: usize) -> Result<()> {
+        assert!(level < LEVELS, "there is no level below {level}");
         Self::require_room(store)?;
         let from = self.compactions[level - 1].as_ref().expect("a compaction is under way").next_key.clone();
         let (edits, rest) = match self.read_for_compaction(store, level) {

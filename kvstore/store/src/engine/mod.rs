@@ -2,6 +2,10 @@
 //!
 //! One fiber at a time holds the [`Engine`], and works in steps of about a segment. A step that fails changes nothing
 //! that anyone can see. Because only the holder retires segments, it reads without an epoch.
+//!
+//! - The levels hold every batch up to the base, and only durable ones. They hold later writes only during a spill.
+//! - A spill ends when every entry of the frozen table is in the levels.
+//! - The last level is never compacted.
 
 mod admin;
 mod collect;

@@ -2,6 +2,10 @@
 //!
 //! Appending never waits: it fills the open block and queues full ones. The flusher hands queued blocks to the volume
 //! in order, and until it has, readers find them here.
+//!
+//! - Each page of a segment is sealed at most once, in order, and a record never leaves its segment.
+//! - The log is cut only between batches, so a replay can start at any position that a cut gave.
+//! - The window ends with the segment that is being filled.
 
 use super::record::{self, NewValue};
 use super::{DATA_BYTES, HEADER_BYTES, Header, Position};
@@ -78,6 +82,7 @@ impl Tail {
     }
 
     fn seal(&mut self, ends_segment: bool) {
+        assert!(self.at.page < self.geometry.segment_pages(), "a record has run past the end of its segment");
         let Position { salt, next, .. } = self.at;
         let (first_record, starts_batch) = (self.first_record.take(), mem::take(&mut self.starts_batch));
         let (mark, used) = (self.mark, self.used());
@@ -91,6 +96,7 @@ impl Tail {
 
     /// Pads and queues the open block, if it has anything in it. Gives the position of whatever comes next.
     pub fn cut(&mut self) -> Position {
+        assert!(self.is_between_batches, "the log is cut inside a batch");
         if self.used() > 0 {
             self.seal(false);
         }
@@ -185,5 +191,6 @@ impl Tail {
         while let Some(segment) = self.window.pop_front_if(|segment| *segment != start.segment) {
             space.close(segment);
         }
+        assert_eq!(self.window.back(), Some(&self.at.segment), "the window is trimmed to a segment that is not in it");
     }
 }

@@ -65,6 +65,7 @@ impl Arena {
 
     fn give_slot(&mut self, id: EntryId, value_len: usize) -> u32 {
         let room = value_len.next_multiple_of(4);
+        debug_assert!(room <= u8::MAX.into(), "a value of {value_len} bytes is too long for a slot");
         let (address, chunk) = self.reserve(SLOT_HEADER_BYTES + room);
         chunk.push(room as u8);
         chunk.resize(chunk.len() + SLOT_HEADER_BYTES - 1 + room, 0);

@@ -2,6 +2,9 @@
 //!
 //! A write or a lookup is one probe of a hash table. Keys are put in order only when a cursor or a spill asks, and
 //! then a slice at a time.
+//!
+//! - A key has one entry, which is either in the order or waiting for it.
+//! - `tombstones` counts the entries whose value is one.
 
 mod arena;
 mod order;
@@ -93,6 +96,7 @@ impl Entries {
             }
         };
         value::set_shadows(self.arena.set_value(id, record.encoded(), lsn), shadows);
+        debug_assert!(self.tombstones <= self.index.len());
     }
 
     pub fn size(&self) -> Size {
@@ -170,7 +174,8 @@ impl Memtable {
     /// Copies the entries from `start` on, in order, until they weigh `bytes`. The table must be sorted.
     pub fn copy_out(&self, start: Bound<&[u8]>, bytes: usize, into: &mut Pairs) {
         let table = self.0.read();
-        assert!(table.unordered.is_empty());
+        assert!(table.unordered.is_empty(), "a table is sorted before it is copied out");
+        debug_assert_eq!(table.order.len(), table.index.len());
         let mut next = table.order.seek(&table.arena, start, Direction::Forward);
         let mut weight = 0;
         while let Some(place) = next.filter(|_| weight < bytes) {

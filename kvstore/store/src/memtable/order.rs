@@ -83,12 +83,18 @@ impl Order {
         Some((at, count_before(slots, |slot| slot.hint, hint(key, *shared_len), is_before)))
     }
 
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.slots.len()).sum()
+    }
+
     pub fn insert(&mut self, arena: &Arena, id: EntryId) {
         let key = arena.key(id);
         let Some((at, index)) = self.boundary(arena, key, false) else {
             return self.runs.push(Run { shared_len: 0, slots: vec![Slot { hint: hint(key, 0), id }] });
         };
         let run = &mut self.runs[at];
+        debug_assert!(at == 0 || index > 0, "a run would lose its first entry");
+        debug_assert!(run.slots.get(index).is_none_or(|next| key < arena.key(next.id)), "the keys are out of order");
         run.slots.insert(index, Slot { hint: hint(key, run.shared_len), id });
         if run.slots.len() == RUN_MAX_ENTRIES {
             let upper = Run { shared_len: run.shared_len, slots: run.slots.split_off(RUN_MAX_ENTRIES / 2) };
