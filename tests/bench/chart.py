@@ -1,4 +1,4 @@
-"""Draws how far each row is from its target, as SVG. Better is always to the right, on a logarithmic scale."""
+"""Draws how far Pavo is ahead or behind in each row, as SVG. Better is always to the right, on a logarithmic scale."""
 
 import math
 from collections import Counter
@@ -7,15 +7,15 @@ from html import escape
 from bench.record import Record, ratio_text
 
 # There is no background, and these mid-tones can be read on white and on black.
-INK, MET, MISSED = "#777f89", "#2a9d74", "#dd6b20"
+INK, AHEAD, BEHIND = "#777f89", "#2a9d74", "#dd6b20"
 TOP, ROW_HEIGHT, BOTTOM = 30, 24, 28
-CHARACTER_WIDTH, PLOT_WIDTH, FIGURES_WIDTH = 7, 300, 130
+CHARACTER_WIDTH, PLOT_WIDTH, FIGURES_WIDTH = 7, 300, 70
 TICKS_MAX = 7
 
 
 def _margin(record: Record, ratio: float) -> float:
-    """The doublings by which a ratio is better than the target. A row without one is set against its peer."""
-    doublings = math.log2(ratio / (record.target or 1))
+    """The doublings by which Pavo is ahead."""
+    doublings = math.log2(ratio)
     return -doublings if record.lower_is_better else doublings
 
 
@@ -39,16 +39,15 @@ def draw(heading: str, records: list[Record]) -> str:
         _text(x(0) - 8, 12, "← worse", "end"),
         _text(x(0) + 8, 12, "better →", "start"),
         _text(right + 62, 12, "ratio", "end"),
-        _text(right + 76, 12, "target", "start"),
     ]
     for tick in range(first, last + 1):
         if tick % math.ceil((last - first) / TICKS_MAX) == 0:
-            label = "target" if tick == 0 else f"{2**tick}×" if tick > 0 else f"1/{2**-tick}"
+            label = "equal" if tick == 0 else f"{2**tick}×" if tick > 0 else f"1/{2**-tick}"
             parts.append(f'<path d="M{x(tick)} {TOP - 4}V{floor + 4}" stroke="{INK}" opacity="{0.2 if tick else 1}"/>')
             parts.append(_text(x(tick), floor + 15, label, "middle"))
     for index, record in enumerate(records):
         y = TOP + ROW_HEIGHT * index + ROW_HEIGHT // 2
-        colour = INK if record.target is None else MISSED if record.is_missed else MET
+        colour = AHEAD if _margin(record, record.ratio) >= 0 else BEHIND
         middle, *ends = (x(_margin(record, ratio)) for ratio in (record.ratio, record.lowest, record.highest))
         parts += [
             _text(left - 14, y, titles[index], "end"),
@@ -56,7 +55,6 @@ def draw(heading: str, records: list[Record]) -> str:
             f'<path d="M{ends[0]} {y - 4}v8m0 -4H{ends[1]}m0 -4v8" stroke="{colour}" stroke-width="1.5" fill="none"/>',
             f'<circle cx="{middle}" cy="{y}" r="3.5" fill="{colour}"/>',
             _text(right + 62, y, ratio_text(record.ratio), "end", f' fill="{colour}" font-weight="700"'),
-            _text(right + 76, y, record.goal or "none", "start"),
         ]
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {floor + BOTTOM}" role="img"'

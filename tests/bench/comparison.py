@@ -39,7 +39,6 @@ class Row:
     section: str
     ours: Figure
     others: tuple[Figure, ...]
-    target: float
     lower_is_better: bool = False
 
     def result(self, runs: Runs) -> Result:
@@ -48,7 +47,7 @@ class Row:
 
         other = (min if self.lower_is_better else max)(self.others, key=lambda figure: median(samples(figure)))
         sides = (samples(self.ours), other.label or other.setup.system.name, samples(other))
-        return Result(self.name, self.title, self.unit, self.section, *sides, self.target, self.lower_is_better)
+        return Result(self.name, self.title, self.unit, self.section, *sides, self.lower_is_better)
 
 
 def _runnable(rows: Iterable[Row]) -> list[Row]:

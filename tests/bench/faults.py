@@ -39,18 +39,16 @@ class Row:
     section: str
     ours: Machine
     theirs: Machine
-    target: float
 
 
 ROWS = {
-    "fault-rate": Row("Random faults with eviction", "/s", "peers", Machine(), Machine(is_linux=True), 5),
+    "fault-rate": Row("Random faults with eviction", "/s", "peers", Machine(), Machine(is_linux=True)),
     "fault-instructions": Row(
         "Instructions for each of those faults",
         "",
         "peers",
         Machine(is_counted=True),
         Machine(is_linux=True, is_counted=True),
-        0.1,
     ),
     "fault-cores": Row(
         "Random faults on an NVDIMM, 2 vCPUs",
@@ -58,7 +56,6 @@ ROWS = {
         "growth",
         Machine(device="nvdimm", cpus=2),
         Machine(device="nvdimm"),
-        1.7,
     ),
 }
 
@@ -117,7 +114,7 @@ def _result(name: str, reports: dict[Machine, list[list[Figures]]]) -> Result:
     figure, best = (COST, min) if row.ours.is_counted else (RATE, max)
     ours, theirs = ([best(it[figure] for it in run) for run in reports[side]] for side in (row.ours, row.theirs))
     peer = "Linux `mmap`" if row.theirs.is_linux else "1 vCPU"
-    return Result(name, row.title, row.unit, row.section, ours, peer, theirs, row.target, row.ours.is_counted)
+    return Result(name, row.title, row.unit, row.section, ours, peer, theirs, row.ours.is_counted)
 
 
 def _measure(options: Options, names: list[str]) -> Outcome:

@@ -85,7 +85,6 @@ class Row:
     unit: str
     phase: str
     peer: Run
-    target: float | None
 
     @property
     def ours(self) -> Run:
@@ -102,17 +101,17 @@ class Row:
 def _rows(size: Size) -> list[Row]:
     rocksdb, lmdb = Run(ROCKSDB, size, True), Run(LMDB, size, True)
     rows = []
-    for phase, what, target in (("load", "load", 1 / 5), ("c", "YCSB C", 1 / 2)):
+    for phase, what in (("load", "load"), ("c", "YCSB C")):
         name, title = f"native-cpu-{phase}-{size.name}", f"CPU time per operation, {what}, {size.title}"
-        rows.append(Row(name, title, " µs", phase, rocksdb, target))
-        rows.append(Row(f"{name}-release", title, " µs", phase, Run(RELEASE, size, True), None))
+        rows.append(Row(name, title, " µs", phase, rocksdb))
+        rows.append(Row(f"{name}-release", title, " µs", phase, Run(RELEASE, size, True)))
     for phase, what in WORKLOADS.items():
         name, title = f"native-{phase}-{size.name}", f"YCSB {phase.upper()}, {what}, {size.title}"
-        rows += [Row(name, title, "/s", phase, rocksdb, 1), Row(f"{name}-lmdb", title, "/s", phase, lmdb, None)]
+        rows += [Row(name, title, "/s", phase, rocksdb), Row(f"{name}-lmdb", title, "/s", phase, lmdb)]
     name, title = f"native-written-{size.name}", f"Written to the device by a load of 7× the cache, {size.title}"
-    rows.append(Row(name, title, " MB", "load", Run(ROCKSDB, size, False), 1 / 3))
+    rows.append(Row(name, title, " MB", "load", Run(ROCKSDB, size, False)))
     if size == KIB:
-        rows.append(Row(f"{name}-blob", title, " MB", "load", Run(BLOBS, size, False), None))
+        rows.append(Row(f"{name}-blob", title, " MB", "load", Run(BLOBS, size, False)))
     return rows
 
 
@@ -157,7 +156,6 @@ def measure(names: list[str], rounds: int, short: bool) -> list[Result]:
             ours=[row.figure(phases[row.phase]) for phases in samples[row.ours]],
             peer=row.peer.engine.title,
             theirs=[row.figure(phases[row.phase]) for phases in samples[row.peer]],
-            target=row.target,
             lower_is_better=row.unit != "/s",
         )
         for row in rows

@@ -32,9 +32,7 @@ class Record:
     lowest: float
     highest: float
     rounds: int
-    target: float | None
     lower_is_better: bool
-    is_missed: bool
     conditions: str
 
     @classmethod
@@ -51,15 +49,9 @@ class Record:
             lowest=_rounded(min(result.ratios)),
             highest=_rounded(max(result.ratios)),
             rounds=len(result.ours),
-            target=result.target,
             lower_is_better=result.lower_is_better,
-            is_missed=result.is_missed,
             conditions=" ".join(conditions.split()),
         )
-
-    @property
-    def goal(self) -> str:
-        return "" if self.target is None else f"{'≤' if self.lower_is_better else '≥'} {self.target:.3g}"
 
 
 def ratio_text(ratio: float) -> str:

@@ -5,9 +5,7 @@ from bench.record import DOCS, Record, ratio_text
 
 PAGE = DOCS / "performance.md"
 BEGIN, END = "<!-- `make bench` writes from here -->\n", "<!-- to here -->\n"
-HEADER = (
-    "| Row | Work | Pavo | Beside | Ratio (lowest to highest) | Target | Conditions |\n|---|---|--:|---|--:|---|:-:|\n"
-)
+HEADER = "| Row | Work | Pavo | Beside | Ratio (lowest to highest) | Conditions |\n|---|---|--:|---|--:|:-:|\n"
 SECTIONS = {
     "peers": "Beside its peers, in the same QEMU",
     "itself": "Beside itself",
@@ -28,7 +26,6 @@ def _line(record: Record, note: int) -> str:
         _amount(record.ours) + record.unit,
         f"{record.peer}: {_amount(record.theirs)}{record.unit}",
         f"**{ratio_text(record.ratio)}** ({spread})",
-        record.goal and f"{record.goal}, {'**missed**' if record.is_missed else 'met'}",
         str(note),
     )
     return f"| {' | '.join(cells)} |\n"
@@ -47,6 +44,6 @@ def publish(records: list[Record]) -> None:
         if members := [record for record in records if record.section == section]:
             picture = f"performance-{section}.svg"
             (DOCS / picture).write_text(chart.draw(heading, members))
-            body += f"\n## {heading}\n\n![Each row's ratio against its target]({picture})\n\n{table(members)}"
+            body += f"\n## {heading}\n\n![Each row's ratio]({picture})\n\n{table(members)}"
     before, rest = PAGE.read_text().split(BEGIN)
     PAGE.write_text(f"{before}{BEGIN}{body}\n{END}{rest.split(END)[1]}")

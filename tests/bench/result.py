@@ -8,7 +8,7 @@ from statistics import median
 class Result:
     """`ours` and `theirs` have one sample for each round. `unit` follows a figure directly, as in "/s" or " ms".
 
-    `target` is for the ratio of ours to theirs: a ceiling if `lower_is_better`, else a floor.
+    A ratio is ours over theirs.
     """
 
     name: str
@@ -18,7 +18,6 @@ class Result:
     ours: list[float]
     peer: str
     theirs: list[float]
-    target: float | None
     lower_is_better: bool = False
 
     @property
@@ -29,9 +28,3 @@ class Result:
     @property
     def ratio(self) -> float:
         return median(self.ratios)
-
-    @property
-    def is_missed(self) -> bool:
-        if self.target is None:
-            return False
-        return self.ratio > self.target if self.lower_is_better else self.ratio < self.target

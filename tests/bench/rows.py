@@ -1,4 +1,4 @@
-"""The rows that compare servers, with their targets. Within a group, a setup's reads come before its writes."""
+"""The rows that compare servers. Within a group, a setup's reads come before its writes."""
 
 from dataclasses import replace
 
@@ -21,10 +21,10 @@ GROWN_KEYS_SHORT = 1_000_000
 EMPTY = Setup(PAVO_SYSTEM, 0, KIB)
 
 
-def _against(name: str, title: str, load: Load, setup: Setup, peers: tuple[System, ...], target: float) -> Row:
+def _against(name: str, title: str, load: Load, setup: Setup, peers: tuple[System, ...]) -> Row:
     others = tuple(Figure(replace(setup, system=peer), Steady(load)) for peer in peers)
     name, title = f"{name}-p{load.pipeline}", f"{title}, pipeline {load.pipeline}"
-    return Row(name, title, "/s", "peers", Figure(setup, Steady(load)), others, target)
+    return Row(name, title, "/s", "peers", Figure(setup, Steady(load)), others)
 
 
 def _four_times(memory_bytes: int) -> Setup:
@@ -44,7 +44,6 @@ def _cached(memory_bytes: int) -> list[Row]:
             "itself",
             Figure(small, work.watched_reads),
             (Figure(small, reads, label="closed"),),
-            0.97,
         ),
         Row(
             "idle",
@@ -53,7 +52,6 @@ def _cached(memory_bytes: int) -> list[Row]:
             "growth",
             Figure(small, work.BesideIdle(idle)),
             (Figure(small, reads, label="none"),),
-            0.9,
         ),
         Row(
             "forwarded",
@@ -62,11 +60,10 @@ def _cached(memory_bytes: int) -> list[Row]:
             "itself",
             Figure(replace(small, forwarded=True), reads),
             (Figure(small, reads, label="on a tap"),),
-            0.5,
         ),
-        *(_against("get", "Cached GET, 100 B", Load("get", depth), small, peers, 3) for depth in PIPELINES),
-        *(_against("get1k", "Cached GET, 1 KiB", Load("get", depth), medium, peers, 3) for depth in PIPELINES),
-        *(_against("set", "Durable SET, 100 B", Load("set", depth), small, peers, 3) for depth in PIPELINES),
+        *(_against("get", "Cached GET, 100 B", Load("get", depth), small, peers) for depth in PIPELINES),
+        *(_against("get1k", "Cached GET, 1 KiB", Load("get", depth), medium, peers) for depth in PIPELINES),
+        *(_against("set", "Durable SET, 100 B", Load("set", depth), small, peers) for depth in PIPELINES),
     ]
 
 
@@ -74,10 +71,10 @@ def _large(memory_bytes: int) -> list[Row]:
     big, rows = _four_times(memory_bytes), []
     for depth in PIPELINES:
         title, load = "Uniform GET, data 4× RAM", Load("get", depth)
-        rate = _against("large-get", title, load, big, (KVROCKS,), 8)
+        rate = _against("large-get", title, load, big, (KVROCKS,))
         ours, theirs = (replace(figure, name="p99") for figure in (rate.ours, *rate.others))
-        tail = Row(f"large-get-tail-p{depth}", f"{rate.title}, p99", " ms", "peers", ours, (theirs,), 0.2, True)
-        rows += [rate, tail, _against("mmap-get", title, load, big, (HOSTED,), 3)]
+        tail = Row(f"large-get-tail-p{depth}", f"{rate.title}, p99", " ms", "peers", ours, (theirs,), True)
+        rows += [rate, tail, _against("mmap-get", title, load, big, (HOSTED,))]
     rows.append(
         Row(
             "one-connection",
@@ -86,18 +83,17 @@ def _large(memory_bytes: int) -> list[Row]:
             "itself",
             Figure(big, Steady(Load("get", 64, connections=1))),
             tuple(Figure(big, Steady(Load("get", depth)), label="50 connections") for depth in PIPELINES),
-            0.7,
         )
     )
     for depth in PIPELINES if MEMTIER else ():
         load = Load("zipf", depth)
         ours = Figure(replace(big, crowded=True), work.Churning(load))
-        rate = replace(_against("large-zipf", "Zipfian 50/50, data 4× RAM", load, big, (KVROCKS,), 8), ours=ours)
+        rate = replace(_against("large-zipf", "Zipfian 50/50, data 4× RAM", load, big, (KVROCKS,)), ours=ours)
         slowest, typical = replace(ours, name="p99.9"), replace(ours, name="p50", label="our median")
-        tail = Row(f"large-zipf-tail-p{depth}", f"{rate.title}, p99.9", " ms", "itself", slowest, (typical,), 5, True)
+        tail = Row(f"large-zipf-tail-p{depth}", f"{rate.title}, p99.9", " ms", "itself", slowest, (typical,), True)
         rows += [rate, tail]
     title = "Durable SET, data 4× RAM"
-    return rows + [_against("large-set", title, Load("set", depth), big, (KVROCKS,), 10) for depth in PIPELINES]
+    return rows + [_against("large-set", title, Load("set", depth), big, (KVROCKS,)) for depth in PIPELINES]
 
 
 def _starts(memory_bytes: int) -> list[Row]:
@@ -110,7 +106,6 @@ def _starts(memory_bytes: int) -> list[Row]:
             "peers",
             Figure(EMPTY, work.first_pong, "ms"),
             (Figure(replace(EMPTY, system=REDIS), work.first_pong, "ms"),),
-            0.2,
             lower_is_better=True,
         ),
         Row(
@@ -120,7 +115,6 @@ def _starts(memory_bytes: int) -> list[Row]:
             "growth",
             Figure(big, work.restart_after_a_kill, "ms"),
             (Figure(replace(big, keys=big.keys // 10), work.restart_after_a_kill, "ms", "a tenth of the data"),),
-            1.5,
             lower_is_better=True,
         ),
     ]
@@ -138,7 +132,6 @@ def _growth(keys: int) -> list[Row]:
             "growth",
             figure("whole"),
             (figure("tenth", f"the first {keys // 10:,}"),),
-            2 / 3,
         ),
         Row(
             "keys-reads",
@@ -147,7 +140,6 @@ def _growth(keys: int) -> list[Row]:
             "growth",
             figure("device_reads"),
             (figure("cache_misses", "those GETs"),),
-            2,
             lower_is_better=True,
         ),
     ]
@@ -160,7 +152,6 @@ AMPLIFICATION = Row(
     "itself",
     Figure(EMPTY, work.random_load, "device"),
     (Figure(EMPTY, work.random_load, "user", "keys and values"),),
-    1.4,
     lower_is_better=True,
 )
 
@@ -171,7 +162,6 @@ RANGE = Row(
     "itself",
     Figure(Setup(PAVO_SYSTEM, RANGE_KEYS, 100), work.thinned_ranges),
     (Figure(Setup(PAVO_SYSTEM, RANGE_KEYS // work.RANGE_THINNING, 100), work.ranges, label="none deleted"),),
-    0.9,
 )
 
 
