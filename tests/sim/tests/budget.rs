@@ -57,6 +57,8 @@ fn small_requests_pass_while_a_large_senior_waits() {
 #[test]
 fn a_crowd_of_connections_enters_slowly_and_leaves_room_for_small_requests() {
     when_tight(|holder| {
+        let large = spawn("large", || assert!(Account::new(runtime().budget()).take(5 * MIB, Purpose::Work)));
+        runtime().sleep(Duration::from_millis(10));
         let crowd = spawn("acceptor", || {
             let all: Vec<_> = (0..200).map(|_| runtime().budget().wait_to_stand(20_000).unwrap()).collect();
             drop(all);
@@ -70,6 +72,7 @@ fn a_crowd_of_connections_enters_slowly_and_leaves_room_for_small_requests() {
         assert!(runtime().now().since(start) < Duration::from_millis(100));
         drop(holder);
         crowd.join();
+        large.join();
     });
 }
 

@@ -147,7 +147,8 @@ impl Budget {
 
     /// Whether a connection of so many bytes lacks only memory that requests hold, and so could be had later.
     pub fn must_wait_for(&self, bytes: usize) -> bool {
-        self.has_place_for(bytes) && !self.fits(Class::Connection, bytes)
+        let class = Class::Connection;
+        self.has_place_for(bytes) && (self.lacking(class, bytes) > 0 || self.has_line() && !self.fits(class, bytes))
     }
 
     /// Whether buffers that are kept only for speed should be given up.

@@ -33,7 +33,8 @@ pub const HOLDERS_SEARCHED: usize = 256;
 pub const HOLDER_MIN_BYTES: usize = 2 * SMALL_MAX_BYTES;
 /// The senior gives up its place if it has asked for nothing in this long.
 pub const SENIORITY_LAPSE: Duration = Duration::from_secs(1);
-/// A connection that has waited this long may use the reserve. So one client gets in soon, and a crowd slowly.
+/// While requests wait, a connection may go below its floor only once it has waited this long. So one client gets in
+/// soon, and a crowd slowly.
 pub const CONNECTION_GAP: Duration = Duration::from_millis(100);
 /// The senior is refused once it has waited this long, and any command once all its waits add up to that.
 pub const SENIOR_WAIT_MAX: Duration = Duration::from_secs(10);

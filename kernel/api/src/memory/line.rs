@@ -180,7 +180,8 @@ impl Line {
                 self.seniors[size as usize] = self.next_senior(size, now).map(|next| (next.ticket, now));
             }
         }
-        let connection = self.front(Class::Connection).filter(|front| now.since(front.since) >= CONNECTION_GAP);
+        let is_due = |front: &Request| self.len() == 1 || now.since(front.since) >= CONNECTION_GAP;
+        let connection = self.front(Class::Connection).filter(is_due);
         for request in Size::ALL.map(|size| self.waiting_senior(size)).into_iter().chain([connection]).flatten() {
             if budget.promise_to_foremost(request.class, request.bytes) {
                 self.answer(request, true, now);
