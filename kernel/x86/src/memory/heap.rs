@@ -237,7 +237,8 @@ static HEAP: Heap = Heap;
 
 // SAFETY: a layout alone decides which of the three sources a block comes from and goes back to.
 unsafe impl GlobalAlloc for Heap {
-    #[inline]
+    // Inlined at every use, this and `dealloc` would be a tenth of the kernel.
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         memory::allocating(charge(layout.size()), layout.size());
         let block = allocate(layout);
@@ -247,7 +248,7 @@ unsafe impl GlobalAlloc for Heap {
         block
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         memory::freed(charge(layout.size()));
         // SAFETY: the caller's promises are the same.
