@@ -19,7 +19,6 @@ UNREPORTED_FLAGS = {
 OTHER_FLAGS = {
     **{name: {"denyoom"} for name in ("lmove", "blmove", "rpoplpush", "brpoplpush")},
     **{name: {"no_multi"} for name in ("monitor", "client|unblock", "ssubscribe")},
-    **{name: {"movablekeys"} for name in ("copy", "sort_ro")},
     "cluster": {"noscript"},
 }
 

@@ -9,7 +9,6 @@ from structure.layers import has_folders, problems
 ROOT = Path(__file__).parents[2]
 PRODUCT = ["kernel/*", "kvstore/*", "console/api", "images/*", "images/*/*"]
 CRATES = sorted(file.parent for crates in PRODUCT for file in ROOT.glob(f"{crates}/Cargo.toml"))
-CRATES.remove(ROOT / "kvstore/redis")
 
 FIRST_PAGE = """\
 //! - `high/`: the top.

@@ -4,7 +4,7 @@ use crate::http::{Refusal, Result};
 use crate::limits::REPLY_MAX_BYTES;
 use alloc::format;
 use alloc::string::ToString;
-use alloc::vec::Vec;
+use pavo_data::Db;
 use pavo_redis::{Session, Value};
 
 pub struct Redis(Session);
@@ -19,7 +19,7 @@ impl Redis {
     }
 
     /// Whether a reply was over the limit, which ends the connection.
-    pub fn is_overwhelmed(&self) -> bool {
+    fn is_overwhelmed(&self) -> bool {
         self.0.is_closed()
     }
 
@@ -41,9 +41,13 @@ impl Redis {
         }
     }
 
-    /// Errors stay in place, as values.
-    pub fn pipeline(&mut self, commands: &[Vec<&[u8]>]) -> Vec<Value> {
-        self.0.pipeline(commands)
+    /// Reads the data directly, if the user may run this command. See [`Session::read_as`].
+    pub fn read_as<T>(
+        &mut self,
+        words: &[&[u8]],
+        read: impl FnOnce(&mut Db, &dyn Fn(&[u8]) -> bool) -> pavo_data::Result<T>,
+    ) -> Result<T> {
+        self.0.read_as(words, read).map_err(|error| refusal(&error.message()))
     }
 
     pub fn select(&mut self, database: u64) -> Result<()> {

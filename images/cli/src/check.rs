@@ -1,8 +1,9 @@
 //! `pavo check`: verifies a volume that nothing is using. The file is opened without write access.
 
 use crate::limits::CHECK_MEMORY;
+use crate::offline::mention_interrupted_import;
 use crate::say;
-use crate::transfer::{mention_interrupted_import, progress_bar};
+use crate::transfer::progress_bar;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use pavo_api::Mapping;
@@ -25,7 +26,7 @@ pub fn check(options: &CheckOptions) -> Result<()> {
         let mapping = Mapping::new(Arc::new(volume));
         mention_interrupted_import(&mapping, path);
         let bar = progress_bar("checking");
-        let outcome = pavo_store::check(&mapping, pavo_redis::FEATURES, &mut |done, total| {
+        let outcome = pavo_store::check(&mapping, pavo_data::FEATURES, &mut |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         });

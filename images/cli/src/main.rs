@@ -5,6 +5,7 @@ mod check;
 mod front;
 mod guest;
 mod limits;
+mod offline;
 mod options;
 mod qemu;
 mod repair;

@@ -1,12 +1,13 @@
 //! `pavo repair`: gives up what is damaged in a volume that nothing is using, and lists it.
 
 use crate::limits::TRANSFER_MEMORY;
+use crate::offline::{self, Offline, OnDamage};
 use crate::say;
-use crate::transfer::{OnDamage, progress_bar, start};
+use crate::transfer::progress_bar;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use pavo_data::repair::{self, RepairReport};
 use pavo_hosted::Access;
-use pavo_redis::RepairReport;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -16,16 +17,15 @@ pub struct RepairOptions {
 }
 
 fn run(path: &Path) -> Result<RepairReport> {
-    let (server, bar) = (start(path, Access::ReadWrite, OnDamage::GoOn)?, progress_bar("repairing"));
+    let Offline { dataset, repaired } = offline::open(path, Access::ReadWrite, OnDamage::GoOn)?;
+    let bar = progress_bar("repairing");
     let progress = &mut |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     };
-    let report = server.take_boot_repair().map_or_else(|| server.repair(progress), Ok);
+    let report = repaired.map_or_else(|| repair::run(&dataset, progress), Ok);
     bar.finish_and_clear();
-    server.request_shutdown();
-    let closed = server.wait_for_shutdown();
-    report.map_err(|cause| anyhow!(cause)).and_then(|report| Ok(closed.map(|()| report)?))
+    offline::close(&dataset, report.map_err(|error| anyhow!(error.cause())))
 }
 
 pub fn repair(RepairOptions { volume }: &RepairOptions) -> Result<()> {

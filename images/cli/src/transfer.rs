@@ -1,16 +1,18 @@
 //! `pavo import` and `pavo export`: between a dump file and a volume that nothing is using.
 
 use crate::limits::{TRANSFER_MEMORY, VOLUME_DEFAULT, VOLUME_MIN};
+use crate::offline::{self, Offline, OnDamage};
 use crate::say;
 use crate::size::Size;
 use crate::volume::VolumeFile;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use pavo_api::Mapping;
-use pavo_hosted::{Access, FileVolume};
-use pavo_redis::{RepairReport, Server};
-use pavo_store::{Contents, Options};
+use pavo_data::Dataset;
+use pavo_data::rdb::export::Export;
+use pavo_data::rdb::transfer;
+use pavo_data::repair::RepairReport;
+use pavo_hosted::Access;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -46,13 +48,6 @@ pub struct ExportOptions {
     skip_damaged: bool,
 }
 
-/// What to do about a damaged log.
-#[derive(Clone, Copy, PartialEq)]
-pub enum OnDamage {
-    Refuse,
-    GoOn,
-}
-
 /// It draws only on a terminal.
 pub fn progress_bar(doing: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {{percent:>3}}% ({{eta}} left)"));
@@ -68,28 +63,6 @@ fn pass(file: &File, doing: &str, take: impl FnOnce(ReadDump) -> Result<u64, Str
     let outcome = take(&mut |buffer| reader.read(buffer).map_err(|error| error.to_string()));
     bar.finish_and_clear();
     outcome.map_err(|cause| anyhow!(cause))
-}
-
-/// A volume that cannot be read gets its error from the work that follows.
-pub fn mention_interrupted_import(mapping: &Mapping, path: &Path) {
-    if pavo_store::has_tentative_change(mapping) == Ok(true) {
-        let cause = "an import, or another change that must be whole, was interrupted";
-        crate::warn(format_args!("pavo: {cause}; {path:?} has the data from before it"));
-    }
-}
-
-pub fn start(path: &Path, access: Access, on_damage: OnDamage) -> Result<Server> {
-    let volume = Arc::new(FileVolume::open(path, access).with_context(|| format!("cannot open the volume {path:?}"))?);
-    let mapping = Mapping::new(volume.clone());
-    match pavo_store::probe(&mapping)? {
-        Contents::Foreign => bail!("{path:?} is not a Pavo volume, and was left as it is"),
-        Contents::Blank if access == Access::ReadOnly || on_damage == OnDamage::GoOn => bail!("{path:?} is blank"),
-        _ => mention_interrupted_import(&mapping, path),
-    }
-    // What is left in the log must fit the memory of whatever boots the volume.
-    let options = Options { l0_bytes: Options::for_memory(0).l0_bytes * 4, ..Options::for_memory(TRANSFER_MEMORY.0) };
-    let settings = Vec::from_iter((on_damage == OnDamage::GoOn).then(|| ("log-damage".into(), "repair".into())));
-    pavo_redis::start_with(volume, None, &settings, None, Some(options)).with_context(|| format!("cannot use {path:?}"))
 }
 
 /// The base of an append-only log need not say that it is one: it may be a dump that was copied or received.
@@ -115,7 +88,7 @@ fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
     require_outside_log(&options.dump).with_context(refused)?;
     // A bad dump is found before the volume is touched. A pipe can be read only once, and is judged as it loads.
     if metadata.is_file() {
-        pass(&dump, "verifying", pavo_redis::verify_dump).with_context(refused)?;
+        pass(&dump, "verifying", transfer::verify_dump).with_context(refused)?;
         dump.rewind()?;
     }
     let is_new = !path.exists();
@@ -123,14 +96,12 @@ fn load(mut dump: File, options: &ImportOptions) -> Result<u64> {
         let roomy = Size((metadata.len() * ROOM_FACTOR).next_multiple_of(1 << 30).max(VOLUME_DEFAULT.0));
         VolumeFile::prepare(path, options.size.or(Some(roomy)), false)?.keep();
     }
-    let outcome = start(path, Access::ReadWrite, OnDamage::Refuse).and_then(|server| {
+    let outcome = offline::open(path, Access::ReadWrite, OnDamage::Refuse).and_then(|Offline { dataset, .. }| {
         // Nothing tells how long a pipe is.
-        let half = server.store().stats().volume_size_bytes / 2;
-        server.make_room(if metadata.is_file() { metadata.len() * ROOM_FACTOR } else { half });
-        let keys = pass(&dump, "importing", |read| server.import(read)).with_context(refused);
-        server.request_shutdown();
-        let closed = server.wait_for_shutdown();
-        keys.and_then(|keys| Ok(closed.map(|()| keys)?))
+        let half = dataset.store.stats().volume_size_bytes / 2;
+        transfer::make_room(&dataset, if metadata.is_file() { metadata.len() * ROOM_FACTOR } else { half });
+        let keys = pass(&dump, "importing", |read| transfer::import(&dataset, read, pavo_redis::merge_libraries));
+        offline::close(&dataset, keys.with_context(refused))
     });
     if outcome.is_err() && is_new {
         let _ = fs::remove_file(path);
@@ -147,14 +118,15 @@ pub fn import(options: &ImportOptions) -> Result<()> {
     Ok(())
 }
 
-fn save(server: &Server, file: &File, skipped: Option<&mut RepairReport>) -> Result<u64> {
+fn save(dataset: &Arc<Dataset>, file: &File, skipped: Option<&mut RepairReport>) -> Result<u64> {
     let (bar, mut writer, mut failure) = (progress_bar("exporting"), BufWriter::new(file), None);
-    let keys = server.export_skipping(skipped, &mut |bytes, done, keys| {
+    let sink = &mut |bytes: &[u8], done, keys| {
         bar.set_length(keys);
         bar.set_position(done);
         failure = writer.write_all(bytes).err();
         failure.is_none()
-    });
+    };
+    let keys = Export::with(dataset, || (), |export| export.write_counting(skipped, sink)).map_err(|it| it.cause());
     bar.finish_and_clear();
     failure.map_or_else(|| writer.flush(), Err)?;
     let advice = |cause: &str| if cause.contains("IOERR") { "; --skip-damaged exports all the rest" } else { "" };
@@ -162,15 +134,15 @@ fn save(server: &Server, file: &File, skipped: Option<&mut RepairReport>) -> Res
 }
 
 /// An earlier dump of the same name is replaced only by a whole one.
-fn save_as(server: &Server, path: &Path, skipped: Option<&mut RepairReport>) -> Result<u64> {
+fn save_as(dataset: &Arc<Dataset>, path: &Path, skipped: Option<&mut RepairReport>) -> Result<u64> {
     let mut open = File::options();
     open.write(true).mode(0o600);
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return save(server, &open.open(path)?, skipped);
+        return save(dataset, &open.open(path)?, skipped);
     }
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     let file = open.create_new(true).open(&partial)?;
-    let outcome = save(server, &file, skipped).and_then(|keys| {
+    let outcome = save(dataset, &file, skipped).and_then(|keys| {
         file.sync_all()?;
         fs::rename(&partial, path)?;
         Ok(keys)
@@ -183,9 +155,10 @@ pub fn export(options: &ExportOptions) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     ensure!(identity(dump).is_none() || identity(dump) != identity(volume), "{dump:?} is the volume itself");
     let keys = pavo_hosted::run_quietly(TRANSFER_MEMORY.0, || {
-        let server = start(volume, Access::ReadOnly, if *skip_damaged { OnDamage::GoOn } else { OnDamage::Refuse })?;
-        let mut skipped = skip_damaged.then(|| server.take_boot_repair().unwrap_or_else(|| RepairReport::of(&server)));
-        let keys = save_as(&server, dump, skipped.as_mut()).with_context(|| format!("{dump:?} was not written"));
+        let on_damage = if *skip_damaged { OnDamage::GoOn } else { OnDamage::Refuse };
+        let Offline { dataset, repaired } = offline::open(volume, Access::ReadOnly, on_damage)?;
+        let mut skipped = skip_damaged.then(|| repaired.unwrap_or_else(|| RepairReport::new(&dataset)));
+        let keys = save_as(&dataset, dump, skipped.as_mut()).with_context(|| format!("{dump:?} was not written"));
         skipped.iter().flat_map(RepairReport::lines).for_each(crate::warn);
         keys
     })?;

@@ -9,7 +9,7 @@ use crate::runs::{Run, Runs};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use pavo_api::block::{self, BLOCK_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
-use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
+use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
@@ -269,9 +269,9 @@ impl Volume for FileVolume {
 
     fn set_priority(&self, _: Class, _: Priority) {}
 
-    fn advise(&self, _: PageNo, _: Claim) {}
+    fn advise(&self, _: PageNo, _: CacheAdvice) {}
 
-    fn revise_claims(&self, _: &dyn Fn(Claim) -> Option<Claim>) {}
+    fn revise_advice(&self, _: &dyn Fn(CacheAdvice) -> Option<CacheAdvice>) {}
 
     fn set_cache_size(&self, _: u64) -> u64 {
         0

@@ -34,7 +34,7 @@ pub struct Priority(pub u8);
 
 /// A priority that replaces the one a cached page has from its class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct CacheAdvice {
     pub priority: Priority,
     /// The application's name for whoever gives it. The cache only counts pages by it.
     pub owner: u8,
@@ -146,10 +146,10 @@ pub trait Volume: Send + Sync {
 
     /// Gives a cached page the advised priority, unless it has advice with a lower number. The advice ends when the
     /// page is evicted. Does not switch fibers.
-    fn advise(&self, page: PageNo, advice: Claim);
+    fn advise(&self, page: PageNo, advice: CacheAdvice);
 
     /// Replaces each cached page's advice with what `revise` makes of it. `None` returns the page to its class.
-    fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>);
+    fn revise_advice(&self, revise: &dyn Fn(CacheAdvice) -> Option<CacheAdvice>);
 
     /// Limits the cache; 0 means all memory that nothing else needs. Returns the size now in force.
     fn set_cache_size(&self, bytes: u64) -> u64;

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use pavo_api::PageNo;
 use pavo_api::cores::Padded;
 use pavo_api::sync::{SpinGuard, SpinLock};
-use pavo_api::volume::{Claim, Priority};
+use pavo_api::volume::{CacheAdvice, Priority};
 
 const NO_FRAME: u32 = u32::MAX;
 const NO_SHARD: u8 = u8::MAX;
@@ -127,10 +127,10 @@ impl Directory {
 
     /// False if the page is absent, or is known to have this advice or better.
     #[inline]
-    pub fn may_take_advice(&self, page: PageNo, advice: Claim) -> bool {
+    pub fn may_take_advice(&self, page: PageNo, advice: CacheAdvice) -> bool {
         self.look(page, |_, place| place.advice.load(Relaxed)).is_some_and(|hint| {
             let [priority, owner] = hint.to_be_bytes();
-            let held = Claim { priority: Priority(priority), owner };
+            let held = CacheAdvice { priority: Priority(priority), owner };
             hint == NO_ADVICE || (held != advice && advice.priority <= held.priority)
         })
     }
@@ -177,7 +177,7 @@ impl Directory {
         self.place(frame).is_mapped.store(is_mapped, Release);
     }
 
-    pub fn note_advice(&self, frame: Frame, advice: Option<Claim>) {
+    pub fn note_advice(&self, frame: Frame, advice: Option<CacheAdvice>) {
         let hint = advice.map_or(NO_ADVICE, |advice| u16::from_be_bytes([advice.priority.0, advice.owner]));
         self.place(frame).advice.store(hint, Relaxed);
     }

@@ -9,7 +9,7 @@ use crate::memory::Frame;
 use crate::waiters::WaitList;
 use alloc::sync::Arc;
 use core::ops::{Index, IndexMut};
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 use pavo_api::{Class, DeviceError, PageNo};
 
 const NONE: Frame = Frame(u32::MAX);
@@ -62,7 +62,7 @@ pub struct Slot {
     pub pins: u32,
     pub waiters: WaitList,
     pub class: Class,
-    pub advice: Option<Claim>,
+    pub advice: Option<CacheAdvice>,
     pub mapped: bool,
     pub released: bool,
     /// The tick at which it entered its rank.

@@ -12,7 +12,7 @@ use core::time::Duration;
 use pavo_api::block::{self, BLOCK_BYTES, PAYLOAD_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::sync::unlocked;
-use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
+use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window, runtime};
 
 /// Frames that a pass over the whole cache looks at for each hold of the lock.
@@ -84,7 +84,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
 }
 
 impl<D: Device, M: Memory> Cache<D, M> {
-    fn note_advice(&mut self, frame: Frame, advice: Option<Claim>) {
+    fn note_advice(&mut self, frame: Frame, advice: Option<CacheAdvice>) {
         self.table[frame].advice = advice;
         self.common.directory.note_advice(frame, advice.filter(|_| !self.table[frame].released));
         self.rerank(frame);
@@ -273,7 +273,7 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         }
     }
 
-    fn advise(&self, page: PageNo, advice: Claim) {
+    fn advise(&self, page: PageNo, advice: CacheAdvice) {
         if self.common.directory.may_take_advice(page, advice)
             && let Some((mut cache, frame)) = self.lock_holder(page)
         {
@@ -284,7 +284,7 @@ impl<D: Device, M: Memory> Volume for Pager<D, M> {
         }
     }
 
-    fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {
+    fn revise_advice(&self, revise: &dyn Fn(CacheAdvice) -> Option<CacheAdvice>) {
         let visit = |(): &mut (), cache: &mut Locked<'_, D, M>, frame| {
             let (page, Some(held)) = (cache.table[frame].page, cache.table[frame].advice) else { return };
             // `revise` may allocate, and the heap may then take this very page.

@@ -5,7 +5,7 @@ use crate::stack::{PIECE_BYTES, Stack, Type};
 use crate::text::Text;
 use core::ffi::c_int;
 use core::ptr::null;
-use pavo_resp::Digits;
+use pavo_decimal::Digits;
 
 #[derive(Clone, Copy, PartialEq)]
 enum InvalidNumbers {

@@ -6,7 +6,8 @@ use crate::text::Text;
 use crate::{Function, convert, sha1_hex_paced};
 use alloc::string::String;
 use core::ffi::c_int;
-use pavo_resp::{Digits, Protocol};
+use pavo_decimal::Digits;
+use pavo_resp::Protocol;
 
 pub const FLAGS: [&str; 5] = ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
 /// What a command or a line in the log counts as, besides the work that it reports itself.

@@ -1,84 +1,59 @@
-//! Redis's commands and data types on Pavo's store.
+//! The Redis server, over the data types of `pavo-data`.
 //!
-//! A request goes from `connection` through `dispatch`, which finds its row in `table`, to a handler in `commands`.
-//! A handler of data runs inside a `call`: under its keys' locks, on one transaction of the store.
+//! A request goes from `connection` to `execute`, which finds its row in `table`, takes its locks and begins a batch. The
+//! row's function in `commands` parses the arguments, calls the data type and writes the reply.
+//!
+//! Each of these uses only those below it:
+//!
+//! - `server/`: starts a server, and has its own fibers.
+//! - `connection/`: sockets, pipelines, uploads and waiting.
+//! - `commands/`: a row and a function for each command.
+//! - `replication/`: the links to a primary and to replicas.
+//! - `scripting/`: runs scripts, and loads libraries.
+//! - `execute/`: dispatch, batches, their effects and their propagation, and what all clients share.
+//! - `notify/`: channels, watched and tracked keys, and blocked clients.
+//! - `history/`: the replication stream, and who has how much of it.
+//! - `interpreters/`: the sources, libraries and Lua states that are kept between scripts.
+//! - `stats/`: counters, latencies and the slow log.
+//! - `clients/`: one client's state, and what others can see of it.
+//! - `acl/`: users and their rules.
+//! - `locks/`: the locks of keys, and the global lock.
+//! - `prelude.rs`: what most of those need.
+//! - `table/`: what a command's row says of it.
+//! - `settings/`: their table and their values.
+//! - `protocol/`: arguments, options, patterns and shapes of reply.
+//! - `limits.rs`: the limits.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
-mod access;
 mod acl;
-mod args;
-mod attempts;
-mod background;
-mod blob;
-mod blocking;
-mod call;
-mod client;
-mod collections;
+mod clients;
 mod commands;
 mod connection;
-mod dispatch;
-mod draft;
-mod effects;
-mod error;
-mod glob;
-mod keyspace;
-mod layout;
+mod execute;
+mod history;
+mod interpreters;
 pub mod limits;
 mod locks;
-mod number;
-mod output;
-mod peer;
-mod priority;
-mod pubsub;
-mod rdb;
-mod repair;
+mod notify;
+mod prelude;
+mod protocol;
 mod replication;
-mod scan;
 mod scripting;
 mod server;
-mod session;
 pub mod settings;
-mod start;
 mod stats;
 mod table;
-mod tally;
-mod tracking;
-mod transfer;
-mod watch;
-mod wire;
 
-pub use layout::FEATURES;
+pub use commands::reference as command_reference;
+pub use connection::Session;
+pub use execute::Rule;
+pub use execute::access::stored_settings;
 pub use pavo_resp::Value;
-pub use priority::Rule;
-pub use repair::RepairReport;
-pub use server::Server;
-pub use session::Session;
+pub use scripting::merge_libraries;
+pub use server::{Server, StartError, start, start_with};
 pub use settings::{SettingError, Settings};
-pub use start::{StartError, start, start_with};
 pub use stats::Latency;
-pub use table::reference as command_reference;
-pub use transfer::verify_dump;
-
-/// What a module of commands needs.
-mod prelude {
-    pub(crate) use crate::args::{Args, OwnedArgs};
-    pub(crate) use crate::call::{Call, Env};
-    pub(crate) use crate::effects::event;
-    pub(crate) use crate::error::{Error, NO_SUCH_KEY, NOT_FLOAT, NOT_INTEGER, Result, SYNTAX, WRONG_TYPE, lossy};
-    pub(crate) use crate::layout::{Entry, Head, Kind, element_key, prefix_end};
-    pub(crate) use crate::number::reply_double;
-    pub(crate) use crate::scan::Scan;
-    pub(crate) use crate::settings::Id;
-    pub(crate) use crate::table::flag::*;
-    pub(crate) use crate::table::{Command, Keys};
-    pub(crate) use crate::{blob, glob, limits, number};
-    pub(crate) use alloc::string::{String, ToString};
-    pub(crate) use alloc::vec::Vec;
-    pub(crate) use alloc::{format, vec};
-    pub(crate) use pavo_resp::{Digits, Reply, parse_integer};
-    pub(crate) use pavo_store::{Direction, Record};
-}

@@ -1,22 +1,14 @@
 //! The limits of the Redis layer. docs/limits.md says what a client sees at each.
 
 use pavo_api::memory::{ACCOUNT_BASE_BYTES, Budget, STACK_BASE_BYTES};
+pub use pavo_data::limits::{
+    CHUNK_BYTES, DATABASES, KEY_MAX_BYTES, READ_AHEAD_CHUNKS, SCRATCH_KEPT_BYTES, STEP_BYTES, STEP_RECORDS,
+};
 
-pub const DATABASES: usize = 16;
-pub const KEY_MAX_BYTES: usize = 64 << 10;
-
-/// A string that is written whole and is no longer than this is one record.
-pub const WHOLE_STRING_MAX_BYTES: usize = 64 << 10;
-/// The pieces of any other string, and so the most that changing one byte rewrites.
-pub const CHUNK_BYTES: usize = 16 << 10;
 /// A longer value of a `SET` goes to the volume as it arrives.
 pub const BUFFERED_VALUE_MAX_BYTES: usize = 256 << 10;
 /// A longer string is sent from the volume, a chunk at a time.
 pub const BUFFERED_REPLY_MAX_BYTES: usize = 1 << 20;
-pub const READ_AHEAD_CHUNKS: usize = 16;
-/// A batch of a draft, of the sweeper or of the reaper is committed at about this size.
-pub const STEP_BYTES: usize = 256 << 10;
-pub const STEP_RECORDS: usize = 256;
 
 /// Requests that are parsed, prefetched and run before other connections get a turn.
 pub const PIPELINE_MAX_REQUESTS: usize = 256;
@@ -29,8 +21,6 @@ pub const OUTPUT_SPARE_BYTES: usize = 128;
 
 /// What a connection holds besides its socket: its stack, that stack's page tables, its account's base, and its state.
 pub const CONNECTION_BYTES: usize = STACK_BASE_BYTES + (2 << 10) + ACCOUNT_BASE_BYTES + (3 << 10);
-/// What a client keeps between commands, uncharged, for keys and for effects.
-pub const SCRATCH_KEPT_BYTES: usize = 256;
 /// When requests have waited this long for memory, clients that have moved no bytes for as long are closed.
 pub const STALLED_AFTER_MS: u64 = 1000;
 /// Messages that a subscriber or a monitor has not taken.
@@ -59,7 +49,7 @@ pub const TRACKED_PREFIXES_MAX: usize = 256;
 /// Of the table of locks that are held. Keys that share a bucket do not share a lock.
 pub const LOCK_BUCKETS: usize = 4096;
 /// How long work that wants to run alone first keeps new commands out while it waits for the running ones.
-pub const GATE_FIRST_WAIT_MS: u64 = 100;
+pub const GLOBAL_FIRST_WAIT_MS: u64 = 100;
 pub const CURSORS_MAX: usize = 16 << 10;
 pub const CURSORS_MAX_BYTES: usize = 2 << 20;
 /// The most records that one step of a scan examines.
@@ -76,5 +66,3 @@ pub fn default_clients_max(memory_bytes: i64) -> i64 {
     let bytes = Budget::standing_max_bytes(memory_bytes as u64) as i64 - memory_bytes / 16;
     (bytes / (CONNECTION_BYTES + (9 << 10)) as i64).clamp(1, 10_000)
 }
-/// A repair lists this much of a name.
-pub const REPORTED_NAME_MAX_BYTES: usize = 1024;

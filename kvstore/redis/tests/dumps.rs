@@ -3,7 +3,8 @@
 mod common;
 
 use common::{ask, boot, expect, machine, pattern, records, show};
-use pavo_redis::{Server, verify_dump};
+use pavo_data::rdb::transfer::{self, verify_dump};
+use pavo_redis::Server;
 use pavo_sim::{Cut, Faults, Rng, for_seeds, set_cut};
 
 const CONTENTS: [&str; 9] = [
@@ -30,6 +31,10 @@ fn reader(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize, String> {
 /// Without its header, which has the time, and its checksum.
 fn body(dump: &[u8]) -> &[u8] {
     &dump[dump.iter().position(|&byte| byte == 0xfe).unwrap_or(dump.len() - 9)..dump.len() - 8]
+}
+
+fn import(server: &Server, read: &mut dyn FnMut(&mut [u8]) -> Result<usize, String>) -> Result<u64, String> {
+    transfer::import(server.data(), read, pavo_redis::merge_libraries)
 }
 
 fn export(server: &Server) -> Vec<u8> {
@@ -64,7 +69,7 @@ fn a_power_cut_leaves_all_of_an_import_or_none() {
             let server = pavo_redis::start_with(volume, None, &[], None, None).unwrap();
             server.store().checkpoint().unwrap();
             set_cut(Cut::AfterEvents(seed * 8));
-            assert_eq!(server.import(&mut reader(&dump)), Ok(8));
+            assert_eq!(import(&server, &mut reader(&dump)), Ok(8));
         });
         boot(&mut sim, &[], |server| match ask(&mut server.session(), "DBSIZE").as_str() {
             "0" => assert!(records(server) == 0, "what was loaded is swept"),
@@ -106,7 +111,7 @@ fn an_import_into_a_volume_with_data_is_whole_or_undone() {
         fill_version(server, 0);
         server.store().checkpoint().unwrap();
         let (old, start) = (data(server), pavo_sim::progress().events);
-        assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+        assert_eq!(import(server, &mut reader(&dump)), Ok(41));
         let events = pavo_sim::progress().events - start;
         (old, data(server), events)
     });
@@ -118,7 +123,7 @@ fn an_import_into_a_volume_with_data_is_whole_or_undone() {
             fill_version(&server, 0);
             server.store().checkpoint().unwrap();
             set_cut(Cut::AfterEvents(events * seed / 34));
-            assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+            assert_eq!(import(&server, &mut reader(&dump)), Ok(41));
         });
         let found = sim.boot(Cut::Never, |volume| {
             pavo_sim::set_faults(Faults { flush_error: 1.0, ..Faults::default() });
@@ -135,7 +140,7 @@ fn an_import_into_a_volume_with_data_is_whole_or_undone() {
         });
         sim.boot(Cut::Never, |volume| {
             let report =
-                pavo_store::check(&pavo_api::Mapping::new(volume), pavo_redis::FEATURES, &mut |_, _| {}).unwrap();
+                pavo_store::check(&pavo_api::Mapping::new(volume), pavo_data::FEATURES, &mut |_, _| {}).unwrap();
             assert_eq!(report.problems_total, 0);
         });
     });
@@ -145,14 +150,17 @@ fn an_import_into_a_volume_with_data_is_whole_or_undone() {
 #[test]
 fn an_import_that_fails_at_its_end_is_undone() {
     let dump = boot(&mut machine(1), &[], |server| (fill_version(server, 1), export(server)).1);
-    boot(&mut machine(1), &[], |server| {
+    let mut sim = machine(1);
+    boot(&mut sim, &[], |server| {
         fill_version(server, 0);
         let old = data(server);
-        let error = server.import(&mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat())).unwrap_err();
+        let error = import(server, &mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat())).unwrap_err();
         assert!(error.contains(&format!("more follows its end at byte {}", dump.len())), "{error}");
         assert!(data(server) == old);
         expect(&mut server.session(), "FCALL both 0 => 0 \n FCALL new 0 => -ERR Function not found");
-        assert_eq!(server.import(&mut reader(&dump)), Ok(41));
+        assert_eq!(import(server, &mut reader(&dump)), Ok(41));
+    });
+    boot(&mut sim, &[], |server| {
         expect(&mut server.session(), "FCALL both 0 => 1 \n FCALL old 0 => 7 \n DBSIZE => 61");
     });
 }
@@ -203,7 +211,7 @@ fn a_fuzzed_dump_is_loaded_whole_or_refused() {
         boot(&mut machine(seed), &[], |server| {
             let mut session = server.session();
             for mutant in (0..250).map(|_| mutate(rng, &dump)) {
-                let (verified, imported) = (verify_dump(&mut reader(&mutant)), server.import(&mut reader(&mutant)));
+                let (verified, imported) = (verify_dump(&mut reader(&mutant)), import(server, &mut reader(&mutant)));
                 match imported {
                     Ok(keys) => {
                         assert_eq!((verified, verify_dump(&mut reader(&export(server))).is_ok()), (Ok(keys), true))

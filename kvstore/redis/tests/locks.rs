@@ -21,8 +21,8 @@ fn simulate(body: impl Fn(Rc<Locks>)) {
     }
 }
 
-fn plan(gate: Mode, keys: impl IntoIterator<Item = impl ToString>) -> Plan {
-    let mut plan = Plan::new(gate, Mode::Alone);
+fn plan(global: Mode, keys: impl IntoIterator<Item = impl ToString>) -> Plan {
+    let mut plan = Plan::new(global, Mode::Alone);
     keys.into_iter().for_each(|key| plan.add(key.to_string().as_bytes()));
     plan
 }
@@ -61,7 +61,7 @@ fn waiting_to_be_alone_behind_a_slow_command_holds_up_nobody_for_long() {
         sleep_ms(1);
         let (waited, longest) = beside_bystander(&locks, false, || hold(&locks, plan(Mode::Alone, [""; 0]), 1));
         assert!((29_990..30_100).contains(&waited), "it was alone after {waited} ms");
-        assert!(longest <= limits::GATE_FIRST_WAIT_MS + 1, "a bystander waited {longest} ms");
+        assert!(longest <= limits::GLOBAL_FIRST_WAIT_MS + 1, "a bystander waited {longest} ms");
         slow.join();
     });
 }
@@ -108,10 +108,10 @@ fn a_command_of_many_keys_locks_those_and_no_others() {
 
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only a debug build checks ranks")]
-#[should_panic(expected = "rank Serving is wanted while one of rank Gate is held")]
+#[should_panic(expected = "rank Serving is wanted while one of rank GlobalLock is held")]
 fn a_lock_that_is_taken_out_of_rank_panics() {
     simulate(|locks| {
-        let _gate = locks.hold_gate();
+        let _global = locks.hold_global();
         locks.hold(locks::LockId::SERVING, Mode::Alone);
     });
 }

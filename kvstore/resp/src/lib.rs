@@ -8,13 +8,11 @@
 extern crate alloc;
 
 mod inline;
-mod integer;
 mod reader;
 mod reply;
 mod request;
 mod value;
 
-pub use integer::{Digits, parse_integer};
 pub use reply::{Aggregate, Protocol, Reply};
 pub use request::{LINE_MAX_BYTES, Limits, ProtocolError, Request, Requests, Span, Stop};
 pub use value::{Token, Value};
@@ -38,6 +36,9 @@ pub trait Allowance: Send + Sync {
     }
 
     fn give_back(&self, bytes: usize);
+
+    /// A reply has lost some of its bytes, so whoever is producing it may as well stop.
+    fn note_overflow(&self) {}
 }
 
 /// An allowance that refuses nothing.

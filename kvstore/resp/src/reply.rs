@@ -2,9 +2,10 @@
 //!
 //! Writing does not fail. When the buffer may not grow, it is marked as overflowed, and the caller cuts it back.
 
-use crate::{Allowance, Digits, Need, reserve, shrink};
+use crate::{Allowance, Need, reserve, shrink};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use pavo_decimal::Digits;
 
 /// A type byte, twenty digits and a line end.
 const HEADER_MAX_BYTES: usize = 23;
@@ -78,6 +79,9 @@ impl Reply {
     #[cold]
     fn grow(&mut self, bytes: usize) -> bool {
         self.overflowed = self.overflowed || !reserve(&mut self.bytes, bytes, Need::Reply, &*self.allowance);
+        if self.overflowed {
+            self.allowance.note_overflow();
+        }
         !self.overflowed
     }
 

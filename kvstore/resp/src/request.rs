@@ -10,9 +10,10 @@
 //! length that was only announced.
 
 use crate::reader::{Reader, WINDOW_BYTES};
-use crate::{Allowance, Need, inline, parse_integer, reserve, shrink};
+use crate::{Allowance, Need, inline, reserve, shrink};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use pavo_decimal::parse_integer;
 
 /// The longest inline command, or line that announces a length.
 pub const LINE_MAX_BYTES: usize = 64 << 10;

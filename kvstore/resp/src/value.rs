@@ -1,8 +1,8 @@
 //! Replies read back, for callers in the same address space: scripts, the console and tests.
 
-use crate::parse_integer;
 use alloc::string::String;
 use alloc::vec::Vec;
+use pavo_decimal::parse_integer;
 
 /// One element of a reply. An aggregate's elements follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,7 +20,7 @@ use alloc::vec::Vec;
 use core::mem::swap;
 use core::ops::Bound;
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 use pavo_api::{memory, turn};
 
 /// Up to this many writes are searched one by one.
@@ -64,7 +64,7 @@ pub(crate) struct Write {
     pub is_loss: bool,
     pub hash: KeyHash,
     pub old: Old,
-    pub advice: Option<Claim>,
+    pub advice: Option<CacheAdvice>,
 }
 
 /// A moment in a transaction that it can go back to.

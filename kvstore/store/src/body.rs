@@ -9,7 +9,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 use pavo_api::PageNo;
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 
 impl Store {
     /// Blocks reach the volume in order, so if the last has, all have.
@@ -39,7 +39,7 @@ impl Store {
         &self,
         pointer: Pointer,
         range: Range<usize>,
-        advice: Option<Claim>,
+        advice: Option<CacheAdvice>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         assert!(range.start <= range.end && range.end <= pointer.len as usize, "the range is within the body");
@@ -78,7 +78,7 @@ pub struct Held(Source);
 
 enum Source {
     Memory(Vec<u8>),
-    Log { store: Arc<Store>, pointer: Pointer, advice: Option<Claim> },
+    Log { store: Arc<Store>, pointer: Pointer, advice: Option<CacheAdvice> },
     Lost { page: PageNo, len: u32 },
 }
 
@@ -92,7 +92,7 @@ impl Held {
     }
 
     /// The caller's transaction keeps the segment safe until this returns.
-    pub(crate) fn in_log(store: &Store, pointer: Pointer, advice: Option<Claim>) -> Self {
+    pub(crate) fn in_log(store: &Store, pointer: Pointer, advice: Option<CacheAdvice>) -> Self {
         store.state.lock().space.hold(store.geometry.segment_of(pointer.link.page()));
         Self(Source::Log { store: store.myself.upgrade().expect("the store is borrowed"), pointer, advice })
     }

@@ -12,7 +12,7 @@ use crate::value::Record;
 use crate::version::Version;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering;
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 
 /// After a miss, prefetching stays on until this many lookups in a row have hit.
 const COLD_LOOKUPS: u32 = 1024;
@@ -33,7 +33,7 @@ impl Store {
         version: &Version,
         key: &[u8],
         hash: KeyHash,
-        advice: Option<Claim>,
+        advice: Option<CacheAdvice>,
         into: &mut Record,
     ) -> Result<Lsn> {
         match version.get_in_l0(key, hash, into) {
@@ -50,7 +50,13 @@ impl Store {
         Ok(found.ok().map(|lsn| (Old::of(&record, key, self.geometry), lsn)))
     }
 
-    fn lookup_in_levels(&self, version: &Version, key: &[u8], advice: Option<Claim>, into: &mut Record) -> Result<()> {
+    fn lookup_in_levels(
+        &self,
+        version: &Version,
+        key: &[u8],
+        advice: Option<CacheAdvice>,
+        into: &mut Record,
+    ) -> Result<()> {
         let faults = self.mapping.fiber_faults();
         let found = version.find_in_levels::<false>(&self.mapping, LEVELS, key, into);
         let found = found.inspect_err(|error| self.note_error(error))?;

@@ -46,7 +46,7 @@ pub struct StoreStats {
     pub level_written_bytes: u64,
     pub spills: u64,
     /// Compactions, each of which moved a level's entries into the next.
-    pub drains: u64,
+    pub compactions: u64,
     pub commits: u64,
     pub collected_segments: u64,
     pub freed_segments: u64,
@@ -107,7 +107,7 @@ impl Store {
             moved_bytes: totals.moved_bytes,
             level_written_bytes: totals.level_written_pages * BLOCK_BYTES as u64,
             spills: totals.spills,
-            drains: totals.compactions,
+            compactions: totals.compactions,
             commits: totals.commits,
             collected_segments: totals.collected_segments,
             freed_segments: totals.freed_segments,

@@ -20,7 +20,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 use pavo_api::{memory, turn};
 
 const REMEMBERED_KEY_MAX_BYTES: usize = 64;
@@ -45,13 +45,14 @@ pub(crate) fn pace(bytes: usize) -> Result<()> {
 /// Dropping it aborts it.
 pub struct Txn<'s> {
     pub(crate) store: &'s Store,
-    view: Arc<View>,
+    /// `None` once it has committed.
+    view: Option<Arc<View>>,
     /// [`Version::spills`] when the transaction began.
     spills: u64,
     snapshot: Option<Arc<Snapshot>>,
     pub(crate) batch: Batch,
     remembered: Option<Remembered>,
-    pub(crate) advice: Option<Claim>,
+    pub(crate) advice: Option<CacheAdvice>,
     pub(crate) seen: core::cell::Cell<Lsn>,
     growth: Growth,
     /// Its view never changes, and it cannot write.
@@ -77,6 +78,11 @@ impl Store {
 }
 
 impl<'s> Txn<'s> {
+    #[inline(always)]
+    fn view(&self) -> &View {
+        self.view.as_ref().expect("the transaction has not committed")
+    }
+
     #[inline]
     fn new(store: &'s Store, view: Arc<View>, snapshot: Option<Arc<Snapshot>>) -> Self {
         let (spills, batch, seen) = (view.version.spills, Batch::default(), core::cell::Cell::default());
@@ -84,7 +90,7 @@ impl<'s> Txn<'s> {
         Self {
             is_fixed,
             store,
-            view,
+            view: Some(view),
             spills,
             snapshot,
             batch,
@@ -99,20 +105,21 @@ impl<'s> Txn<'s> {
 
     #[inline]
     pub(crate) fn version(&mut self) -> &Version {
-        if self.store.edition.load(Ordering::Acquire) != self.view.version.edition && !self.is_fixed {
+        if self.store.edition.load(Ordering::Acquire) != self.view().version.edition && !self.is_fixed {
             self.catch_up();
         }
-        &self.view.version
+        &self.view().version
     }
 
     /// The epoch stays, since records that were read earlier may still be used.
     #[cold]
     fn catch_up(&mut self) {
-        if self.view.version.edition == NO_EDITION {
-            self.view = self.store.view();
+        if self.view().version.edition == NO_EDITION {
+            self.view = Some(self.store.view());
             return;
         }
-        self.view = Arc::new(View { epoch: self.view.epoch.clone(), version: self.store.view().version.clone() });
+        self.view =
+            Some(Arc::new(View { epoch: self.view().epoch.clone(), version: self.store.view().version.clone() }));
     }
 
     #[inline]
@@ -294,7 +301,7 @@ impl<'s> Txn<'s> {
     }
 
     /// Sets the cache priority of the leaf and log pages that the following reads and writes go through.
-    pub fn set_claim(&mut self, advice: Option<Claim>) {
+    pub fn set_advice(&mut self, advice: Option<CacheAdvice>) {
         self.advice = advice;
     }
 
@@ -321,7 +328,7 @@ impl<'s> Txn<'s> {
     /// Frees the memory of writes that later ones have replaced. No record from before may be read afterwards, and no
     /// savepoint restored but the one whose floor this is, and older ones.
     #[inline]
-    pub fn compact(&mut self, floor: Floor) {
+    pub fn drop_replaced(&mut self, floor: Floor) {
         self.batch.drop_replaced(floor);
     }
 
@@ -331,7 +338,7 @@ impl<'s> Txn<'s> {
     pub fn let_go(&mut self) {
         assert!(!self.is_fixed);
         let version = Version { edition: NO_EDITION, ..Version::default() };
-        (self.view, self.remembered) = (Arc::new(View { epoch: Arc::default(), version }), None);
+        (self.view, self.remembered) = (Some(Arc::new(View { epoch: Arc::default(), version })), None);
     }
 
     /// Lets go of the segments that this keeps from being freed, and waits for room for so many bytes. Records and
@@ -339,9 +346,9 @@ impl<'s> Txn<'s> {
     #[cold]
     pub fn make_room(&mut self, bytes: u64) -> Result<()> {
         assert!(self.snapshot.is_none());
-        self.view = Arc::new(View { epoch: Arc::default(), version: Version::default() });
+        self.view = Some(Arc::new(View { epoch: Arc::default(), version: Version::default() }));
         let result = self.store.make_room(bytes);
-        self.view = self.store.view();
+        self.view = Some(self.store.view());
         result
     }
 
@@ -351,11 +358,11 @@ impl<'s> Txn<'s> {
     pub fn fix_view(&mut self) -> Result<bool> {
         assert!(self.batch.writes.is_empty());
         if !self.is_fixed {
-            self.view = Arc::new(View { epoch: Arc::default(), version: Version::default() });
+            self.view = Some(Arc::new(View { epoch: Arc::default(), version: Version::default() }));
             let fixed = memory::unmetered(|| self.store.fixed_view());
             self.is_fixed = fixed.is_some();
             let (view, table_bytes) = fixed.unwrap_or_else(|| (self.store.view(), 0));
-            (self.view, self.remembered) = (view, None);
+            (self.view, self.remembered) = (Some(view), None);
             // The table stays in memory after its spill.
             memory::afford(table_bytes)?;
             memory::note(table_bytes);
@@ -381,14 +388,16 @@ impl<'s> Txn<'s> {
     /// Applies the batch, and gives the LSN that must be durable before anyone hears of this transaction. It may wait
     /// for room, but not for the batch to reach the device.
     #[inline]
-    pub fn commit(self) -> Result<Lsn> {
+    pub fn commit(mut self) -> Result<Lsn> {
         self.commit_then(&mut |_| {})
     }
 
     /// As [`Self::commit`]. If the batch is applied, `then` runs before the next one can be. It runs under the store's
     /// spin lock, so it must not use the store or drop a [`Held`].
+    ///
+    /// The transaction must not be used again. It is borrowed, because it is large enough that a move would show.
     #[inline]
-    pub fn commit_then(mut self, then: &mut dyn FnMut(Lsn)) -> Result<Lsn> {
+    pub fn commit_then(&mut self, then: &mut dyn FnMut(Lsn)) -> Result<Lsn> {
         self.batch.changes.retain(|&(_, change)| change != 0);
         if self.batch.changes.is_empty() && !self.batch.writes.iter().any(|write| write.has_effect()) {
             return Ok(self.seen.get());
@@ -399,7 +408,7 @@ impl<'s> Txn<'s> {
         memory::check()?;
         let tier = Tier::of(&self.batch, self.growth);
         // A writer that waits for space must not be what keeps it from being freed.
-        drop(self.view);
+        self.view = None;
         // The log and L0 have limits of their own.
         let result = memory::unmetered(|| self.store.write(&mut self.batch, tier, self.spills, then));
         self.batch.return_buffers(&mut self.store.cores.local().spare_batch.lock());

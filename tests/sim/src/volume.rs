@@ -5,7 +5,7 @@ use crate::memory::{Arena, SimMemory, swap_accessed};
 use crate::world::world;
 use pavo_api::block::Payload;
 use pavo_api::no_yield::assert_may_yield;
-use pavo_api::volume::{Claim, Holding, Priority, VolumeStats};
+use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
 use pavo_cache::Pager;
 use std::sync::Arc;
@@ -116,12 +116,12 @@ impl Volume for SimVolume {
         self.0.set_priority(class, priority);
     }
 
-    fn advise(&self, page: PageNo, advice: Claim) {
+    fn advise(&self, page: PageNo, advice: CacheAdvice) {
         self.0.advise(page, advice);
     }
 
-    fn revise_claims(&self, revise: &dyn Fn(Claim) -> Option<Claim>) {
-        self.0.revise_claims(revise);
+    fn revise_advice(&self, revise: &dyn Fn(CacheAdvice) -> Option<CacheAdvice>) {
+        self.0.revise_advice(revise);
     }
 
     fn set_cache_size(&self, bytes: u64) -> u64 {

@@ -1,7 +1,7 @@
 //! The page cache against a plain model, under concurrent use, read faults and power cuts.
 
 use pavo_api::block::{self, BLOCK_BYTES, Payload};
-use pavo_api::volume::{Claim, Priority};
+use pavo_api::volume::{CacheAdvice, Priority};
 use pavo_api::{Class, Mapping, PageNo, ReadError};
 use pavo_sim::{Config, Cut, Faults, Rng, Sim, SimVolume, for_seeds};
 use std::cell::RefCell;
@@ -81,9 +81,9 @@ impl Worker {
             5..7 => self.sync(),
             7..10 => self.mapping.prefetch(PageNo(page), self.rng.u64(..20)),
             10 => self.mapping.release(PageNo(page)),
-            11 => self.mapping.advise(PageNo(page), Claim { priority, owner: 1 }),
+            11 => self.mapping.advise(PageNo(page), CacheAdvice { priority, owner: 1 }),
             12 => self.mapping.set_priority(Class(self.rng.u8(..3)), priority),
-            13 => self.mapping.revise_claims(&|advice| (advice.priority < priority).then_some(advice)),
+            13 => self.mapping.revise_advice(&|advice| (advice.priority < priority).then_some(advice)),
             14 => _ = self.mapping.set_cache_size(self.rng.u64(..64) * BLOCK_BYTES as u64),
             15 => _ = self.volume.reclaim(self.rng.u32(..20)),
             16 => self.raw_round_trip(),

@@ -1,7 +1,7 @@
 //! What the page cache keeps, merges and waits for.
 
 use pavo_api::block::{self, BLOCK_BYTES};
-use pavo_api::volume::{Claim, Priority};
+use pavo_api::volume::{CacheAdvice, Priority};
 use pavo_api::{Class, DeviceError, Mapping, PageNo, ReadError, runtime};
 use pavo_sim::{Config, Cut, Faults, Sim, SimVolume, Task, spawn};
 use std::ops::Range;
@@ -59,11 +59,11 @@ fn the_lowest_advice_holds_until_it_is_revised() {
     boot(|mapping, _| {
         mapping.set_priority(Class(2), Priority(9));
         read(&mapping, 50..51);
-        mapping.advise(PageNo(50), Claim { priority: Priority(3), owner: 7 });
-        mapping.advise(PageNo(50), Claim { priority: Priority(200), owner: 8 });
+        mapping.advise(PageNo(50), CacheAdvice { priority: Priority(3), owner: 7 });
+        mapping.advise(PageNo(50), CacheAdvice { priority: Priority(200), owner: 8 });
         read(&mapping, 100..FILLED_PAGES);
         assert!(mapping.holdings().iter().any(|it| (it.priority, it.owner, it.pages) == (Priority(3), Some(7), 1)));
-        mapping.revise_claims(&|_| None);
+        mapping.revise_advice(&|_| None);
         read(&mapping, 100..FILLED_PAGES);
         assert_eq!(resident(&mapping, 50..51), 0);
     });

@@ -1,46 +1,57 @@
-//! Browsing keys in order, and looking at one.
+//! Browsing keys in order, and looking at one. Each read needs the rights of the command that would give the same.
 
 use super::Call;
 use crate::http::{Refusal, Result};
-use crate::limits::{ELEMENT_SHOWN_BYTES, ELEMENTS_SHOWN, KEY_SHOWN_BYTES, PAGE_KEYS, STRING_SHOWN_BYTES};
-use crate::redis::{Parts, Redis};
+use crate::limits::{
+    ELEMENT_SHOWN_BYTES, ELEMENTS_SHOWN, KEY_SHOWN_BYTES, PAGE_KEYS, REPLY_MAX_BYTES, STRING_SHOWN_BYTES,
+};
+use crate::redis::Redis;
 use crate::text::escape;
-use alloc::string::{String, ToString};
-use alloc::vec;
+use alloc::string::String;
 use alloc::vec::Vec;
-use pavo_redis::Value as Reply;
+use core::ops::ControlFlow;
+use pavo_data::codec::Kind;
+use pavo_data::db::KeyRange;
+use pavo_data::number::format_double;
+use pavo_data::types::sample::Scan;
+use pavo_data::types::sorted_set::{self, Query, Span};
+use pavo_data::types::stream::{EntryId, Stream, entry_parts};
+use pavo_data::types::{Sink, collection, keys, list, string};
+use pavo_data::{Db, Error};
+use pavo_store::Direction;
 use serde_json::{Value, json};
 
-/// Keys may be a MiB long, and this many of them fit in a reply.
-const FETCH_KEYS: usize = 3;
-
-/// `mark` and then the first key after all that start with `prefix`, if there can be one.
-fn bound_past(mark: u8, prefix: &[u8]) -> Option<Vec<u8>> {
+/// The first key after all that start with `prefix`, if there can be one.
+fn past(prefix: &[u8]) -> Option<Vec<u8>> {
     let last = prefix.iter().rposition(|&byte| byte != 0xff)?;
-    Some([&[mark], &prefix[..last], &[prefix[last] + 1]].concat())
+    Some([&prefix[..last], &[prefix[last] + 1]].concat())
 }
 
-/// Where the keys after `key` begin. One that was cut short stands for all that start like it.
-fn bound_after(key: &[u8]) -> Option<Vec<u8>> {
-    if key.len() < KEY_SHOWN_BYTES { Some([b"(", key].concat()) } else { bound_past(b'[', key) }
+/// The first key after `key`. One that was cut short stands for all that start like it.
+fn successor(key: &[u8]) -> Option<Vec<u8>> {
+    if key.len() < KEY_SHOWN_BYTES { Some([key, &[0]].concat()) } else { past(key) }
 }
 
 /// One more than a page of keys, if there are so many, each cut to the length that is shown.
 fn page(redis: &mut Redis, prefix: &[u8], after: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
-    let upper = bound_past(b'(', prefix).unwrap_or_else(|| b"+".into());
-    let mut lower = after.filter(|&after| after >= prefix).map_or_else(|| Some([b"[", prefix].concat()), bound_after);
-    let mut keys: Vec<Vec<u8>> = Vec::new();
-    while let Some(from) = lower.filter(|_| keys.len() <= PAGE_KEYS) {
-        let reply = redis.call(&[b"PAVO.RANGE", &from, &upper, b"LIMIT", FETCH_KEYS.to_string().as_bytes()])?;
-        keys.extend(reply.items().iter().map(|key| key.bytes().iter().take(KEY_SHOWN_BYTES).copied().collect()));
-        keys.dedup();
-        lower = keys.last().filter(|_| reply.items().len() == FETCH_KEYS).and_then(|last| bound_after(last));
-    }
-    Ok(keys)
+    let lower = after.filter(|&after| after >= prefix).map_or_else(|| Some(prefix.into()), successor);
+    let (Some(lower), upper) = (lower, past(prefix)) else { return Ok(Vec::new()) };
+    redis.read_as(&[b"PAVO.RANGE", b"-", b"+"], |db, may_read| {
+        let mut keys: Vec<Vec<u8>> = Vec::new();
+        let range = KeyRange { lower: &lower, upper: upper.as_deref(), direction: Direction::Forward };
+        db.each_key(range, None, |key, kind| {
+            let shown = &key[..key.len().min(KEY_SHOWN_BYTES)];
+            if kind.is_some() && may_read(key) && keys.last().is_none_or(|last| last != shown) {
+                keys.push(shown.into());
+            }
+            if keys.len() > PAGE_KEYS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(keys)
+    })
 }
 
 struct Summary {
-    kind: String,
+    kind: Kind,
     length: u64,
     ttl_ms: Option<i64>,
 }
@@ -48,24 +59,18 @@ struct Summary {
 impl Summary {
     /// `None` if there is no such key.
     fn fetch(redis: &mut Redis, key: &[u8]) -> Result<Option<Self>> {
-        let kind = String::from_utf8_lossy(redis.call(&[b"TYPE", key])?.bytes()).into_owned();
-        let measure: &[u8] = match &*kind {
-            "string" => b"STRLEN",
-            "hash" => b"HLEN",
-            "list" => b"LLEN",
-            "set" => b"SCARD",
-            "zset" => b"ZCARD",
-            "stream" => b"XLEN",
-            _ => return Ok(None),
-        };
-        // If the key has changed its type meanwhile, its length shows as 0.
-        let replies = redis.pipeline(&[vec![measure, key], vec![b"PTTL", key]]);
-        let length = replies[0].integer().unwrap_or(0) as u64;
-        Ok(Some(Self { kind, length, ttl_ms: replies[1].integer().filter(|&ttl| ttl >= 0) }))
+        redis.read_as(&[b"TYPE", key], |db, _| {
+            let Some(entry) = db.find(key)? else { return Ok(None) };
+            let is_string = entry.kind == Kind::String;
+            let length = if is_string { string::len(&entry) as u64 } else { collection::len_of(&entry)? };
+            let ttl_ms = entry.deadline.map(|deadline| (deadline - db.now()).max(0));
+            Ok(Some(Self { kind: entry.kind, length, ttl_ms }))
+        })
     }
 
-    fn describe(&self, key: &[u8], cut: bool) -> Value {
-        json!({ "key": escape(key), "cut": cut, "type": self.kind, "length": self.length, "ttl_ms": self.ttl_ms })
+    fn describe(&self, key: &[u8]) -> Value {
+        let kind = self.kind.name();
+        json!({ "key": escape(key), "cut": false, "type": kind, "length": self.length, "ttl_ms": self.ttl_ms })
     }
 }
 
@@ -78,30 +83,80 @@ pub fn list(call: &mut Call<'_>) -> Result<Value> {
         if key.len() >= KEY_SHOWN_BYTES {
             rows.push(json!({ "key": escape(key), "cut": true }));
         } else if let Some(summary) = Summary::fetch(&mut call.redis, key)? {
-            rows.push(summary.describe(key, false));
+            rows.push(summary.describe(key));
         }
     }
     Ok(json!({ "keys": rows, "next": (keys.len() > PAGE_KEYS).then(|| escape(&keys[PAGE_KEYS - 1])) }))
 }
 
-/// The first elements of a collection: the names of the columns, and the rows.
-fn elements(redis: &mut Redis, kind: &str, key: &[u8]) -> Result<(&'static [&'static str], Vec<Vec<Reply>>)> {
-    let (count, last) = (ELEMENTS_SHOWN.to_string(), (ELEMENTS_SHOWN - 1).to_string());
-    let (count, last) = (count.as_bytes(), last.as_bytes());
-    let (columns, command): (&[&str], &[&[u8]]) = match kind {
-        "hash" => (&["Field", "Value"], &[b"HSCAN", key, b"0", b"COUNT", count]),
-        "set" => (&["Member"], &[b"SSCAN", key, b"0", b"COUNT", count]),
-        "list" => (&["Element"], &[b"LRANGE", key, b"0", last]),
-        "zset" => (&["Member", "Score"], &[b"ZRANGE", key, b"0", last, b"WITHSCORES"]),
-        _ => (&["Id", "Fields"], &[b"XRANGE", key, b"-", b"+", b"COUNT", count]),
-    };
-    let reply = redis.call(command)?;
-    let rows = match (kind, reply.items()) {
-        ("stream", entries) => entries.iter().map(|entry| entry.items().to_vec()).collect(),
-        ("hash" | "set", [_cursor, cells]) => cells.items().chunks(columns.len()).map(Vec::from).collect(),
-        (_, cells) => cells.chunks(columns.len()).map(Vec::from).collect(),
-    };
-    Ok((columns, rows))
+/// The first elements of a value, as they are shown.
+#[derive(Default)]
+struct Rows {
+    rows: Vec<Vec<String>>,
+    /// Before the cells were cut.
+    bytes: usize,
+    is_cut: bool,
+}
+
+impl Rows {
+    fn add(&mut self, cells: &[&[u8]]) {
+        self.bytes += cells.iter().map(|cell| cell.len()).sum::<usize>();
+        if self.rows.len() < ELEMENTS_SHOWN {
+            self.is_cut |= cells.iter().any(|cell| cell.len() > ELEMENT_SHOWN_BYTES);
+            self.rows.push(cells.iter().map(|cell| escape(&cell[..cell.len().min(ELEMENT_SHOWN_BYTES)])).collect());
+        }
+    }
+}
+
+impl Sink for Rows {
+    fn start(&mut self, _: u64) {}
+
+    fn put(&mut self, element: &[u8], (): ()) {
+        self.add(&[element]);
+    }
+}
+
+impl Sink<f64> for Rows {
+    fn start(&mut self, _: u64) {}
+
+    fn put(&mut self, member: &[u8], score: f64) {
+        self.add(&[member, format_double(score).as_bytes()]);
+    }
+}
+
+fn read_rows(db: &mut Db, key: &[u8], kind: Kind, rows: &mut Rows) -> pavo_data::Result {
+    let (Some(entry), last) = (db.find_as(key, kind)?, ELEMENTS_SHOWN as i64 - 1) else { return Ok(()) };
+    match kind {
+        Kind::String => {
+            let (mut start, len) = (Vec::new(), string::len(&entry));
+            string::read(db, &entry, 0..len.min(STRING_SHOWN_BYTES), &mut start)?;
+            (rows.rows, rows.is_cut) = ([[escape(&start)].into()].into(), len > STRING_SHOWN_BYTES);
+        }
+        Kind::Hash | Kind::Set => {
+            let scanned = Scan { from: &[], prefix: &[], matches: &|_| true, count: ELEMENTS_SHOWN }.run(db, &entry)?;
+            for cells in scanned.found.chunks(if kind == Kind::Hash { 2 } else { 1 }) {
+                rows.add(&Vec::from_iter(cells.iter().map(Vec::as_slice)));
+            }
+        }
+        Kind::List => list::range(db, key, 0, last, rows)?,
+        Kind::SortedSet => {
+            sorted_set::range(
+                db,
+                key,
+                Query { span: Span::Ranks(0, last), reverse: false, skip: 0, most: u64::MAX },
+                rows,
+            )?;
+        }
+        Kind::Stream => {
+            let stream: Stream = collection::open_entry(db, &entry)?;
+            stream.each_entry(db, (EntryId::MIN..=EntryId::MAX, false), ELEMENTS_SHOWN as u64, |id, value| {
+                let fields = entry_parts(value).enumerate().flat_map(|(index, part)| [&b" "[..index.min(1)], part]);
+                let start = Vec::from_iter(fields.flatten().copied().take(ELEMENT_SHOWN_BYTES + 1));
+                rows.add(&[&id.text(), &start]);
+            })?;
+        }
+    }
+    Ok(())
 }
 
 pub fn show(call: &mut Call<'_>) -> Result<Value> {
@@ -109,26 +164,24 @@ pub fn show(call: &mut Call<'_>) -> Result<Value> {
     call.redis.select(call.number("db")?)?;
     let redis = &mut call.redis;
     let summary = Summary::fetch(redis, &key)?.ok_or_else(|| Refusal::new(404, "there is no such key"))?;
-    let mut answer = summary.describe(&key, false);
-    answer["bytes"] = redis.call(&[b"MEMORY", b"USAGE", &key])?.integer().into();
-    let (columns, rows, partial): (&[&str], Value, bool) = if summary.kind == "string" {
-        let start = redis.call(&[b"GETRANGE", &key, b"0", (STRING_SHOWN_BYTES - 1).to_string().as_bytes()])?;
-        (&["Value"], json!([[escape(start.bytes())]]), summary.length > STRING_SHOWN_BYTES as u64)
-    } else {
-        let (columns, rows) = match elements(redis, &summary.kind, &key) {
-            Err(_) if redis.is_overwhelmed() => (&[][..], Vec::new()),
-            found => found?,
-        };
-        let mut partial = summary.length > rows.len().min(ELEMENTS_SHOWN) as u64;
-        let mut cell = |cell: &Reply| {
-            let joined = cell.items().iter().map(Parts::bytes).collect::<Vec<_>>().join(&b' ');
-            let bytes = if joined.is_empty() { cell.bytes() } else { &joined };
-            partial |= bytes.len() > ELEMENT_SHOWN_BYTES;
-            escape(&bytes[..bytes.len().min(ELEMENT_SHOWN_BYTES)])
-        };
-        let rows = rows.iter().take(ELEMENTS_SHOWN).map(|row| row.iter().map(&mut cell).collect::<Value>()).collect();
-        (columns, rows, partial)
+    let mut answer = summary.describe(&key);
+    let measure = |db: &mut Db| db.find(&key)?.map(|entry| keys::stored_bytes(db, &key, &entry)).transpose();
+    answer["bytes"] = redis.read_as(&[b"MEMORY", b"USAGE", &key], |db, _| measure(db))?.into();
+    let (columns, command): (&[&str], &[&[u8]]) = match summary.kind {
+        Kind::String => (&["Value"], &[b"GETRANGE", &key, b"0", b"0"]),
+        Kind::Hash => (&["Field", "Value"], &[b"HSCAN", &key, b"0"]),
+        Kind::Set => (&["Member"], &[b"SSCAN", &key, b"0"]),
+        Kind::List => (&["Element"], &[b"LRANGE", &key, b"0", b"0"]),
+        Kind::SortedSet => (&["Member", "Score"], &[b"ZRANGE", &key, b"0", b"0"]),
+        Kind::Stream => (&["Id", "Fields"], &[b"XRANGE", &key, b"-", b"+"]),
     };
-    (answer["columns"], answer["rows"], answer["partial"]) = (columns.into(), rows, partial.into());
+    let mut shown = Rows::default();
+    let fits = redis.read_as(command, |db, _| match read_rows(db, &key, summary.kind, &mut shown) {
+        Err(Error::Memory) => Ok(false),
+        result => result.map(|()| shown.bytes <= REPLY_MAX_BYTES),
+    })?;
+    let (columns, rows) = if fits { (columns, shown.rows) } else { (&[][..], Vec::new()) };
+    let partial = shown.is_cut || summary.kind != Kind::String && summary.length > rows.len() as u64;
+    (answer["columns"], answer["rows"], answer["partial"]) = (columns.into(), rows.into(), partial.into());
     Ok(answer)
 }

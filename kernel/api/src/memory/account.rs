@@ -113,9 +113,9 @@ impl Account {
         let is_granted = is_allowed
             && match purpose {
                 _ if more == 0 => true,
-                Purpose::Work | Purpose::Input => self.budget.promise_at_once(class, more),
-                Purpose::Delivery => self.budget.promise_to(class, more),
-                Purpose::Speed => !self.budget.has_line() && self.budget.promise_to(class, more),
+                Purpose::Work | Purpose::Input => self.budget.grant_at_once(class, more),
+                Purpose::Delivery => self.budget.grant_to(class, more),
+                Purpose::Speed => !self.budget.has_line() && self.budget.grant_to(class, more),
             };
         if is_granted {
             balance.used = wanted;

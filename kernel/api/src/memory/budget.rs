@@ -1,6 +1,6 @@
-//! How much is promised, and to whom more may be.
+//! How much is granted, and to whom more may be.
 //!
-//! 1. `promised` is every connection's standing part and every account's pooled part. Only [`Budget::overdraw`] and
+//! 1. `granted` is every connection's standing part and every account's pooled part. Only [`Budget::overdraw`] and
 //!    [`Budget::set_aside`] leave it past `total`.
 //! 2. Each [`Class`] must leave a floor of its own free. So small requests get by large ones, and requests that have
 //!    arrived get by those that are arriving. Each must also leave a margin of the heap free in fact, since the store,
@@ -33,7 +33,7 @@ pub struct Budget {
     machine_bytes: u64,
     total: AtomicUsize,
     standing: AtomicUsize,
-    promised: AtomicUsize,
+    granted: AtomicUsize,
     /// A bit for each class that has anyone in line. It changes under the line's lock.
     waiting: AtomicU8,
     line: SpinLock<Line>,
@@ -76,7 +76,7 @@ impl Budget {
             machine_bytes,
             total: AtomicUsize::new(Self::total_for(machine_bytes)),
             standing: AtomicUsize::new(0),
-            promised: AtomicUsize::new(0),
+            granted: AtomicUsize::new(0),
             waiting: AtomicU8::new(0),
             line: SpinLock::default(),
             refusals: AtomicU64::new(0),
@@ -118,7 +118,7 @@ impl Budget {
         if self.is_tight() {
             self.pressure.wake_all();
         }
-        if self.promise(bytes, self.reserve() / 4) { self.make_standing(bytes) } else { Err(OutOfMemory) }
+        if self.grant(bytes, self.reserve() / 4) { self.make_standing(bytes) } else { Err(OutOfMemory) }
     }
 
     /// As [`Self::stand`], but waits in line for what requests hold. It leaves room for [`Self::stand`]'s callers.
@@ -130,11 +130,11 @@ impl Budget {
             self.retire(ticket);
             is_granted
         };
-        let is_promised = self.promise_to(Class::Connection, bytes) || self.has_place_for(bytes) && wait();
-        if is_promised { self.make_standing(bytes) } else { Err(OutOfMemory) }
+        let is_granted = self.grant_to(Class::Connection, bytes) || self.has_place_for(bytes) && wait();
+        if is_granted { self.make_standing(bytes) } else { Err(OutOfMemory) }
     }
 
-    /// For bytes that have been promised.
+    /// For bytes that have been granted.
     fn make_standing(self: &Arc<Self>, bytes: usize) -> Result<Standing, OutOfMemory> {
         let standing = Standing { budget: self.clone(), bytes };
         let is_within = self.standing.fetch_add(bytes, Relaxed) + bytes <= standing_part(self.total());
@@ -184,11 +184,11 @@ impl Budget {
     }
 
     fn free(&self) -> usize {
-        self.total().saturating_sub(self.promised.load(SeqCst))
+        self.total().saturating_sub(self.granted.load(SeqCst))
     }
 
     pub(super) fn pooled(&self) -> usize {
-        self.promised.load(SeqCst).saturating_sub(self.standing.load(Relaxed))
+        self.granted.load(SeqCst).saturating_sub(self.standing.load(Relaxed))
     }
 
     /// The floors shrink with what connections leave, and the highest has room for one account at its limit.
@@ -219,7 +219,7 @@ impl Budget {
 
     /// How much must be freed before the foremost of a class can have `bytes`.
     pub(super) fn lacking(&self, class: Class, bytes: usize) -> usize {
-        (self.promised.load(SeqCst) + bytes + self.lowest_floor(class)).saturating_sub(self.total())
+        (self.granted.load(SeqCst) + bytes + self.lowest_floor(class)).saturating_sub(self.total())
     }
 
     /// What a class must leave of the heap.
@@ -231,32 +231,32 @@ impl Budget {
         self.free() >= bytes + self.floor(class) && heap_has(bytes, self.margin(class))
     }
 
-    fn promise(&self, bytes: usize, floor: usize) -> bool {
-        let within = |promised: usize| Some(promised + bytes).filter(|promised| promised + floor <= self.total());
-        self.promised.fetch_update(SeqCst, SeqCst, within).is_ok()
+    fn grant(&self, bytes: usize, floor: usize) -> bool {
+        let within = |granted: usize| Some(granted + bytes).filter(|granted| granted + floor <= self.total());
+        self.granted.fetch_update(SeqCst, SeqCst, within).is_ok()
     }
 
-    pub(super) fn promise_to(&self, class: Class, bytes: usize) -> bool {
-        heap_has(bytes, self.margin(class)) && self.promise(bytes, self.floor(class))
+    pub(super) fn grant_to(&self, class: Class, bytes: usize) -> bool {
+        heap_has(bytes, self.margin(class)) && self.grant(bytes, self.floor(class))
     }
 
     /// A small request needs no margin then: it is the only one, and the heap keeps a reserve for short blocks.
-    pub(super) fn promise_to_foremost(&self, class: Class, bytes: usize) -> bool {
+    pub(super) fn grant_to_foremost(&self, class: Class, bytes: usize) -> bool {
         let floor = self.lowest_floor(class);
-        (floor == 0 || heap_has(bytes, self.margin(class) / 2)) && self.promise(bytes, floor)
+        (floor == 0 || heap_has(bytes, self.margin(class) / 2)) && self.grant(bytes, floor)
     }
 
-    /// Promises `bytes` if that takes them from nobody who is in line.
-    pub(super) fn promise_at_once(&self, class: Class, bytes: usize) -> bool {
-        self.waiting.load(SeqCst) & class.bit() == 0 && self.promise_to(class, bytes)
+    /// Grants `bytes` if that takes them from nobody who is in line.
+    pub(super) fn grant_at_once(&self, class: Class, bytes: usize) -> bool {
+        self.waiting.load(SeqCst) & class.bit() == 0 && self.grant_to(class, bytes)
     }
 
     pub(super) fn overdraw(&self, bytes: usize) {
-        self.promised.fetch_add(bytes, SeqCst);
+        self.granted.fetch_add(bytes, SeqCst);
     }
 
     pub(super) fn release(&self, bytes: usize) {
-        self.promised.fetch_sub(bytes, SeqCst);
+        self.granted.fetch_sub(bytes, SeqCst);
         if self.has_line() {
             self.with_line(|_| {});
         }
@@ -282,7 +282,7 @@ impl Budget {
         result
     }
 
-    /// Waits in line until the bytes are promised, or refused, or no longer `is_wanted`.
+    /// Waits in line until the bytes are granted, or refused, or no longer `is_wanted`.
     pub(super) fn wait_for(&self, request: Request, is_wanted: impl Fn() -> bool) -> bool {
         let runtime = runtime();
         let (place, len) = self.with_line(|line| (line.join(request), line.len()));

@@ -169,7 +169,7 @@ impl Line {
     pub fn serve(&mut self, budget: &Budget, now: Instant) {
         for class in Class::ALL {
             while let Some(front) = self.front(class)
-                && budget.promise_to(class, front.bytes)
+                && budget.grant_to(class, front.bytes)
             {
                 self.answer(front, true, now);
             }
@@ -183,7 +183,7 @@ impl Line {
         let is_due = |front: &Request| self.len() == 1 || now.since(front.since) >= CONNECTION_GAP;
         let connection = self.front(Class::Connection).filter(is_due);
         for request in Size::ALL.map(|size| self.waiting_senior(size)).into_iter().chain([connection]).flatten() {
-            if budget.promise_to_foremost(request.class, request.bytes) {
+            if budget.grant_to_foremost(request.class, request.bytes) {
                 self.answer(request, true, now);
             }
         }

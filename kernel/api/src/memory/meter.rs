@@ -143,6 +143,12 @@ pub fn check() -> Result<(), OutOfMemory> {
     if running::with(|fiber| fiber.is_refused.get()) { Err(OutOfMemory) } else { Ok(()) }
 }
 
+/// Makes the command's checks fail, as if its account had refused it.
+#[cold]
+pub fn refuse() {
+    with_meter(|_, tab| tab.is_refused = true);
+}
+
 /// Makes sure that the command may allocate so many bytes. It may wait. After a refusal, every check fails too.
 #[inline]
 pub fn afford(bytes: usize) -> Result<(), OutOfMemory> {

@@ -17,4 +17,4 @@ pub use budget::{Budget, BudgetStats, Standing};
 pub use limits::{ACCOUNT_BASE_BYTES, STACK_BASE_BYTES};
 #[cfg(not(pavo_kernel))]
 pub use meter::{Mishap, set_mishaps};
-pub use meter::{afford, allocating, check, freed, metered, note, unmetered};
+pub use meter::{afford, allocating, check, freed, metered, note, refuse, unmetered};

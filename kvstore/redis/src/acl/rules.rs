@@ -1,7 +1,8 @@
 //! What a user may do, and the language of `ACL SETUSER`.
 
 use crate::prelude::*;
-use crate::table::{CATEGORIES, Row, table};
+use crate::table::keys::{MAY_CHANGE, MAY_READ};
+use crate::table::{CATEGORIES, ChannelArguments, Row, table};
 use pavo_api::turn;
 use sha2::{Digest, Sha256};
 
@@ -15,8 +16,6 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-const MAY_READ: u8 = 1;
-const MAY_CHANGE: u8 = 2;
 const BAD_SYNTAX: &str = "Syntax error";
 const UNKNOWN_NAME: &str = "Unknown command or category name in ACL";
 
@@ -180,22 +179,23 @@ impl Selector {
         if !self.allowed[usize::from(row.index)] && !row.has(NO_AUTH) && !self.first_arguments.iter().any(has_first) {
             return Err(Denial::Command);
         }
-        let (mut denied, mut is_first) = (None, true);
-        row.keys.each(args, row.flags, |index| {
+        let mut denied = None;
+        row.each_key_with_spec(args, &mut |index, spec| {
             turn::spend(8 * self.keys.len());
-            let needed = access_needed(row, core::mem::take(&mut is_first));
+            let needed = spec.needs;
             let allows =
                 |(access, pattern): &(u8, Vec<u8>)| access & needed == needed && glob::matches(pattern, &args[index]);
             if denied.is_none() && !self.keys.iter().any(allows) {
                 denied = Some(Denial::Key(index));
             }
         });
-        let channels = match row.name {
-            "publish" | "spublish" => 1..2,
-            "subscribe" | "ssubscribe" | "psubscribe" => 1..args.len(),
-            _ => 0..0,
+        let mut channels = match row.channels {
+            ChannelArguments::None => 0..0,
+            ChannelArguments::First => 1..2,
+            ChannelArguments::All | ChannelArguments::Patterns => 1..args.len(),
         };
-        let refused = channels.into_iter().find(|&index| !self.allows_channel(&args[index], row.name == "psubscribe"));
+        let refused =
+            channels.find(|&index| !self.allows_channel(&args[index], row.channels == ChannelArguments::Patterns));
         denied.or(refused.map(Denial::Channel)).map_or(Ok(()), Err)
     }
 
@@ -217,17 +217,6 @@ impl Selector {
         let reset = if self.has_all_channels() { Vec::new() } else { b"resetchannels".into() };
         let parts = [self.describe_keys(), reset, self.describe_channels(), self.describe_commands()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&b' ')
-    }
-}
-
-/// What a command does with one of its keys.
-pub fn access_needed(row: &Row, is_first_key: bool) -> u8 {
-    match () {
-        () if row.has(MAY_WRITE) => MAY_READ | MAY_CHANGE,
-        () if row.has(HEAD_ONLY) && !row.has(ACCESS) || !row.has(READ | WRITE) => 0,
-        () if row.has(READ) || row.has(STORES) && !is_first_key => MAY_READ,
-        () if row.has(ACCESS) => MAY_READ | MAY_CHANGE,
-        () => MAY_CHANGE,
     }
 }
 

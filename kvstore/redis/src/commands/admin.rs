@@ -1,33 +1,45 @@
 //! Settings, saving, stopping, and what tools ask of any server.
 
-use crate::access;
-use crate::layout::KEY_PREFIX_BYTES;
+use super::prelude::*;
+use crate::execute::{BUSY, Shared, access};
 use crate::locks::{LockId, Mode};
-use crate::prelude::*;
-use crate::server::Shared;
 use crate::settings::{Setting, SettingError};
 use alloc::boxed::Box;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
+use pavo_data::types::keys;
 
 const OPERATOR: u32 = ADMIN | NOSCRIPT;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("config|get", -3, OPERATOR, config_get, "pattern [pattern ...]", "Returns the settings that match."),
-    Command::plain("config|set", -4, OPERATOR, config_set, "name value [name value ...]", "Changes settings, all or none. Those that guard access are stored at once."),
-    Command::plain("config|rewrite", 2, OPERATOR, config_rewrite, "", "Stores the settings on the volume."),
-    Command::plain("config|resetstat", 2, OPERATOR, config_resetstat, "", "Zeroes the counts of commands, errors and connections."),
-    Command::plain("save", 1, OPERATOR | NO_MULTI, save, "", "Makes every write durable and spills L0, so that a restart replays no log."),
-    Command::plain("bgsave", -1, OPERATOR, |env, a| save_later(env, a, "Background saving started"), "[SCHEDULE]", "Does `SAVE` in the background."),
-    Command::plain("bgrewriteaof", 1, OPERATOR, |env, a| save_later(env, a, "Background append only file rewriting started"), "", "The same as `BGSAVE`."),
-    Command::plain("lastsave", 1, FAST | DANGEROUS, lastsave, "", "Returns the time of the last `SAVE`, or of the start.").also_in(&["admin"]),
-    Command::plain("shutdown", -1, OPERATOR | NO_MULTI | WHILE_BUSY, shutdown, "[NOSAVE|SAVE] [NOW] [FORCE]", "Makes every write durable, whatever the options, and stops the appliance."),
-    Command::plain("monitor", 1, OPERATOR | NO_MULTI, monitor, "", "Shows every command as it runs."),
-    Command::plain("time", 1, FAST, time, "", "Returns the time in seconds and microseconds."),
-    Command::plain("cluster", -2, NOSCRIPT, |_, _| Err("ERR This instance has cluster support disabled".into()), "subcommand", "Fails, as in Redis without cluster mode."),
-    Command::plain("module|list", 2, OPERATOR, module_list, "", "Returns an empty list, since there are no modules."),
-    Command::data("memory|usage", -3, READ | HEAD_ONLY, Keys::Range(2, 2, 1), memory_usage, "key [SAMPLES count]", "Adds up the sizes of all of a key's records. `SAMPLES` does nothing."),
+    Command::plain(("config|get", "2.0.0", -3), OPERATOR, config_get,
+        "pattern [pattern ...]", "Returns the settings that match."),
+    Command::plain(("config|set", "2.0.0", -4), OPERATOR, config_set,
+        "name value [name value ...]", "Changes settings, all or none. Those that guard access are stored at once.")
+        .secret(|a, index| index % 2 == 1 && index > 2 && a.is(index - 1, "requirepass")),
+    Command::plain(("config|rewrite", "2.8.0", 2), OPERATOR, config_rewrite, "", "Stores the settings on the volume."),
+    Command::plain(("config|resetstat", "2.0.0", 2), OPERATOR, config_resetstat,
+        "", "Zeroes the counts of commands, errors and connections."),
+    Command::plain(("save", "1.0.0", 1), OPERATOR | NO_MULTI, save,
+        "", "Makes every write durable and spills L0, so that a restart replays no log."),
+    Command::plain(("bgsave", "1.0.0", -1), OPERATOR, |env, a| save_later(env, a, "Background saving started"),
+        "[SCHEDULE]", "Does `SAVE` in the background."),
+    Command::plain(("bgrewriteaof", "1.0.0", 1), OPERATOR,
+        |env, a| save_later(env, a, "Background append only file rewriting started"), "", "The same as `BGSAVE`."),
+    Command::plain(("lastsave", "1.0.0", 1), FAST | DANGEROUS, lastsave,
+        "", "Returns the time of the last `SAVE`, or of the start.").also_in(&["admin"]),
+    Command::plain(("shutdown", "1.0.0", -1), OPERATOR | NO_MULTI | WHILE_BUSY, shutdown,
+        "[NOSAVE|SAVE] [NOW] [FORCE]", "Makes every write durable, whatever the options, and stops the appliance."),
+    Command::plain(("monitor", "1.0.0", 1), OPERATOR | NO_MULTI, monitor, "", "Shows every command as it runs."),
+    Command::plain(("time", "2.6.0", 1), FAST, time, "", "Returns the time in seconds and microseconds."),
+    Command::plain(("cluster", "3.0.0", -2), NOSCRIPT,
+        |_, _| Err("ERR This instance has cluster support disabled".into()), "subcommand",
+        "Fails, as in Redis without cluster mode."),
+    Command::plain(("module|list", "4.0.0", 2), OPERATOR, module_list,
+        "", "Returns an empty list, since there are no modules."),
+    Command::data(("memory|usage", "4.0.0", -3), READ | HEAD_ONLY, &[key(2, RO)], memory_usage,
+        "key [SAMPLES count]", "Adds up the sizes of all of a key's records. `SAMPLES` does nothing."),
 ];
 
 fn config_get(env: &mut Env, a: Args) -> Result {
@@ -144,7 +156,7 @@ fn shutdown(env: &mut Env, a: Args) -> Result {
         return Err("ERR No shutdown in progress.".into());
     }
     if env.server.is_busy() && !has("nosave") {
-        return Err(crate::call::BUSY);
+        return Err(BUSY);
     }
     // The connection's end tells the client that its writes are safe. If they cannot be made so, stopping loses no more.
     let _ = env.server.store.wait_durable(env.server.store.last_lsn());
@@ -175,25 +187,14 @@ fn module_list(env: &mut Env, _: Args) -> Result {
 
 /// Adds up records without reading their bodies. `SAMPLES` is checked and has no use.
 fn memory_usage(c: &mut Call, a: Args) -> Result {
-    for at in (3..a.len()).step_by(2) {
-        if !a.is(at, "samples") || a.int(at + 1)? < 0 {
-            return Err(SYNTAX);
-        }
+    let mut options = a.options(3);
+    while options.take("samples") {
+        u64::try_from(options.int()?).map_err(|_| SYNTAX)?;
     }
-    let Some(entry) = c.find(&a[2])? else {
-        c.out.null();
-        return Ok(());
-    };
-    let size = |key_bytes: usize, record: &Record| key_bytes + record.head().len() + record.body_len();
-    let mut bytes = size(KEY_PREFIX_BYTES + a[2].len(), &entry.record);
-    if let Some(id) = entry.id {
-        let prefix = element_key(id, &[]);
-        let mut cursor = c.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward);
-        while let Some(record) = c.txn.next(&mut cursor)? {
-            c.pace()?;
-            bytes += size(cursor.key().len(), &record);
-        }
+    options.end()?;
+    match c.db.find(&a[2])? {
+        Some(entry) => c.out.integer(keys::stored_bytes(c.db, &a[2], &entry)? as i64),
+        None => c.out.null(),
     }
-    c.out.integer(bytes as i64);
     Ok(())
 }

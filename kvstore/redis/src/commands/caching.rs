@@ -1,8 +1,7 @@
 //! The subcommands of `CLIENT` for client-side caching.
 
-use crate::peer::Charge;
-use crate::prelude::*;
-use crate::tracking::{Mode, Tracker};
+use super::prelude::*;
+use crate::clients::{Charge, Tracker, TrackingMode};
 use alloc::sync::Arc;
 
 pub fn tracking(env: &mut Env, a: Args) -> Result {
@@ -18,46 +17,45 @@ pub fn tracking(env: &mut Env, a: Args) -> Result {
 
 fn parse(env: &Env, a: Args) -> Result<Tracker> {
     let old = env.client.tracker.as_ref();
-    let (mut redirect, mut added, mut at) = (None, Vec::new(), 3);
+    let (mut options, mut redirect, mut added) = (a.options(3), None, Vec::new());
     let (mut broadcast, mut opt_in, mut opt_out, mut skips_own_writes) = (false, false, false, false);
-    while at < a.len() {
-        let word = a.word(at);
-        at += usize::from(matches!(&*word, "redirect" | "prefix"));
-        match &*word {
+    while let Some(option) = options.next() {
+        match &*option {
             "redirect" if redirect.is_some() => {
                 return Err("ERR A client can only redirect to a single other client".into());
             }
             "redirect" => {
-                let id = a.int(at)? as u64;
+                let id = options.int()? as u64;
                 let target = env.server.peers.by_id.lock().get(&id).cloned();
                 redirect = Some(target.ok_or("ERR The client ID you want redirect to does not exist")?);
             }
-            "prefix" => added.push(a.required(at)?),
+            "prefix" => added.push(options.value()?),
             "bcast" => broadcast = true,
             "optin" => opt_in = true,
             "optout" => opt_out = true,
             "noloop" => skips_own_writes = true,
             _ => return Err(SYNTAX),
         }
-        at += 1;
     }
     let mode = match (broadcast, opt_in, opt_out) {
         (false, ..) if !added.is_empty() => return Err("ERR PREFIX option requires BCAST mode to be enabled".into()),
-        (false, false, false) => Mode::Reads,
-        (true, false, false) => Mode::Broadcast,
+        (false, false, false) => TrackingMode::Reads,
+        (true, false, false) => TrackingMode::Broadcast,
         (true, ..) => return Err("ERR OPTIN and OPTOUT are not compatible with BCAST".into()),
         (_, true, true) => return Err("ERR You can't use both OPTIN and OPTOUT".into()),
         _ => {
             if opt_in {
-                Mode::OptIn
+                TrackingMode::OptIn
             } else {
-                Mode::OptOut
+                TrackingMode::OptOut
             }
         }
     };
     let switched = match (old.map_or(mode, |old| old.mode), mode) {
-        (before, _) if (before == Mode::Broadcast) != broadcast => "BCAST mode on/off",
-        (Mode::OptIn, Mode::OptOut) | (Mode::OptOut, Mode::OptIn) => "OPTIN/OPTOUT mode",
+        (before, _) if (before == TrackingMode::Broadcast) != broadcast => "BCAST mode on/off",
+        (TrackingMode::OptIn, TrackingMode::OptOut) | (TrackingMode::OptOut, TrackingMode::OptIn) => {
+            "OPTIN/OPTOUT mode"
+        }
         _ => "",
     };
     if !switched.is_empty() {
@@ -92,7 +90,7 @@ pub fn caching(env: &mut Env, a: Args) -> Result {
         (_, None) => {
             "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled"
         }
-        ("yes", Some(Mode::OptIn)) | ("no", Some(Mode::OptOut)) => {
+        ("yes", Some(TrackingMode::OptIn)) | ("no", Some(TrackingMode::OptOut)) => {
             env.client.is_caching_flipped = true;
             env.out.ok();
             return Ok(());
@@ -115,10 +113,10 @@ pub fn trackinginfo(env: &mut Env, a: Args) -> Result {
     let (mode, is_flipped) = (tracker.as_ref().map(|tracker| tracker.mode), env.client.is_caching_flipped);
     let flags = [
         (true, if mode.is_some() { "on" } else { "off" }),
-        (mode == Some(Mode::Broadcast), "bcast"),
-        (mode == Some(Mode::OptIn), "optin"),
-        (mode == Some(Mode::OptOut), "optout"),
-        (is_flipped, if mode == Some(Mode::OptIn) { "caching-yes" } else { "caching-no" }),
+        (mode == Some(TrackingMode::Broadcast), "bcast"),
+        (mode == Some(TrackingMode::OptIn), "optin"),
+        (mode == Some(TrackingMode::OptOut), "optout"),
+        (is_flipped, if mode == Some(TrackingMode::OptIn) { "caching-yes" } else { "caching-no" }),
         (tracker.as_ref().is_some_and(|tracker| tracker.skips_own_writes), "noloop"),
         (tracker.iter().flat_map(|tracker| &tracker.redirect).any(|peer| peer.is_killed()), "broken_redirect"),
     ];

@@ -1,38 +1,44 @@
 //! `CLIENT`.
 
 use super::caching;
-use crate::blocking::{self, Outcome};
-use crate::client::{Nesting, Replies};
-use crate::peer::Peer;
-use crate::prelude::*;
-use crate::server::Pause;
-use crate::session::NO_ADDRESS;
-use crate::table::table;
+use super::prelude::*;
+use crate::clients::{Outcome, Peer, Replies};
+use crate::execute::{Pause, blocking};
 use alloc::collections::BTreeSet;
-use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::{memory, runtime, turn};
 
 const OTHERS: u32 = ADMIN | NOSCRIPT;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("client|id", 2, NOSCRIPT, id, "", "Returns the connection's id."),
-    Command::plain("client|getname", 2, NOSCRIPT, getname, "", "Returns the connection's name."),
-    Command::plain("client|setname", 3, NOSCRIPT, setname, "name", "Names the connection."),
-    Command::plain("client|info", 2, NOSCRIPT, info, "", "Describes the connection."),
-    Command::plain("client|list", -2, OTHERS, list, "[TYPE normal|pubsub] [ID id ...]", "Describes every connection."),
-    Command::plain("client|kill", -3, OTHERS, kill,
-        "address | [ID id] [TYPE type] [USER user] [ADDR address] [LADDR address] [SKIPME yes|no]", "Closes connections."),
-    Command::plain("client|unblock", -3, OTHERS | NO_MULTI, unblock, "id [TIMEOUT|ERROR]", "Ends another client's blocking command."),
-    Command::plain("client|pause", -3, OTHERS, pause, "ms [WRITE|ALL]", "Holds back all commands, or all writes and expiry."),
-    Command::plain("client|unpause", 2, OTHERS, unpause, "", "Ends a pause."),
-    Command::plain("client|reply", 3, NOSCRIPT, reply, "ON|OFF|SKIP", "Turns replies on or off."),
-    Command::plain("client|no-evict", 3, OTHERS, no_evict, "ON|OFF", "Keeps the connection from being closed to free memory for others."),
-    Command::plain("client|tracking", -3, NOSCRIPT, caching::tracking,
-        "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix ...] [OPTIN] [OPTOUT] [NOLOOP]", "Asks to be told when keys that the client caches change."),
-    Command::plain("client|caching", 3, NOSCRIPT, caching::caching, "YES|NO", "Says whether the next command's keys are tracked."),
-    Command::plain("client|getredir", 2, NOSCRIPT, caching::getredir, "", "Returns the id of the client that gets the invalidations."),
-    Command::plain("client|trackinginfo", 2, NOSCRIPT, caching::trackinginfo, "", "Describes the connection's tracking."),
+    Command::plain(("client|id", "5.0.0", 2), NOSCRIPT | KEEPS_CACHING, id, "", "Returns the connection's id."),
+    Command::plain(("client|getname", "2.6.9", 2), NOSCRIPT | KEEPS_CACHING, getname,
+        "", "Returns the connection's name."),
+    Command::plain(("client|setname", "2.6.9", 3), NOSCRIPT | KEEPS_CACHING, setname, "name", "Names the connection."),
+    Command::plain(("client|info", "6.2.0", 2), NOSCRIPT | KEEPS_CACHING, info, "", "Describes the connection."),
+    Command::plain(("client|list", "2.4.0", -2), OTHERS | KEEPS_CACHING, list,
+        "[TYPE normal|pubsub] [ID id ...]", "Describes every connection."),
+    Command::plain(("client|kill", "2.4.0", -3), OTHERS | KEEPS_CACHING, kill,
+        "address | [ID id] [TYPE type] [USER user] [ADDR address] [LADDR address] [SKIPME yes|no]",
+        "Closes connections."),
+    Command::plain(("client|unblock", "5.0.0", -3), OTHERS | NO_MULTI | KEEPS_CACHING, unblock,
+        "id [TIMEOUT|ERROR]", "Ends another client's blocking command."),
+    Command::plain(("client|pause", "3.0.0", -3), OTHERS | KEEPS_CACHING, pause,
+        "ms [WRITE|ALL]", "Holds back all commands, or all writes and expiry."),
+    Command::plain(("client|unpause", "6.2.0", 2), OTHERS | KEEPS_CACHING, unpause, "", "Ends a pause."),
+    Command::plain(("client|reply", "3.2.0", 3), NOSCRIPT | KEEPS_CACHING, reply,
+        "ON|OFF|SKIP", "Turns replies on or off."),
+    Command::plain(("client|no-evict", "7.0.0", 3), OTHERS | KEEPS_CACHING, no_evict,
+        "ON|OFF", "Keeps the connection from being closed to free memory for others."),
+    Command::plain(("client|tracking", "6.0.0", -3), NOSCRIPT | KEEPS_CACHING, caching::tracking,
+        "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix ...] [OPTIN] [OPTOUT] [NOLOOP]",
+        "Asks to be told when keys that the client caches change."),
+    Command::plain(("client|caching", "6.0.0", 3), NOSCRIPT | KEEPS_CACHING, caching::caching,
+        "YES|NO", "Says whether the next command's keys are tracked."),
+    Command::plain(("client|getredir", "6.0.0", 2), NOSCRIPT | KEEPS_CACHING, caching::getredir,
+        "", "Returns the id of the client that gets the invalidations."),
+    Command::plain(("client|trackinginfo", "6.2.0", 2), NOSCRIPT | KEEPS_CACHING, caching::trackinginfo,
+        "", "Describes the connection's tracking."),
 ];
 
 pub fn checked_name(name: &[u8]) -> Result<Vec<u8>> {
@@ -41,41 +47,6 @@ pub fn checked_name(name: &[u8]) -> Result<Vec<u8>> {
     }
     let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
     Ok(name.iter().all(u8::is_ascii_graphic).then(|| name.into()).ok_or(refusal)?)
-}
-
-/// A line of `CLIENT LIST`, without its end.
-pub fn describe(peer: &Peer) -> String {
-    let (now, details) = (runtime().now(), peer.details.lock().clone());
-    let (address, local) = peer.addresses.unwrap_or((NO_ADDRESS, NO_ADDRESS));
-    let [channels, patterns, shards] = details.subscriptions;
-    let flags = [
-        (details.is_monitor, 'O'),
-        (details.is_replica, 'S'),
-        (details.subscriptions != [0; 3], 'P'),
-        (details.queued.is_some(), 'x'),
-        (details.blocked.is_some(), 'b'),
-        (details.redirect.is_some(), 't'),
-        (peer.is_dirty.load(Relaxed), 'd'),
-        (details.no_evict, 'e'),
-    ];
-    let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
-    format!(
-        "id={id} addr={address} laddr={local} fd={id} name={} age={} idle={} flags={} db={} sub={channels} \
-         psub={patterns} ssub={shards} multi={} qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 \
-         omem=0 tot-mem={} events=r cmd={} user={} redir={} resp={}",
-        String::from_utf8_lossy(&details.name),
-        now.since(peer.created).as_secs(),
-        peer.idle(now).as_secs(),
-        if flags.is_empty() { "N" } else { &flags },
-        peer.db.load(Relaxed),
-        details.queued.map_or(-1, |queued| queued as i64),
-        peer.used_bytes(),
-        table().rows.get(usize::from(peer.last_command.load(Relaxed))).map_or("NULL", |row| row.name),
-        lossy(&details.user.name),
-        details.redirect.map_or(-1, |id| id as i64),
-        peer.protocol() as u8,
-        id = peer.id,
-    )
 }
 
 fn id(env: &mut Env, _: Args) -> Result {
@@ -96,7 +67,7 @@ fn setname(env: &mut Env, a: Args) -> Result {
 }
 
 fn info(env: &mut Env, _: Args) -> Result {
-    env.out.verbatim(describe(&env.client.peer) + "\n");
+    env.out.verbatim(env.client.peer.describe() + "\n");
     Ok(())
 }
 
@@ -132,7 +103,7 @@ fn list(env: &mut Env, a: Args) -> Result {
     for peer in &peers {
         turn::spend(8 * turn::STEP_WORK);
         memory::check()?;
-        lines += &(describe(peer) + "\n");
+        lines += &(peer.describe() + "\n");
     }
     env.out.verbatim(lines);
     Ok(())
@@ -159,16 +130,16 @@ fn kill(env: &mut Env, a: Args) -> Result {
         env.out.integer(env.server.replication.break_link().into());
         return Ok(());
     }
-    let mut skips_caller = true;
-    for at in (2..a.len()).step_by(2) {
-        let value = a.required(at + 1)?;
-        match &*a.word(at) {
+    let (mut options, mut skips_caller) = (a.options(2), true);
+    while let Some(option) = options.next() {
+        let value = options.value()?;
+        match &*option {
             "id" => {
                 let id = parse_integer(value).filter(|&id| id > 0).ok_or("ERR client-id should be greater than 0")?;
                 peers.retain(|peer| peer.id == id as u64);
             }
             "type" => {
-                let is_wanted = of_type(a, at + 1)?;
+                let is_wanted = of_type(a, options.index() - 1)?;
                 peers.retain(|peer| is_wanted(peer));
             }
             "user" => {
@@ -176,7 +147,7 @@ fn kill(env: &mut Env, a: Args) -> Result {
                 peers.retain(|peer| peer.details.lock().user.name == value);
             }
             option @ ("addr" | "laddr") => peers.retain(|peer| is_at(peer, option == "laddr", value)),
-            "skipme" if a.is(at + 1, "yes") || a.is(at + 1, "no") => skips_caller = a.is(at + 1, "yes"),
+            "skipme" if matches!(&*Word::new(value), "yes" | "no") => skips_caller = value.eq_ignore_ascii_case(b"yes"),
             _ => return Err(SYNTAX),
         }
     }
@@ -203,11 +174,11 @@ fn pause(env: &mut Env, a: Args) -> Result {
     if a.len() > 4 || a.len() == 4 && !a.is(3, "write") && !a.is(3, "all") {
         return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into());
     }
-    let until = runtime().now() + a.timeout_ms(2)?.unwrap_or_default();
+    let until = runtime().now() + a.options(2).timeout_ms()?.unwrap_or_default();
     env.server.set_pause(Some(Pause { until, is_total: !a.is(3, "write") }));
     if env.client.nesting == Nesting::None {
         // Writes that are under way end before the reply, and so do those of the blocked clients that they wake.
-        drop(env.server.locks.hold_gate());
+        drop(env.server.locks.hold_global());
         blocking::serve(env.server);
     }
     env.out.ok();

@@ -1,9 +1,10 @@
 //! The state of a connection.
 
 use super::info::REDIS_VERSION;
+use super::prelude::*;
 use crate::acl;
-use crate::client::Replies;
-use crate::prelude::*;
+use crate::clients::Replies;
+use crate::execute::authenticate;
 use pavo_resp::Protocol;
 
 const OPENS: u32 = NOSCRIPT | FAST | NO_AUTH | WHILE_BUSY;
@@ -11,13 +12,17 @@ const LEAVES: u32 = OPENS | IMMEDIATE | WHILE_SUBSCRIBED;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("ping", -1, FAST | WHILE_SUBSCRIBED, ping, "[message]", "Answers `PONG`, or the message. Once a failed write has made the volume read-only, it answers `MISCONF`."),
-    Command::plain("echo", 2, FAST, echo, "message", "Returns the message."),
-    Command::plain("select", 2, FAST, select, "db", "Chooses a database, from 0 to 15."),
-    Command::plain("auth", -2, OPENS | SECRET, auth, "[user] password", "Logs in."),
-    Command::plain("hello", -1, OPENS | SECRET, hello, "[2|3 [AUTH user password] [SETNAME name]]", "Chooses the protocol, and describes the server."),
-    Command::plain("reset", 1, LEAVES, reset, "", "Makes the connection as good as new."),
-    Command::plain("quit", -1, LEAVES, quit, "", "Closes the connection."),
+    Command::plain(("ping", "1.0.0", -1), FAST | WHILE_SUBSCRIBED, ping,
+        "[message]",
+        "Answers `PONG`, or the message. Once a failed write has made the volume read-only, it answers `MISCONF`."),
+    Command::plain(("echo", "1.0.0", 2), FAST, echo, "message", "Returns the message."),
+    Command::plain(("select", "1.0.0", 2), FAST, select, "db", "Chooses a database, from 0 to 15."),
+    Command::plain(("auth", "1.0.0", -2), OPENS, auth, "[user] password", "Logs in.").secret(|_, index| index > 0),
+    Command::plain(("hello", "6.0.0", -1), OPENS, hello,
+        "[2|3 [AUTH user password] [SETNAME name]]", "Chooses the protocol, and describes the server.")
+        .secret(|a, index| (1..=2).any(|back| index > back && a.is(index - back, "auth"))),
+    Command::plain(("reset", "6.2.0", 1), LEAVES, reset, "", "Makes the connection as good as new."),
+    Command::plain(("quit", "1.0.0", -1), LEAVES, quit, "", "Closes the connection."),
 ];
 
 fn ping(env: &mut Env, a: Args) -> Result {
@@ -26,7 +31,7 @@ fn ping(env: &mut Env, a: Args) -> Result {
         return Err(pavo_store::Error::ReadOnly(cause).into());
     }
     match a.get(1) {
-        _ if a.len() > 2 => return Err(Error::arity("ping")),
+        _ if a.len() > 2 => return Err(wrong_arity("ping")),
         message if env.client.is_subscribed && !env.out.is_resp3() => {
             env.out.array(2);
             env.out.bulk("pong");
@@ -57,8 +62,8 @@ fn auth(env: &mut Env, a: Args) -> Result {
                         Are you sure your configuration is correct?"
                 .into());
         }
-        2 => acl::authenticate(env.server, env.client, acl::DEFAULT, &a[1])?,
-        3 => acl::authenticate(env.server, env.client, &a[1], &a[2])?,
+        2 => authenticate(env.server, env.client, acl::DEFAULT, &a[1])?,
+        3 => authenticate(env.server, env.client, &a[1], &a[2])?,
         _ => return Err(SYNTAX),
     }
     env.out.ok();
@@ -73,22 +78,16 @@ fn hello(env: &mut Env, a: Args) -> Result {
             Some(3) => Protocol::Resp3,
             Some(_) => return Err("NOPROTO unsupported protocol version".into()),
         };
-    let (mut login, mut name, mut at) = (None, None, 2);
-    while at < a.len() {
-        match &*a.word(at) {
-            "auth" if at + 2 < a.len() => {
-                login = Some((a.at(at + 1), a.at(at + 2)));
-                at += 3;
-            }
-            "setname" if at + 1 < a.len() => {
-                name = Some(super::clients::checked_name(a.at(at + 1))?);
-                at += 2;
-            }
-            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", lossy(&a[at])).into()),
+    let (mut options, mut login, mut name) = (a.options(2), None, None);
+    while let Some(option) = options.next() {
+        match (&*option, options.left()) {
+            ("auth", 2..) => login = Some((options.value()?, options.value()?)),
+            ("setname", 1..) => name = Some(super::clients::checked_name(options.value()?)?),
+            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", lossy(options.last())).into()),
         }
     }
     if let Some((user, password)) = login {
-        acl::authenticate(env.server, env.client, user, password)?;
+        authenticate(env.server, env.client, user, password)?;
     }
     if !env.client.is_authenticated {
         return Err(
@@ -115,7 +114,7 @@ fn hello(env: &mut Env, a: Args) -> Result {
 
 fn reset(env: &mut Env, _: Args) -> Result {
     let client = &mut *env.client;
-    client.detach(env.server);
+    env.server.detach(client);
     client.peer.take_mail();
     client.select(0);
     client.set_protocol(env.out, Protocol::Resp2);

@@ -1,38 +1,48 @@
 //! `FCALL` and `FUNCTION`.
 
-use super::dump::{reply_payload, verify};
+use super::prelude::*;
+use super::restate;
 use super::script::{RUNS, has_flush_mode};
-use crate::prelude::*;
-use crate::rdb::file::opcode;
-use crate::rdb::read::Reader;
-use crate::rdb::save::Writer;
-use crate::scripting::libraries::{self, Loader, Shelf, with_shelf};
+use crate::execute::BUSY;
+use crate::interpreters::Libraries;
+use crate::scripting::libraries::{self, Loader, with_libraries};
 use crate::scripting::{self, key_count, may_write};
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
+use pavo_data::rdb::file::opcode;
+use pavo_data::rdb::payload::{self, verify};
+use pavo_data::rdb::read::Reader;
 use pavo_lua::{Invocation, Passing};
-
-pub use libraries::stored_code;
 
 const USAGE: &str = "function numkeys [key ...] [argument ...]";
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("fcall", -3, RUNS | MAY_WRITE, Keys::Counted(2), |c, a| fcall(c, a, false), USAGE, "Runs a function as one batch."),
-    Command::data("fcall_ro", -3, RUNS | READ, Keys::Counted(2), |c, a| fcall(c, a, true), USAGE, "Runs a function that has the flag `no-writes`."),
-    Command::data("function|load", -3, NOSCRIPT | WRITE, Keys::NONE, load, "[REPLACE] code", "Adds a library of functions, and stores it on the volume."),
-    Command::data("function|delete", 3, NOSCRIPT | WRITE | FREES, Keys::NONE, delete, "library", "Deletes a library."),
-    Command::data("function|flush", -2, NOSCRIPT | WRITE | FREES, Keys::NONE, flush, "[ASYNC|SYNC]", "Deletes all libraries."),
-    Command::data("function|list", -2, NOSCRIPT, Keys::NONE, list, "[LIBRARYNAME pattern] [WITHCODE]", "Describes the libraries."),
-    Command::data("function|dump", 2, NOSCRIPT, Keys::NONE, dump, "", "Returns all libraries in Redis's format."),
-    Command::data("function|restore", -3, NOSCRIPT | WRITE, Keys::NONE, restore, "payload [FLUSH|APPEND|REPLACE]", "Adds the libraries of a dump."),
-    Command::plain("function|stats", 2, NOSCRIPT | WHILE_BUSY, stats, "", "Names the running function, and counts the others."),
-    Command::plain("function|kill", 2, NOSCRIPT | WHILE_BUSY, |env, _| scripting::kill(env, Passing::Parameters), "", "Stops the busy functions, or else the oldest one, unless they have written."),
+    Command::batch(("fcall", "7.0.0", -3), RUNS | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
+        |c, a| fcall(c, a, false), USAGE, "Runs a function as one batch."),
+    Command::batch(("fcall_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)], |c, a| fcall(c, a, true),
+        USAGE, "Runs a function that has the flag `no-writes`."),
+    Command::batch(("function|load", "7.0.0", -3), NOSCRIPT | WRITE | STORED_APART, &[], load,
+        "[REPLACE] code", "Adds a library of functions, and stores it on the volume.").always_propagated(),
+    Command::batch(("function|delete", "7.0.0", 3), NOSCRIPT | WRITE | FREES | STORED_APART, &[], delete,
+        "library", "Deletes a library.").always_propagated(),
+    Command::batch(("function|flush", "7.0.0", -2), NOSCRIPT | WRITE | FREES | STORED_APART, &[], flush,
+        "[ASYNC|SYNC]", "Deletes all libraries.").always_propagated(),
+    Command::batch(("function|list", "7.0.0", -2), NOSCRIPT, &[], list,
+        "[LIBRARYNAME pattern] [WITHCODE]", "Describes the libraries."),
+    Command::batch(("function|dump", "7.0.0", 2), NOSCRIPT, &[], dump, "", "Returns all libraries in Redis's format."),
+    Command::batch(("function|restore", "7.0.0", -3), NOSCRIPT | WRITE | STORED_APART, &[], restore,
+        "payload [FLUSH|APPEND|REPLACE]", "Adds the libraries of a dump.").stated(),
+    Command::plain(("function|stats", "7.0.0", 2), NOSCRIPT | WHILE_BUSY, stats,
+        "", "Names the running function, and counts the others."),
+    Command::plain(("function|kill", "7.0.0", 2), NOSCRIPT | WHILE_BUSY,
+        |env, _| scripting::kill(env, Passing::Parameters), "",
+        "Stops the busy functions, or else the oldest one, unless they have written."),
 ];
 
-fn fcall(c: &mut Call, a: Args, is_read_only: bool) -> Result {
-    with_shelf(c, |c, loader, shelf| {
-        let (library, function) = shelf.find(&a[1]).ok_or("ERR Function not found")?;
+fn fcall(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
+    with_libraries(c, |c, loader, set| {
+        let (library, function) = set.find(&a[1]).ok_or("ERR Function not found")?;
         let keys = key_count(a, "ERR Bad number of keys provided".into())?;
         let may_write = may_write(is_read_only, Some(!function.flags.iter().any(|flag| flag == "no-writes")))?;
         if function.flags.iter().any(|flag| flag == "allow-oom") {
@@ -46,22 +56,22 @@ fn fcall(c: &mut Call, a: Args, is_read_only: bool) -> Result {
     })
 }
 
-fn load(c: &mut Call, a: Args) -> Result {
+fn load(c: &mut Batch, a: Args) -> Result {
     if let Some(index) = (2..a.len() - 1).find(|&index| !a.is(index, "replace")) {
         return Err(format!("ERR Unknown option given: {}", lossy(&a[index])).into());
     }
-    let name = libraries::change(c, |loader, shelf| loader.add(shelf, &a[a.len() - 1], a.len() > 3))?;
+    let name = libraries::change(c, |loader, set| loader.add(set, &a[a.len() - 1], a.len() > 3))?;
     c.out.bulk(name);
     Ok(())
 }
 
-fn delete(c: &mut Call, a: Args) -> Result {
-    libraries::change(c, |_, shelf| if shelf.remove(&a[2]) { Ok(()) } else { Err("ERR Library not found".into()) })?;
+fn delete(c: &mut Batch, a: Args) -> Result {
+    libraries::change(c, |_, set| if set.remove(&a[2]) { Ok(()) } else { Err("ERR Library not found".into()) })?;
     c.out.ok();
     Ok(())
 }
 
-fn flush(c: &mut Call, a: Args) -> Result {
+fn flush(c: &mut Batch, a: Args) -> Result {
     if !has_flush_mode(a) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
@@ -70,24 +80,22 @@ fn flush(c: &mut Call, a: Args) -> Result {
     Ok(())
 }
 
-fn list(c: &mut Call, a: Args) -> Result {
-    let (mut pattern, mut with_code, mut at) = (None, false, 2);
-    while at < a.len() {
-        match &*a.word(at) {
+fn list(c: &mut Batch, a: Args) -> Result {
+    let (mut options, mut pattern, mut with_code) = (a.options(2), None, false);
+    while let Some(option) = options.next() {
+        match &*option {
             "withcode" if !with_code => with_code = true,
             "libraryname" if pattern.is_none() => {
-                at += 1;
-                pattern = Some(a.get(at).ok_or("ERR library name argument was not given")?);
+                pattern = Some(options.value().map_err(|_| "ERR library name argument was not given")?);
             }
-            _ => return Err(format!("ERR Unknown argument {}", lossy(&a[at])).into()),
+            _ => return Err(format!("ERR Unknown argument {}", lossy(options.last())).into()),
         }
-        at += 1;
     }
-    let mut shelf = with_shelf(c, |_, _, shelf| Ok(shelf.libraries.clone()))?;
-    shelf.retain(|name, _| pattern.is_none_or(|pattern| glob::matches(pattern, name.as_bytes())));
+    let mut set = with_libraries(c, |_, _, set| Ok(set.libraries.clone()))?;
+    set.retain(|name, _| pattern.is_none_or(|pattern| glob::matches(pattern, name.as_bytes())));
     let out = &mut *c.out;
-    out.array(shelf.len());
-    for (name, library) in shelf {
+    out.array(set.len());
+    for (name, library) in set {
         out.map(3 + usize::from(with_code));
         ["library_name", &name, "engine", "LUA", "functions"].iter().for_each(|word| out.bulk(word));
         out.array(library.functions.len());
@@ -108,48 +116,43 @@ fn list(c: &mut Call, a: Args) -> Result {
     Ok(())
 }
 
-fn dump(c: &mut Call, _: Args) -> Result {
-    let shelf = with_shelf(c, |_, _, shelf| Ok(shelf))?;
-    let mut payload = Writer::default();
-    for library in shelf.libraries.values() {
-        payload.raw(c, &[&[opcode::LIBRARY]])?;
-        payload.string(c, &[&library.code])?;
-    }
-    reply_payload(c, payload)
+fn dump(c: &mut Batch, _: Args) -> Result {
+    let set = with_libraries(c, |_, _, set| Ok(set))?;
+    payload::of_libraries(&mut c.db, set.libraries.values().map(|library| &library.code[..])).map(|it| c.out.bulk(it))
 }
 
-fn restore(c: &mut Call, a: Args) -> Result {
+fn restore(c: &mut Batch, a: Args) -> Result {
     let policy = a.word(3);
     if a.len() > 4 || a.len() == 4 && !matches!(&*policy, "flush" | "append" | "replace") {
         return Err("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.".into());
     }
     let source = verify(&a[2]).ok_or("ERR payload version or checksum are wrong")?;
     let mut reader = Reader { source, expanded_max_bytes: pavo_store::limits::NOTE_MAX_BYTES };
-    let add_all = |loader: &mut Loader, shelf: &mut Shelf| {
+    let add_all = |loader: &mut Loader, set: &mut Libraries| {
         if &*policy == "flush" {
-            *shelf = Shelf::default();
+            *set = Libraries::default();
         }
         while !reader.source.is_empty() {
             if reader.array()? != [opcode::LIBRARY] {
                 return Err("ERR given type is not a function".into());
             }
-            loader.add(shelf, &reader.string()?, &*policy == "replace")?;
+            loader.add(set, &reader.string()?, &*policy == "replace")?;
         }
         Ok(())
     };
     libraries::change(c, add_all)?;
     c.out.ok();
-    Ok(())
+    restate::libraries(&mut c.call(), a)
 }
 
 fn stats(env: &mut Env, _: Args) -> Result {
     let slowest = env.server.scripts.roster.slowest();
     let running = slowest.iter().find_map(|running| Some((running.name.get()?, running.started)));
     if running.is_none() && slowest.iter().any(|running| running.is_busy.load(Relaxed)) {
-        return Err(crate::call::BUSY);
+        return Err(BUSY);
     }
-    let shelf = env.server.scripts.shelf.lock().clone();
-    let (libraries, functions) = shelf.map_or((0, 0), |shelf| (shelf.libraries.len(), shelf.functions.len()));
+    let set = env.server.scripts.libraries.lock().clone();
+    let (libraries, functions) = set.map_or((0, 0), |set| (set.libraries.len(), set.functions.len()));
     let out = &mut *env.out;
     out.map(2);
     out.bulk("running_script");

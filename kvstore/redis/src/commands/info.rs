@@ -1,20 +1,25 @@
 //! `INFO`.
 
-use crate::layout::{deadlines_counter, keys_counter};
-use crate::prelude::*;
-use crate::pubsub::Topic;
-use crate::server::Shared;
+use super::prelude::*;
+use crate::execute::Shared;
+use crate::notify::Topic;
 use crate::table::table;
 use core::fmt::{Display, Write};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
+use pavo_data::codec::{deadlines_counter, keys_counter};
 
 /// The release whose behaviour Pavo follows. Clients choose what to send by it.
 pub const REDIS_VERSION: &str = "7.0.15";
 
-pub static COMMANDS: &[Command] =
-    &[Command::plain("info", -1, DANGEROUS, info, "[section ...]", "Returns the server's state and counts.")];
+pub static COMMANDS: &[Command] = &[Command::plain(
+    ("info", "1.0.0", -1),
+    DANGEROUS,
+    info,
+    "[section ...]",
+    "Returns the server's state and counts.",
+)];
 
 /// A section's title, whether `INFO` alone includes it, and what writes it.
 type Section = (&'static str, bool, fn(&Shared, &mut Fields));
@@ -123,7 +128,7 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.put("number_of_cached_scripts", scripts);
     fields.size("used_memory_scripts", bytes as u64);
     fields.size("used_memory_lua", server.scripts.kept.lock().bytes as u64);
-    fields.put("lazyfree_pending_objects", u8::from(!server.sweeper.is_idle()));
+    fields.put("lazyfree_pending_objects", u8::from(!server.data.sweeper.is_idle()));
 }
 
 fn persistence(server: &Shared, fields: &mut Fields) {
@@ -214,8 +219,8 @@ fn pavo(server: &Shared, fields: &mut Fields) {
     fields.put("volume_full", u8::from(store.full));
     fields
         .put("password_required", u8::from(!server.users.default.is_open() || server.setting(Id::ProtectedMode) != 0));
-    fields.put("sweeping", u8::from(!server.sweeper.is_idle()));
-    fields.put("background_busy", u8::from(store.background_busy || !server.sweeper.is_idle()));
+    fields.put("sweeping", u8::from(!server.data.sweeper.is_idle()));
+    fields.put("background_busy", u8::from(store.background_busy || !server.data.sweeper.is_idle()));
     store.last_error.as_ref().inspect(|error| fields.put("background_last_error", error));
     fields.put("cache_hits", server.stats.traffic.total(|core| &core.cache[0]));
     fields.put("cache_misses", server.stats.traffic.total(|core| &core.cache[1]));
@@ -260,7 +265,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
         ("moved_bytes", store.moved_bytes),
         ("level_written_bytes", store.level_written_bytes),
         ("spills", store.spills),
-        ("drains", store.drains),
+        ("drains", store.compactions),
         ("commits", store.commits),
         ("collected_segments", store.collected_segments),
         ("freed_segments", store.freed_segments),

@@ -1,19 +1,23 @@
 //! `COMMAND`: the table, as clients read it.
 
-use crate::acl::access_needed;
-use crate::prelude::*;
-use crate::table::{CATEGORIES, Row, table};
+use super::prelude::*;
+use crate::table::table;
 use pavo_api::{memory, turn};
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("command", -1, 0, info, "", "Describes every command."),
-    Command::plain("command|count", 2, 0, count, "", "Counts the commands."),
-    Command::plain("command|list", -2, 0, list, "[FILTERBY ACLCAT category|PATTERN pattern|MODULE name]", "Lists the commands' names."),
-    Command::plain("command|info", -2, 0, info, "[name ...]", "Returns the arity, flags and keys of commands."),
-    Command::plain("command|docs", -2, 0, docs, "[name ...]", "Returns the summaries and arguments of commands."),
-    Command::plain("command|getkeys", -3, 0, |env, a| getkeys(env, a, false), "command [argument ...]", "Picks out a command's keys."),
-    Command::plain("command|getkeysandflags", -3, 0, |env, a| getkeys(env, a, true), "command [argument ...]", "Picks out a command's keys, with what it does to them."),
+    Command::plain(("command", "2.8.13", -1), 0, info, "", "Describes every command."),
+    Command::plain(("command|count", "2.8.13", 2), 0, count, "", "Counts the commands."),
+    Command::plain(("command|list", "7.0.0", -2), 0, list,
+        "[FILTERBY ACLCAT category|PATTERN pattern|MODULE name]", "Lists the commands' names."),
+    Command::plain(("command|info", "2.8.13", -2), 0, info,
+        "[name ...]", "Returns the arity, flags and keys of commands."),
+    Command::plain(("command|docs", "7.0.0", -2), 0, docs,
+        "[name ...]", "Returns the summaries and arguments of commands."),
+    Command::plain(("command|getkeys", "2.8.13", -3), 0, |env, a| getkeys(env, a, false),
+        "command [argument ...]", "Picks out a command's keys."),
+    Command::plain(("command|getkeysandflags", "7.0.0", -3), 0, |env, a| getkeys(env, a, true),
+        "command [argument ...]", "Picks out a command's keys, with what it does to them."),
 ];
 
 const FLAG_NAMES: [(u32, &str); 9] = [
@@ -27,10 +31,6 @@ const FLAG_NAMES: [(u32, &str); 9] = [
     (NO_MULTI, "no_multi"),
     (WHILE_BUSY, "allow_busy"),
 ];
-
-pub fn categories(row: &Row) -> impl Iterator<Item = &'static str> {
-    (0..).zip(CATEGORIES).filter(|(bit, _)| row.categories & 1 << bit != 0).map(|(_, name)| name)
-}
 
 fn statuses(out: &mut Reply, words: impl Iterator<Item = impl AsRef<[u8]>>) {
     let words: Vec<_> = words.collect();
@@ -51,7 +51,7 @@ fn list(env: &mut Env, a: Args) -> Result {
     let mut lowercase = OwnedArgs::copy_of(a)?;
     lowercase.make_lowercase();
     let is_wanted = |row: &&Row| match &*filter {
-        "aclcat" => categories(row).any(|name| a.is(4, name)),
+        "aclcat" => row.category_names().any(|name| a.is(4, name)),
         "pattern" => glob::matches(&lowercase.args()[4], row.name.as_bytes()),
         other => other.is_empty(),
     };
@@ -81,28 +81,80 @@ fn info(env: &mut Env, a: Args) -> Result {
     Ok(())
 }
 
+/// The first key, the last and the step, as far as one range covers the keys, and whether there can be others.
+fn legacy_range(specs: &[KeySpec]) -> ([i64; 3], bool) {
+    let (mut range, mut is_movable) = ([0; 3], false);
+    for spec in specs {
+        let (Begin::Index(first), Find::Range { last, step, .. }) = (spec.begin, spec.find) else {
+            is_movable = true;
+            continue;
+        };
+        let (first, last) = (first as i64, if last < 0 { last as i64 } else { first as i64 + last as i64 });
+        match range {
+            [0, ..] => range = [first, last, step as i64],
+            [_, end, 1] if end + 1 == first && step == 1 => range[1] = last,
+            _ => is_movable = true,
+        }
+    }
+    (range, is_movable)
+}
+
+fn key_flags(out: &mut Reply, flags: u16) {
+    statuses(out, (0..).zip(KEY_FLAG_NAMES).filter(|(bit, _)| flags & 1 << bit != 0).map(|(_, name)| name));
+}
+
+/// A step of a key specification. `keyword` comes before its numbers.
+fn search_step(out: &mut Reply, name: &str, kind: &str, keyword: Option<&str>, numbers: &[(&str, i64)]) {
+    out.bulk(name);
+    out.map(2);
+    ["type", kind, "spec"].iter().for_each(|word| out.bulk(word));
+    out.map(usize::from(keyword.is_some()) + numbers.len());
+    keyword.into_iter().flat_map(|keyword| ["keyword", keyword]).for_each(|word| out.bulk(word));
+    for &(name, number) in numbers {
+        out.bulk(name);
+        out.integer(number);
+    }
+}
+
+fn describe_spec(out: &mut Reply, spec: &KeySpec) {
+    out.map(3);
+    out.bulk("flags");
+    key_flags(out, spec.flags);
+    let mut begin = |kind, keyword, numbers: &[_]| search_step(out, "begin_search", kind, keyword, numbers);
+    match spec.begin {
+        Begin::Index(index) => begin("index", None, &[("index", index as i64)]),
+        Begin::Keyword(word, from) => begin("keyword", Some(word), &[("startfrom", from as i64)]),
+        Begin::Unknown => begin("unknown", None, &[]),
+    }
+    let mut find = |kind, numbers: &[_]| search_step(out, "find_keys", kind, None, numbers);
+    match spec.find {
+        Find::Range { last, step, limit } => {
+            find("range", &[("lastkey", last as i64), ("keystep", step as i64), ("limit", limit as i64)]);
+        }
+        Find::Counted => find("keynum", &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]),
+        Find::Unknown => find("unknown", &[]),
+    }
+}
+
 fn describe(out: &mut Reply, row: &Row) {
     turn::spend(4 * turn::STEP_WORK);
-    let (range, is_movable) = match row.keys {
-        Keys::Range(first, last, step) => ([first as i64, last as i64, step as i64], false),
-        Keys::Counted(_) if row.has(STORES) => ([1; 3], true),
-        _ => ([0; 3], true),
-    };
+    let (range, is_movable) = legacy_range(row.keys);
     out.array(10);
     out.bulk(row.name);
     out.integer(row.arity.into());
     let flags = FLAG_NAMES.iter().filter(|flag| row.has(flag.0)).map(|flag| flag.1);
     let derived = [
         (row.has(WRITE) && !row.has(FREES | AMENDS), "denyoom"),
-        (categories(row).any(|name| name == "pubsub"), "pubsub"),
+        (row.category_names().any(|name| name == "pubsub"), "pubsub"),
         (is_movable, "movablekeys"),
     ];
     statuses(out, flags.chain(derived.iter().filter(|flag| flag.0).map(|flag| flag.1)));
     range.iter().for_each(|&number| out.integer(number));
-    statuses(out, categories(row).map(|name| format!("@{name}")));
-    // Tips and key specifications are for clusters.
+    statuses(out, row.category_names().map(|name| format!("@{name}")));
+    // Tips say how to spread a command over a cluster.
     out.set(0);
-    out.set(0);
+    out.set(row.keys.len());
+    row.keys.iter().for_each(|spec| describe_spec(out, spec));
     out.array(row.subcommands.len());
     table().subcommands(row).iter().for_each(|row| describe(out, row));
 }
@@ -123,7 +175,7 @@ fn document(out: &mut Reply, rows: &[&Row]) {
         out.bulk(row.name);
         out.map(3 + usize::from(has_usage) + usize::from(!row.subcommands.is_empty()));
         let group = row.group.to_ascii_lowercase().replace(' ', "-");
-        ["summary", row.summary, "since", "7.0.0", "group", &group].iter().for_each(|word| out.bulk(word));
+        ["summary", row.summary, "since", row.since, "group", &group].iter().for_each(|word| out.bulk(word));
         if has_usage {
             out.bulk("arguments");
             out.array(1);
@@ -140,31 +192,31 @@ fn document(out: &mut Reply, rows: &[&Row]) {
 fn getkeys(env: &mut Env, a: Args, with_flags: bool) -> Result {
     let args = Args(a.0.part(2..a.len()));
     let row = table().find(args).ok_or("ERR Invalid command specified")?;
-    if matches!(row.keys, Keys::Range(0, ..)) {
+    if !row.has_keys() {
         return Err("ERR The command has no key arguments".into());
     }
     if !row.accepts(args.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    memory::afford(args.len() * size_of::<(usize, u8)>())?;
+    memory::afford(args.len() * size_of::<(usize, u16)>())?;
     let mut keys = Vec::with_capacity(args.len());
-    row.keys.each(args, row.flags, |index| keys.push((index, access_needed(row, keys.is_empty()))));
+    row.each_key_with_spec(args, &mut |index, spec| {
+        // Where the options decide, it gives what every form of the command needs.
+        let flags = if spec.flags & VARIABLE != 0 && spec.needs == MAY_CHANGE { OW | UPDATE } else { spec.flags };
+        keys.push((index, flags & !VARIABLE));
+    });
     if keys.is_empty() && !row.has(SCRIPT) {
         return Err("ERR Invalid arguments specified for command".into());
     }
-    if row.name == "copy" || row.name == "sort" {
-        keys.sort_unstable();
-    }
     env.out.array(keys.len());
-    for (index, access) in keys {
+    for (index, flags) in keys {
         turn::step();
         if with_flags {
             env.out.array(2);
         }
         env.out.bulk(&args[index]);
         if with_flags {
-            let flags: [&[&str]; 4] = [&["RO"], &["RO", "access"], &["OW", "update"], &["RW", "access", "update"]];
-            statuses(env.out, flags[usize::from(access)].iter());
+            key_flags(env.out, flags);
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! `SLOWLOG` and `LATENCY`.
 
-use crate::prelude::*;
+use super::prelude::*;
 use crate::table::{Row, table};
 use core::fmt::Write;
 
@@ -8,14 +8,17 @@ const OPERATOR: u32 = ADMIN | NOSCRIPT;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("slowlog|get", -2, ADMIN, slowlog_get, "[count]", "Returns the latest slow commands."),
-    Command::plain("slowlog|len", 2, ADMIN, slowlog_len, "", "Counts the slow log's entries."),
-    Command::plain("slowlog|reset", 2, ADMIN, slowlog_reset, "", "Empties the slow log."),
-    Command::plain("latency|latest", 2, OPERATOR, latest, "", "Returns the latest and the worst spike of each event."),
-    Command::plain("latency|history", 3, OPERATOR, history, "event", "Returns the spikes of `command` or `fast-command`."),
-    Command::plain("latency|reset", -2, OPERATOR, reset, "[event ...]", "Forgets spikes."),
-    Command::plain("latency|doctor", 2, OPERATOR, doctor, "", "Sums up the spikes in words."),
-    Command::plain("latency|histogram", -2, OPERATOR, histogram, "[command ...]", "Returns how long commands have taken, in powers of two."),
+    Command::plain(("slowlog|get", "2.2.12", -2), ADMIN, slowlog_get, "[count]", "Returns the latest slow commands."),
+    Command::plain(("slowlog|len", "2.2.12", 2), ADMIN, slowlog_len, "", "Counts the slow log's entries."),
+    Command::plain(("slowlog|reset", "2.2.12", 2), ADMIN, slowlog_reset, "", "Empties the slow log."),
+    Command::plain(("latency|latest", "2.8.13", 2), OPERATOR, latest,
+        "", "Returns the latest and the worst spike of each event."),
+    Command::plain(("latency|history", "2.8.13", 3), OPERATOR, history,
+        "event", "Returns the spikes of `command` or `fast-command`."),
+    Command::plain(("latency|reset", "2.8.13", -2), OPERATOR, reset, "[event ...]", "Forgets spikes."),
+    Command::plain(("latency|doctor", "2.8.13", 2), OPERATOR, doctor, "", "Sums up the spikes in words."),
+    Command::plain(("latency|histogram", "7.0.0", -2), OPERATOR, histogram,
+        "[command ...]", "Returns how long commands have taken, in powers of two."),
 ];
 
 fn slowlog_get(env: &mut Env, a: Args) -> Result {

@@ -1,68 +1,73 @@
 //! Commands on lists.
 
-use super::popping::{Wait, at_least, optional_count, parse_multi_pop, pop_first};
-use crate::collections::{
-    self, Choice, Collection, End, List, Matches, Removal, Walk, announce, edit, open, select_ranks,
-};
-use crate::prelude::*;
-use core::ops::Range;
+use super::outcomes::{announce, announce_removed, reply_len, reply_removed};
+use super::popping::{Wait, large_count, optional_count, parse_blocking_pop, parse_multi_pop, pop_first};
+use super::prelude::*;
+use pavo_data::types::collection;
+use pavo_data::types::list::{self, End, Search};
 
-const POPS: u32 = WRITE | FREES | ACCESS;
-const ALL_BUT_LAST: Keys = Keys::Range(1, -2, 1);
+const POPS: u32 = WRITE | FREES;
+const ENDS: &[(&str, End)] = &[("left", End::Left), ("right", End::Right)];
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("lpush", -3, WRITE | FAST, Keys::ONE, |c, a| push(c, a, End::Left, true),
-        "key element [element ...]", "Adds elements at the head."),
-    Command::data("rpush", -3, WRITE | FAST, Keys::ONE, |c, a| push(c, a, End::Right, true),
-        "key element [element ...]", "Adds elements at the tail."),
-    Command::data("lpushx", -3, WRITE | FAST, Keys::ONE, |c, a| push(c, a, End::Left, false),
-        "key element [element ...]", "Adds elements at the head of a list that exists."),
-    Command::data("rpushx", -3, WRITE | FAST, Keys::ONE, |c, a| push(c, a, End::Right, false),
-        "key element [element ...]", "Adds elements at the tail of a list that exists."),
-    Command::data("lpop", -2, POPS | FAST, Keys::ONE, |c, a| pop(c, a, End::Left),
-        "key [count]", "Takes elements from the head."),
-    Command::data("rpop", -2, POPS | FAST, Keys::ONE, |c, a| pop(c, a, End::Right),
-        "key [count]", "Takes elements from the tail."),
-    Command::data("lmpop", -4, POPS, Keys::Counted(1), |c, a| multi_pop(c, a, 1),
-        "numkeys key [key ...] LEFT|RIGHT [COUNT count]", "Takes elements from the first list that has any."),
-    Command::data("blpop", -3, POPS | BLOCKING | NOSCRIPT, ALL_BUT_LAST, |c, a| blocking_pop(c, a, End::Left),
-        "key [key ...] timeout", "Takes the head of the first list that has one, or waits for it."),
-    Command::data("brpop", -3, POPS | BLOCKING | NOSCRIPT, ALL_BUT_LAST, |c, a| blocking_pop(c, a, End::Right),
-        "key [key ...] timeout", "Takes the tail of the first list that has one, or waits for it."),
-    Command::data("blmpop", -5, POPS | BLOCKING, Keys::Counted(2), |c, a| multi_pop(c, a, 2),
-        "timeout numkeys key [key ...] LEFT|RIGHT [COUNT count]", "`LMPOP` that waits."),
-    Command::data("lmove", 5, WRITE | AMENDS | ACCESS, Keys::TWO, |c, a| transfer(c, a, end(a, 3)?, end(a, 4)?, Wait::No),
-        "source destination LEFT|RIGHT LEFT|RIGHT", "Moves an element from an end of one list to an end of another."),
-    Command::data("rpoplpush", 3, WRITE | AMENDS | ACCESS, Keys::TWO, |c, a| transfer(c, a, End::Right, End::Left, Wait::No),
-        "source destination", "Moves the tail of one list to the head of another."),
-    Command::data("blmove", 6, WRITE | AMENDS | ACCESS | BLOCKING | NOSCRIPT, Keys::TWO,
-        |c, a| transfer(c, a, end(a, 3)?, end(a, 4)?, Wait::For(a.timeout(5)?)),
-        "source destination LEFT|RIGHT LEFT|RIGHT timeout", "`LMOVE` that waits."),
-    Command::data("brpoplpush", 4, WRITE | AMENDS | ACCESS | BLOCKING | NOSCRIPT, Keys::TWO,
-        |c, a| transfer(c, a, End::Right, End::Left, Wait::For(a.timeout(3)?)),
-        "source destination timeout", "`RPOPLPUSH` that waits."),
-    Command::data("llen", 2, READ | FAST | HEAD_ONLY, Keys::ONE, |c, a| collections::reply_len(c, &a[1], Kind::List),
+    Command::data(("lpush", "1.0.0", -3), WRITE | FAST, INSERTS, |c, a| push(c, a, End::Left, true),
+        "key element [element ...]", "Adds elements at the head.").cut(|_| Cut::items(2, 1)),
+    Command::data(("rpush", "1.0.0", -3), WRITE | FAST, INSERTS, |c, a| push(c, a, End::Right, true),
+        "key element [element ...]", "Adds elements at the tail.").cut(|_| Cut::items(2, 1)),
+    Command::data(("lpushx", "2.2.0", -3), WRITE | FAST, INSERTS, |c, a| push(c, a, End::Left, false),
+        "key element [element ...]", "Adds elements at the head of a list that exists.").cut(|_| Cut::items(2, 1)),
+    Command::data(("rpushx", "2.2.0", -3), WRITE | FAST, INSERTS, |c, a| push(c, a, End::Right, false),
+        "key element [element ...]", "Adds elements at the tail of a list that exists.").cut(|_| Cut::items(2, 1)),
+    Command::data(("lpop", "1.0.0", -2), POPS | FAST, TAKES, |c, a| pop(c, a, End::Left),
+        "key [count]", "Takes elements from the head.").unanswered(|a| as_trim(a, End::Left)),
+    Command::data(("rpop", "1.0.0", -2), POPS | FAST, TAKES, |c, a| pop(c, a, End::Right),
+        "key [count]", "Takes elements from the tail.").unanswered(|a| as_trim(a, End::Right)),
+    Command::data(("lmpop", "7.0.0", -4), POPS, &[counted_keys(1, RW | ACCESS | DELETE)], |c, a| multi_pop(c, a, 1),
+        "numkeys key [key ...] LEFT|RIGHT [COUNT count]", "Takes elements from the first list that has any.").stated(),
+    Command::data(("blpop", "2.0.0", -3), POPS | BLOCKING | NOSCRIPT, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
+        |c, a| blocking_pop(c, a, End::Left), "key [key ...] timeout",
+        "Takes the head of the first list that has one, or waits for it.").stated(),
+    Command::data(("brpop", "2.0.0", -3), POPS | BLOCKING | NOSCRIPT, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
+        |c, a| blocking_pop(c, a, End::Right), "key [key ...] timeout",
+        "Takes the tail of the first list that has one, or waits for it.").stated(),
+    Command::data(("blmpop", "7.0.0", -5), POPS | BLOCKING, &[counted_keys(2, RW | ACCESS | DELETE)],
+        |c, a| multi_pop(c, a, 2), "timeout numkeys key [key ...] LEFT|RIGHT [COUNT count]", "`LMPOP` that waits.")
+        .stated(),
+    Command::data(("lmove", "6.2.0", 5), WRITE | AMENDS,
+        &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)],
+        |c, a| transfer(c, a, end(a, 3)?, end(a, 4)?, Wait::No).map(drop), "source destination LEFT|RIGHT LEFT|RIGHT",
+        "Moves an element from an end of one list to an end of another."),
+    Command::data(("rpoplpush", "1.2.0", 3), WRITE | AMENDS,
+        &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)],
+        |c, a| transfer(c, a, End::Right, End::Left, Wait::No).map(drop), "source destination",
+        "Moves the tail of one list to the head of another."),
+    Command::data(("blmove", "6.2.0", 6), WRITE | AMENDS | BLOCKING | NOSCRIPT,
+        &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], blmove,
+        "source destination LEFT|RIGHT LEFT|RIGHT timeout", "`LMOVE` that waits.").stated(),
+    Command::data(("brpoplpush", "2.2.0", 4), WRITE | AMENDS | BLOCKING | NOSCRIPT,
+        &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], brpoplpush,
+        "source destination timeout", "`RPOPLPUSH` that waits.").stated(),
+    Command::data(("llen", "1.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::List),
         "key", "Counts a list's elements."),
-    Command::data("lindex", 3, READ, Keys::ONE, lindex, "key index", "Gets the element at an index."),
-    Command::data("lrange", 4, READ, Keys::ONE, lrange, "key start stop", "Gets the elements between two indexes."),
-    Command::data("lpos", -3, READ, Keys::ONE, lpos,
+    Command::data(("lindex", "1.0.0", 3), READ, READS, lindex, "key index", "Gets the element at an index."),
+    Command::data(("lrange", "1.0.0", 4), READ, READS, lrange,
+        "key start stop", "Gets the elements between two indexes."),
+    Command::data(("lpos", "6.0.6", -3), READ, READS, lpos,
         "key element [RANK rank] [COUNT count] [MAXLEN length]", "Finds the indexes of an element."),
-    Command::data("lset", 4, WRITE, Keys::ONE, lset, "key index element", "Replaces the element at an index."),
-    Command::data("linsert", 5, WRITE, Keys::ONE, linsert,
+    Command::data(("lset", "1.0.0", 4), WRITE, UPDATES, lset,
+        "key index element", "Replaces the element at an index."),
+    Command::data(("linsert", "2.2.0", 5), WRITE, INSERTS, linsert,
         "key BEFORE|AFTER pivot element", "Adds an element beside another."),
-    Command::data("lrem", 4, WRITE | FREES, Keys::ONE, lrem,
-        "key count element", "Removes copies of an element: from the tail if the count is negative, and all if it is 0."),
-    Command::data("ltrim", 4, WRITE | FREES, Keys::ONE, ltrim,
+    Command::data(("lrem", "1.0.0", 4), WRITE | FREES, DELETES, lrem,
+        "key count element",
+        "Removes copies of an element: from the tail if the count is negative, and all if it is 0."),
+    Command::data(("ltrim", "1.0.0", 4), WRITE | FREES, DELETES, ltrim,
         "key start stop", "Keeps only the elements between two indexes."),
 ];
 
 fn end(a: Args, index: usize) -> Result<End> {
-    match &*a.word(index) {
-        "left" => Ok(End::Left),
-        "right" => Ok(End::Right),
-        _ => Err(SYNTAX),
-    }
+    a.options(index).choice(ENDS).ok_or(SYNTAX)
 }
 
 fn push_name(end: End) -> &'static str {
@@ -73,13 +78,12 @@ fn pop_name(end: End) -> &'static str {
     if end == End::Left { "lpop" } else { "rpop" }
 }
 
+fn pop_command(end: End) -> &'static [u8] {
+    if end == End::Left { b"LPOP" } else { b"RPOP" }
+}
+
 fn push(c: &mut Call, a: Args, end: End, may_create: bool) -> Result {
-    let len = edit(c, &a[1], |c, list: &mut List| {
-        if may_create || !list.is_empty() {
-            a.from(2).try_for_each(|element| c.pace().and_then(|()| list.push(c, end, element)))?;
-        }
-        Ok(list.len())
-    })?;
+    let len = list::push(c.db, &a[1], end, a.from(2), may_create)?;
     if len > 0 {
         c.changed(event::LIST, push_name(end), &a[1]);
     }
@@ -87,108 +91,108 @@ fn push(c: &mut Call, a: Args, end: End, may_create: bool) -> Result {
     Ok(())
 }
 
-fn reply_ranks(c: &mut Call, list: &mut List, ranks: Range<u64>, reverse: bool) -> Result {
-    let mut walk = Walk::new(ranks, reverse);
-    while let Some((element, _)) = walk.next(c, list)? {
-        c.out.bulk(element);
+fn take_one(c: &mut Call, key: &[u8], end: End) -> Result {
+    match list::pop(c.db, key, end)? {
+        Some((element, left)) => {
+            announce(c, event::LIST, pop_name(end), key, left);
+            c.out.bulk(element);
+        }
+        None => c.out.null(),
     }
     Ok(())
 }
 
-/// Replies with one element, or with an array of up to `count`.
-fn take(c: &mut Call, key: &[u8], end: End, count: Option<u64>) -> Result {
-    let (before, left) = edit(c, key, |c, list: &mut List| {
-        let len = list.len();
-        match count.map(|count| count.min(len)) {
-            None if len == 0 => c.out.null(),
-            Some(_) if len == 0 => c.out.null_array(),
-            None => {
-                let mut element = Vec::new();
-                list.pop(c, end, Some(&mut element))?;
-                c.out.bulk(element);
-            }
-            Some(count) => {
-                let ranks = if end == End::Left { 0..count } else { len - count..len };
-                c.out.array(count as usize);
-                reply_ranks(c, list, ranks.clone(), end == End::Right)?;
-                Removal { left: count, choice: Choice::From(ranks.start) }.run(c, list)?;
-            }
-        }
-        Ok((len, len - count.unwrap_or(1).min(len)))
-    })?;
-    if left < before {
-        announce(c, event::LIST, pop_name(end), key, left);
+/// Says how many it has taken.
+fn take_many(c: &mut Call, key: &[u8], end: End, count: u64) -> Result<u64> {
+    let removed = list::pop_many(c.db, key, end, count, &mut bulks(c.out, |out, count| out.array(count as usize)))?;
+    if removed.count + removed.left == 0 {
+        c.out.null_array();
     }
-    Ok(())
+    announce_removed(c, event::LIST, pop_name(end), key, removed);
+    Ok(removed.count)
 }
 
 fn pop(c: &mut Call, a: Args, end: End) -> Result {
-    if a.len() > 3 { Err(Error::arity(pop_name(end))) } else { take(c, &a[1], end, optional_count(a)?) }
+    if a.len() > 3 {
+        return Err(wrong_arity(pop_name(end)));
+    }
+    match optional_count(a)? {
+        Some(count) => take_many(c, &a[1], end, count).map(drop),
+        None => take_one(c, &a[1], end),
+    }
 }
 
-fn take_with_key(c: &mut Call, key: &[u8], end: End, count: Option<u64>) -> Result {
-    c.out.array(2);
-    c.out.bulk(key);
-    take(c, key, end, count)
+fn as_trim(a: Args, end: End) -> Option<OwnedArgs> {
+    let (start, stop) = large_count(a).map(|count| if end == End::Left { (count, -1) } else { (0, -1 - count) })?;
+    Some(OwnedArgs::new([b"LTRIM", a.at(1), &Digits::new(start), &Digits::new(stop)]))
 }
 
 fn blocking_pop(c: &mut Call, a: Args, end: End) -> Result {
-    let wait = Wait::For(a.timeout(a.len() - 1)?);
-    pop_first(c, a, (Kind::List, 1..a.len() - 1), wait, |c, key| take_with_key(c, key, end, None))
+    let (keys, wait) = parse_blocking_pop(a)?;
+    pop_first(c, Kind::List, keys, wait, |c, key| {
+        c.out.array(2);
+        c.out.bulk(key);
+        take_one(c, key, end)?;
+        c.propagate_words([pop_command(end), key])
+    })
 }
 
+/// The number of keys is argument `at`, which comes after the timeout if there is one.
 fn multi_pop(c: &mut Call, a: Args, at: usize) -> Result {
-    let (keys, end, count) = parse_multi_pop(a, at, end)?;
+    let (keys, end, count) = parse_multi_pop(a.options(at), ENDS)?;
     let wait = if at == 1 { Wait::No } else { Wait::For(a.timeout(1)?) };
-    pop_first(c, a, (Kind::List, keys), wait, |c, key| take_with_key(c, key, end, Some(count)))
+    pop_first(c, Kind::List, keys, wait, |c, key| {
+        c.out.array(2);
+        c.out.bulk(key);
+        let taken = take_many(c, key, end, count)?;
+        c.propagate(&[Bytes(pop_command(end)), Bytes(key), Number(taken as i64)])
+    })
 }
 
-fn transfer(c: &mut Call, a: Args, from: End, to: End, wait: Wait) -> Result {
-    let (source, destination, mut element) = (a.at(1), a.at(2), Vec::new());
-    let left = edit(c, source, |c, list: &mut List| {
-        if list.is_empty() {
-            return Ok(None);
+/// Says whether it has moved an element.
+fn transfer(c: &mut Call, a: Args, from: End, to: End, wait: Wait) -> Result<bool> {
+    let (source, destination) = (a.at(1), a.at(2));
+    let Some((element, left)) = list::transfer(c.db, (source, from), (destination, to))? else {
+        match wait {
+            Wait::For(timeout) if c.may_block() => c.block(Kind::List, [source], timeout, None)?,
+            _ => c.out.null(),
         }
-        list.pop(c, from, Some(&mut element))?;
-        if source == destination {
-            list.push(c, to, &element)?;
-        }
-        Ok(Some(list.len()))
-    })?;
-    match (left, wait) {
-        (None, Wait::For(timeout)) if c.may_block() => return c.block(Kind::List, [source], timeout, None),
-        (None, _) => c.out.null(),
-        (Some(left), _) => {
-            if source != destination {
-                edit(c, destination, |c, list: &mut List| list.push(c, to, &element))?;
-            }
-            c.changed(event::LIST, push_name(to), destination);
-            announce(c, event::LIST, pop_name(from), source, left);
-            c.out.bulk(element);
-        }
+        return Ok(false);
+    };
+    c.changed(event::LIST, push_name(to), destination);
+    announce(c, event::LIST, pop_name(from), source, left);
+    c.out.bulk(element);
+    Ok(true)
+}
+
+fn blmove(c: &mut Call, a: Args) -> Result {
+    let has_moved = transfer(c, a, end(a, 3)?, end(a, 4)?, Wait::For(a.timeout(5)?))?;
+    if has_moved { c.propagate_words([b"LMOVE", &a[1], &a[2], &a[3], &a[4]]) } else { Ok(()) }
+}
+
+fn brpoplpush(c: &mut Call, a: Args) -> Result {
+    let has_moved = transfer(c, a, End::Right, End::Left, Wait::For(a.timeout(3)?))?;
+    if has_moved { c.propagate_words([b"RPOPLPUSH", &a[1], &a[2]]) } else { Ok(()) }
+}
+
+/// The index that follows the key. Redis looks at it only if the list exists.
+fn parse_index(c: &mut Call, a: Args) -> Result<Option<i64>> {
+    match a.int(2) {
+        Err(_) if collection::len(c.db, &a[1], Kind::List)? == 0 => Ok(None),
+        index => index.map(Some),
     }
-    Ok(())
-}
-
-fn rank_of(index: i64, len: u64) -> Option<u64> {
-    u64::try_from(if index < 0 { index + len as i64 } else { index }).ok().filter(|&rank| rank < len)
 }
 
 fn lindex(c: &mut Call, a: Args) -> Result {
-    let mut list: List = open(c, &a[1])?;
-    match if list.is_empty() { None } else { rank_of(a.int(2)?, list.len()) } {
-        Some(rank) => reply_ranks(c, &mut list, rank..rank + 1, false)?,
+    match parse_index(c, a)? {
+        Some(index) => list::get(c.db, &a[1], index, |element| c.out.bulk_or_null(element))?,
         None => c.out.null(),
     }
     Ok(())
 }
 
 fn lrange(c: &mut Call, a: Args) -> Result {
-    let (start, stop) = (a.int(2)?, a.int(3)?);
-    let mut list: List = open(c, &a[1])?;
-    let ranks = select_ranks(start, stop, list.len());
-    c.out.array((ranks.end - ranks.start) as usize);
-    reply_ranks(c, &mut list, ranks, false)
+    list::range(c.db, &a[1], a.int(2)?, a.int(3)?, &mut bulks(c.out, |out, count| out.array(count as usize)))
 }
 
 fn or_all(count: u64) -> u64 {
@@ -198,63 +202,37 @@ fn or_all(count: u64) -> u64 {
 fn lpos(c: &mut Call, a: Args) -> Result {
     const ZERO_RANK: &str = "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... or \
                              use negative to start from the end of the list";
-    let (mut rank, mut count, mut most) = (1, None, 0);
-    for index in (3..a.len()).step_by(2) {
-        c.pace()?;
-        a.required(index + 1)?;
-        match &*a.word(index) {
-            "rank" => rank = Some(a.int(index + 1)?).filter(|&rank| rank != 0).ok_or(ZERO_RANK)?,
-            "count" => count = Some(at_least(a, index + 1, 0, "ERR COUNT can't be negative")?),
-            "maxlen" => most = at_least(a, index + 1, 0, "ERR MAXLEN can't be negative")?,
+    let (mut options, mut rank, mut count, mut within) = (a.options(3), 1, None, 0);
+    while let Some(option) = options.next() {
+        match &*option {
+            "rank" => rank = Some(options.int()?).filter(|&rank| rank != 0).ok_or(ZERO_RANK)?,
+            "count" => count = Some(options.at_least(0, "ERR COUNT can't be negative")?),
+            "maxlen" => within = options.at_least(0, "ERR MAXLEN can't be negative")?,
             _ => return Err(SYNTAX),
         }
     }
-    let mut list: List = open(c, &a[1])?;
-    let mut matches = Matches::new(&list, &a[2], or_all(most), rank < 0);
-    let (start, mut skip, mut found) = (c.out.bytes().len(), rank.unsigned_abs() - 1, 0);
-    while found < or_all(count.unwrap_or(1))
-        && let Some(index) = matches.next(c, &mut list)?
-    {
-        if skip == 0 {
-            c.out.integer(index as i64);
-            found += 1;
-        }
-        skip = skip.saturating_sub(1);
-    }
+    let (reverse, skip) = (rank < 0, rank.unsigned_abs() - 1);
+    let search = Search { reverse, skip, count: or_all(count.unwrap_or(1)), within: or_all(within) };
+    let mut find = |out: &mut Reply| list::positions(c.db, &a[1], &a[2], search, |index| out.integer(index as i64));
     if count.is_some() {
-        c.out.insert(start, |out| out.array(found as usize));
-    } else if found == 0 {
+        counted(c.out, find)?;
+    } else if find(c.out)? == 0 {
         c.out.null();
     }
     Ok(())
 }
 
 fn lset(c: &mut Call, a: Args) -> Result {
-    edit(c, &a[1], |c, list: &mut List| {
-        if list.is_empty() {
-            return Err(NO_SUCH_KEY);
-        }
-        // Redis 8 looks only at the low 32 bits.
-        let (index, len) = (a.int(2)?, list.len());
-        let as_primary = || rank_of((index as i32).into(), len).filter(|_| c.client.follows_primary);
-        let rank = rank_of(index, len).or_else(as_primary).ok_or("ERR index out of range")?;
-        list.remove_run(c, rank..rank + 1)?;
-        list.insert(c, rank, &a[3])
-    })?;
+    let index = parse_index(c, a)?.ok_or(NO_SUCH_KEY)?;
+    list::set(c.db, &a[1], index, &a[3])?;
     c.changed(event::LIST, "lset", &a[1]);
     c.out.ok();
     Ok(())
 }
 
 fn linsert(c: &mut Call, a: Args) -> Result {
-    let after = a.is(2, "after");
-    if !after && !a.is(2, "before") {
-        return Err(SYNTAX);
-    }
-    let len = edit(c, &a[1], |c, list: &mut List| match Matches::new(list, &a[3], u64::MAX, false).next(c, list)? {
-        Some(rank) => list.insert(c, rank + u64::from(after), &a[4]).map(|()| list.len() as i64),
-        None => Ok(if list.is_empty() { 0 } else { -1 }),
-    })?;
+    let side = a.options(2).choice(&[("before", End::Left), ("after", End::Right)]).ok_or(SYNTAX)?;
+    let len = list::insert(c.db, &a[1], side, &a[3], &a[4])?.map_or(-1, |len| len as i64);
     if len > 0 {
         c.changed(event::LIST, "linsert", &a[1]);
     }
@@ -264,26 +242,15 @@ fn linsert(c: &mut Call, a: Args) -> Result {
 
 fn lrem(c: &mut Call, a: Args) -> Result {
     let count = a.int(2)?;
-    let (removed, left) = edit(c, &a[1], |c, list: &mut List| {
-        let before = list.len();
-        list.remove_copies(c, &a[3], or_all(count.unsigned_abs()), count < 0).map(|removed| (removed, before - removed))
-    })?;
-    if removed > 0 {
-        announce(c, event::LIST, "lrem", &a[1], left);
-    }
-    c.out.integer(removed as i64);
-    Ok(())
+    let from = if count < 0 { End::Right } else { End::Left };
+    let removed = list::remove(c.db, &a[1], &a[3], or_all(count.unsigned_abs()), from)?;
+    reply_removed(c, event::LIST, "lrem", &a[1], removed)
 }
 
 fn ltrim(c: &mut Call, a: Args) -> Result {
-    let (start, stop) = (a.int(2)?, a.int(3)?);
-    let (before, left) = edit(c, &a[1], |c, list: &mut List| {
-        let (before, kept) = (list.len(), select_ranks(start, stop, list.len()));
-        let (start, kept) = (kept.start, kept.end - kept.start);
-        Removal { left: before - kept, choice: Choice::Around { start, kept } }.run(c, list).map(|()| (before, kept))
-    })?;
-    if before > 0 {
-        announce(c, event::LIST, "ltrim", &a[1], left);
+    let removed = list::trim(c.db, &a[1], a.int(2)?, a.int(3)?)?;
+    if removed.count + removed.left > 0 {
+        announce(c, event::LIST, "ltrim", &a[1], removed.left);
     }
     c.out.ok();
     Ok(())

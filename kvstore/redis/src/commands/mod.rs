@@ -1,35 +1,78 @@
-//! The commands. Each module has its rows of the table, and their handlers.
+//! The commands. Each module has its rows of the table, and their functions.
 
-pub mod admin;
-pub mod bitfield;
-pub mod bitmap;
+mod admin;
+mod bitfield;
+mod bitmap;
 mod caching;
-pub mod clients;
+mod clients;
 mod combine;
-pub mod connection;
-pub mod dump;
-pub mod expiry;
-pub mod function;
-pub mod geo;
-pub mod hash;
-pub mod hyperloglog;
-pub mod info;
-pub mod introspection;
-pub mod keys;
-pub mod latency;
-pub mod lcs;
-pub mod list;
-pub mod listing;
-pub mod pavo;
+mod connection;
+mod dump;
+mod expiry;
+mod function;
+mod geo;
+mod hash;
+mod hyperloglog;
+mod info;
+mod introspection;
+mod keys;
+mod latency;
+mod lcs;
+mod list;
+mod listing;
+mod outcomes;
+mod pavo;
 mod popping;
-pub mod pubsub;
-pub mod replication;
+mod prelude;
+mod pubsub;
+mod reference;
+mod replication;
+mod restate;
 mod sampling;
-pub mod script;
-pub mod set;
-pub mod sort;
-pub mod sorted_set;
-pub mod stream;
-pub mod string;
-pub mod transaction;
-pub mod users;
+mod scanning;
+mod script;
+mod set;
+mod sort;
+mod sorted_set;
+mod stream;
+mod string;
+mod transaction;
+mod users;
+
+use crate::execute::{Group, Run};
+pub use reference::reference;
+
+static GROUPS: &[Group] = &[
+    ("Strings", "string", string::COMMANDS),
+    ("Bitmaps", "bitmap", bitmap::COMMANDS),
+    ("HyperLogLog", "hyperloglog", hyperloglog::COMMANDS),
+    ("Keys", "keyspace", keys::COMMANDS),
+    ("Keys", "keyspace", expiry::COMMANDS),
+    ("Keys", "keyspace", listing::COMMANDS),
+    ("Keys", "keyspace", dump::COMMANDS),
+    ("Hashes", "hash", hash::COMMANDS),
+    ("Lists", "list", list::COMMANDS),
+    ("Lists", "list", sort::COMMANDS),
+    ("Sets", "set", set::COMMANDS),
+    ("Sorted sets", "sortedset", sorted_set::COMMANDS),
+    ("Geo", "geo", geo::COMMANDS),
+    ("Streams", "stream", stream::COMMANDS),
+    ("Transactions", "transaction", transaction::COMMANDS),
+    ("Scripts", "scripting", script::COMMANDS),
+    ("Scripts", "scripting", function::COMMANDS),
+    ("Pub/sub", "pubsub", pubsub::COMMANDS),
+    ("Connection", "connection", connection::COMMANDS),
+    ("Connection", "connection", clients::COMMANDS),
+    ("Connection", "connection", introspection::COMMANDS),
+    ("Server", "", admin::COMMANDS),
+    ("Server", "", info::COMMANDS),
+    ("Server", "", latency::COMMANDS),
+    ("Replication", "", replication::COMMANDS),
+    ("Users", "", users::COMMANDS),
+    ("Pavo", "", pavo::COMMANDS),
+];
+
+/// See [`crate::execute::install`].
+pub fn install() -> &'static [Run] {
+    crate::execute::install(GROUPS)
+}

@@ -1,32 +1,46 @@
 //! Pavo's own commands.
 
-use super::listing::each_key;
-use crate::client::Snapshot;
+use super::prelude::*;
+use crate::clients::Snapshot;
+use crate::execute::READ_ONLY;
 use crate::locks::{LockId, Mode};
-use crate::prelude::*;
 use core::ops::ControlFlow;
-use core::sync::atomic::Ordering::SeqCst;
+use pavo_data::db::KeyRange;
 
 const OUTSIDE: u32 = NOSCRIPT | NO_MULTI;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("pavo.range", -3, READ | OPTIMISTIC, Keys::NONE, range,
-        "min max [REV] [LIMIT count]", "Returns keys in order. A bound is `-`, `+`, `[key` or `(key`, as in `ZRANGEBYLEX`. It leaves out keys that the user may not read.")
+    Command::data(("pavo.range", "7.0.0", -3), READ | OPTIMISTIC, &[], range,
+        "min max [REV] [LIMIT count]",
+        "Returns keys in order. A bound is `-`, `+`, `[key` or `(key`, as in `ZRANGEBYLEX`. It leaves out keys that the user may not read.")
         .also_in(&["keyspace"]),
-    Command::plain("pavo.priority|set", 4, ADMIN | NOSCRIPT, priority_set, "prefix 0-255", "Gives the pages of keys with a prefix a cache priority; 0 stays longest. Stored at once."),
-    Command::plain("pavo.priority|del", 3, ADMIN | NOSCRIPT, priority_del, "prefix", "Deletes a rule."),
-    Command::plain("pavo.priority|list", 2, ADMIN | NOSCRIPT, priority_list, "", "Returns each rule as its prefix, priority, hits and misses."),
-    Command::plain("pavo.snapshot|create", 3, ADMIN | OUTSIDE, create, "name", "Keeps the present state of every database, without copying it."),
-    Command::plain("pavo.snapshot|list", 2, ADMIN | NOSCRIPT, list, "", "Returns each snapshot's name, time and LSN, the bytes that it holds, and whether it is a dump's temporary one."),
-    Command::plain("pavo.snapshot|read", 3, DANGEROUS | OUTSIDE, read, "name", "Makes this connection read from a snapshot, with deadlines judged as of then."),
-    Command::plain("pavo.snapshot|live", 2, FAST | OUTSIDE, live, "", "Returns this connection to the live data."),
-    Command::plain("pavo.snapshot|rollback", 3, ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback, "name", "Returns every database to a snapshot. Settings, rules and users stay. The user must be able to read and write all keys.")
+    Command::plain(("pavo.priority|set", "7.0.0", 4), ADMIN | NOSCRIPT, priority_set,
+        "prefix 0-255", "Gives the pages of keys with a prefix a cache priority; 0 stays longest. Stored at once."),
+    Command::plain(("pavo.priority|del", "7.0.0", 3), ADMIN | NOSCRIPT, priority_del, "prefix", "Deletes a rule."),
+    Command::plain(("pavo.priority|list", "7.0.0", 2), ADMIN | NOSCRIPT, priority_list,
+        "", "Returns each rule as its prefix, priority, hits and misses."),
+    Command::plain(("pavo.snapshot|create", "7.0.0", 3), ADMIN | OUTSIDE, create,
+        "name", "Keeps the present state of every database, without copying it."),
+    Command::plain(("pavo.snapshot|list", "7.0.0", 2), ADMIN | NOSCRIPT, list,
+        "",
+        "Returns each snapshot's name, time and LSN, the bytes that it holds, and whether it is a dump's temporary one."),
+    Command::plain(("pavo.snapshot|read", "7.0.0", 3), DANGEROUS | OUTSIDE, read,
+        "name", "Makes this connection read from a snapshot, with deadlines judged as of then."),
+    Command::plain(("pavo.snapshot|live", "7.0.0", 2), FAST | OUTSIDE, live,
+        "", "Returns this connection to the live data."),
+    Command::plain(("pavo.snapshot|rollback", "7.0.0", 3), ADMIN | OUTSIDE | ALONE | MAY_WRITE, rollback,
+        "name",
+        "Returns every database to a snapshot. Settings, rules and users stay. The user must be able to read and write all keys.")
         .also_in(&["keyspace", "write"]),
-    Command::plain("pavo.snapshot|drop", 3, ADMIN | OUTSIDE | FREES, drop_snapshot, "name", "Deletes a snapshot and frees its space."),
-    Command::plain("pavo.scrub|start", 2, ADMIN | NOSCRIPT, start_scrub, "", "Starts reading the whole volume at full speed, in search of damage."),
-    Command::plain("pavo.scrub|report", 2, ADMIN | NOSCRIPT, report_damage, "", "Returns a line for each damaged block that is known."),
-    Command::plain("pavo.repair", 1, ADMIN | OUTSIDE | ALONE | MAY_WRITE, repair, "", "Gives up what is damaged, and lists it. Commands on data wait until it is done."),
+    Command::plain(("pavo.snapshot|drop", "7.0.0", 3), ADMIN | OUTSIDE | FREES, drop_snapshot,
+        "name", "Deletes a snapshot and frees its space."),
+    Command::plain(("pavo.scrub|start", "7.0.0", 2), ADMIN | NOSCRIPT, start_scrub,
+        "", "Starts reading the whole volume at full speed, in search of damage."),
+    Command::plain(("pavo.scrub|report", "7.0.0", 2), ADMIN | NOSCRIPT, report_damage,
+        "", "Returns a line for each damaged block that is known."),
+    Command::plain(("pavo.repair", "7.0.0", 1), ADMIN | OUTSIDE | ALONE | MAY_WRITE, repair,
+        "", "Gives up what is damaged, and lists it. Commands on data wait until it is done."),
 ];
 
 /// The first name that is not before the bound, or `None` for after all. `beyond` is the bracket that excludes it.
@@ -42,22 +56,18 @@ fn bound(text: &[u8], beyond: u8) -> Result<Option<Vec<u8>>> {
 
 fn range(c: &mut Call, a: Args) -> Result {
     let (lower, upper) = (bound(&a[1], b'(')?, bound(&a[2], b'[')?);
-    let (mut direction, mut limit, mut at) = (Direction::Forward, usize::MAX, 3);
-    while at < a.len() {
-        match &*a.word(at) {
+    let (mut options, mut direction, mut limit) = (a.options(3), Direction::Forward, usize::MAX);
+    while let Some(option) = options.next() {
+        match &*option {
             "rev" => direction = Direction::Backward,
-            "limit" => {
-                at += 1;
-                limit = usize::try_from(a.int(at)?).map_err(|_| "ERR LIMIT can't be negative")?;
-            }
+            "limit" => limit = usize::try_from(options.int()?).map_err(|_| "ERR LIMIT can't be negative")?,
             _ => return Err(SYNTAX),
         }
-        at += 1;
     }
     let (start, mut count) = (c.out.bytes().len(), 0);
-    let rules = (!c.may_read_all_keys()).then(|| c.client.user.rules());
+    let rules = c.reading_rules();
     if let Some(lower) = lower.filter(|_| limit > 0) {
-        each_key(c, &lower, upper.as_deref(), direction, |c, name, kind| {
+        c.db.each_key(KeyRange { lower: &lower, upper: upper.as_deref(), direction }, None, |name, kind| {
             if kind.is_some() && rules.as_ref().is_none_or(|rules| rules.allow_reading(Some(name))) {
                 c.out.bulk(name);
                 count += 1;
@@ -71,9 +81,9 @@ fn range(c: &mut Call, a: Args) -> Result {
 
 fn change_rule(env: &Env, prefix: &[u8], priority: Option<u8>) -> Result<bool> {
     let _admin = env.server.locks.hold(LockId::ADMIN, Mode::Alone);
-    let existed = env.server.priorities.change(&env.server.store, &env.server.stats, prefix, priority)?;
+    let existed = env.server.priorities.change(&env.server.data, &env.server.stats, prefix, priority)?;
     let settings = env.server.settings.lock().clone();
-    env.server.priorities.rank_classes(&env.server.store, &settings);
+    env.server.priorities.rank_classes(&env.server.data, &settings);
     Ok(existed)
 }
 
@@ -91,7 +101,7 @@ fn priority_del(env: &mut Env, a: Args) -> Result {
 }
 
 fn priority_list(env: &mut Env, _: Args) -> Result {
-    let rules = env.server.priorities.list(&env.server.stats);
+    let rules = env.server.priorities.list(&env.server.data, &env.server.stats);
     env.out.array(rules.len());
     for rule in rules {
         env.out.array(4);
@@ -102,7 +112,7 @@ fn priority_list(env: &mut Env, _: Args) -> Result {
 }
 
 fn create(env: &mut Env, a: Args) -> Result {
-    crate::background::finisher::create_snapshot(env.server, &a[2])?;
+    env.server.create_snapshot(&a[2])?;
     env.out.ok();
     Ok(())
 }
@@ -143,18 +153,17 @@ fn rollback(env: &mut Env, a: Args) -> Result {
     if !env.client.user.rules().allow_all_keys() {
         return Err("NOPERM a rollback changes every key, and this user has no permissions to access them all".into());
     }
-    let _locks = (server.locks.hold_gate(), server.locks.hold(LockId::UPKEEP, Mode::Alone));
+    let _locks = (server.locks.hold_global(), server.locks.hold(LockId::UPKEEP, Mode::Alone));
     if server.replication.is_replica() {
-        return Err(crate::replication::READ_ONLY);
+        return Err(READ_ONLY);
     }
     if let Some(libraries) = crate::replication::kept::libraries(server, &a[2])? {
-        crate::rdb::import::restore_libraries(server, &libraries, b"FLUSH")?;
+        crate::scripting::libraries::replace_all(server, &libraries)?;
     }
     let result = server.store.rollback(&a[2]);
     if !matches!(result, Err(pavo_store::Error::NoSuchSnapshot)) {
-        server.rollbacks.fetch_add(1, SeqCst);
         env.client.blocking.has_signalled = true;
-        if let Err(error) = pavo_api::memory::unmetered(|| server.reload()) {
+        if let Err(error) = pavo_api::memory::unmetered(|| server.after_rollback()) {
             // Database numbers would name the wrong keys from here on.
             pavo_api::log!("stopping, because the databases cannot be read after a rollback: {}", error.message());
             server.request_shutdown();
@@ -191,7 +200,7 @@ fn report_damage(env: &mut Env, _: Args) -> Result {
 
 fn repair(env: &mut Env, _: Args) -> Result {
     env.client.blocking.has_signalled = true;
-    let report = crate::repair::run(env.server, &mut |_, _| {})?;
+    let report = env.server.repair(&mut |_, _| {})?;
     reply_lines(env, report.lines().collect());
     Ok(())
 }

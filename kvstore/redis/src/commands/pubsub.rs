@@ -1,9 +1,7 @@
 //! Publishing and subscribing.
 
-use crate::client::Nesting;
-use crate::effects::Effect;
-use crate::prelude::*;
-use crate::pubsub::{Topic, subscription_bytes};
+use super::prelude::*;
+use crate::notify::{Topic, subscription_bytes};
 use crate::table::table;
 use pavo_api::{memory, turn};
 use pavo_resp::{Aggregate, Allowance};
@@ -12,20 +10,35 @@ const JOINS: u32 = NOSCRIPT | WHILE_SUBSCRIBED;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("subscribe", -2, JOINS, |env, a| subscribe(env, a, Topic::Channel), "channel [channel ...]", "Listens to channels."),
-    Command::plain("psubscribe", -2, JOINS, |env, a| subscribe(env, a, Topic::Pattern), "pattern [pattern ...]", "Listens to the channels that match."),
-    Command::plain("ssubscribe", -2, JOINS | NO_MULTI, |env, a| subscribe(env, a, Topic::Shard), "channel [channel ...]", "Listens to shard channels."),
-    Command::plain("unsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Channel), "[channel ...]", "Stops listening to channels."),
-    Command::plain("punsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Pattern), "[pattern ...]", "Stops listening to patterns."),
-    Command::plain("sunsubscribe", -1, JOINS, |env, a| unsubscribe(env, a, Topic::Shard), "[channel ...]", "Stops listening to shard channels."),
-    Command::plain("publish", 3, FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Channel),
-        "channel message", "Sends a message, which arrives once the sender's earlier writes are durable."),
-    Command::plain("spublish", 3, FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Shard), "channel message", "Sends a message to a shard channel."),
-    Command::plain("pubsub|channels", -2, 0, |env, a| list(env, a, Topic::Channel), "[pattern]", "Lists the channels that have subscribers."),
-    Command::plain("pubsub|numsub", -2, 0, |env, a| count(env, a, Topic::Channel), "[channel ...]", "Counts each channel's subscribers."),
-    Command::plain("pubsub|numpat", 2, 0, numpat, "", "Counts the patterns that have subscribers."),
-    Command::plain("pubsub|shardchannels", -2, 0, |env, a| list(env, a, Topic::Shard), "[pattern]", "Lists the shard channels that have subscribers."),
-    Command::plain("pubsub|shardnumsub", -2, 0, |env, a| count(env, a, Topic::Shard), "[channel ...]", "Counts each shard channel's subscribers."),
+    Command::plain(("subscribe", "2.0.0", -2), JOINS | SENDS_MESSAGES, |env, a| subscribe(env, a, Topic::Channel),
+        "channel [channel ...]", "Listens to channels.").channels(ChannelArguments::All),
+    Command::plain(("psubscribe", "2.0.0", -2), JOINS | SENDS_MESSAGES, |env, a| subscribe(env, a, Topic::Pattern),
+        "pattern [pattern ...]", "Listens to the channels that match.").channels(ChannelArguments::Patterns),
+    Command::plain(("ssubscribe", "7.0.0", -2), JOINS | NO_MULTI | SENDS_MESSAGES,
+        |env, a| subscribe(env, a, Topic::Shard), "channel [channel ...]", "Listens to shard channels.")
+        .channels(ChannelArguments::All).placed_by(&[keys_from(1, NOT_KEY)]),
+    Command::plain(("unsubscribe", "2.0.0", -1), JOINS | SENDS_MESSAGES, |env, a| unsubscribe(env, a, Topic::Channel),
+        "[channel ...]", "Stops listening to channels."),
+    Command::plain(("punsubscribe", "2.0.0", -1), JOINS | SENDS_MESSAGES, |env, a| unsubscribe(env, a, Topic::Pattern),
+        "[pattern ...]", "Stops listening to patterns."),
+    Command::plain(("sunsubscribe", "7.0.0", -1), JOINS | SENDS_MESSAGES, |env, a| unsubscribe(env, a, Topic::Shard),
+        "[channel ...]", "Stops listening to shard channels.").placed_by(&[keys_from(1, NOT_KEY)]),
+    Command::plain(("publish", "2.0.0", 3), FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Channel),
+        "channel message", "Sends a message, which arrives once the sender's earlier writes are durable.")
+        .when_nested(|batch, a| publish_on_commit(batch, a, Topic::Channel))
+        .always_propagated().channels(ChannelArguments::First),
+    Command::plain(("spublish", "7.0.0", 3), FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Shard),
+        "channel message", "Sends a message to a shard channel.").always_propagated().channels(ChannelArguments::First)
+        .when_nested(|batch, a| publish_on_commit(batch, a, Topic::Shard)).placed_by(&[key(1, NOT_KEY)]),
+    Command::plain(("pubsub|channels", "2.8.0", -2), 0, |env, a| list(env, a, Topic::Channel),
+        "[pattern]", "Lists the channels that have subscribers."),
+    Command::plain(("pubsub|numsub", "2.8.0", -2), 0, |env, a| count(env, a, Topic::Channel),
+        "[channel ...]", "Counts each channel's subscribers."),
+    Command::plain(("pubsub|numpat", "2.8.0", 2), 0, numpat, "", "Counts the patterns that have subscribers."),
+    Command::plain(("pubsub|shardchannels", "7.0.0", -2), 0, |env, a| list(env, a, Topic::Shard),
+        "[pattern]", "Lists the shard channels that have subscribers."),
+    Command::plain(("pubsub|shardnumsub", "7.0.0", -2), 0, |env, a| count(env, a, Topic::Shard),
+        "[channel ...]", "Counts each shard channel's subscribers."),
 ];
 
 fn confirm(env: &mut Env, a: Args, topic: Topic, name: Option<&[u8]>) {
@@ -56,7 +69,7 @@ fn unsubscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
         env.server.channels.unsubscribe(env.client, topic, name);
         // No message may follow the confirmation.
         if env.client.nesting == Nesting::None && env.client.peer.has_mail() {
-            env.client.backlog.collect_mail(&env.client.peer, env.out);
+            env.client.unsent.collect_mail(&env.client.peer, env.out);
         }
         confirm(env, a, topic, Some(name));
     };
@@ -73,20 +86,20 @@ fn unsubscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
 }
 
 fn publish(env: &mut Env, a: Args, topic: Topic) -> Result {
-    let receivers = if env.client.nesting == Nesting::None {
-        if env.server.replication.is_involved() {
-            crate::replication::announce(env.server, &[&a[0], &a[1], &a[2]]);
-        }
-        env.server.channels.publish(topic, &a[1], &a[2], env.client.backlog.needed)
-    } else {
-        let receivers = env.server.channels.receivers(topic, &a[1]);
-        if receivers > 0 {
-            memory::afford(OwnedArgs::size_of(a))?;
-            env.client.effects.push(Effect::Message(topic, a[1].into(), a[2].into()));
-        }
-        receivers
-    };
-    env.out.integer(receivers as i64);
+    if env.server.replication.is_involved() {
+        crate::replication::announce(env.server, &[&a[0], &a[1], &a[2]]);
+    }
+    env.out.integer(env.server.channels.publish(topic, &a[1], &a[2], env.client.unsent.needed) as i64);
+    Ok(())
+}
+
+fn publish_on_commit(batch: &mut Batch, a: Args, topic: Topic) -> Result {
+    let receivers = batch.server.channels.receivers(topic, &a[1]);
+    if receivers > 0 {
+        memory::afford(OwnedArgs::size_of(a))?;
+        batch.call().publish(topic, &a[1], &a[2]);
+    }
+    batch.out.integer(receivers as i64);
     Ok(())
 }
 

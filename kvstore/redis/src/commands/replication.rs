@@ -1,12 +1,14 @@
 //! The commands of replication, and its part of `INFO`.
 
-use crate::prelude::*;
-use crate::rdb::listpack::Form;
-use crate::replication::{self, Handover, Link, Phase, primary};
-use crate::server::Shared;
+use super::prelude::*;
+use crate::clients::Handover;
+use crate::execute::Shared;
+use crate::history::{Link, Phase};
+use crate::replication::{self, primary};
 use core::fmt::Display;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::{Instant, runtime};
+use pavo_data::codec::listpack::Form;
 
 const SETS_ROLE: u32 = ADMIN | NOSCRIPT | ALONE;
 const SYNCS: u32 = ADMIN | NOSCRIPT | NO_MULTI;
@@ -14,16 +16,24 @@ const ANNOUNCED_IP_MAX_BYTES: usize = 255;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("replicaof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "Follows a primary, or stops following. The role is stored at once."),
-    Command::data("slaveof", 3, SETS_ROLE, Keys::NONE, replicaof, "address port | NO ONE", "The older name of `REPLICAOF`."),
-    Command::plain("role", 1, NOSCRIPT | FAST | DANGEROUS, role, "", "Says whether this is a primary or a replica, and how far the stream has got.").also_in(&["admin"]),
-    Command::plain("wait", 3, NOSCRIPT, wait, "replicas ms", "Waits until so many replicas have this connection's writes, and says how many have.").also_in(&["connection"]),
-    Command::plain("replconf", -1, ADMIN | NOSCRIPT | WHILE_BUSY, replconf, "option value [option value ...]", "Introduces a replica."),
-    Command::plain("psync", -3, SYNCS, psync, "id offset", "Sends the stream from an offset on, after a dump if need be."),
-    Command::plain("sync", 1, SYNCS, |env, _| begin_sync(env, None, None), "", "Sends a dump, and then the stream."),
+    Command::batch(("replicaof", "5.0.0", 3), SETS_ROLE, &[], replicaof,
+        "address port | NO ONE", "Follows a primary, or stops following. The role is stored at once."),
+    Command::batch(("slaveof", "1.0.0", 3), SETS_ROLE, &[], replicaof,
+        "address port | NO ONE", "The older name of `REPLICAOF`."),
+    Command::plain(("role", "2.8.12", 1), NOSCRIPT | FAST | DANGEROUS, role,
+        "", "Says whether this is a primary or a replica, and how far the stream has got.").also_in(&["admin"]),
+    Command::plain(("wait", "3.0.0", 3), NOSCRIPT, wait,
+        "replicas ms", "Waits until so many replicas have this connection's writes, and says how many have.")
+        .also_in(&["connection"]),
+    Command::plain(("replconf", "3.0.0", -1), ADMIN | NOSCRIPT | WHILE_BUSY, replconf,
+        "option value [option value ...]", "Introduces a replica."),
+    Command::plain(("psync", "2.8.0", -3), SYNCS, psync,
+        "id offset", "Sends the stream from an offset on, after a dump if need be."),
+    Command::plain(("sync", "1.0.0", 1), SYNCS, |env, _| begin_sync(env, None, None),
+        "", "Sends a dump, and then the stream."),
 ];
 
-fn replicaof(c: &mut Call, a: Args) -> Result {
+fn replicaof(c: &mut Batch, a: Args) -> Result {
     let wanted = replication::parse_primary(&a[1], &a[2])?;
     let current = c.server.replication.state.lock().link.as_ref().map(|link| (link.host.clone(), link.port));
     if wanted == current && (wanted.is_some() || !c.server.replication.lacks_data()) {
@@ -68,9 +78,9 @@ fn wait(env: &mut Env, a: Args) -> Result {
     if env.server.replication.is_replica() {
         return Err("ERR WAIT cannot be used with replica instances.".into());
     }
-    let (replicas, timeout) = (a.int(1)?, a.timeout_ms(2)?);
+    let (replicas, timeout) = (a.int(1)?, a.options(2).timeout_ms()?);
     let caught_up = primary::count_caught_up(env.server, env.client.offset);
-    if caught_up >= replicas || env.client.nesting != crate::client::Nesting::None {
+    if caught_up >= replicas || env.client.nesting != Nesting::None {
         env.out.integer(caught_up);
     } else {
         let deadline = timeout.map(|timeout| runtime().now() + timeout);
@@ -89,10 +99,12 @@ fn replconf(env: &mut Env, a: Args) -> Result {
         return Err(SYNTAX);
     }
     let said = env.client.introduction.get_or_insert_default();
-    for index in (1..a.len()).step_by(2) {
-        let value = a.at(index + 1);
-        match &*a.word(index) {
-            "listening-port" => said.port = a.int(index + 1)?.try_into().map_err(|_| NOT_INTEGER)?,
+    let mut options = a.options(1);
+    while let Some(option) = options.next() {
+        let (given, value) = (options.last(), options.value()?);
+        let (number, is) = (|| parse_integer(value).ok_or(NOT_INTEGER), |word: &str| *Word::new(value) == *word);
+        match &*option {
+            "listening-port" => said.port = number()?.try_into().map_err(|_| NOT_INTEGER)?,
             "ip-address" => {
                 let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".:-_".contains(byte);
                 if value.len() > ANNOUNCED_IP_MAX_BYTES || !value.iter().all(is_plain) {
@@ -101,20 +113,20 @@ fn replconf(env: &mut Env, a: Args) -> Result {
                 said.ip = Some(lossy(value).into());
             }
             "capa" => {
-                said.takes_end_mark |= a.is(index + 1, "eof");
-                said.takes_new_id |= a.is(index + 1, "psync2");
+                said.takes_end_mark |= is("eof");
+                said.takes_new_id |= is("psync2");
                 // Every Redis 8 says this and no more, so it is taken for the newest.
-                if a.is(index + 1, "rdb-channel-repl") {
+                if is("rdb-channel-repl") {
                     said.listpack_form = Form::New;
                 }
             }
             "version" if is_from_valkey_9_1(value) => said.listpack_form = Form::New,
             "version" => {}
-            "rdb-only" => said.wants_dump_only = a.int(index + 1)? != 0,
-            "rdb-filter-only" if a.is(index + 1, "functions") => said.wants_functions_only = true,
+            "rdb-only" => said.wants_dump_only = number()? != 0,
+            "rdb-filter-only" if is("functions") => said.wants_functions_only = true,
             // These get no reply, and mean something only on a link.
             "ack" | "getack" => return Ok(()),
-            _ => return Err(format!("ERR Unrecognized REPLCONF option: {}", lossy(&a[index])).into()),
+            _ => return Err(format!("ERR Unrecognized REPLCONF option: {}", lossy(given)).into()),
         }
     }
     env.out.ok();

@@ -1,9 +1,10 @@
 //! `EVAL` and `SCRIPT`.
 
-use crate::prelude::*;
-use crate::scripting::cache::{Script, Sha};
-use crate::scripting::{self, key_count, may_write, split_shebang, with_interpreter};
-use crate::server::Shared;
+use super::prelude::*;
+use crate::execute::Shared;
+use crate::interpreters::cache::{Script, Sha};
+use crate::interpreters::split_shebang;
+use crate::scripting::{self, key_count, may_write, refusal, with_interpreter};
 use alloc::sync::Arc;
 use pavo_api::turn;
 use pavo_lua::limits::SOURCE_MAX_BYTES;
@@ -15,18 +16,25 @@ const SHA_USAGE: &str = "sha1 numkeys [key ...] [argument ...]";
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("eval", -3, RUNS | MAY_WRITE, Keys::Counted(2), |c, a| eval(c, a, false), USAGE, "Runs a Lua script as one batch."),
-    Command::data("eval_ro", -3, RUNS | READ, Keys::Counted(2), |c, a| eval(c, a, true), USAGE, "Runs a script that may not write."),
-    Command::data("evalsha", -3, RUNS | MAY_WRITE, Keys::Counted(2), |c, a| evalsha(c, a, false), SHA_USAGE, "Runs a script that was sent before."),
-    Command::data("evalsha_ro", -3, RUNS | READ, Keys::Counted(2), |c, a| evalsha(c, a, true), SHA_USAGE, "Runs a script that was sent before, and may not write."),
-    Command::data("script|load", 3, NOSCRIPT, Keys::NONE, load, "script", "Keeps a script until a restart, and returns its SHA-1."),
-    Command::plain("script|exists", -3, NOSCRIPT, exists, "sha1 [sha1 ...]", "Says which scripts are kept."),
-    Command::data("script|flush", -2, NOSCRIPT, Keys::NONE, flush, "[ASYNC|SYNC]", "Forgets all scripts."),
-    Command::plain("script|kill", 2, NOSCRIPT | WHILE_BUSY, |env, _| scripting::kill(env, Passing::Globals), "", "Stops the busy scripts, or else the oldest one, unless they have written."),
+    Command::batch(("eval", "2.6.0", -3), RUNS | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
+        |c, a| eval(c, a, false), USAGE, "Runs a Lua script as one batch."),
+    Command::batch(("eval_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)], |c, a| eval(c, a, true),
+        USAGE, "Runs a script that may not write."),
+    Command::batch(("evalsha", "2.6.0", -3), RUNS | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
+        |c, a| evalsha(c, a, false), SHA_USAGE, "Runs a script that was sent before."),
+    Command::batch(("evalsha_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)],
+        |c, a| evalsha(c, a, true), SHA_USAGE, "Runs a script that was sent before, and may not write."),
+    Command::batch(("script|load", "2.6.0", 3), NOSCRIPT, &[], load,
+        "script", "Keeps a script until a restart, and returns its SHA-1."),
+    Command::plain(("script|exists", "2.6.0", -3), NOSCRIPT, exists,
+        "sha1 [sha1 ...]", "Says which scripts are kept."),
+    Command::batch(("script|flush", "2.6.0", -2), NOSCRIPT, &[], flush, "[ASYNC|SYNC]", "Forgets all scripts."),
+    Command::plain(("script|kill", "2.6.0", 2), NOSCRIPT | WHILE_BUSY, |env, _| scripting::kill(env, Passing::Globals),
+        "", "Stops the busy scripts, or else the oldest one, unless they have written."),
 ];
 
-fn copy(c: &mut Call, source: &[u8]) -> Result<Vec<u8>> {
-    let mut copy = c.buffer(source.len())?;
+fn copy(c: &mut Batch, source: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = c.db.buffer(source.len())?;
     for piece in source.chunks(limits::CHUNK_BYTES) {
         turn::spend(piece.len());
         copy.extend_from_slice(piece);
@@ -34,7 +42,7 @@ fn copy(c: &mut Call, source: &[u8]) -> Result<Vec<u8>> {
     Ok(copy)
 }
 
-fn parse(c: &mut Call, source: &[u8]) -> Result<Script> {
+fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
     let Some((mut words, body)) = split_shebang(source) else {
         return Ok(Script { source: copy(c, source)?, declares_writes: None, allows_oom: false });
     };
@@ -60,7 +68,7 @@ fn parse(c: &mut Call, source: &[u8]) -> Result<Script> {
 }
 
 /// The script that `source` is, and whether the cache has it.
-fn identify(c: &mut Call, source: &[u8]) -> Result<(Sha, Arc<Script>, bool)> {
+fn identify(c: &mut Batch, source: &[u8]) -> Result<(Sha, Arc<Script>, bool)> {
     if source.len() > SOURCE_MAX_BYTES {
         return Err(format!("ERR the script has {} bytes, and the limit is {SOURCE_MAX_BYTES}", source.len()).into());
     }
@@ -72,7 +80,7 @@ fn identify(c: &mut Call, source: &[u8]) -> Result<(Sha, Arc<Script>, bool)> {
     })
 }
 
-fn keep(c: &Call, sha: Sha, script: &Arc<Script>, is_pinned: bool) -> Result {
+fn keep(c: &Batch, sha: Sha, script: &Arc<Script>, is_pinned: bool) -> Result {
     let most = c.server.scripts.part(limits::SCRIPT_SOURCES_DIVISOR);
     let forgotten = c.server.scripts.cache.lock().insert(sha, script, is_pinned, most);
     Ok(forgotten
@@ -80,10 +88,10 @@ fn keep(c: &Call, sha: Sha, script: &Arc<Script>, is_pinned: bool) -> Result {
         .ok_or_else(|| format!("ERR scripts may take {most} bytes in all; SCRIPT FLUSH makes room"))?)
 }
 
-fn run(c: &mut Call, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_read_only: bool) -> Result {
+fn run(c: &mut Batch, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_read_only: bool) -> Result {
     let (sha, script, is_cached) = found;
     with_interpreter(c, Passing::Globals, |c, interpreter, supervision| {
-        interpreter.lua.compile(&sha, &script.source, supervision)?;
+        interpreter.lua.compile(&sha, &script.source, supervision).map_err(refusal)?;
         if !is_cached {
             // It runs whether or not there is room to keep it.
             let _ = keep(c, sha, &script, false);
@@ -98,7 +106,7 @@ fn run(c: &mut Call, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_r
     })
 }
 
-fn eval(c: &mut Call, a: Args, is_read_only: bool) -> Result {
+fn eval(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
     let keys = key_count(a, NOT_INTEGER)?;
     let found = identify(c, &a[1])?;
     run(c, a, keys, found, is_read_only)
@@ -109,17 +117,17 @@ fn find(server: &Shared, sha: &[u8]) -> Option<(Sha, Arc<Script>, bool)> {
     Some((sha, server.scripts.cache.lock().get(&sha)?, true))
 }
 
-fn evalsha(c: &mut Call, a: Args, is_read_only: bool) -> Result {
+fn evalsha(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
     const UNKNOWN: Error = Error::text("NOSCRIPT No matching script. Please use EVAL.");
     let keys = if a[1].len() == size_of::<Sha>() { key_count(a, NOT_INTEGER)? } else { return Err(UNKNOWN) };
     let script = find(c.server, &a[1]).ok_or(UNKNOWN)?;
     run(c, a, keys, script, is_read_only)
 }
 
-fn load(c: &mut Call, a: Args) -> Result {
+fn load(c: &mut Batch, a: Args) -> Result {
     let (sha, script, _) = identify(c, &a[2])?;
     with_interpreter(c, Passing::Globals, |c, interpreter, supervision| {
-        interpreter.lua.compile(&sha, &script.source, supervision)?;
+        interpreter.lua.compile(&sha, &script.source, supervision).map_err(refusal)?;
         keep(c, sha, &script, true)
     })?;
     c.out.bulk(sha);
@@ -140,7 +148,7 @@ pub fn has_flush_mode(a: Args) -> bool {
     a.len() == 2 || a.len() == 3 && (a.is(2, "sync") || a.is(2, "async"))
 }
 
-fn flush(c: &mut Call, a: Args) -> Result {
+fn flush(c: &mut Batch, a: Args) -> Result {
     if !has_flush_mode(a) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
     }

@@ -1,60 +1,63 @@
 //! Commands on sets.
 
-use super::combine::{self, Operation};
-use super::hash::{contains, remove, scan};
+use super::combine;
+use super::outcomes::{announce, announce_removed, reply_len, reply_removed};
 use super::popping::optional_count;
-use super::sampling::Sample;
-use crate::collections::{self, Collection, Set, announce, edit, open};
-use crate::prelude::*;
+use super::prelude::*;
+use super::sampling::Sampling;
+use super::scanning::scan_collection;
+use core::cell::RefCell;
+use pavo_data::types::combine::Operation;
+use pavo_data::types::set::{self, Moved};
+
+/// In one command: few enough that a replica need not hold a huge one.
+const PROPAGATED_MAX_MEMBERS: usize = 1024;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("sadd", -3, WRITE | FAST, Keys::ONE, sadd, "key member [member ...]", "Adds members."),
-    Command::data("srem", -3, WRITE | FAST | FREES, Keys::ONE, |c, a| remove::<true>(c, a, event::SET, "srem"),
-        "key member [member ...]", "Removes members."),
-    Command::data("smove", 4, WRITE | AMENDS | FAST | ACCESS, Keys::TWO, smove,
-        "source destination member", "Moves a member from one set to another."),
-    Command::data("spop", -2, WRITE | FAST | FREES | ACCESS, Keys::ONE, spop, "key [count]", "Takes random members."),
-    Command::data("srandmember", -2, READ, Keys::ONE, srandmember, "key [count]", "Gets random members."),
-    Command::data("scard", 2, READ | FAST | HEAD_ONLY, Keys::ONE, |c, a| collections::reply_len(c, &a[1], Kind::Set),
+    Command::data(("sadd", "1.0.0", -3), WRITE | FAST, INSERTS, sadd, "key member [member ...]", "Adds members.")
+        .cut(|_| Cut::items(2, 1)),
+    Command::data(("srem", "1.0.0", -3), WRITE | FAST | FREES, DELETES, srem,
+        "key member [member ...]", "Removes members.").cut(|_| Cut::items(2, 1)),
+    Command::data(("smove", "1.0.0", 4), WRITE | AMENDS | FAST,
+        &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], smove, "source destination member",
+        "Moves a member from one set to another."),
+    Command::data(("spop", "1.0.0", -2), WRITE | FAST | FREES, TAKES, spop, "key [count]", "Takes random members.")
+        .stated(),
+    Command::data(("srandmember", "1.0.0", -2), READ, READS, srandmember, "key [count]", "Gets random members."),
+    Command::data(("scard", "1.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::Set),
         "key", "Counts a set's members."),
-    Command::data("sismember", 3, READ | FAST, Keys::ONE, contains::<true>,
+    Command::data(("sismember", "1.0.0", 3), READ | FAST, &[key(1, RO).needing(MAY_READ)], sismember,
         "key member", "Tells whether a set has a member."),
-    Command::data("smismember", -3, READ | FAST, Keys::ONE, smismember,
+    Command::data(("smismember", "6.2.0", -3), READ | FAST, READS, smismember,
         "key member [member ...]", "Tells which of some members a set has."),
-    Command::data("smembers", 2, READ, Keys::ONE, |c, a| open(c, &a[1]).and_then(|set| reply_all(c, &set)),
-        "key", "Gets every member."),
-    Command::data("sscan", -3, READ, Keys::ONE, scan::<true>,
+    Command::data(("smembers", "1.0.0", 2), READ, READS, smembers, "key", "Gets every member."),
+    Command::data(("sscan", "2.8.0", -3), READ, READS, |c, a| scan_collection(c, a, Kind::Set),
         "key cursor [MATCH pattern] [COUNT count]", "Goes through the members in steps."),
-    Command::data("sunion", -2, READ, Keys::ALL, |c, a| combine::reply_set(c, a, Operation::Union),
-        "key [key ...]", "Gets the members that any of the sets has."),
-    Command::data("sinter", -2, READ, Keys::ALL, |c, a| combine::reply_set(c, a, Operation::Intersection),
-        "key [key ...]", "Gets the members that all of the sets have."),
-    Command::data("sdiff", -2, READ, Keys::ALL, |c, a| combine::reply_set(c, a, Operation::Difference),
-        "key [key ...]", "Gets the members that only the first set has."),
-    Command::data("sunionstore", -3, WRITE | STORES, Keys::ALL,
-        |c, a| combine::store_set(c, a, Operation::Union, "sunionstore"),
-        "destination key [key ...]", "Stores what `SUNION` gives."),
-    Command::data("sinterstore", -3, WRITE | STORES, Keys::ALL,
-        |c, a| combine::store_set(c, a, Operation::Intersection, "sinterstore"),
-        "destination key [key ...]", "Stores what `SINTER` gives."),
-    Command::data("sdiffstore", -3, WRITE | STORES, Keys::ALL,
-        |c, a| combine::store_set(c, a, Operation::Difference, "sdiffstore"),
-        "destination key [key ...]", "Stores what `SDIFF` gives."),
-    Command::data("sintercard", -3, READ, Keys::Counted(1), combine::sintercard,
+    Command::data(("sunion", "1.0.0", -2), READ, &[keys_from(1, RO | ACCESS)],
+        |c, a| combine::reply_set(c, a, Operation::Union), "key [key ...]",
+        "Gets the members that any of the sets has."),
+    Command::data(("sinter", "1.0.0", -2), READ, &[keys_from(1, RO | ACCESS)],
+        |c, a| combine::reply_set(c, a, Operation::Intersection), "key [key ...]",
+        "Gets the members that all of the sets have."),
+    Command::data(("sdiff", "1.0.0", -2), READ, &[keys_from(1, RO | ACCESS)],
+        |c, a| combine::reply_set(c, a, Operation::Difference), "key [key ...]",
+        "Gets the members that only the first set has."),
+    Command::data(("sunionstore", "1.0.0", -3), WRITE, &[key(1, OW | UPDATE), keys_from(2, RO | ACCESS)],
+        |c, a| combine::store_set(c, a, Operation::Union, "sunionstore"), "destination key [key ...]",
+        "Stores what `SUNION` gives."),
+    Command::data(("sinterstore", "1.0.0", -3), WRITE, &[key(1, OW | UPDATE), keys_from(2, RO | ACCESS)],
+        |c, a| combine::store_set(c, a, Operation::Intersection, "sinterstore"), "destination key [key ...]",
+        "Stores what `SINTER` gives."),
+    Command::data(("sdiffstore", "1.0.0", -3), WRITE, &[key(1, OW | UPDATE), keys_from(2, RO | ACCESS)],
+        |c, a| combine::store_set(c, a, Operation::Difference, "sdiffstore"), "destination key [key ...]",
+        "Stores what `SDIFF` gives."),
+    Command::data(("sintercard", "7.0.0", -3), READ, &[counted_keys(1, RO | ACCESS)], combine::sintercard,
         "numkeys key [key ...] [LIMIT limit]", "Counts what `SINTER` gives."),
 ];
 
 fn sadd(c: &mut Call, a: Args) -> Result {
-    let added = edit(c, &a[1], |c, set: &mut Set| {
-        let before = set.len();
-        for index in 2..a.len() {
-            set.space().prefetch_names(c, a, index, 1);
-            set.put(c, &a[index], &[])?;
-            c.pace()?;
-        }
-        Ok(set.len() - before)
-    })?;
+    let added = set::add(c.db, &a[1], a.from(2))?;
     if added > 0 {
         c.changed(event::SET, "sadd", &a[1]);
     }
@@ -62,64 +65,61 @@ fn sadd(c: &mut Call, a: Args) -> Result {
     Ok(())
 }
 
+fn srem(c: &mut Call, a: Args) -> Result {
+    set::remove(c.db, &a[1], a.from(2)).and_then(|removed| reply_removed(c, event::SET, "srem", &a[1], removed))
+}
+
 fn smove(c: &mut Call, a: Args) -> Result {
-    let (source, destination, member) = (a.at(1), a.at(2), a.at(3));
-    let set: Set = open(c, source)?;
-    if !set.is_empty() {
-        c.find_as(destination, Kind::Set)?;
-    }
-    let found = set.contains(c, member)?;
-    if found && source != destination {
-        edit(c, source, |c, set: &mut Set| set.remove(c, member))?;
-        announce(c, event::SET, "srem", source, set.len() - 1);
-        if edit(c, destination, |c, set: &mut Set| set.put(c, member, &[]))? {
-            c.changed(event::SET, "sadd", destination);
+    let moved = set::move_member(c.db, &a[1], &a[2], &a[3])?;
+    if let Moved::Across { left, is_new } = moved {
+        announce(c, event::SET, "srem", &a[1], left);
+        if is_new {
+            c.changed(event::SET, "sadd", &a[2]);
         }
     }
-    c.out.integer(found.into());
+    c.out.integer((moved != Moved::Missing).into());
     Ok(())
+}
+
+fn sismember(c: &mut Call, a: Args) -> Result {
+    set::contains(c.db, &a[1], a.from(2), |is_member| c.out.integer(is_member.into()))
 }
 
 fn smismember(c: &mut Call, a: Args) -> Result {
     c.out.array(a.len() - 2);
-    contains::<true>(c, a)
+    sismember(c, a)
 }
 
-fn reply_all(c: &mut Call, set: &Set) -> Result {
-    c.out.set(set.len() as usize);
-    let mut members = set.names(c, false)?;
-    while let Some((member, _)) = members.next(c, set)? {
-        c.out.bulk(member);
-    }
-    Ok(())
+fn smembers(c: &mut Call, a: Args) -> Result {
+    set::members(c.db, &a[1], &mut bulks(c.out, |out, len| out.set(len as usize)))
 }
 
 fn spop(c: &mut Call, a: Args) -> Result {
     let count = if a.len() > 3 { Err(SYNTAX) } else { optional_count(a) }?;
-    let (before, left) = edit(c, &a[1], |c, set: &mut Set| {
-        let before = set.len();
-        let taken = count.unwrap_or(1).min(before);
+    let (propagates, members) = (c.propagates(), RefCell::new(OwnedArgs::default()));
+    let header = |out: &mut Reply, len| {
+        members.take();
         match count {
-            Some(count) if count >= before => {
-                reply_all(c, set)?;
-                set.abandon();
-                return Ok((before, 0));
-            }
-            Some(count) => c.out.set(count as usize),
-            None if before == 0 => c.out.null(),
+            Some(_) => out.set(len as usize),
+            None if len == 0 => out.null(),
             None => {}
         }
-        set.pop_random(c, taken).map(|()| (before, before - taken))
-    })?;
-    if left < before {
-        announce(c, event::SET, "spop", &a[1], left);
-    }
-    Ok(())
+    };
+    let reply = &mut listing(c.out, header, |out, member, ()| {
+        out.bulk(member);
+        if propagates {
+            members.borrow_mut().push_affordably(member);
+        }
+    });
+    let removed = set::pop(c.db, &a[1], count.unwrap_or(1), reply)?;
+    announce_removed(c, event::SET, "spop", &a[1], removed);
+    let members = members.take();
+    (0..members.args().len()).step_by(PROPAGATED_MAX_MEMBERS).try_for_each(|first| {
+        c.propagate_words([b"SREM", &a[1]].into_iter().chain(members.args().from(first).take(PROPAGATED_MAX_MEMBERS)))
+    })
 }
 
 fn srandmember(c: &mut Call, a: Args) -> Result {
-    let sample = if a.len() > 3 { Err(SYNTAX) } else { Sample::parse(a, "") }?;
-    let (set, mut member): (Set, _) = (open(c, &a[1])?, Vec::new());
-    let count = sample.start_reply(c.out, set.len());
-    sample.ranks(c, count, set.len(), |c, slot| set.member_at(c, slot, &mut member).map(|()| c.out.bulk(&member)))
+    let sampling = if a.len() > 3 { Err(SYNTAX) } else { Sampling::parse(a, "") }?;
+    set::sample(c.db, &a[1], sampling.sample(), &mut bulks(c.out, sampling.header()))
 }

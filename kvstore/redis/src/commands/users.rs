@@ -1,11 +1,11 @@
 //! `ACL`.
 
 use super::clients::close;
-use super::introspection::categories;
+use super::prelude::*;
 use crate::acl::{DEFAULT, Denial, Rules, Selector, Source, hex};
+use crate::execute::access;
 use crate::locks::{LockId, Mode};
-use crate::prelude::*;
-use crate::pubsub::Topic;
+use crate::notify::Topic;
 use crate::table::{CATEGORIES, table};
 use alloc::collections::BTreeSet;
 use pavo_api::{runtime, turn};
@@ -14,17 +14,23 @@ const OPERATOR: u32 = ADMIN | NOSCRIPT;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::plain("acl|setuser", -3, OPERATOR | SECRET, setuser, "user [rule ...]", "Creates or changes a user, and stores it on the volume at once."),
-    Command::plain("acl|getuser", 3, OPERATOR, getuser, "user", "Describes a user."),
-    Command::plain("acl|deluser", -3, OPERATOR, deluser, "user [user ...]", "Deletes users and closes their connections."),
-    Command::plain("acl|list", 2, OPERATOR, list, "", "Lists the users with their rules."),
-    Command::plain("acl|users", 2, OPERATOR, users, "", "Lists the users' names."),
-    Command::plain("acl|whoami", 2, NOSCRIPT, whoami, "", "Returns the connection's user."),
-    Command::plain("acl|cat", -2, NOSCRIPT, cat, "[category]", "Lists the categories, or the commands in one."),
-    Command::plain("acl|dryrun", -4, OPERATOR, dryrun, "user command [argument ...]", "Says whether a user may run a command."),
-    Command::plain("acl|genpass", -2, NOSCRIPT, genpass, "[bits]", "Makes a random password."),
-    Command::plain("acl|log", -2, OPERATOR, log, "[count|RESET]", "Returns the latest refusals."),
-    Command::plain("acl|save", 2, OPERATOR, save, "", "Stores the users again. Every change has already done so."),
+    Command::plain(("acl|setuser", "6.0.0", -3), OPERATOR, setuser,
+        "user [rule ...]", "Creates or changes a user, and stores it on the volume at once.")
+        .secret(|_, index| index > 1),
+    Command::plain(("acl|getuser", "6.0.0", 3), OPERATOR, getuser, "user", "Describes a user."),
+    Command::plain(("acl|deluser", "6.0.0", -3), OPERATOR, deluser,
+        "user [user ...]", "Deletes users and closes their connections."),
+    Command::plain(("acl|list", "6.0.0", 2), OPERATOR, list, "", "Lists the users with their rules."),
+    Command::plain(("acl|users", "6.0.0", 2), OPERATOR, users, "", "Lists the users' names."),
+    Command::plain(("acl|whoami", "6.0.0", 2), NOSCRIPT, whoami, "", "Returns the connection's user."),
+    Command::plain(("acl|cat", "6.0.0", -2), NOSCRIPT, cat,
+        "[category]", "Lists the categories, or the commands in one."),
+    Command::plain(("acl|dryrun", "7.0.0", -4), OPERATOR, dryrun,
+        "user command [argument ...]", "Says whether a user may run a command."),
+    Command::plain(("acl|genpass", "6.0.0", -2), NOSCRIPT, genpass, "[bits]", "Makes a random password."),
+    Command::plain(("acl|log", "6.0.0", -2), OPERATOR, log, "[count|RESET]", "Returns the latest refusals."),
+    Command::plain(("acl|save", "6.0.0", 2), OPERATOR, save,
+        "", "Stores the users again. Every change has already done so."),
 ];
 
 fn setuser(env: &mut Env, a: Args) -> Result {
@@ -39,7 +45,7 @@ fn setuser(env: &mut Env, a: Args) -> Result {
     let all_channels = server.setting(Id::AclPubsubDefault) != 0;
     let mut rules = server.users.get(name).map_or_else(|| Rules::new(all_channels), |user| (*user.rules()).clone());
     rules.apply_all(a.from(3), Source::Client(all_channels))?;
-    crate::access::store_user(server, name, rules.clone())?;
+    access::store_user(server, name, rules.clone())?;
     if name == DEFAULT {
         server.protect();
     }
@@ -134,10 +140,10 @@ fn cat(env: &mut Env, a: Args) -> Result {
         2 => reply_words(env.out, CATEGORIES),
         3 if CATEGORIES.iter().any(|name| a.is(2, name)) => reply_words(
             env.out,
-            table().rows.iter().filter(|row| categories(row).any(|name| a.is(2, name))).map(|row| row.name),
+            table().rows.iter().filter(|row| row.category_names().any(|name| a.is(2, name))).map(|row| row.name),
         ),
         3 => Err(format!("ERR Unknown category '{}'", lossy(&a[2])).into()),
-        _ => Err(Error::arity("acl|cat")),
+        _ => Err(wrong_arity("acl|cat")),
     }
 }
 
@@ -147,7 +153,7 @@ fn dryrun(env: &mut Env, a: Args) -> Result {
     let args = command.args();
     let row = table().find(args).ok_or_else(|| format!("ERR Command '{}' not found", lossy(&a[3])))?;
     if !row.accepts(args.len()) {
-        return Err(Error::arity(row.name));
+        return Err(wrong_arity(row.name));
     }
     let what = match user.rules().check(row, args) {
         Ok(()) => {
@@ -170,7 +176,7 @@ fn genpass(env: &mut Env, a: Args) -> Result {
                 .into(),
         );
     }
-    env.out.bulk(crate::server::random_hex((bits as usize).div_ceil(4)));
+    env.out.bulk(pavo_data::db::identity::random_hex((bits as usize).div_ceil(4)));
     Ok(())
 }
 

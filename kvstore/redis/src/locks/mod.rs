@@ -1,12 +1,12 @@
-//! The gate and the key locks: reader-writer locks that may be held across a fault.
+//! The global lock and the key locks: reader-writer locks that may be held across a fault.
 //!
-//! - Work shares the gate and then takes its keys' locks, or has the gate alone and needs no more.
+//! - Work shares the global lock and then takes its keys' locks, or has the global lock alone and needs no more.
 //! - A fiber waits for locks only in the order of their ranks, and for those of keys in the order of their ids. So there
 //!   is no deadlock. Any other lock it may only try.
 //!
 //! A key's lock depends on its name and not on its database, so `MOVE`, and `SELECT` in a transaction, need no more.
 
-mod gate;
+mod global;
 mod named;
 mod plan;
 mod ranks;
@@ -15,20 +15,19 @@ mod waiter;
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use core::cell::RefCell;
-use gate::{Gate, Side};
+use global::{GlobalLock, Side};
 use named::Named;
+pub use named::{LockId, Mode};
 use pavo_api::turn;
+pub use plan::Plan;
 use ranks::{Rank, Ranks};
 use waiter::{Patience, Refusals};
-
-pub use named::{LockId, Mode};
-pub use plan::Plan;
 
 /// What taking or releasing one of many locks costs, in the units of [`turn::spend`].
 const LOCK_WORK: usize = 256;
 
 pub struct Locks {
-    gate: Gate,
+    global: GlobalLock,
     named: Named,
     refusals: Refusals,
     ranks: Ranks,
@@ -36,7 +35,12 @@ pub struct Locks {
 
 impl Locks {
     pub fn new() -> Self {
-        Self { gate: Gate::default(), named: Named::new(), refusals: Refusals::default(), ranks: Ranks::default() }
+        Self {
+            global: GlobalLock::default(),
+            named: Named::new(),
+            refusals: Refusals::default(),
+            ranks: Ranks::default(),
+        }
     }
 
     /// While any caller has this on, those that are not patient fail instead of waiting. It is for a script that has
@@ -44,7 +48,7 @@ impl Locks {
     pub fn set_refusing(&self, refusing: bool) {
         self.refusals.count(refusing);
         if refusing {
-            self.gate.refuse_waiters();
+            self.global.refuse_waiters();
             self.named.refuse_waiters();
         }
     }
@@ -62,27 +66,27 @@ impl Locks {
     }
 
     /// Waits for a moment when no command runs, and keeps new ones out.
-    pub fn hold_gate(&self) -> GateGuard<'_> {
-        self.ranks.take(Rank::Gate);
-        self.close_gate(self.refusals.patience(true));
+    pub fn hold_global(&self) -> GateGuard<'_> {
+        self.ranks.take(Rank::GlobalLock);
+        self.close_global(self.refusals.patience(true));
         GateGuard(self)
     }
 
     #[inline(never)]
-    fn close_gate(&self, patience: Patience) -> bool {
+    fn close_global(&self, patience: Patience) -> bool {
         if !self.named.acquire(LockId::CLOSING, Mode::Alone, patience) {
             return false;
         }
-        let is_closed = self.gate.close(patience);
+        let is_closed = self.global.close(patience);
         if !is_closed {
-            self.open_gate();
+            self.open_global();
         }
         is_closed
     }
 
     #[inline(never)]
-    fn open_gate(&self) {
-        self.gate.open();
+    fn open_global(&self) {
+        self.global.open();
         self.named.release(LockId::CLOSING, Mode::Alone);
     }
 
@@ -90,16 +94,16 @@ impl Locks {
     #[inline(always)]
     pub fn enter<'a>(&'a self, plan: &'a mut Plan, patient: bool) -> Option<Entered<'a>> {
         let (patience, mode, is_brief) = (self.refusals.patience(patient), plan.keys, plan.is_brief);
-        self.ranks.take(Rank::Gate);
-        let (side, keys) = match plan.gate {
-            Mode::Alone => (self.close_gate(patience).then_some(None), &[][..]),
+        self.ranks.take(Rank::GlobalLock);
+        let (side, keys) = match plan.global {
+            Mode::Alone => (self.close_global(patience).then_some(None), &[][..]),
             Mode::Shared => {
                 let keys = plan.in_order();
-                (self.gate.share(is_brief && keys.len() <= 1, patience).map(Some), keys)
+                (self.global.share(is_brief && keys.len() <= 1, patience).map(Some), keys)
             }
         };
         let Some(side) = side else {
-            self.ranks.give_up(Rank::Gate);
+            self.ranks.give_up(Rank::GlobalLock);
             return None;
         };
         let mut entered = Entered { locks: self, side, mode, planned: &[], added: RefCell::new(None) };
@@ -133,15 +137,15 @@ pub struct GateGuard<'a>(&'a Locks);
 
 impl Drop for GateGuard<'_> {
     fn drop(&mut self) {
-        self.0.open_gate();
-        self.0.ranks.give_up(Rank::Gate);
+        self.0.open_global();
+        self.0.ranks.give_up(Rank::GlobalLock);
     }
 }
 
 /// The locks of one batch.
 pub struct Entered<'a> {
     locks: &'a Locks,
-    /// `None` if it has the gate alone.
+    /// `None` if it has the global lock alone.
     side: Option<Side>,
     mode: Mode,
     planned: &'a [LockId],
@@ -200,9 +204,9 @@ impl Drop for Entered<'_> {
             _ => self.release_many(),
         }
         match self.side {
-            Some(side) => self.locks.gate.leave(side),
-            None => self.locks.open_gate(),
+            Some(side) => self.locks.global.leave(side),
+            None => self.locks.open_global(),
         }
-        self.locks.ranks.give_up(Rank::Gate);
+        self.locks.ranks.give_up(Rank::GlobalLock);
     }
 }

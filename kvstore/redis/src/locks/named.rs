@@ -19,7 +19,7 @@ pub struct LockId(pub(super) u64);
 impl LockId {
     /// Held while blocked clients are served or leave.
     pub const SERVING: Self = Self(0);
-    /// Held by whoever has the gate alone, or is next to.
+    /// Held by whoever has the global lock alone, or is next to.
     pub(super) const CLOSING: Self = Self(1);
     /// Held from a change of the function libraries until its batch has committed.
     pub(super) const LIBRARIES: Self = Self(2);
@@ -27,7 +27,7 @@ impl LockId {
     pub const LARGE_SCRIPT: Self = Self(3);
     /// Held while settings, users or rules change and are stored.
     pub const ADMIN: Self = Self(4);
-    /// Shared by transactions that run outside the gate, and held alone for a rollback.
+    /// Shared by transactions that run outside the global lock, and held alone for a rollback.
     pub const UPKEEP: Self = Self(5);
     /// Shared while a snapshot is taken, and held alone while the data is not fit for one.
     pub const SNAPSHOTS: Self = Self(6);
@@ -56,7 +56,7 @@ impl LockId {
             Self::LARGE_SCRIPT => Rank::LargeScript,
             Self::ADMIN => Rank::Admin,
             Self::UPKEEP => Rank::Upkeep,
-            _ => Rank::Gate,
+            _ => Rank::GlobalLock,
         }
     }
 }
@@ -129,8 +129,8 @@ impl Bucket {
         assert!(held.lock == lock && held.holders >= leaving, "a lock is released that is not held");
         held.holders -= leaving;
         if let Some(queue) = crowd.queues.get_mut(&lock) {
-            while let Some(waiter) = queue.pop_front_if(|waiter| waiter.wish.fits(held.holders)) {
-                held.holders += waiter.wish as u32;
+            while let Some(waiter) = queue.pop_front_if(|waiter| waiter.request.fits(held.holders)) {
+                held.holders += waiter.request as u32;
                 waiter.grant(0);
             }
             if queue.is_empty() {

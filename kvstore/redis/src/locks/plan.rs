@@ -13,7 +13,7 @@ const HELD_BYTES: usize = 40;
 
 /// One key takes no allocation.
 pub struct Plan {
-    pub gate: Mode,
+    pub global: Mode,
     pub keys: Mode,
     /// Whether the work ends soon whatever its key holds, so that it may overtake one who waits to be alone.
     pub is_brief: bool,
@@ -23,8 +23,8 @@ pub struct Plan {
 
 impl Plan {
     #[inline]
-    pub fn new(gate: Mode, keys: Mode) -> Self {
-        Self { gate, keys, is_brief: false, last: None, earlier: Vec::new() }
+    pub fn new(global: Mode, keys: Mode) -> Self {
+        Self { global, keys, is_brief: false, last: None, earlier: Vec::new() }
     }
 
     #[inline]

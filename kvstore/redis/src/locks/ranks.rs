@@ -9,8 +9,8 @@ use {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Serving,
-    /// The gate, and the keys that are locked with it.
-    Gate,
+    /// The global lock, and the keys that are locked with it.
+    GlobalLock,
     Snapshots,
     Libraries,
     LargeScript,

@@ -47,7 +47,7 @@ impl Patience<'_> {
 
 /// `W` says what it waits for.
 pub struct Waiter<W> {
-    pub wish: W,
+    pub request: W,
     fiber: FiberId,
     is_patient: bool,
     answer: AtomicU8,
@@ -56,9 +56,9 @@ pub struct Waiter<W> {
 pub type Queue<W> = VecDeque<Arc<Waiter<W>>>;
 
 impl<W> Waiter<W> {
-    pub fn new(wish: W, patience: Patience) -> Arc<Self> {
+    pub fn new(request: W, patience: Patience) -> Arc<Self> {
         let (fiber, is_patient) = (runtime().current(), patience.is_endless());
-        Arc::new(Self { wish, fiber, is_patient, answer: AtomicU8::new(PENDING) })
+        Arc::new(Self { request, fiber, is_patient, answer: AtomicU8::new(PENDING) })
     }
 
     fn answer(&self, answer: u8) {

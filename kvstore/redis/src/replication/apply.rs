@@ -7,20 +7,20 @@
 //! - Any other failure stops the stream, so a replica is never quietly different from its primary.
 
 use super::group::{self, Group};
-use super::history::Part;
 use super::replay::{Order, Orders};
 use super::replica::{Primary, adopt};
-use super::{Feed, Identity, steps};
-use crate::call::transact;
-use crate::client::{Client, Nesting};
+use super::steps;
+use crate::clients::Nesting;
+use crate::execute::{Batch, Env, Shared, blocking, extend_plan, prefetch, transact};
+use crate::history::{Feed, Part};
 use crate::locks::{Mode, Plan};
 use crate::prelude::*;
-use crate::rdb::input::Input;
-use crate::server::Shared;
-use crate::table::{Row, Run, table};
+use crate::table::table;
 use alloc::sync::Arc;
 use core::convert::Infallible;
 use pavo_api::{log, memory, runtime};
+use pavo_data::db::identity::Identity;
+use pavo_data::rdb::input::Input;
 use pavo_store::Error::{BatchTooLarge, TooManySnapshots};
 
 /// The row of a command that is not just part of the stream's framing. A read has one too: Redis sends those that change
@@ -31,9 +31,9 @@ fn row_of(args: Args) -> Result<Option<&'static Row>> {
     }
     let row = table().find(args).ok_or_else(|| table().unknown(args))?;
     if !row.accepts(args.len()) {
-        return Err(Error::arity(row.name));
+        return Err(wrong_arity(row.name));
     }
-    let is_data = matches!(row.run, Run::Data(_)) || row.has(MAY_WRITE);
+    let is_data = row.has(ON_DATA | MAY_WRITE);
     if is_data && !row.has(ADMIN | IMMEDIATE) { Ok(Some(row)) } else { Err("ERR it is not a command on data".into()) }
 }
 
@@ -45,7 +45,7 @@ pub fn blame(args: Args, error: Error) -> Error {
     format!("ERR the primary's {} of '{}' cannot be applied: {}", shown(0), shown(1), error.cause()).into()
 }
 
-pub fn run_order(c: &mut Call, order: &mut Order) -> Result {
+pub fn run_order(c: &mut Batch, order: &mut Order) -> Result {
     let args = order.args.args();
     c.client.uploads = core::mem::take(&mut order.uploads);
     let result = run_command(c, args);
@@ -53,28 +53,27 @@ pub fn run_order(c: &mut Call, order: &mut Order) -> Result {
     result.map_err(|error| blame(args, error))
 }
 
-fn run_command(c: &mut Call, args: Args) -> Result {
+fn run_command(c: &mut Batch, args: Args) -> Result {
     if args.is(0, "select") {
         let db = usize::try_from(args.int(1)?).ok().filter(|&db| db < limits::DATABASES);
-        c.client.db = db.ok_or("ERR Pavo has 16 databases")?;
+        c.select(db.ok_or("ERR Pavo has 16 databases")?);
     }
     let Some(row) = row_of(args)? else { return Ok(()) };
     c.client.nesting = Nesting::Transaction;
-    let result = c.with_room(row, args);
-    c.client.backlog.cut(c.out, 0);
+    let result = c.run_with_room(row, args);
+    c.client.unsent.cut(c.out, 0);
     c.server.stats.of(row).record(0, result.is_err());
-    // Libraries are stored apart from the batch, so after a power cut one of these may come a second time.
     let is_repeat = |error: &Error| ["already exists", "not found"].iter().any(|end| error.message().ends_with(end));
-    result.or_else(|error| if row.name.starts_with("function|") && is_repeat(&error) { Ok(()) } else { Err(error) })
+    result.or_else(|error| if row.has(STORED_APART) && is_repeat(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Makes the batch the last of a group that has these bytes.
-pub fn conclude(c: &mut Call, parts: Vec<Part>, must_store_identity: bool) -> Result {
+pub fn conclude(c: &mut Batch, parts: Vec<Part>, must_store_identity: bool) -> Result {
     let identity = c.server.replication.state.lock().identity.clone().expect("a replica that follows has one");
-    if must_store_identity || identity.db != c.client.db {
-        Identity { db: c.client.db, ..identity }.save(&mut c.txn)?;
+    if must_store_identity || identity.database != c.client.db {
+        Identity { database: c.client.db, ..identity }.save(&mut c.db.txn)?;
     }
-    c.client.feed = Some(Feed::relayed(parts));
+    c.pending.feed = Some(Feed::relayed(parts));
     Ok(())
 }
 
@@ -85,13 +84,13 @@ fn apply_at_once(env: &mut Env, primary: &Primary, group: &mut Group) -> Result 
     for order in &orders {
         let args = order.args.args();
         let Some(row) = row_of(args).map_err(|error| blame(args, error))? else { continue };
-        row.extend_plan(args, &mut plan);
-        row.keys.each(args, row.flags, |index| keys.push(args.at(index)));
+        extend_plan(row, args, &mut plan);
+        row.each_key(args, |index| keys.push(args.at(index)));
         if row.has(OPTIMISTIC | DANGEROUS | SCRIPT) {
-            plan.gate = Mode::Alone;
+            plan.global = Mode::Alone;
         }
     }
-    crate::keyspace::prefetch(env.server, env.client, keys.into_iter(), false);
+    prefetch(env, keys.into_iter(), false);
     transact(env, &mut plan, |c| {
         primary.socket.require_wanted()?;
         orders.drain(..).try_for_each(|mut order| run_order(c, &mut order))?;
@@ -116,7 +115,7 @@ fn apply(env: &mut Env, primary: &mut Primary, group: &mut Group) -> Result {
     }
     let mut state = env.server.replication.state.lock();
     if state.generation == primary.generation {
-        state.identity.iter_mut().for_each(|identity| identity.db = env.client.db);
+        state.identity.iter_mut().for_each(|identity| identity.database = env.client.db);
     }
     Ok(())
 }
@@ -124,15 +123,15 @@ fn apply(env: &mut Env, primary: &mut Primary, group: &mut Group) -> Result {
 /// `was_stuck` says that the last attempt met a command that failed. This one then goes a command at a time, to get as
 /// far as that command.
 pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) -> Result<Infallible> {
-    let mut client = Client::internal(server);
-    client.db = server.replication.state.lock().identity.as_ref().map_or(0, |identity| identity.db);
+    let mut client = server.internal_client();
+    client.db = server.replication.state.lock().identity.as_ref().map_or(0, |identity| identity.database);
     client.follows_primary = true;
     let peer = client.peer.clone();
     let mut out = Reply::new(peer.clone());
     let mut single_steps = if was_stuck { limits::STEP_RECORDS } else { 0 };
     loop {
         if server.waiters.has_ready() {
-            crate::blocking::serve(server);
+            blocking::serve(server);
         }
         let most = if single_steps > 0 { 1 } else { limits::STEP_RECORDS };
         let applied = group::receive(server, &peer, input, most).and_then(|mut group| {
@@ -151,7 +150,7 @@ pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) ->
                 log!("a part of the stream cannot be applied here, so a full sync follows: {}", error.cause());
                 return adopt(server, &input.source, None).and(Err(error));
             }
-            Err(error @ (Error::Store(_) | Error::NoRoomForDraft(_))) => {
+            Err(error @ (Error::Store(_) | Error::NoRoomToStage(_))) => {
                 input.source.note_stuck();
                 return Err(error);
             }

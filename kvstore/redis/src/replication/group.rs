@@ -3,18 +3,21 @@
 //! A group is kept as the bytes that came, which is also what this replica's own replicas get. What memory should not hold
 //! goes to the volume as it arrives. So no lock is held while the primary is awaited, and a group may have any size.
 
-use super::history::{self, Part, SHELVED_TOGETHER, Shelf};
+use super::offload::Offloader;
 use super::replica::Primary;
+use super::socket::Lines;
 use super::translate;
-use crate::args::Word;
-use crate::draft::Upload;
-use crate::peer::{Charge, Peer};
+use crate::clients::{Charge, Peer};
+use crate::execute::Shared;
+use crate::history::{OFFLOADED_TOGETHER, PART_MAX_BYTES, Part};
+use crate::locks::{LockId, Mode};
 use crate::prelude::*;
-use crate::rdb::input::Input;
-use crate::server::Shared;
+use crate::protocol::Word;
 use crate::table::{Row, table};
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use pavo_data::db::Upload;
+use pavo_data::rdb::input::Input;
 
 /// About what an argument takes in memory and in a batch, besides its bytes.
 pub const ARGUMENT_WEIGHT_BYTES: usize = 64;
@@ -33,7 +36,7 @@ pub struct Group {
     /// The size of its arguments but for the uploads.
     weight_bytes: usize,
     /// The parts before this one are on the volume.
-    shelved: usize,
+    offloaded: usize,
     memory_bytes: usize,
     charged_bytes: usize,
     charges: Vec<Charge>,
@@ -41,7 +44,7 @@ pub struct Group {
 
 /// Whether an argument goes to the volume as the string that it is to be.
 pub fn is_uploaded<'r>(row: impl FnOnce() -> Option<&'r Row>, index: usize, len: usize) -> bool {
-    len > limits::BUFFERED_VALUE_MAX_BYTES && row().is_some_and(|row| row.streams(index))
+    len > limits::BUFFERED_VALUE_MAX_BYTES && row().is_some_and(|row| row.uploads(index))
 }
 
 struct Receiver<'r, 'p> {
@@ -54,7 +57,7 @@ struct Receiver<'r, 'p> {
 impl Group {
     fn append(&mut self, bytes: &[u8]) {
         self.memory_bytes += bytes.len();
-        history::append(&mut self.parts, bytes);
+        crate::history::append(&mut self.parts, bytes);
     }
 }
 
@@ -63,13 +66,13 @@ impl Receiver<'_, '_> {
     fn settle(&mut self) -> Result {
         let group = &mut self.group;
         group.is_large = group.weight_bytes > self.server.store.batch_max_bytes() / 2;
-        while group.is_large && group.parts.len() - group.shelved > SHELVED_TOGETHER {
-            let run = &mut group.parts[group.shelved..][..SHELVED_TOGETHER];
-            let stored = Shelf::Link.store(self.server, run.iter().filter_map(Part::in_memory))?;
+        while group.is_large && group.parts.len() - group.offloaded > OFFLOADED_TOGETHER {
+            let run = &mut group.parts[group.offloaded..][..OFFLOADED_TOGETHER];
+            let stored = Offloader::Link.store(self.server, run.iter().filter_map(Part::in_memory))?;
             for (part, stored) in run.iter_mut().filter(|part| part.in_memory().is_some()).zip(stored) {
                 group.memory_bytes -= core::mem::replace(part, stored).len();
             }
-            group.shelved += SHELVED_TOGETHER;
+            group.offloaded += OFFLOADED_TOGETHER;
         }
         let uncharged = (group.memory_bytes + group.parts.len() * PART_BYTES).saturating_sub(group.charged_bytes);
         if uncharged > CHARGE_STEP_BYTES {
@@ -81,16 +84,19 @@ impl Receiver<'_, '_> {
 
     /// A line such as `*3` or `$14`.
     fn header(&mut self, kind: u8) -> Result<usize> {
-        let count = self.input.count(kind)?;
+        let count = self.input.number(kind)?;
         [&[kind], &*Digits::new(count as i64), b"\r\n"].iter().for_each(|bytes| self.group.append(bytes));
         Ok(count)
     }
 
     fn upload(&mut self, len: usize) -> Result {
-        let mut upload = Upload::new(self.server, 0, Ok(()));
+        let mut upload = Upload::new(&self.server.data, Ok(()));
         for start in (0..len).step_by(limits::STEP_BYTES) {
-            upload.write(self.server, self.input.bytes(limits::STEP_BYTES.min(len - start))?);
-            self.group.parts.extend(upload.hold_from(self.server, start)?.into_iter().map(Part::held));
+            self.server.write_upload(&mut upload, self.input.bytes(limits::STEP_BYTES.min(len - start))?);
+            let upkeep = self.server.locks.hold(LockId::UPKEEP, Mode::Shared);
+            let chunks = upload.hold_from(&self.server.data, start)?;
+            drop(upkeep);
+            self.group.parts.extend(chunks.into_iter().map(Part::held));
             self.settle()?;
         }
         self.group.uploads.push_back(upload);
@@ -104,8 +110,8 @@ impl Receiver<'_, '_> {
         if is_uploaded(|| row, index, len) {
             self.upload(len)?;
         } else {
-            for start in (0..len).step_by(history::PART_MAX_BYTES) {
-                let bytes = self.input.bytes(history::PART_MAX_BYTES.min(len - start))?;
+            for start in (0..len).step_by(PART_MAX_BYTES) {
+                let bytes = self.input.bytes(PART_MAX_BYTES.min(len - start))?;
                 if start == 0 {
                     look(bytes);
                 }

@@ -10,18 +10,15 @@
 //! 'e' | id | number: u32   head: 1 if it starts a library    body: up to 64 KiB of a library's code
 //! ```
 
-use crate::background::finisher::create_snapshot;
-use crate::call::unix_millis;
-use crate::draft::DraftId;
-use crate::layout::Garbage;
+use crate::execute::Shared;
 use crate::prelude::*;
-use crate::scripting::libraries::stored_code;
-use crate::server::Shared;
 use alloc::sync::Arc;
 use core::fmt::Display;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::log;
-use pavo_store::Growth;
+use pavo_data::codec::{Garbage, element_key, prefix_end};
+use pavo_data::db::{StagedId, unix_millis};
+use pavo_store::{Direction, Growth};
 
 const NOTE: &str = "kept";
 const PREFIX: &str = "before-sync-";
@@ -85,19 +82,19 @@ fn list(server: &Shared) -> Vec<Kept> {
 }
 
 /// The sweeper deletes the copy from the live data once the id is dropped.
-fn copy_libraries(server: &Arc<Shared>) -> Result<DraftId> {
-    let (draft, mut txn, mut number) = (DraftId::new(server), server.store.begin(), 0u32);
+fn copy_libraries(server: &Arc<Shared>) -> Result<StagedId> {
+    let (staged, mut txn, mut number) = (StagedId::new(&server.data), server.store.begin(), 0u32);
     // It must work on a full volume, and is small.
     txn.set_growth(Growth::Frees);
-    txn.put(&Garbage::note_key(draft.id), &Garbage::Value(draft.id).encode(), &[])?;
-    for code in stored_code(server)? {
+    txn.put(&Garbage::note_key(staged.id), &Garbage::Value(staged.id).encode(), &[])?;
+    for code in pavo_data::db::libraries::load(&server.store)? {
         for (index, piece) in code.chunks(PIECE_BYTES).enumerate() {
-            txn.put(&element_key(draft.id, &[&number.to_be_bytes()]), &[u8::from(index == 0)], piece)?;
+            txn.put(&element_key(staged.id, &[&number.to_be_bytes()]), &[u8::from(index == 0)], piece)?;
             number += 1;
         }
     }
     txn.commit()?;
-    Ok(draft)
+    Ok(staged)
 }
 
 /// The code of the libraries from when the snapshot was taken, if it is one of these.
@@ -125,7 +122,7 @@ pub fn take(server: &Arc<Shared>, counts: Counts) -> Result {
     let (copy, mut number) = (copy_libraries(server)?, unix_millis() / 1000);
     let name = loop {
         let name = format!("{PREFIX}{number}");
-        match create_snapshot(server, name.as_bytes()) {
+        match server.create_snapshot(name.as_bytes()) {
             Err(Error::Store(pavo_store::Error::SnapshotExists)) => number += 1,
             result => break result.map(|()| name)?,
         }

@@ -1,59 +1,23 @@
 //! Serves a replica, on the fiber of the connection that asked. Nothing here holds a lock while it waits for the socket.
 
 use super::socket::Socket;
-use super::{Identity, OFFSET_COUNTER, Phase, feed, on_own_behalf, outside_ip};
-use crate::client::Client;
+use super::{announce, outside_ip};
+use crate::clients::{Client, Introduction};
+use crate::execute::{Shared, on_own_behalf};
+use crate::history::{Phase, Replica};
 use crate::locks::Mode;
-use crate::peer::Peer;
 use crate::prelude::*;
-use crate::rdb::export::Export;
-use crate::rdb::listpack::Form;
-use crate::server::{Shared, random_hex};
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, log, runtime};
+use pavo_data::codec::OFFSET_COUNTER;
+use pavo_data::db::identity::{Identity, random_hex};
+use pavo_data::rdb::export::Export;
 use pavo_resp::Value;
 
 const ACK_MAX_BYTES: usize = 256;
-
-/// What a client has said of itself with `REPLCONF`.
-#[derive(Clone, Default)]
-pub struct Introduction {
-    pub ip: Option<String>,
-    pub port: u16,
-    pub takes_end_mark: bool,
-    pub takes_new_id: bool,
-    pub wants_dump_only: bool,
-    pub wants_functions_only: bool,
-    pub listpack_form: Form,
-}
-
-/// What a command leaves for its connection to do, once the earlier replies are sent.
-pub enum Handover {
-    /// `SYNC` has no id. The offset is the number of bytes that the replica has.
-    Sync {
-        id: Option<Vec<u8>>,
-        offset: Option<u64>,
-    },
-    Wait {
-        replicas: i64,
-        deadline: Option<Instant>,
-    },
-}
-
-pub struct Replica {
-    pub peer: Arc<Peer>,
-    pub ip: String,
-    pub port: u16,
-    /// The history is kept from here on.
-    pub sent: AtomicU64,
-    pub acknowledged: AtomicU64,
-    pub last_heard: AtomicU64,
-    pub is_online: AtomicBool,
-}
 
 /// How many replicas have the stream up to `offset`.
 pub fn count_caught_up(server: &Shared, offset: u64) -> i64 {
@@ -64,7 +28,7 @@ pub fn count_caught_up(server: &Shared, offset: u64) -> i64 {
 
 pub fn ask_for_acknowledgements(server: &Arc<Shared>) {
     if !server.replication.state.lock().replicas.is_empty() {
-        feed::announce(server, &[b"REPLCONF", b"GETACK", b"*"]);
+        announce(server, &[b"REPLCONF", b"GETACK", b"*"]);
     }
 }
 
@@ -84,7 +48,11 @@ pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id:
     let mut socket = Socket { server, stream, is_wanted: &|| !peer.is_killed() };
     peer.details.lock().is_replica = true;
     let result = if introduction.wants_dump_only {
-        Export::with(server, |export| send_dump(&mut socket, export, &introduction, id.is_some()))
+        Export::with(
+            &server.data,
+            || server.while_whole(),
+            |export| send_dump(&mut socket, export, &introduction, id.is_some()),
+        )
     } else {
         let (sent, acknowledged, last_heard, is_online) = Default::default();
         let (ip, port) = (ip.clone(), introduction.port);
@@ -108,7 +76,7 @@ fn follow(
     if state.identity.is_none() {
         drop(state);
         on_own_behalf(server, Mode::Alone, |c| {
-            let offset = c.txn.counter(OFFSET_COUNTER) as u64;
+            let offset = c.db.txn.counter(OFFSET_COUNTER) as u64;
             replication.change(|state| {
                 (state.identity.is_none() && state.link.is_none() && !state.lacks_data).then(|| {
                     let old = state.restart_history(Some(Identity::new(None, 0)), offset);
@@ -138,10 +106,14 @@ fn follow(
     } else {
         replication.full_syncs.fetch_add(1, Relaxed);
         replication.refused_partial_syncs.fetch_add(id.is_some_and(|id| id != b"?").into(), Relaxed);
-        Export::with(server, |export| {
-            replica.sent.store(export.offset, SeqCst);
-            send_dump(socket, export, introduction, id.is_some())
-        })?;
+        Export::with(
+            &server.data,
+            || server.while_whole(),
+            |export| {
+                replica.sent.store(export.offset, SeqCst);
+                send_dump(socket, export, introduction, id.is_some())
+            },
+        )?;
     }
     replica.last_heard.store(runtime().now().0, Relaxed);
     // A replica finds the mark only at the very end of what it has read, so nothing may follow until it answers.

@@ -1,19 +1,20 @@
 //! Reads the commands of a group back: whole, or cut into ones that each need little memory.
 
 use super::group::{ARGUMENT_WEIGHT_BYTES, is_uploaded};
-use super::history::Part;
-use super::translate::{self, Cut};
-use crate::draft::Upload;
+use super::translate;
+use crate::clients::Uploaded;
+use crate::execute::{Batch, Shared};
+use crate::history::Part;
 use crate::limits::{CHUNK_BYTES, STEP_BYTES};
 use crate::prelude::*;
-use crate::rdb::input::{Input, Pull};
-use crate::rdb::load::load_payload;
-use crate::server::Shared;
-use crate::table::table;
+use crate::table::{Cut, table};
 use alloc::borrow::Cow;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use pavo_api::turn;
+use pavo_data::db::Upload;
+use pavo_data::rdb::input::{Input, Pull};
+use pavo_data::rdb::load::load_payload;
 
 /// A piece of a command has at most about this weight, which is some thousand small elements.
 const PIECE_WEIGHT_BYTES: usize = STEP_BYTES / 4;
@@ -99,9 +100,14 @@ impl Pull for Limited<'_, '_> {
     }
 }
 
+/// `args` may be just the start of the command.
+fn cut_of(args: Args) -> Option<Cut> {
+    (table().named(args.get(0)?)?.cut)(args)
+}
+
 pub struct Order {
     pub args: OwnedArgs,
-    pub uploads: Vec<Upload>,
+    pub uploads: Vec<Uploaded>,
     /// For a `RESTORE` whose payload is still to be read by [`Orders::restore`]: its length, and the number of options.
     pub payload: Option<(usize, usize)>,
 }
@@ -137,7 +143,9 @@ impl<'g> Orders<'g> {
             Some((head, Rest::Bytes { left, done })) => self.bytes(head, left, done)?,
         };
         let args = order.args.args();
-        if let Some(own) = translate::into_own(args).or_else(|| self.may_cut.then(|| translate::unanswered(args))?) {
+        if let Some(own) =
+            translate::into_own(args).or_else(|| (table().find(args).filter(|_| self.may_cut)?.unanswered)(args))
+        {
             order.args = own;
         }
         Ok(Some(order))
@@ -149,7 +157,7 @@ impl<'g> Orders<'g> {
             let (so_far, index) = (args.args(), args.args().len());
             if self.may_cut
                 && weight_bytes >= PIECE_WEIGHT_BYTES
-                && let Some(Cut::Items { first, width }) = translate::cut_of(so_far)
+                && let Some(Cut::Items { first, width }) = cut_of(so_far)
                 && index > first
                 && (index - first).is_multiple_of(width)
             {
@@ -158,13 +166,13 @@ impl<'g> Orders<'g> {
             }
             let len = self.reader.count()?;
             left -= 1;
-            match (self.may_cut && len > PAYLOAD_MAX_BYTES).then(|| translate::cut_of(so_far)).flatten() {
+            match (self.may_cut && len > PAYLOAD_MAX_BYTES).then(|| cut_of(so_far)).flatten() {
                 Some(Cut::Bytes { at }) if at == index && left == 0 => return self.bytes(args, len, 0),
                 Some(Cut::Payload { at }) if at == index => {
                     return Ok(Order { args, uploads, payload: Some((len, left)) });
                 }
                 _ if is_uploaded(|| table().named(so_far.get(0)?), index, len) => {
-                    uploads.push(self.upload(len)?.at(index));
+                    uploads.push(Uploaded { index, upload: self.upload(len)? });
                     args.push(&[]);
                 }
                 _ => self.reader.word(len, &mut args)?,
@@ -189,20 +197,21 @@ impl<'g> Orders<'g> {
         if let Some(upload) = self.uploads.pop_front() {
             return self.reader.skip(len).map(|()| upload);
         }
-        let (mut upload, mut chunk) = (Upload::new(self.server, 0, Ok(())), Vec::new());
+        let (mut upload, mut chunk) = (Upload::new(&self.server.data, Ok(())), Vec::new());
         for start in (0..len).step_by(CHUNK_BYTES) {
             chunk.clear();
             self.reader.read(CHUNK_BYTES.min(len - start), &mut chunk)?;
-            upload.write(self.server, &chunk);
+            self.server.write_upload(&mut upload, &chunk);
         }
         Ok(upload)
     }
 
     /// Stores the value of a `RESTORE` that has a [`Order::payload`]. Gives the command that sets its deadline, if it has one.
-    pub fn restore(&mut self, c: &mut Call, head: Args, (len, options): (usize, usize)) -> Result<Option<OwnedArgs>> {
-        c.growth = Some(pavo_store::Growth::Adds);
-        c.nested(|c| load_payload(c, &head[1], &mut Input::new(Limited(&mut self.reader, len))))?;
-        c.changed(event::GENERIC, "restore", &head[1]);
+    pub fn restore(&mut self, c: &mut Batch, head: Args, (len, options): (usize, usize)) -> Result<Option<OwnedArgs>> {
+        c.db.growth = Some(pavo_store::Growth::Adds);
+        c.call().watch_for(false);
+        c.nested(|c| load_payload(&mut c.db, &head[1], &mut Input::new(Limited(&mut self.reader, len))))?;
+        c.call().changed(event::GENERIC, "restore", &head[1]);
         self.reader.skip(2)?;
         let options = self.items(OwnedArgs::default(), options)?.args;
         let is_absolute = options.args().from(0).any(|word| word.eq_ignore_ascii_case(b"absttl"));

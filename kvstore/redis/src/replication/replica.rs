@@ -1,19 +1,23 @@
 //! The fiber that follows a primary: it connects, syncs, applies the stream, and starts over when that fails.
 
-use super::identity::ID_BYTES;
-use super::socket::{Socket, broken, encode};
+use super::socket::{Lines, Socket, broken, encode};
 use super::threat::Threat;
-use super::{Identity, Link, OFFSET_COUNTER, Phase, address_of, apply, host_forward, kept, on_own_behalf, room};
+use super::{address_of, apply, host_forward, kept, room};
+use crate::clients::Client;
+use crate::execute::{Env, Shared, on_own_behalf, unlocked};
+use crate::history::{Link, Phase};
 use crate::locks::Mode;
 use crate::prelude::*;
-use crate::rdb::import::Import;
-use crate::rdb::input::{Input, Pull};
-use crate::server::Shared;
+use crate::scripting::libraries;
 use alloc::sync::Arc;
 use core::net::{Ipv4Addr, SocketAddr};
 use core::time::Duration;
 use pavo_api::net::Interest;
 use pavo_api::{Instant, log, runtime};
+use pavo_data::codec::OFFSET_COUNTER;
+use pavo_data::db::identity::{ID_BYTES, Identity};
+use pavo_data::rdb::import::Import;
+use pavo_data::rdb::input::{Input, Pull};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ACK_EVERY: Duration = Duration::from_secs(1);
@@ -251,7 +255,7 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
     let start = input.position();
     room::require_possible(server, len)?;
     input.source.threat = Threat::new(server, id, offset as u64, len.unwrap_or(0).max(0) as u64);
-    let import = Import::read(server, input)
+    let import = Import::read(&server.data, input, || server.locks.hold_global())
         .map_err(|error| room::make_after(&mut input.source.socket, &input.source.threat, error))?;
     let ends_rightly = match end_mark {
         Some(mark) => input.bytes(ID_BYTES)? == mark,
@@ -262,14 +266,20 @@ fn sync_fully(server: &Arc<Shared>, input: &mut Input<Primary>, id: &str, offset
     }
     input.source.threat.meet(server, &import)?;
     let (identity, keys) = (Identity::new(Some(id.into()), import.stream_db), import.keys);
-    let with_it = |c: &mut Call| {
-        input.source.socket.require_wanted()?;
-        c.txn.add(OFFSET_COUNTER, offset - c.txn.counter(OFFSET_COUNTER));
-        identity.save(&mut c.txn)
-    };
-    let afterwards =
-        || drop(server.replication.change(|state| state.restart_history(Some(identity.clone()), offset as u64)));
-    import.replace_all(with_it, afterwards)?;
+    let global = server.locks.hold_global();
+    input.source.socket.require_wanted()?;
+    libraries::replace_all(server, &import.libraries)?;
+    let mut client = Client { follows_primary: true, ..server.internal_client() };
+    let mut out = Reply::new(client.peer.clone());
+    unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Alone, |c| {
+        c.db.txn.add(OFFSET_COUNTER, offset - c.db.txn.counter(OFFSET_COUNTER));
+        identity.save(&mut c.db.txn)?;
+        import.replace_all(&mut c.db).map(|()| c.call().databases_changed())
+    })?;
+    server.watchers.touch_all();
+    drop(server.replication.change(|state| state.restart_history(Some(identity), offset as u64)));
+    drop(global);
+    server.store.wait_durable(server.store.last_lsn())?;
     log!("a full sync has brought {keys} keys");
     Ok(())
 }

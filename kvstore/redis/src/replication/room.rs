@@ -1,17 +1,15 @@
 //! Room for a full sync. The old data is served for as long as the new fits beside it, and is given up when it does not.
 
-use super::identity::mark_not_whole;
 use super::kept;
 use super::socket::{POLL, Socket};
 use super::threat::Threat;
-use crate::call::unlocked;
-use crate::client::Client;
-use crate::layout::keys_counter;
+use crate::execute::{Env, Shared, blocking, unlocked};
 use crate::locks::{LockId, Mode};
 use crate::prelude::*;
-use crate::server::Shared;
 use core::time::Duration;
 use pavo_api::{log, runtime};
+use pavo_data::codec::keys_counter;
+use pavo_data::db::identity::mark_not_whole;
 
 /// What a sync wants to have free before each batch. The store counts a batch at up to four times its size.
 const AHEAD_BYTES: u64 = 4 << 20;
@@ -44,7 +42,7 @@ fn wait_for_sweeper(socket: &mut Socket, is_enough: impl Fn() -> Result<bool>) -
     let server = socket.server;
     let (mut lsn, mut last_progress, mut last_sign) = (server.store.last_lsn(), runtime().now(), runtime().now());
     loop {
-        let was_idle = server.sweeper.is_idle();
+        let was_idle = server.data.sweeper.is_idle();
         if is_enough()? {
             return Ok(true);
         }
@@ -80,7 +78,7 @@ pub fn make(socket: &mut Socket, threat: &Threat) -> Result<bool> {
 /// The old data is not given up in the middle of a value. If a large one has found no room, this gives the next sync all that
 /// there is. It returns the error to report.
 pub fn make_after(socket: &mut Socket, threat: &Threat, error: Error) -> Error {
-    if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomForDraft(_)) {
+    if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomToStage(_)) {
         if !threat.may_give_up() {
             return threat.refusal(&error);
         }
@@ -98,17 +96,17 @@ fn give_up_data(socket: &Socket, threat: &Threat) -> Result<bool> {
         return Ok(false);
     }
     let server = socket.server;
-    let gate = server.locks.hold_gate();
+    let global = server.locks.hold_global();
     socket.require_wanted()?;
-    let (mut client, mut keys) = (Client::internal(server), 0);
+    let (mut client, mut keys) = (server.internal_client(), 0);
     let mut out = Reply::new(client.peer.clone());
     unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Alone, |c| {
-        keys = (0..limits::DATABASES).map(|db| c.txn.counter(keys_counter(db))).sum();
-        (0..limits::DATABASES).try_for_each(|db| c.flush(db))?;
-        if keys > 0 { mark_not_whole(&mut c.txn, None) } else { Ok(()) }
+        keys = (0..limits::DATABASES).map(|db| c.db.txn.counter(keys_counter(db))).sum();
+        (0..limits::DATABASES).try_for_each(|db| c.call().flush(db))?;
+        if keys > 0 { mark_not_whole(&mut c.db.txn, None) } else { Ok(()) }
     })?;
     if keys > 0 {
-        server.replication.reload(server)?;
+        server.replication.reload(&server.store)?;
         server.store.wait_durable(client.seen)?;
         log!(
             "the primary's data does not fit beside this replica's, so its {keys} keys are given up; \
@@ -116,7 +114,7 @@ fn give_up_data(socket: &Socket, threat: &Threat) -> Result<bool> {
         );
         threat.note_unkept(server, "there is no room");
     }
-    drop(gate);
-    crate::blocking::serve(server);
+    drop(global);
+    blocking::serve(server);
     Ok(keys > 0)
 }

@@ -1,12 +1,12 @@
 //! Either end of a replication link: a socket that gives up when the other side is silent for `repl-timeout`.
 
+use crate::execute::Shared;
 use crate::prelude::*;
-use crate::rdb::input::{Input, Pull};
-use crate::server::Shared;
 use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::net::{Interest, NetError, Stream};
 use pavo_api::{Instant, runtime};
+use pavo_data::rdb::input::{Input, Pull};
 
 /// How soon a wait notices that the link is no longer wanted.
 pub const POLL: Duration = Duration::from_millis(100);
@@ -76,9 +76,17 @@ impl Socket<'_> {
     }
 }
 
-impl<P: Pull + ?Sized> Input<P> {
+/// The lines of Redis's protocol, on a link that also carries dumps.
+pub trait Lines {
     /// The next line that is not empty. A primary sends empty ones while it prepares a dump.
-    pub fn line(&mut self) -> Result<Vec<u8>> {
+    fn line(&mut self) -> Result<Vec<u8>>;
+
+    /// The number in a line such as `*3` or `$14`.
+    fn number(&mut self, kind: u8) -> Result<usize>;
+}
+
+impl<P: Pull + ?Sized> Lines for Input<P> {
+    fn line(&mut self) -> Result<Vec<u8>> {
         let mut line = Vec::new();
         loop {
             match self.bytes(1)?[0] {
@@ -93,8 +101,7 @@ impl<P: Pull + ?Sized> Input<P> {
         }
     }
 
-    /// The number in a line such as `*3` or `$14`.
-    pub fn count(&mut self, kind: u8) -> Result<usize> {
+    fn number(&mut self, kind: u8) -> Result<usize> {
         let line = self.line()?;
         let count = line.strip_prefix(&[kind]).and_then(parse_integer).and_then(|count| count.try_into().ok());
         count.ok_or_else(|| format!("ERR the stream has '{}' where a command should be", line.escape_ascii()).into())

@@ -10,15 +10,14 @@
 //! beside the data. Then it fails.
 
 use super::kept::{self, Counts};
-use crate::layout::keys_counter;
+use crate::execute::Shared;
 use crate::limits::DATABASES;
 use crate::prelude::*;
-use crate::rdb::import::Import;
-use crate::scripting::libraries::stored_code;
-use crate::server::Shared;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::log;
+use pavo_data::codec::keys_counter;
+use pavo_data::rdb::import::Import;
 
 /// A dump of this share of the volume's live bytes is not one of a primary that has lost its data, whatever its keys.
 const SUBSTANTIAL_DIVISOR: u64 = 4;
@@ -103,7 +102,8 @@ impl Threat {
             Stream::Same => false,
             Stream::Other => {
                 counts.ours > 0
-                    || stored_code(server).is_ok_and(|ours| ours.iter().any(|code| !import.libraries.contains(code)))
+                    || pavo_data::db::libraries::load(&server.store)
+                        .is_ok_and(|ours| ours.iter().any(|code| !import.libraries.contains(code)))
             }
             Stream::First => counts.is_grave(),
         };

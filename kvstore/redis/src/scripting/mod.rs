@@ -1,71 +1,32 @@
-//! Running a script: one batch, in which each `redis.call` is a nested command. `attempts` says under which locks.
+//! Running a script: one batch, in which each `redis.call` is a nested command. `execute::attempts` says under which locks.
 //!
 //! A script that fails keeps its writes, as in Redis, but an error of the store, or a kill, undoes them all.
 
-pub mod cache;
-mod interpreters;
 pub mod libraries;
+mod merge;
 mod supervision;
 
 use crate::acl::Denial;
-use crate::client::Nesting;
-use crate::dispatch::{reply_nested_error, run_nested};
+use crate::clients::Nesting;
+use crate::execute::{Batch, check_rules, reply_nested_error, run_nested};
 use crate::prelude::*;
-use crate::table::{Row, table};
-use alloc::sync::Arc;
-use core::sync::atomic::AtomicU64;
+use crate::table::table;
 use core::sync::atomic::Ordering::Relaxed;
-use pavo_api::sync::SpinLock;
-use pavo_api::{runtime, turn};
+pub use merge::merge_libraries;
+use pavo_api::turn;
 use pavo_lua::{Failure, Host, Invocation, Lua};
 use pavo_resp::Protocol;
-
-pub use interpreters::with_interpreter;
-pub use supervision::{Supervision, kill};
+pub use supervision::{Supervision, kill, with_interpreter};
 
 const LOGGED_MAX_BYTES: usize = 512;
-/// A first line that is longer counts as having no end.
-const SHEBANG_MAX_BYTES: usize = pavo_store::limits::NOTE_MAX_BYTES;
 const LOG_NOTICE: u8 = 2;
 /// A line goes to the serial port a byte at a time.
 const LOGGED_BYTE_WORK: usize = 1024;
 
-pub struct Scripts {
-    memory_bytes: usize,
-    pub cache: SpinLock<cache::Cache>,
-    /// `None` until the first use after a start.
-    pub shelf: SpinLock<Option<Arc<libraries::Shelf>>>,
-    loads: AtomicU64,
-    pub kept: SpinLock<interpreters::Kept>,
-    pub roster: supervision::Roster,
-}
-
-impl Default for Scripts {
-    fn default() -> Self {
-        Self {
-            memory_bytes: runtime().stats().memory_bytes as usize,
-            cache: SpinLock::default(),
-            shelf: SpinLock::default(),
-            loads: AtomicU64::new(0),
-            kept: SpinLock::default(),
-            roster: Default::default(),
-        }
-    }
-}
-
-impl Scripts {
-    /// A share of the machine's memory, in bytes.
-    pub fn part(&self, divisor: usize) -> usize {
-        self.memory_bytes / divisor
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Error(text) => text.into(),
-            Failure::Stopped => "ERR the script was stopped".into(),
-        }
+pub fn refusal(failure: Failure) -> Error {
+    match failure {
+        Failure::Error(text) => text.into(),
+        Failure::Stopped => "ERR the script was stopped".into(),
     }
 }
 
@@ -77,18 +38,8 @@ fn log(level: u8, message: &[u8]) {
     }
 }
 
-/// The words of a first line that starts with `#!`, and the rest, which keeps the line's end so that lines count right.
-pub fn split_shebang(source: &[u8]) -> Option<(impl Iterator<Item = &[u8]>, Option<&[u8]>)> {
-    let rest = source.strip_prefix(b"#!")?;
-    let end = rest.iter().take(SHEBANG_MAX_BYTES).position(|&byte| byte == b'\n');
-    let words = rest[..end.unwrap_or(rest.len().min(SHEBANG_MAX_BYTES))]
-        .split(u8::is_ascii_whitespace)
-        .filter(|word| !word.is_empty());
-    Some((words, end.map(|end| &rest[end..])))
-}
-
 struct Runner<'c, 'a> {
-    call: &'c mut Call<'a>,
+    batch: &'c mut Batch<'a>,
     supervision: &'c Supervision<'a>,
     may_write: bool,
 }
@@ -96,7 +47,7 @@ struct Runner<'c, 'a> {
 impl Runner<'_, '_> {
     fn admit(&mut self, args: Args) -> Result<&'static Row> {
         let row = table().find(args).ok_or("ERR Unknown Redis command called from script")?;
-        let client = &mut *self.call.client;
+        let client = &mut *self.batch.client;
         let denial = client.user.check(row, args).err();
         let refusal = match denial {
             _ if !row.accepts(args.len()) => "ERR Wrong number of args calling Redis command from script",
@@ -116,52 +67,52 @@ impl Runner<'_, '_> {
         if client.traces.is_new() {
             if denial.is_some() {
                 // For its entry in the ACL log.
-                let _ = crate::acl::check(self.call.server, client, row, args);
+                let _ = check_rules(self.batch.server, client, row, args);
             }
-            self.call.server.stats.of(row).rejected.add(1);
+            self.batch.server.stats.of(row).rejected.add(1);
         }
         Err(refusal.into())
     }
 
     fn run(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Result {
-        let command = OwnedArgs::within(words, self.call.server.peers.budget.account_max_bytes())?;
+        let command = OwnedArgs::within(words, self.batch.server.peers.budget.account_max_bytes())?;
         turn::spend(OwnedArgs::size_of(command.args()));
         let row = self.admit(command.args())?;
-        self.call.lock_for(row, command.args())?;
+        self.batch.lock_for(row, command.args())?;
         if row.has(WRITE) {
             self.supervision.running.has_written.store(true, Relaxed);
         }
-        run_nested(self.call, Nesting::Script, row, command.args())
+        run_nested(self.batch, Nesting::Script, row, command.args())
     }
 }
 
 impl Host for Runner<'_, '_> {
     fn command(&mut self, words: &mut dyn Iterator<Item = &[u8]>, protocol: Protocol) -> Option<&[u8]> {
-        self.call.out.truncate(0);
-        self.call.out.protocol = protocol;
+        self.batch.out.truncate(0);
+        self.batch.out.protocol = protocol;
         match self.run(words) {
             Err(error) if error.is_fatal() => self.supervision.stop(error),
-            Err(error) => reply_nested_error(self.call, &error),
+            Err(error) => reply_nested_error(self.batch, &error),
             Ok(()) => {}
         }
-        self.supervision.check().is_ok().then(|| self.call.out.bytes())
+        self.supervision.check().is_ok().then(|| self.batch.out.bytes())
     }
 
     fn permits(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Option<bool> {
-        let command = OwnedArgs::within(words, self.call.server.peers.budget.account_max_bytes()).ok()?;
+        let command = OwnedArgs::within(words, self.batch.server.peers.budget.account_max_bytes()).ok()?;
         turn::spend(OwnedArgs::size_of(command.args()));
         let row = table().find(command.args())?;
-        Some(self.call.client.user.check(row, command.args()).is_ok())
+        Some(self.batch.client.user.check(row, command.args()).is_ok())
     }
 
     fn log(&mut self, level: u8, message: &[u8]) {
-        if self.call.client.traces.is_new() {
+        if self.batch.client.traces.is_new() {
             log(level, message);
         }
     }
 
     fn random_seed(&mut self) -> u64 {
-        self.call.random(u64::MAX)
+        self.batch.db.random(u64::MAX)
     }
 }
 
@@ -183,13 +134,13 @@ pub fn may_write(is_read_only_command: bool, declares_writes: Option<bool>) -> R
 }
 
 /// A full volume then takes even the script's first write, as an amendment.
-pub fn allow_oom(c: &mut Call) {
-    c.growth.get_or_insert(pavo_store::Growth::Frees);
+pub fn allow_oom(c: &mut Batch) {
+    c.db.growth.get_or_insert(pavo_store::Growth::Frees);
 }
 
 /// Runs a script that `lua` has, and replies.
 pub fn run<'a>(
-    c: &mut Call<'a>,
+    c: &mut Batch<'a>,
     a: Args,
     lua: &mut Lua,
     supervision: &Supervision<'a>,
@@ -198,16 +149,16 @@ pub fn run<'a>(
 ) -> Result {
     // The script's commands reply into a buffer of their own.
     let mut out = core::mem::replace(c.out, Reply::new(c.client.peer.clone()));
-    let (backlog, db, start) = (core::mem::take(&mut c.client.backlog), c.client.db, out.bytes().len());
+    let (unsent, db, start) = (core::mem::take(&mut c.client.unsent), c.client.db, out.bytes().len());
     let outer = core::mem::replace(&mut c.client.nesting, Nesting::Script);
 
-    let result = lua.run(script, &mut Runner { call: c, supervision, may_write }, supervision, &mut out);
+    let result = lua.run(script, &mut Runner { batch: c, supervision, may_write }, supervision, &mut out);
 
-    (*c.out, c.client.backlog, c.client.nesting) = (out, backlog, outer);
-    c.client.select(db);
+    (*c.out, c.client.unsent, c.client.nesting) = (out, unsent, outer);
+    c.select(db);
     supervision.check()?;
     match result {
-        Err(Failure::Stopped) => return Err(Failure::Stopped.into()),
+        Err(Failure::Stopped) => return Err(refusal(Failure::Stopped)),
         Err(Failure::Error(text)) => {
             c.out.truncate(start);
             c.out.error(text);

@@ -1,22 +1,22 @@
-//! The scripts that are running: when they make the server busy, how they are killed, and what memory they may take.
+//! Supervises scripts: when they make the server busy, how they are killed, and what memory they may take.
 //!
 //! What an interpreter grows by is charged to its client before it is taken. Beyond a little for each, the running
 //! scripts also draw on one share of memory. A script that finds it used up waits to be the one large script, which
 //! needs no share. So scripts that would each fit alone take turns instead of failing, and one always makes progress.
 
-use crate::call::BUSY;
+use crate::clients::Peer;
+use crate::execute::{BUSY, Batch, Env, Shared, alert};
+use crate::interpreters::{Interpreter, Running};
 use crate::locks::{Guard, LockId, Mode};
-use crate::peer::Peer;
 use crate::prelude::*;
-use crate::server::{Shared, alert};
-use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
 use alloc::sync::Arc;
 use core::cell::{Cell, OnceCell};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
-use pavo_api::sync::SpinLock;
 use pavo_api::{Instant, cores, runtime, turn};
+use pavo_data::db::Interrupt;
 use pavo_lua::{Passing, Supervisor};
 use pavo_resp::Allowance;
 
@@ -32,42 +32,6 @@ const AHEAD_MAX_BYTES: usize = 256 << 10;
 const NANOS_PER_WORK: u64 = 8;
 /// Longer than one library may take to load.
 const CHANGE_GRACE_MS: u64 = 1000;
-
-pub struct Running {
-    pub passing: Passing,
-    pub started: Instant,
-    /// Of the function, once it is known.
-    pub name: spin::Once<String>,
-    pub is_busy: AtomicBool,
-    pub has_written: AtomicBool,
-    /// It changes libraries. That makes the server busy only after [`CHANGE_GRACE_MS`], and is not killed before.
-    pub is_change: AtomicBool,
-    is_killed: AtomicBool,
-}
-
-#[derive(Default)]
-pub struct Roster {
-    /// By their clients' ids.
-    running: SpinLock<BTreeMap<u64, Arc<Running>>>,
-    /// How many of them are not waiting for memory.
-    active: AtomicUsize,
-    shared_bytes: AtomicUsize,
-    /// How many are busy. The server's alert changes under this lock.
-    busy: SpinLock<usize>,
-}
-
-impl Roster {
-    /// The busy scripts, or else the one that began first.
-    pub fn slowest(&self) -> Vec<Arc<Running>> {
-        let running = self.running.lock();
-        let mut slowest: Vec<_> = running.values().filter(|script| script.is_busy.load(Relaxed)).cloned().collect();
-        if slowest.is_empty() {
-            let scripts = running.values().filter(|script| !script.is_change.load(Relaxed));
-            slowest.extend(scripts.min_by_key(|script| script.started).cloned());
-        }
-        slowest
-    }
-}
 
 pub fn kill(env: &mut Env, passing: Passing) -> Result {
     let slowest = env.server.scripts.roster.slowest();
@@ -113,7 +77,7 @@ pub struct Supervision<'a> {
 }
 
 impl<'a> Supervision<'a> {
-    pub fn begin(c: &Call<'a>, passing: Passing, kept_bytes: usize) -> Self {
+    pub fn begin(c: &Batch<'a>, passing: Passing, kept_bytes: usize) -> Self {
         let (started, roster, is_patient) = (runtime().now(), &c.server.scripts.roster, c.client.is_internal);
         let running = Arc::new(Running {
             passing,
@@ -172,7 +136,7 @@ impl<'a> Supervision<'a> {
     }
 
     /// Makes its part of the share at least `bytes`, or becomes the large script.
-    fn claim(&self, bytes: usize) -> bool {
+    fn take_share(&self, bytes: usize) -> bool {
         let (scripts, more) = (&self.server.scripts, bytes.saturating_sub(self.shared_bytes.get()));
         let within =
             |all: usize| all.checked_add(more).filter(|&all| all <= scripts.part(limits::SCRIPTS_SHARE_DIVISOR));
@@ -227,7 +191,7 @@ impl Supervisor for Supervision<'_> {
         if growth > self.charged_bytes.get() {
             let wanted = growth + (growth / 8).clamp(AHEAD_MIN_BYTES, AHEAD_MAX_BYTES);
             let is_granted = self.verdict.get().is_none()
-                && self.claim(wanted.saturating_sub(limits::SCRIPT_OWN_BYTES))
+                && self.take_share(wanted.saturating_sub(limits::SCRIPT_OWN_BYTES))
                 && self.peer.take(wanted - self.charged_bytes.get());
             if !is_granted {
                 // As an error in Lua, it would leave the script half done because of what other clients hold.
@@ -252,4 +216,28 @@ impl Drop for Supervision<'_> {
         }
         self.peer.give_back(self.charged_bytes.get());
     }
+}
+
+impl Interrupt for Supervision<'_> {
+    fn keep_running(&self) -> bool {
+        Supervisor::keep_running(self)
+    }
+}
+
+/// Lends `body` an interpreter, and supervises it meanwhile.
+pub fn with_interpreter<'a, T>(
+    c: &mut Batch<'a>,
+    passing: Passing,
+    body: impl FnOnce(&mut Batch<'a>, &mut Interpreter, &Supervision<'a>) -> Result<T>,
+) -> Result<T> {
+    let mut interpreter = c.server.scripts.lend(passing);
+    let supervision = Rc::new(Supervision::begin(c, passing, interpreter.kept_bytes));
+    c.db.interrupt = Some(supervision.clone());
+    let result = body(c, &mut interpreter, &supervision);
+    c.db.interrupt = None;
+    // A script that is stopped may fail in any way, and the reason for stopping it is the one to give.
+    let result = result.map_err(|error| supervision.check().err().unwrap_or(error));
+    interpreter.lua.tidy(&*supervision);
+    c.server.scripts.take_back(interpreter);
+    result
 }

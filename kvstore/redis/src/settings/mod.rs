@@ -1,14 +1,15 @@
 //! Settings: their kinds, their parsing, and their saved form. The rows are in [`TABLE`].
 
+pub mod event;
+mod live;
 mod table;
 
-pub use table::{Id, TABLE};
-
-use crate::effects::event;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Write;
+pub(crate) use live::Live;
+pub use table::{Id, TABLE};
 
 const TEXT_MAX_BYTES: usize = 512;
 const YES_NO: Kind = Kind::Choice(&["no", "yes"]);
@@ -101,9 +102,11 @@ impl Setting {
                 None if words == ["no", "yes"] => Err("argument must be 'yes' or 'no'".into()),
                 None => Err(format!("argument(s) must be one of the following: {}", words.join(", "))),
             },
-            Kind::Integer(min, max) => {
-                within(pavo_resp::parse_integer(text).ok_or("argument couldn't be parsed into an integer")?, min, max)
-            }
+            Kind::Integer(min, max) => within(
+                pavo_decimal::parse_integer(text).ok_or("argument couldn't be parsed into an integer")?,
+                min,
+                max,
+            ),
             Kind::Size(min, max) => {
                 within(parse_size(text).ok_or("argument must be a memory value")?, min, max(memory))
             }

@@ -208,7 +208,7 @@ fn a_repair_keeps_what_is_certain_from_beyond_damage_in_the_log() {
             with_server(&mut sim, Cut::AfterEvents(seed * seed * 7 % 150), "repair", |_, _| ());
         }
         with_server(&mut sim, Cut::Never, "repair", |server, session| {
-            let report = Vec::from_iter(server.take_boot_repair().iter().flat_map(|report| report.lines()));
+            let report = Vec::from_iter(server.boot_repair().iter().flat_map(|report| report.lines()));
             assert!(data::contents(session) == wanted);
             assert!(seed > 0 || ["hash:0", "list:0"].iter().all(|key| is_listed(&report, key)), "{report:#?}");
             stop(server);

@@ -15,7 +15,7 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 fn problems(sim: &mut Sim) -> Vec<String> {
     let check = |volume: std::sync::Arc<pavo_sim::SimVolume>| {
-        pavo_store::check(&Mapping::new(volume), pavo_redis::FEATURES, &mut |_, _| {}).unwrap()
+        pavo_store::check(&Mapping::new(volume), pavo_data::FEATURES, &mut |_, _| {}).unwrap()
     };
     sim.boot(Cut::Never, |volume| check(volume).problems).unwrap()
 }

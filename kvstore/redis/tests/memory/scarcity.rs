@@ -12,7 +12,7 @@ fn small_machine(seed: u64) -> Sim {
     Sim::new(seed, Config { memory_bytes: 32 << 20, cache_frames: 512, ..Config::varied(seed, 128 << 10) })
 }
 
-/// Runs `work` in so many clients at once, and checks all the while that no more is promised than there is.
+/// Runs `work` in so many clients at once, and checks all the while that no more is granted than there is.
 fn crowd<T: 'static>(server: &Server, clients: usize, work: fn(&mut Session, usize) -> T) -> Vec<T> {
     let left = Rc::new(Cell::new(clients));
     let start = |client| {

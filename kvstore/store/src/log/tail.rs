@@ -18,13 +18,13 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 use pavo_api::block::PAYLOAD_BYTES;
-use pavo_api::volume::Claim;
+use pavo_api::volume::CacheAdvice;
 
 #[derive(Clone)]
 pub(crate) struct Queued {
     pub link: Link,
     pub payload: Arc<Vec<u8>>,
-    pub advice: Option<Claim>,
+    pub advice: Option<CacheAdvice>,
 }
 
 pub(crate) struct Tail {
@@ -36,7 +36,7 @@ pub(crate) struct Tail {
     /// Whether that record is the first of its batch, and whether the next one will be.
     starts_batch: bool,
     is_between_batches: bool,
-    advice: Option<Claim>,
+    advice: Option<CacheAdvice>,
     framing: Vec<u8>,
     pub queued: VecDeque<Queued>,
     /// The segments that recovery may need, oldest first.
@@ -122,7 +122,7 @@ impl Tail {
     }
 
     #[inline]
-    fn push(&mut self, mut bytes: &[u8], advice: Option<Claim>) {
+    fn push(&mut self, mut bytes: &[u8], advice: Option<CacheAdvice>) {
         while !bytes.is_empty() {
             if let Some(advice) = advice.filter(|new| self.advice.is_none_or(|old| new.priority < old.priority)) {
                 self.advice = Some(advice);
@@ -144,7 +144,7 @@ impl Tail {
         key: &[u8],
         (value, is_loss): (NewValue<'_>, bool),
         dead: Option<Charge>,
-        advice: Option<Claim>,
+        advice: Option<CacheAdvice>,
     ) -> Record {
         let mut framing = mem::take(&mut self.framing);
         framing.clear();

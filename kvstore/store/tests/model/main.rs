@@ -40,7 +40,7 @@ struct Coverage {
 
 impl Coverage {
     fn add(&mut self, stats: &StoreStats) {
-        self.compactions += stats.drains;
+        self.compactions += stats.compactions;
         self.moved_bytes += stats.moved_bytes;
         self.collected_segments += stats.collected_segments;
         self.deepest_level =

@@ -17,10 +17,10 @@ mod mapping;
 mod read_mostly;
 #[path = "../../../../kernel/api/src/sync.rs"]
 mod sync;
-#[path = "../../../../kvstore/redis/src/tally.rs"]
+#[path = "../../../../kvstore/redis/src/stats/tally.rs"]
 mod tally;
 
-mod gate;
+mod global;
 mod holds;
 mod machine;
 mod spinning;

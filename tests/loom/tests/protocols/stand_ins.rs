@@ -76,7 +76,7 @@ pub mod turn {
 
 pub mod limits {
     pub const LOCK_BUCKETS: usize = 2;
-    pub const GATE_FIRST_WAIT_MS: u64 = 100;
+    pub const GLOBAL_FIRST_WAIT_MS: u64 = 100;
 }
 
 pub mod block {

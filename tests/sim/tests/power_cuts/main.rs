@@ -137,7 +137,7 @@ fn empty(server: &Server) {
     server.request_shutdown();
     server.wait_for_shutdown().unwrap();
     assert_eq!(
-        pavo_store::check(server.store().mapping(), pavo_redis::FEATURES, &mut |_, _| {}).unwrap().problems,
+        pavo_store::check(server.store().mapping(), pavo_data::FEATURES, &mut |_, _| {}).unwrap().problems,
         [""; 0]
     );
 }

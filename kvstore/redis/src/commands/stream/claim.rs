@@ -1,204 +1,122 @@
 //! Moving pending entries from one consumer to another.
 
-use super::{counted, no_such_key_or_group, parse_id, parse_start, reply_entry, reply_id};
-use crate::collections::stream::{Consumer, EntryId, Group, Pending, Stream};
-use crate::collections::{Walk, edit};
-use crate::prelude::*;
-use pavo_api::turn;
+use super::{no_such_key_or_group, parse_id, parse_start, reply_entry, reply_id};
+use crate::commands::prelude::*;
+use core::cell::RefCell;
+use pavo_data::types::Sink;
+use pavo_data::types::collection::open;
+use pavo_data::types::stream::{self, Claimed, EntryId, Stream, Terms};
 
-/// `XAUTOCLAIM` looks at this many pending entries for each that it is asked for.
-const ATTEMPTS_PER_ENTRY: i64 = 10;
-
-#[derive(Clone, Copy)]
-struct Terms {
-    least_idle_ms: i64,
-    delivered_ms: i64,
-    deliveries: Option<u64>,
-    force: bool,
-    only_ids: bool,
+fn parse_terms<'a>(db: &mut Db, a: Args<'a>, bad_time: &'static str) -> Result<Terms<'a>> {
+    let (group, consumer, least_idle_ms) = (a.at(2), a.at(3), a.int_or(4, bad_time)?);
+    Ok(Terms {
+        group,
+        consumer,
+        least_idle_ms,
+        delivered_ms: db.now(),
+        deliveries: None,
+        force: false,
+        only_ids: false,
+    })
 }
 
-enum Outcome {
-    Claimed,
-    /// The entry is no longer in the stream, and now no longer pending either.
-    Dropped,
-    Left,
-}
-
-struct Claimant<'a> {
-    name: &'a [u8],
-    group: Group,
-    /// It is looked up, or started, at the first claim.
-    consumer: Option<Consumer>,
-    /// Whether `consumer` is the claimant, and not just the owner of an entry that was dropped.
-    is_met: bool,
-    is_new: bool,
-    value: Vec<u8>,
-}
-
-impl<'a> Claimant<'a> {
-    fn open(c: &mut Call, a: Args<'a>, stream: &Stream) -> Result<Self> {
-        let group = stream.group(c, &a[2])?.ok_or_else(|| no_such_key_or_group(&a[1], &a[2], ""))?;
-        Ok(Self { name: a.at(3), group, consumer: None, is_met: false, is_new: false, value: Vec::new() })
-    }
-
-    /// Adds an entry that it claims to the reply.
-    fn claim(
-        &mut self,
-        c: &mut Call,
-        stream: &mut Stream,
-        id: EntryId,
-        pending: Option<Pending>,
-        terms: Terms,
-    ) -> Result<Outcome> {
-        c.pace()?;
-        if !stream.contains(c, id)? {
-            let dropped = self.group.acknowledge(c, stream, id, &mut self.consumer)?;
-            return Ok(if dropped { Outcome::Dropped } else { Outcome::Left });
-        }
-        let now = c.now();
-        let is_due = |pending: Pending| terms.least_idle_ms <= now.saturating_sub(pending.delivered_ms).max(0);
-        if !pending.map_or(terms.force, is_due) {
-            return Ok(Outcome::Left);
-        }
-        let mut consumer = match self.consumer.take() {
-            Some(consumer) if self.is_met => consumer,
-            other => {
-                other.map_or(Ok(()), |other| other.save(c, stream))?;
-                let (consumer, is_new) = self.group.meet(c, stream, self.name)?;
-                (self.is_met, self.is_new) = (true, is_new);
-                consumer
+/// Writes the entries that are claimed, and keeps their ids.
+fn entries<'s>(out: &'s mut Reply, only_ids: bool, ids: &'s RefCell<Vec<EntryId>>) -> impl Sink<EntryId> + 's {
+    listing(
+        out,
+        |_, _| ids.borrow_mut().clear(),
+        move |out, value, id| {
+            if only_ids {
+                reply_id(out, id)
+            } else {
+                reply_entry(out, id, value)
             }
-        };
-        let counted = pending.map_or(1, |pending| pending.deliveries).wrapping_add((!terms.only_ids).into());
-        let delivery = (terms.delivered_ms, terms.deliveries.unwrap_or(counted));
-        self.group.assign(c, stream, (id, pending.map(|pending| pending.consumer)), &mut consumer, delivery)?;
-        self.consumer = Some(consumer);
-        if terms.only_ids {
-            reply_id(c.out, id);
-        } else if stream.read(c, id, &mut self.value)? {
-            reply_entry(c.out, id, &self.value);
-        }
-        Ok(Outcome::Claimed)
-    }
-
-    /// Says whether the consumer is new.
-    fn save(self, c: &mut Call, stream: &mut Stream, group_changed: bool) -> Result<bool> {
-        if let Some(consumer) = &self.consumer {
-            consumer.save(c, stream)?;
-        }
-        if group_changed || self.consumer.is_some() {
-            self.group.save(c, stream)?;
-        }
-        Ok(self.is_new)
-    }
+            ids.borrow_mut().push(id);
+        },
+    )
 }
 
-fn announce(c: &mut Call, key: &[u8], is_new: bool) {
-    if is_new {
-        c.notify(event::STREAM, "xgroup-createconsumer", key);
+/// Names the entries that were claimed, and those that were found deleted, with no idle time to judge.
+fn conclude<'a>(c: &mut Call, a: Args<'a>, claimed: &Claimed, ids: &[EntryId], options: impl Names<'a>) -> Result {
+    if claimed.is_new_consumer {
+        c.notify(event::STREAM, "xgroup-createconsumer", &a[1]);
     }
+    if !c.propagates() || !c.has_written() {
+        return Ok(());
+    }
+    // No entry has the id 0-0. It keeps the command well formed when only `LASTID` has an effect.
+    let mut words = OwnedArgs::new([b"XCLAIM", &a[1], &a[2], &a[3], b"0", b"0-0"]);
+    for id in ids.iter().chain(&claimed.dropped) {
+        words.push_affordably(&id.text());
+        c.db.pace()?;
+    }
+    c.propagate_words(words.args().from(0).chain(options.map(|word| word as &[u8])))?;
+    // From Redis 7.2 on, that starts the consumer even if it claims nothing.
+    if claimed.has_consumer { Ok(()) } else { c.propagate_words([&b"XGROUP"[..], b"DELCONSUMER", &a[1], &a[2], &a[3]]) }
 }
 
 /// Gives the terms and `LASTID`.
-fn parse_claim(c: &mut Call, a: Args, mut index: usize) -> Result<(Terms, EntryId)> {
-    let now = c.now();
-    let least_idle_ms = a.int_or(4, "ERR Invalid min-idle-time argument for XCLAIM")?;
-    let mut terms = Terms { least_idle_ms, delivered_ms: now, deliveries: None, force: false, only_ids: false };
-    let mut last = EntryId::MIN;
-    while index < a.len() {
-        turn::step();
-        let (word, has_operand) = (a.word(index), index + 1 < a.len());
-        let number =
-            || a.int(index + 1).map_err(|_| format!("ERR Invalid {} option argument for XCLAIM", word.to_uppercase()));
-        match &*word {
-            "force" => terms.force = true,
-            "justid" => terms.only_ids = true,
-            "idle" if has_operand => terms.delivered_ms = now.wrapping_sub(number()?),
-            "time" if has_operand => terms.delivered_ms = number()?,
-            "retrycount" if has_operand => terms.deliveries = number()?.try_into().ok(),
-            "lastid" if has_operand => last = parse_id(&a[index + 1], 0)?,
-            _ => return Err(format!("ERR Unrecognized XCLAIM option '{}'", lossy(&a[index])).into()),
+fn parse_claim<'a>(db: &mut Db, a: Args<'a>, mut options: Options) -> Result<(Terms<'a>, EntryId)> {
+    let mut terms = parse_terms(db, a, "ERR Invalid min-idle-time argument for XCLAIM")?;
+    let (now, mut last) = (db.now(), EntryId::MIN);
+    while let Some(option) = options.next() {
+        let invalid = |_| format!("ERR Invalid {} option argument for XCLAIM", option.to_uppercase());
+        match (&*option, options.left()) {
+            ("force", _) => terms.force = true,
+            ("justid", _) => terms.only_ids = true,
+            ("idle", 1..) => terms.delivered_ms = now.wrapping_sub(options.int().map_err(invalid)?),
+            ("time", 1..) => terms.delivered_ms = options.int().map_err(invalid)?,
+            ("retrycount", 1..) => terms.deliveries = options.int().map_err(invalid)?.try_into().ok(),
+            ("lastid", 1..) => last = parse_id(options.value()?, 0)?,
+            _ => return Err(format!("ERR Unrecognized XCLAIM option '{}'", lossy(options.last())).into()),
         }
-        index += if matches!(&*word, "force" | "justid") { 1 } else { 2 };
     }
     // A primary's clock may be ahead of this one.
-    if terms.delivered_ms < 0 || terms.delivered_ms > now && !c.client.follows_primary {
+    if terms.delivered_ms < 0 || terms.delivered_ms > now && !db.follows_primary() {
         terms.delivered_ms = now;
     }
     Ok((terms, last))
 }
 
 pub fn xclaim(c: &mut Call, a: Args) -> Result {
-    let ids = a.from(5).inspect(|_| turn::step()).map_while(|id| parse_id(id, 0).ok());
-    let is_new = edit(c, &a[1], |c, stream: &mut Stream| {
-        let mut claimant = Claimant::open(c, a, stream)?;
-        let (terms, last) = parse_claim(c, a, 5 + ids.clone().count())?;
-        let advances = last > claimant.group.last;
-        if advances && c.client.follows_primary && terms.deliveries == Some(1) && ids.clone().eq([last]) {
-            // This is all that Redis 7.0 says of a delivery, though it has counted the entry as read.
-            claimant.group.advance(stream, last);
-        }
-        claimant.group.last = claimant.group.last.max(last);
-        counted(c, |c| {
-            ids.clone().try_fold(0, |count, id| {
-                let pending = claimant.group.pending(c, stream, id)?;
-                Ok(count + u64::from(matches!(claimant.claim(c, stream, id, pending, terms)?, Outcome::Claimed)))
-            })
-        })?;
-        claimant.save(c, stream, advances)
-    })?;
-    announce(c, &a[1], is_new);
-    Ok(())
+    let (mut options, mut wanted) = (a.options(5), c.db.buffer(a.len() - 5)?);
+    wanted.extend(core::iter::from_fn(|| options.take_if(|id| parse_id(id, 0).ok())));
+    let no_group = || no_such_key_or_group(&a[1], &a[2], "");
+    let (terms, last) = match parse_claim(c.db, a, options.clone()) {
+        // Redis looks for the group first.
+        Err(_) if open::<Stream>(c.db, &a[1])?.group(c.db, &a[2])?.is_none() => Err(no_group()),
+        parsed => parsed,
+    }?;
+    let (start, ids) = (c.out.bytes().len(), RefCell::default());
+    let claimed = stream::claim(c.db, &a[1], terms, (&wanted, last), &mut entries(c.out, terms.only_ids, &ids))?;
+    let claimed = claimed.ok_or_else(no_group)?;
+    c.out.insert(start, |out| out.array(claimed.count as usize));
+    conclude(c, a, &claimed, &ids.take(), options.rest())
 }
 
 pub fn xautoclaim(c: &mut Call, a: Args) -> Result {
     const BAD_COUNT: &str = "ERR COUNT must be > 0";
-    let least_idle_ms = a.int_or(4, "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
-    let mut terms = Terms { least_idle_ms, delivered_ms: c.now(), deliveries: None, force: false, only_ids: false };
-    let (start, mut most, mut index) = (parse_start(&a[5])?, 100, 6);
-    while index < a.len() {
-        c.pace()?;
-        match &*a.word(index) {
-            "count" => (most, index) = (a.int_or(index + 1, BAD_COUNT)?, index + 2),
-            "justid" => (terms.only_ids, index) = (true, index + 1),
+    let mut terms = parse_terms(c.db, a, "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
+    let (mut options, first, mut most) = (a.options(6), parse_start(&a[5])?, 100);
+    while let Some(option) = options.next() {
+        match &*option {
+            "count" => most = options.at_least(1, BAD_COUNT)?,
+            "justid" => terms.only_ids = true,
             _ => return Err(SYNTAX),
         }
-        if !(1..=i64::MAX / 16).contains(&most) {
+        if most > i64::MAX as u64 / 16 {
             return Err(BAD_COUNT.into());
         }
     }
-    let is_new = edit(c, &a[1], |c, stream: &mut Stream| {
-        let mut claimant = Claimant::open(c, a, stream)?;
-        let mut rank = claimant.group.pending_ranks(c, stream, None, start..=EntryId::MAX)?.start;
-        let at = |c: &mut Call, stream: &mut Stream, group: &Group, rank: u64| {
-            group.next_pending(c, stream, None, &mut Walk::new(rank..group.pending_count().min(rank + 1), false))
-        };
-        let (reply_start, mut dropped) = (c.out.bytes().len(), Vec::new());
-        counted(c, |c| {
-            let (mut claimed, mut attempts) = (0, most * ATTEMPTS_PER_ENTRY);
-            while attempts > 0
-                && claimed + (dropped.len() as u64) < most as u64
-                && let Some((id, pending)) = at(c, stream, &claimant.group, rank)?
-            {
-                match claimant.claim(c, stream, id, Some(pending), terms)? {
-                    Outcome::Claimed => (claimed, rank) = (claimed + 1, rank + 1),
-                    Outcome::Dropped => c.charge(2 * size_of::<EntryId>()).map(|()| dropped.push(id))?,
-                    Outcome::Left => rank += 1,
-                }
-                attempts -= 1;
-            }
-            Ok(claimed)
-        })?;
-        let next = at(c, stream, &claimant.group, rank)?.map_or(EntryId::MIN, |(id, _)| id);
-        c.out.insert(reply_start, |out| {
-            out.array(3);
-            reply_id(out, next);
-        });
-        c.out.array(dropped.len());
-        dropped.into_iter().try_for_each(|id| c.pace().map(|()| reply_id(c.out, id)))?;
-        claimant.save(c, stream, false)
-    })?;
-    announce(c, &a[1], is_new);
-    Ok(())
+    let (start, ids) = (c.out.bytes().len(), RefCell::default());
+    let outcome = stream::claim_idle(c.db, &a[1], terms, (first, most), &mut entries(c.out, terms.only_ids, &ids))?;
+    let (claimed, next) = outcome.ok_or_else(|| no_such_key_or_group(&a[1], &a[2], ""))?;
+    c.out.insert(start, |out| {
+        out.array(3);
+        reply_id(out, next.unwrap_or(EntryId::MIN));
+        out.array(claimed.count as usize);
+    });
+    c.out.array(claimed.dropped.len());
+    claimed.dropped.iter().try_for_each(|&id| c.db.pace().map(|()| reply_id(c.out, id)))?;
+    conclude(c, a, &claimed, &ids.take(), terms.only_ids.then_some(&b"JUSTID"[..]).into_iter())
 }

@@ -1,15 +1,15 @@
 //! `XINFO`.
 
-use super::group::ConsumerNames;
+use super::pending::ConsumerNames;
 use super::{no_such_group, reply_entries, reply_entry, reply_id, subcommand_syntax};
-use crate::collections::stream::{Consumer, EntryId, Group, Stream};
-use crate::collections::{Collection, Walk, open};
-use crate::prelude::*;
+use crate::commands::prelude::*;
+use pavo_data::types::collection::{Collection, Walk, open};
+use pavo_data::types::stream::{Consumer, EntryId, Group, Stream};
 
 const FULL_DEFAULT_ENTRIES: u64 = 10;
 
 fn open_existing(c: &mut Call, key: &[u8]) -> Result<Stream> {
-    Some(open::<Stream>(c, key)?).filter(|stream| stream.exists).ok_or(NO_SUCH_KEY)
+    Some(open::<Stream>(c.db, key)?).filter(|stream| stream.exists).ok_or(NO_SUCH_KEY)
 }
 
 fn number(out: &mut Reply, name: &str, value: impl Into<Option<u64>>) {
@@ -33,17 +33,17 @@ fn progress(out: &mut Reply, stream: &Stream, group: &Group) {
 
 pub fn stream(c: &mut Call, a: Args) -> Result {
     let mut stream = open_existing(c, &a[2])?;
-    let full = match a.len() {
-        3 => None,
-        4 if a.is(3, "full") => Some(FULL_DEFAULT_ENTRIES),
-        6 if a.is(3, "full") && a.is(4, "count") => Some(match a.int(5)? {
-            ..0 => FULL_DEFAULT_ENTRIES,
-            0 => u64::MAX,
-            most => most as u64,
-        }),
-        _ => return Err(subcommand_syntax(a)),
-    };
-    let runs = stream.runs(c)?;
+    let mut options = a.options(3);
+    let mut full = options.take("full").then_some(FULL_DEFAULT_ENTRIES);
+    if full.is_some() && options.left() == 2 && options.take("count") {
+        full = match options.int()? {
+            ..0 => full,
+            0 => Some(u64::MAX),
+            most => Some(most as u64),
+        };
+    }
+    options.end().map_err(|_| subcommand_syntax(a))?;
+    let runs = stream.runs(c.db)?;
     c.out.map(if full.is_some() { 9 } else { 10 });
     number(c.out, "length", stream.len());
     number(c.out, "radix-tree-keys", runs);
@@ -56,7 +56,7 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
         number(c.out, "groups", stream.groups);
         for (name, reverse) in [("first-entry", false), ("last-entry", true)] {
             c.out.bulk(name);
-            match stream.entries(c, EntryId::MIN..=EntryId::MAX, reverse).next(c, &stream)? {
+            match stream.entries(c.db, EntryId::MIN..=EntryId::MAX, reverse).next(c.db, &stream)? {
                 Some((id, value)) => reply_entry(c.out, id, value),
                 None => c.out.null(),
             }
@@ -67,16 +67,16 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
     reply_entries(c, &stream, EntryId::MIN..=EntryId::MAX, false, most)?;
     c.out.bulk("groups");
     c.out.array(stream.groups as usize);
-    for group in stream.all_groups(c)? {
-        c.pace()?;
+    for group in stream.all_groups(c.db)? {
+        c.db.pace()?;
         c.out.map(7);
         text(c.out, "name", &group.name);
         progress(c.out, &stream, &group);
         pending(c, &mut stream, &group, None, most)?;
         c.out.bulk("consumers");
         c.out.array(group.consumers as usize);
-        for consumer in group.consumer_numbers(c, &stream)? {
-            let consumer = Consumer::load(c, &stream, consumer)?;
+        for consumer in group.consumer_numbers(c.db, &stream)? {
+            let consumer = Consumer::load(c.db, &stream, consumer)?;
             c.out.map(4);
             text(c.out, "name", &consumer.name);
             number(c.out, "seen-time", consumer.seen_ms as u64);
@@ -92,11 +92,11 @@ fn pending(c: &mut Call, stream: &mut Stream, group: &Group, consumer: Option<&C
     c.out.bulk("pending");
     c.out.array(count.min(most) as usize);
     let (mut walk, mut names) = (Walk::new(0..count.min(most), false), ConsumerNames::default());
-    while let Some((id, pending)) = group.next_pending(c, stream, consumer, &mut walk)? {
+    while let Some((id, pending)) = group.next_pending(c.db, stream, consumer, &mut walk)? {
         c.out.array(if consumer.is_some() { 3 } else { 4 });
         reply_id(c.out, id);
         if consumer.is_none() {
-            names.reply(c, stream, pending.consumer)?;
+            c.out.bulk(names.of(c.db, stream, pending.consumer)?);
         }
         c.out.integer(pending.delivered_ms);
         c.out.integer(pending.deliveries as i64);
@@ -107,8 +107,8 @@ fn pending(c: &mut Call, stream: &mut Stream, group: &Group, consumer: Option<&C
 pub fn groups(c: &mut Call, a: Args) -> Result {
     let stream = open_existing(c, &a[2])?;
     c.out.array(stream.groups as usize);
-    for group in stream.all_groups(c)? {
-        c.pace()?;
+    for group in stream.all_groups(c.db)? {
+        c.db.pace()?;
         c.out.map(6);
         text(c.out, "name", &group.name);
         number(c.out, "consumers", group.consumers);
@@ -119,16 +119,16 @@ pub fn groups(c: &mut Call, a: Args) -> Result {
 }
 
 pub fn consumers(c: &mut Call, a: Args) -> Result {
-    let (stream, now) = (open_existing(c, &a[2])?, c.now());
-    let group = stream.group(c, &a[3])?.ok_or_else(|| no_such_group(&a[2], &a[3]))?;
+    let (stream, now) = (open_existing(c, &a[2])?, c.db.now());
+    let group = stream.group(c.db, &a[3])?.ok_or_else(|| no_such_group(&a[2], &a[3]))?;
     c.out.array(group.consumers as usize);
-    for consumer in group.consumer_numbers(c, &stream)? {
-        let consumer = Consumer::load(c, &stream, consumer)?;
+    for consumer in group.consumer_numbers(c.db, &stream)? {
+        let consumer = Consumer::load(c.db, &stream, consumer)?;
         c.out.map(3);
         text(c.out, "name", &consumer.name);
         number(c.out, "pending", consumer.pending_count());
         number(c.out, "idle", now.saturating_sub(consumer.seen_ms).max(0) as u64);
-        c.pace()?;
+        c.db.pace()?;
     }
     Ok(())
 }

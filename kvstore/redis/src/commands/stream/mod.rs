@@ -3,62 +3,67 @@
 mod claim;
 mod group;
 mod info;
+mod pending;
 mod read;
 mod write;
 
-pub use read::WOKEN_MAX_ENTRIES;
-pub use write::shape_of_add;
-
-use crate::collections;
-use crate::collections::stream::{EntryId, Stream, entry_parts};
-use crate::prelude::*;
+use super::outcomes::reply_len;
+use super::prelude::*;
 use core::ops::RangeInclusive;
-
-const KEY_AT_2: Keys = Keys::Range(2, 2, 1);
+use pavo_data::types::stream::{EntryId, Stream, entry_parts};
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::data("xadd", -5, WRITE | FAST, Keys::ONE, write::xadd,
+    Command::data(("xadd", "5.0.0", -5), WRITE | FAST, UPDATES, write::xadd,
         "key [NOMKSTREAM] [MAXLEN|MINID [=|~] threshold [LIMIT count]] *|id field value [field value ...]",
-        "Adds an entry, and may trim the stream."),
-    Command::data("xtrim", -4, WRITE | FREES, Keys::ONE, write::xtrim,
-        "key MAXLEN|MINID [=|~] threshold [LIMIT count]", "Removes the oldest entries."),
-    Command::data("xdel", -3, WRITE | FAST | FREES, Keys::ONE, write::xdel, "key id [id ...]", "Removes entries."),
-    Command::data("xsetid", -3, WRITE | FAST, Keys::ONE, write::xsetid,
+        "Adds an entry, and may trim the stream.").stated(),
+    Command::data(("xtrim", "5.0.0", -4), WRITE | FREES, DELETES, write::xtrim,
+        "key MAXLEN|MINID [=|~] threshold [LIMIT count]", "Removes the oldest entries.").stated(),
+    Command::data(("xdel", "5.0.0", -3), WRITE | FAST | FREES, DELETES, write::xdel,
+        "key id [id ...]", "Removes entries.").cut(|_| Cut::items(2, 1)),
+    Command::data(("xsetid", "5.0.0", -3), WRITE | FAST, UPDATES, write::xsetid,
         "key id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's last id."),
-    Command::data("xlen", 2, READ | FAST | HEAD_ONLY, Keys::ONE, |c, a| collections::reply_len(c, &a[1], Kind::Stream),
+    Command::data(("xlen", "5.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::Stream),
         "key", "Counts a stream's entries."),
-    Command::data("xrange", -4, READ, Keys::ONE, |c, a| read::range(c, a, false),
+    Command::data(("xrange", "5.0.0", -4), READ, READS, |c, a| read::range(c, a, false),
         "key start end [COUNT count]", "Gets the entries between two ids."),
-    Command::data("xrevrange", -4, READ, Keys::ONE, |c, a| read::range(c, a, true),
+    Command::data(("xrevrange", "5.0.0", -4), READ, READS, |c, a| read::range(c, a, true),
         "key end start [COUNT count]", "Gets the entries between two ids, newest first."),
-    Command::data("xread", -4, READ | BLOCKING, Keys::Custom(read::keys), |c, a| read::read(c, a, false),
-        "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]",
-        "Gets the entries after some ids, or waits for them."),
-    Command::data("xreadgroup", -7, WRITE | AMENDS | ACCESS | BLOCKING, Keys::Custom(read::keys), |c, a| read::read(c, a, true),
+    Command::data(("xread", "5.0.0", -4), READ | BLOCKING, &[half_after("STREAMS", 1, RO | ACCESS)],
+        |c, a| read::read(c, a, false), "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]",
+        "Gets the entries after some ids, or waits for them.").located_by(read::locate),
+    Command::data(("xreadgroup", "5.0.0", -7), WRITE | AMENDS | BLOCKING,
+        &[half_after("STREAMS", 4, RO | ACCESS).needing(BOTH_RIGHTS)], |c, a| read::read(c, a, true),
         "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] id [id ...]",
-        "Delivers a group's new entries to a consumer, or those that are pending for it."),
-    Command::data("xack", -4, WRITE | FAST | FREES, Keys::ONE, group::xack,
-        "key group id [id ...]", "Marks entries as no longer pending."),
-    Command::data("xpending", -3, READ, Keys::ONE, group::xpending,
+        "Delivers a group's new entries to a consumer, or those that are pending for it.").stated()
+        .located_by(read::locate),
+    Command::data(("xack", "5.0.0", -4), WRITE | FAST | FREES, UPDATES, group::xack,
+        "key group id [id ...]", "Marks entries as no longer pending.").cut(|_| Cut::items(3, 1)),
+    Command::data(("xpending", "5.0.0", -3), READ, READS, pending::xpending,
         "key group [[IDLE milliseconds] start end count [consumer]]", "Sums up or lists a group's pending entries."),
-    Command::data("xclaim", -6, WRITE | AMENDS | FAST | ACCESS, Keys::ONE, claim::xclaim,
+    Command::data(("xclaim", "5.0.0", -6), WRITE | AMENDS | FAST, &[key(1, RW | UPDATE).needing(BOTH_RIGHTS)],
+        claim::xclaim,
         "key group consumer min-idle-time id [id ...] [IDLE milliseconds] [TIME milliseconds] [RETRYCOUNT count] \
-         [FORCE] [JUSTID] [LASTID id]", "Gives pending entries to another consumer."),
-    Command::data("xautoclaim", -6, WRITE | AMENDS | FAST | ACCESS, Keys::ONE, claim::xautoclaim,
-        "key group consumer min-idle-time start [COUNT count] [JUSTID]", "Finds idle pending entries and claims them."),
-    Command::data("xgroup|create", -5, WRITE, KEY_AT_2, group::create,
+         [FORCE] [JUSTID] [LASTID id]", "Gives pending entries to another consumer.").stated(),
+    Command::data(("xautoclaim", "6.2.0", -6), WRITE | AMENDS | FAST, &[key(1, RW | DELETE).needing(BOTH_RIGHTS)],
+        claim::xautoclaim, "key group consumer min-idle-time start [COUNT count] [JUSTID]",
+        "Finds idle pending entries and claims them.").stated(),
+    Command::data(("xgroup|create", "5.0.0", -5), WRITE, &[key(2, RW | INSERT)], group::create,
         "key group id|$ [MKSTREAM] [ENTRIESREAD count]", "Starts a consumer group."),
-    Command::data("xgroup|setid", -5, WRITE | AMENDS, KEY_AT_2, group::set_id,
+    Command::data(("xgroup|setid", "5.0.0", -5), WRITE | AMENDS, &[key(2, RW | UPDATE)], group::set_id,
         "key group id|$ [ENTRIESREAD count]", "Sets the last id that a group has delivered."),
-    Command::data("xgroup|destroy", 4, WRITE | FREES, KEY_AT_2, group::destroy, "key group", "Removes a group."),
-    Command::data("xgroup|createconsumer", 5, WRITE, KEY_AT_2, group::create_consumer,
+    Command::data(("xgroup|destroy", "5.0.0", 4), WRITE | FREES, &[key(2, RW | DELETE)], group::destroy,
+        "key group", "Removes a group."),
+    Command::data(("xgroup|createconsumer", "6.2.0", 5), WRITE, &[key(2, RW | INSERT)], group::create_consumer,
         "key group consumer", "Adds a consumer to a group."),
-    Command::data("xgroup|delconsumer", 5, WRITE | FREES, KEY_AT_2, group::delete_consumer,
+    Command::data(("xgroup|delconsumer", "5.0.0", 5), WRITE | FREES, &[key(2, RW | DELETE)], group::delete_consumer,
         "key group consumer", "Removes a consumer, and what is pending for it."),
-    Command::data("xinfo|stream", -3, READ, KEY_AT_2, info::stream, "key [FULL [COUNT count]]", "Describes a stream."),
-    Command::data("xinfo|groups", 3, READ, KEY_AT_2, info::groups, "key", "Describes a stream's groups."),
-    Command::data("xinfo|consumers", 4, READ, KEY_AT_2, info::consumers, "key group", "Describes a group's consumers."),
+    Command::data(("xinfo|stream", "5.0.0", -3), READ, &[key(2, RO | ACCESS)], info::stream,
+        "key [FULL [COUNT count]]", "Describes a stream."),
+    Command::data(("xinfo|groups", "5.0.0", 3), READ, &[key(2, RO | ACCESS)], info::groups,
+        "key", "Describes a stream's groups."),
+    Command::data(("xinfo|consumers", "5.0.0", 4), READ, &[key(2, RO | ACCESS)], info::consumers,
+        "key group", "Describes a group's consumers."),
 ];
 
 const INVALID_ID: Error = Error::text("ERR Invalid stream ID specified as stream command argument");
@@ -111,26 +116,9 @@ fn reply_entry(out: &mut Reply, id: EntryId, value: &[u8]) {
     entry_parts(value).for_each(|part| out.bulk(part));
 }
 
-/// Replies with an array of what `fill` writes. It says how many elements that is, and so does this.
-fn counted(c: &mut Call, fill: impl FnOnce(&mut Call) -> Result<u64>) -> Result<u64> {
-    let start = c.out.bytes().len();
-    let count = fill(c)?;
-    c.out.insert(start, |out| out.array(count as usize));
-    Ok(count)
-}
-
 /// Replies with up to `most` entries, and says how many.
 fn reply_entries(c: &mut Call, stream: &Stream, ids: RangeInclusive<EntryId>, reverse: bool, most: u64) -> Result<u64> {
-    counted(c, |c| {
-        let (mut entries, mut count) = (stream.entries(c, ids, reverse), 0);
-        while count < most
-            && let Some((id, value)) = entries.next(c, stream)?
-        {
-            reply_entry(c.out, id, value);
-            count += 1;
-        }
-        Ok(count)
-    })
+    counted(c.out, |out| stream.each_entry(c.db, (ids, reverse), most, |id, value| reply_entry(out, id, value)))
 }
 
 fn no_such_key_or_group(key: &[u8], group: &[u8], context: &str) -> Error {

@@ -1,24 +1,22 @@
 //! Reading entries, alone or as a consumer of a group.
 
-use super::{counted, no_such_key_or_group, parse_end, parse_id, parse_start, reply_entries, reply_entry, reply_id};
-use crate::client::Nesting;
-use crate::collections::stream::{Consumer, EntryId, Group, Pending, Stream};
-use crate::collections::{Walk, edit, open};
+use super::{no_such_key_or_group, parse_end, parse_id, parse_start, reply_entries, reply_entry, reply_id};
 use crate::commands::popping::Wait;
-use crate::prelude::*;
-use pavo_api::turn;
+use crate::commands::prelude::*;
+use pavo_data::types::collection::open;
+use pavo_data::types::stream::{self, EntryId, Reader, Stream};
 
 /// What a client that has waited gets at most, if it gave no count.
-pub const WOKEN_MAX_ENTRIES: u64 = 1000;
+const WOKEN_MAX_ENTRIES: u64 = 1000;
 
 pub fn range(c: &mut Call, a: Args, reverse: bool) -> Result {
     let (start, end) = if reverse { (3, 2) } else { (2, 3) };
-    let (ids, mut most) = (parse_start(&a[start])?..=parse_end(&a[end])?, u64::MAX);
-    for index in (4..a.len()).step_by(2) {
-        c.pace()?;
-        most = if a.is(index, "count") { a.int(index + 1)?.max(0) as u64 } else { return Err(SYNTAX) };
+    let (mut options, ids, mut most) = (a.options(4), parse_start(&a[start])?..=parse_end(&a[end])?, u64::MAX);
+    while options.take("count") {
+        most = options.int()?.max(0) as u64;
     }
-    let stream: Stream = open(c, &a[1])?;
+    options.end()?;
+    let stream: Stream = open(c.db, &a[1])?;
     if most == 0 && stream.exists {
         c.out.null_array();
         return Ok(());
@@ -26,17 +24,20 @@ pub fn range(c: &mut Call, a: Args, reverse: bool) -> Result {
     reply_entries(c, &stream, ids, reverse, most).map(drop)
 }
 
-pub fn keys(a: Args, visit: &mut dyn FnMut(usize)) {
-    let mut index = 1;
-    loop {
-        turn::step();
-        index += match &*a.word(index) {
-            "block" | "count" => 2,
-            "group" => 3,
-            "noack" => 1,
-            "streams" => return (index + 1..).take((a.len() - index - 1) / 2).for_each(visit),
+/// A group or a consumer may be called `streams`.
+pub fn locate(a: Args, visit: &mut dyn FnMut(usize, usize)) {
+    let mut options = a.options(1);
+    while let Some(option) = options.next() {
+        let operands = match &*option {
+            "block" | "count" => 1,
+            "group" => 2,
+            "noack" => 0,
+            "streams" => return (options.index()..).take(options.left() / 2).for_each(|index| visit(index, 0)),
             _ => return,
         };
+        if options.several(operands).is_err() {
+            return;
+        }
     }
 }
 
@@ -57,27 +58,23 @@ impl<'a> Query<'a> {
             true => Ok(()),
             false => Err(format!("ERR The {option} option is only supported by XREADGROUP. You called XREAD instead.")),
         };
-        let mut index = 1;
+        let mut options = a.options(1);
         loop {
-            turn::step();
-            match (&*a.word(index), a.len().saturating_sub(index + 1)) {
-                ("block", 1..) if c.client.nesting == Nesting::Script => {
+            match (&*options.next().ok_or(SYNTAX)?, options.left()) {
+                ("block", 1..) if c.nesting() == Nesting::Script => {
                     return Err(
                         format!("ERR {} command is not allowed with BLOCK option from scripts", lossy(&a[0])).into()
                     );
                 }
-                ("block", 1..) => query.wait = Wait::For(a.timeout_ms(index + 1)?),
-                ("count", 1..) => query.most = a.int(index + 1)?.max(0) as u64,
+                ("block", 1..) => query.wait = Wait::For(options.timeout_ms()?),
+                ("count", 1..) => query.most = options.int()?.max(0) as u64,
                 ("group", 2..) => {
                     only_in_group("GROUP")?;
-                    (query.group, index) = (Some((a.at(index + 1), a.at(index + 2))), index + 1);
+                    query.group = Some((options.value()?, options.value()?));
                 }
-                ("noack", _) => {
-                    only_in_group("NOACK")?;
-                    (query.acknowledges, index) = (true, index - 1);
-                }
+                ("noack", _) => query.acknowledges = only_in_group("NOACK").map(|()| true)?,
                 ("streams", more @ 1..) if more.is_multiple_of(2) => {
-                    (query.first_key, query.streams) = (index + 1, more / 2);
+                    (query.first_key, query.streams) = (options.index(), more / 2);
                     break;
                 }
                 ("streams", 1..) => {
@@ -88,7 +85,6 @@ impl<'a> Query<'a> {
                 }
                 _ => return Err(SYNTAX),
             }
-            index += 2;
         }
         if in_group && query.group.is_none() {
             return Err("ERR Missing GROUP option for XREADGROUP".into());
@@ -106,9 +102,9 @@ impl<'a> Query<'a> {
                               just return an empty result set.";
         const ARROW: &str =
             "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.";
-        let stream: Stream = open(c, key)?;
+        let stream: Stream = open(c.db, key)?;
         if let Some((group, _)) = self.group
-            && stream.group(c, group)?.is_none()
+            && stream.group(c.db, group)?.is_none()
         {
             return Err(no_such_key_or_group(key, group, " in XREADGROUP with GROUP option"));
         }
@@ -123,11 +119,11 @@ impl<'a> Query<'a> {
 
     /// Whether the key that a waiting client was woken for can be read. A reader without a group outwaits anything.
     fn may_resume(&self, c: &mut Call, key: &[u8]) -> Result<bool> {
-        let is_stream = c.find(key)?.is_some_and(|entry| entry.kind == Kind::Stream);
+        let is_stream = c.db.find(key)?.is_some_and(|entry| entry.kind == Kind::Stream);
         match self.group {
             None => Ok(is_stream),
             Some(_) if !is_stream => Err("UNBLOCKED the stream key no longer exists".into()),
-            Some((group, _)) => match open::<Stream>(c, key)?.group(c, group)? {
+            Some((group, _)) => match open::<Stream>(c.db, key)?.group(c.db, group)? {
                 Some(_) => Ok(true),
                 None => Err("NOGROUP the consumer group this client was blocked on no longer exists".into()),
             },
@@ -144,7 +140,7 @@ impl<'a> Query<'a> {
         let served = match (self.group, after.and_then(EntryId::next)) {
             (Some(names), _) => self.serve_group(c, key, names, after)?,
             (None, Some(first)) => {
-                open(c, key).and_then(|it| reply_entries(c, &it, first..=EntryId::MAX, false, self.most))? > 0
+                open(c.db, key).and_then(|it| reply_entries(c, &it, first..=EntryId::MAX, false, self.most))? > 0
             }
             (None, None) => false,
         };
@@ -158,95 +154,64 @@ impl<'a> Query<'a> {
         &self,
         c: &mut Call,
         key: &[u8],
-        (name, consumer): (&[u8], &[u8]),
+        (group, consumer): (&[u8], &[u8]),
         after: Option<EntryId>,
     ) -> Result<bool> {
-        let (served, is_new) = edit(c, key, |c, stream: &mut Stream| {
-            let mut group = stream.group(c, name)?.ok_or(Error::damaged("a consumer group"))?;
-            let first = after.unwrap_or(group.last).next();
-            let has_news = |c: &mut Call, first| Ok::<_, Error>(stream.edge(c, first..=EntryId::MAX, false)?.is_some());
-            let Some(first) = first else { return Ok((false, false)) };
-            if after.is_none() && !has_news(c, first)? {
-                return Ok((false, false));
-            }
-            let (mut consumer, is_new) = group.meet(c, stream, consumer)?;
-            counted(c, |c| match after {
-                None => self.deliver(c, stream, &mut group, &mut consumer, first),
-                Some(_) => self.redeliver(c, stream, &mut group, &consumer, first),
-            })?;
-            consumer.save(c, stream)?;
-            group.save(c, stream).map(|()| (true, is_new))
-        })?;
-        if is_new {
+        let start = c.out.bytes().len();
+        let reply = &mut listing(
+            c.out,
+            |_, _| {},
+            |out, value, (id, is_there)| {
+                if is_there {
+                    return reply_entry(out, id, value);
+                }
+                out.array(2);
+                reply_id(out, id);
+                out.null_array();
+            },
+        );
+        let reader = Reader { group, consumer, most: self.most, acknowledges: self.acknowledges };
+        let Some(delivered) = stream::deliver(c.db, key, reader, after, reply)? else { return Ok(false) };
+        c.out.insert(start, |out| out.array(delivered.count as usize));
+        if delivered.is_new_consumer {
             c.notify(event::STREAM, "xgroup-createconsumer", key);
         }
-        Ok(served)
+        Ok(true)
     }
 
-    fn deliver(
-        &self,
-        c: &mut Call,
-        stream: &mut Stream,
-        group: &mut Group,
-        consumer: &mut Consumer,
-        first: EntryId,
-    ) -> Result<u64> {
-        let (mut entries, mut count, now) = (stream.entries(c, first..=EntryId::MAX, false), 0, c.now());
-        while count < self.most
-            && let Some((id, value)) = entries.next(c, stream)?
-        {
-            reply_entry(c.out, id, value);
-            group.advance(stream, id);
-            if !self.acknowledges {
-                let previous = group.pending(c, stream, id)?.map(|pending| pending.consumer);
-                group.assign(c, stream, (id, previous), consumer, (now, 1))?;
-            }
-            count += 1;
-        }
-        Ok(count)
+    /// A replica in the same state delivers the same entries, so only the waiting is left out.
+    fn propagate(&self, c: &mut Call, starts: &[(&[u8], Option<EntryId>)]) -> Result {
+        let Some((group, consumer)) = self.group.filter(|_| c.propagates() && c.has_written()) else { return Ok(()) };
+        let ids: Vec<_> = starts.iter().map(|&(_, after)| text_of(after)).collect();
+        let mut words = vec![Bytes(b"XREADGROUP"), Bytes(b"GROUP"), Bytes(group), Bytes(consumer)];
+        words.extend(i64::try_from(self.most).into_iter().flat_map(|most| [Bytes(b"COUNT"), Number(most)]));
+        words.extend(self.acknowledges.then_some(Bytes(b"NOACK")));
+        words.push(Bytes(b"STREAMS"));
+        words.extend(starts.iter().map(|&(key, _)| Bytes(key)).chain(ids.iter().map(|id| Bytes(id))));
+        c.propagate(&words)
     }
+}
 
-    fn redeliver(
-        &self,
-        c: &mut Call,
-        stream: &mut Stream,
-        group: &mut Group,
-        consumer: &Consumer,
-        first: EntryId,
-    ) -> Result<u64> {
-        let ranks = group.pending_ranks(c, stream, Some(consumer), first..=EntryId::MAX)?;
-        let (count, mut value, now) = (self.most.min(ranks.end - ranks.start), Vec::new(), c.now());
-        let mut walk = Walk::new(ranks.start..ranks.start + count, false);
-        while let Some((id, pending)) = group.next_pending(c, stream, Some(consumer), &mut walk)? {
-            if stream.read(c, id, &mut value)? {
-                reply_entry(c.out, id, &value);
-                let deliveries = pending.deliveries.wrapping_add(1);
-                group.put_pending(c, stream, id, Pending { delivered_ms: now, deliveries, ..pending })?;
-            } else {
-                c.out.array(2);
-                reply_id(c.out, id);
-                c.out.null_array();
-            }
-        }
-        Ok(count)
-    }
+fn text_of(after: Option<EntryId>) -> Vec<u8> {
+    after.map_or(b">".into(), EntryId::text)
 }
 
 pub fn read(c: &mut Call, a: Args, in_group: bool) -> Result {
     let (query, woken_by) = (Query::parse(c, a, in_group)?, c.woken_by());
     let (keys, ids) = (a.from(query.first_key).take(query.streams), a.from(query.first_key + query.streams));
-    let mut starts = c.buffer(query.streams)?;
+    let mut starts = c.db.buffer(query.streams)?;
     for (key, id) in keys.clone().zip(ids) {
         if woken_by.is_none() || (woken_by.as_deref() == Some(key) && starts.is_empty() && query.may_resume(c, key)?) {
             starts.push((key, query.start(c, key, id)?));
         }
-        c.pace()?;
+        c.db.pace()?;
     }
     let (start, mut served) = (c.out.bytes().len(), 0);
     for &(key, after) in &starts {
-        c.pace()?;
+        c.db.pace()?;
         served += usize::from(query.serve(c, key, after)?);
     }
+    query.propagate(c, &starts)?;
     match query.wait {
         _ if served > 0 => {
             _ = c.out.insert(start, |out| if out.is_resp3() { out.map(served) } else { out.array(served) })
@@ -254,7 +219,7 @@ pub fn read(c: &mut Call, a: Args, in_group: bool) -> Result {
         Wait::For(timeout) if c.may_block() => {
             // `$` must go on meaning what it means now.
             let mut command = OwnedArgs::new(a.from(0).take(query.first_key + query.streams));
-            starts.iter().for_each(|(_, after)| command.push(&after.map_or(b">".into(), EntryId::text)));
+            starts.iter().for_each(|&(_, after)| command.push(&text_of(after)));
             return c.block(Kind::Stream, keys, timeout, Some(command));
         }
         _ => c.out.null_array(),

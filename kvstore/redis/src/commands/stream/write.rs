@@ -1,68 +1,59 @@
 //! Adding and removing entries.
 
-use super::{parse_half, parse_id, reply_id};
-use crate::collections::stream::{EntryId, References, Stream, Threshold, Trim};
-use crate::collections::{Collection, edit, remove_names};
-use crate::prelude::*;
-use pavo_api::turn;
+use super::{parse_half, parse_id};
+use crate::commands::prelude::*;
+use pavo_data::Setting;
+use pavo_data::types::stream::{self, EntryId, NewId, References, Threshold, Trim};
 
-#[derive(Clone, Copy)]
-enum NewId {
-    Any,
-    InMillisecond(u64),
-    Exactly(EntryId),
-}
-
-struct Options {
+struct Adding {
     trim: Option<Trim>,
     may_create: bool,
     id: NewId,
     /// A primary has known the entry as one that its producer sent before, and so has given it no id.
     is_repeat: bool,
-    /// The argument after the id.
-    first_field: usize,
 }
 
-fn not_negative(a: Args, index: usize, option: &str) -> Result<u64> {
-    u64::try_from(a.int(index)?).map_err(|_| format!("ERR The {option} argument must be >= 0.").into())
+fn not_negative(options: &mut Options, option: &str) -> Result<u64> {
+    u64::try_from(options.int()?).map_err(|_| format!("ERR The {option} argument must be >= 0.").into())
 }
 
-fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
-    let (mut threshold, mut approximate, mut limit) = (None, false, None);
-    let (mut index, mut may_create, mut id) = (2, true, NewId::Any);
-    let (mut references, mut has_producer, is_primary) = (References::Kept, false, c.client.follows_primary);
-    while index < a.len() && !(adds && &a[index] == b"*") {
-        turn::step();
-        let (word, more) = (a.word(index), a.len() - index - 1);
-        match &*word {
-            "maxlen" | "minid" if more > 0 && threshold.is_some() => {
+fn parse_new_id(text: &[u8]) -> Result<NewId> {
+    Ok(match text.strip_suffix(b"-*") {
+        _ if text == b"*" => NewId::Any,
+        Some(millis) => NewId::InMillisecond(parse_half(millis)?),
+        None => NewId::Exactly(parse_id(text, 0)?),
+    })
+}
+
+/// If it `adds`, it stops after the id.
+fn parse_options(db: &Db, options: &mut Options, adds: bool) -> Result<Adding> {
+    let (mut threshold, mut approximate, mut limit, mut may_create, mut id) = (None, false, None, true, NewId::Any);
+    let (mut references, mut has_producer, is_primary) = (References::Kept, false, db.follows_primary());
+    while let Some(option) = options.next() {
+        match (&*option, options.left()) {
+            ("maxlen" | "minid", 1..) if threshold.is_some() => {
                 return Err("ERR syntax error, MAXLEN and MINID options at the same time are not compatible".into());
             }
-            "maxlen" | "minid" if more > 0 => {
-                approximate = more > 1 && &a[index + 1] == b"~";
-                index += 1 + usize::from(approximate || (more > 1 && &a[index + 1] == b"="));
-                threshold = Some(match &*word {
-                    "maxlen" => Threshold::MaxLen(not_negative(a, index, "MAXLEN")?),
-                    _ => Threshold::MinId(parse_id(&a[index], 0)?),
+            ("maxlen" | "minid", more @ 1..) => {
+                approximate = more > 1 && options.choice(&[("~", true), ("=", false)]) == Some(true);
+                threshold = Some(match &*option {
+                    "maxlen" => Threshold::MaxLen(not_negative(options, "MAXLEN")?),
+                    _ => Threshold::MinId(parse_id(options.value()?, 0)?),
                 });
             }
-            "limit" if more > 0 => (limit, index) = (Some(not_negative(a, index + 1, "LIMIT")?), index + 1),
-            "nomkstream" if adds => may_create = false,
-            "keepref" if is_primary => {}
-            "delref" if is_primary => references = References::Dropped,
-            "acked" if is_primary => references = References::Respected,
-            "idmp" if is_primary && adds => (has_producer, index) = (true, index + 2),
-            "idmpauto" if is_primary && adds => (has_producer, index) = (true, index + 1),
+            ("limit", 1..) => limit = Some(not_negative(options, "LIMIT")?),
+            ("nomkstream", _) if adds => may_create = false,
+            ("keepref", _) if is_primary => {}
+            ("delref", _) if is_primary => references = References::Dropped,
+            ("acked", _) if is_primary => references = References::Respected,
+            ("idmp", _) if is_primary && adds => has_producer = options.several(2).map(|_| true)?,
+            ("idmpauto", _) if is_primary && adds => has_producer = options.value().map(|_| true)?,
             _ if adds => {
-                id = match a[index].strip_suffix(b"-*") {
-                    Some(millis) => NewId::InMillisecond(parse_half(millis)?),
-                    None => NewId::Exactly(parse_id(&a[index], 0)?),
-                };
+                id = parse_new_id(options.last())?;
                 break;
             }
             _ => return Err(SYNTAX),
         }
-        index += 1;
     }
     let limit = match (limit, threshold) {
         // It has put what it trimmed in place of the threshold, and left the limit standing.
@@ -72,63 +63,44 @@ fn parse_options(c: &Call, a: Args, adds: bool) -> Result<Options> {
         (Some(_), _) if !approximate => Err("ERR syntax error, LIMIT cannot be used without the special ~ option"),
         (Some(0), _) => Ok(u64::MAX),
         (Some(limit), _) => Ok(limit),
-        (None, _) => Ok(match c.server.setting(Id::StreamNodeMaxEntries) {
+        (None, _) => Ok(match db.setting(Setting::StreamNodeMaxEntries) {
             0 => 10_000,
             entries => entries.min(10_000) as u64 * 100,
         }),
     }?;
     let trim = threshold.map(|threshold| Trim { threshold, approximate: approximate.then_some(limit), references });
     let is_repeat = has_producer && matches!(id, NewId::Any);
-    Ok(Options { trim, may_create, id, is_repeat, first_field: index + 1 })
+    Ok(Adding { trim, may_create, id, is_repeat })
 }
 
-fn choose_id(c: &mut Call, wanted: NewId, last: EntryId) -> Result<EntryId> {
-    let next = last.next().ok_or("ERR The stream has exhausted the last possible ID, unable to add more items")?;
-    let id = match wanted {
-        NewId::Any => next.max(EntryId::new(c.now() as u64, 0)),
-        NewId::InMillisecond(millis) if millis == next.millis() => next,
-        NewId::InMillisecond(millis) => EntryId::new(millis, 0),
-        NewId::Exactly(id) => id,
-    };
-    if id > last {
-        Ok(id)
-    } else {
-        Err("ERR The ID specified in XADD is equal or smaller than the target stream top item".into())
-    }
-}
-
-/// The index of an `XADD`'s first field, and whether it trims.
-pub fn shape_of_add(c: &Call, a: Args) -> Result<(usize, bool)> {
-    parse_options(c, a, true).map(|options| (options.first_field, options.trim.is_some()))
+/// A replica is told the length, since its runs may end elsewhere.
+fn propagate_length(c: &mut Call, key: &[u8], len: u64) -> Result {
+    c.propagate(&[Bytes(b"XTRIM"), Bytes(key), Bytes(b"MAXLEN"), Number(len as i64)])
 }
 
 pub fn xadd(c: &mut Call, a: Args) -> Result {
-    let options = parse_options(c, a, true)?;
-    let parts = a.from(options.first_field);
+    let (key, mut options) = (a.at(1), a.options(2));
+    let (Adding { trim, may_create, id, is_repeat }, parts) =
+        (parse_options(c.db, &mut options, true)?, options.rest());
     if parts.len() == 0 || !parts.len().is_multiple_of(2) {
-        return Err(Error::arity("xadd"));
+        return Err(wrong_arity("xadd"));
     }
-    if let NewId::Exactly(EntryId::MIN) = options.id {
+    if id == NewId::Exactly(EntryId::MIN) {
         return Err("ERR The ID specified in XADD must be greater than 0-0".into());
     }
-    let added = edit(c, &a[1], |c, stream: &mut Stream| {
-        if options.is_repeat || !stream.exists && !options.may_create {
-            return Ok(None);
-        }
-        let id = choose_id(c, options.id, stream.last)?;
-        stream.append(c, id, parts.clone())?;
-        Ok(Some((id, options.trim.map_or(Ok(0), |trim| stream.trim(c, trim))?)))
-    })?;
+    let added = if is_repeat { None } else { stream::add(c.db, key, (id, parts.clone()), trim, may_create)? };
     let Some((id, trimmed)) = added else {
         c.out.null();
         return Ok(());
     };
-    c.changed(event::STREAM, "xadd", &a[1]);
-    if trimmed > 0 {
-        c.notify(event::STREAM, "xtrim", &a[1]);
+    c.changed(event::STREAM, "xadd", key);
+    if trimmed.count > 0 {
+        c.notify(event::STREAM, "xtrim", key);
     }
-    reply_id(c.out, id);
-    Ok(())
+    let id = id.text();
+    c.out.bulk(&id);
+    c.propagate_words([b"XADD", key, &id].into_iter().chain(parts.map(|part| part as &[u8])))?;
+    trim.map_or(Ok(()), |_| propagate_length(c, key, trimmed.left))
 }
 
 fn reply_removed(c: &mut Call, name: &str, key: &[u8], count: u64) {
@@ -139,57 +111,36 @@ fn reply_removed(c: &mut Call, name: &str, key: &[u8], count: u64) {
 }
 
 pub fn xtrim(c: &mut Call, a: Args) -> Result {
-    let trim = parse_options(c, a, false)?.trim.ok_or(SYNTAX)?;
-    edit(c, &a[1], |c, stream: &mut Stream| stream.trim(c, trim)).map(|count| reply_removed(c, "xtrim", &a[1], count))
+    let trim = parse_options(c.db, &mut a.options(2), false)?.trim.ok_or(SYNTAX)?;
+    let trimmed = stream::trim(c.db, &a[1], trim)?;
+    reply_removed(c, "xtrim", &a[1], trimmed.count);
+    if trimmed.count > 0 { propagate_length(c, &a[1], trimmed.left) } else { Ok(()) }
 }
 
 pub fn xdel(c: &mut Call, a: Args) -> Result {
-    let count = edit(c, &a[1], |c, stream: &mut Stream| {
-        let ids = if stream.exists { 2..a.len() } else { 0..0 };
-        remove_names(c, stream, ids, |_, _, index| parse_id(&a[index], 0).map(EntryId::key))
-    })?;
-    reply_removed(c, "xdel", &a[1], count);
-    Ok(())
+    let mut ids = c.db.buffer(a.len() - 2)?;
+    // The ids of a stream that is missing are never looked at.
+    if c.db.find_as(&a[1], Kind::Stream)?.is_some() {
+        a.from(2).try_for_each(|id| c.db.pace().and(parse_id(id, 0)).map(|id| ids.push(id)))?;
+    }
+    stream::remove(c.db, &a[1], &ids).map(|count| reply_removed(c, "xdel", &a[1], count))
 }
 
 pub fn xsetid(c: &mut Call, a: Args) -> Result {
-    let (id, mut added, mut max_deleted) = (parse_id(&a[2], 0)?, None, EntryId::MIN);
-    let refuse =
-        |what: &str, why: &str| Err(format!("ERR The {what} specified in XSETID is smaller than {why}").into());
-    for index in (3..a.len()).step_by(2) {
-        c.pace()?;
-        let operand = a.required(index + 1)?;
-        match &*a.word(index) {
+    let (mut options, id, mut added, mut max_deleted) = (a.options(3), parse_id(&a[2], 0)?, None, EntryId::MIN);
+    while let Some(option) = options.next() {
+        match &*option {
             "entriesadded" => {
-                added = Some(u64::try_from(a.int(index + 1)?).map_err(|_| "ERR entries_added must be positive")?)
+                added = Some(u64::try_from(options.int()?).map_err(|_| "ERR entries_added must be positive")?);
             }
-            "maxdeletedid" => max_deleted = parse_id(operand, 0)?,
+            "maxdeletedid" => max_deleted = parse_id(options.value()?, 0)?,
             _ => return Err(SYNTAX),
         }
         if id < max_deleted {
-            return refuse("ID", "the provided max_deleted_entry_id");
+            return Err("ERR The ID specified in XSETID is smaller than the provided max_deleted_entry_id".into());
         }
     }
-    edit(c, &a[1], |c, stream: &mut Stream| {
-        if !stream.exists {
-            return Err(NO_SUCH_KEY);
-        }
-        if id < stream.max_deleted && !c.client.follows_primary {
-            return refuse("ID", "current max_deleted_entry_id");
-        }
-        if stream.edge(c, EntryId::MIN..=EntryId::MAX, true)?.is_some_and(|top| id < top) {
-            return refuse("ID", "the target stream top item");
-        }
-        if added.is_some_and(|added| added < stream.len()) {
-            return refuse("entries_added", "the target stream length");
-        }
-        stream.create();
-        (stream.last, stream.added) = (id, added.unwrap_or(stream.added));
-        if max_deleted != EntryId::MIN {
-            stream.max_deleted = max_deleted;
-        }
-        Ok(())
-    })?;
+    stream::set_last(c.db, &a[1], id, added, Some(max_deleted).filter(|&id| id != EntryId::MIN))?;
     c.notify(event::STREAM, "xsetid", &a[1]);
     c.out.ok();
     Ok(())

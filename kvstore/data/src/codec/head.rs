@@ -1,0 +1,107 @@
+//! What the index knows of a key: its kind, its deadline, and the id of the records that it owns.
+
+use crate::error::{Error, Result};
+use pavo_store::Record;
+use pavo_store::limits::HEAD_MAX_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    String = 0,
+    List = 1,
+    Set = 2,
+    SortedSet = 3,
+    Hash = 4,
+    Stream = 5,
+}
+
+impl Kind {
+    const ALL: [Self; 6] = [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash, Self::Stream];
+
+    pub fn name(self) -> &'static str {
+        ["string", "list", "set", "zset", "hash", "stream"][self as usize]
+    }
+}
+
+const HAS_DEADLINE: u8 = 0x80;
+const HAS_ID: u8 = 0x40;
+/// In the first byte of a collection's extra: it is in the middle of a large removal.
+pub const UNFINISHED: u8 = 4;
+
+/// ```text
+/// | 0x80: has a deadline, 0x40: has an id, low bits: kind | deadline: i64 LE | id: u64 LE | extra |
+/// ```
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub kind: Kind,
+    /// Milliseconds since 1970, and positive. The key lives through that millisecond.
+    pub deadline: Option<i64>,
+    /// Owns every record whose key starts with [`super::element_key`] of it.
+    pub id: Option<u64>,
+    /// Up to 46 bytes, whose meaning depends on the kind.
+    pub extra: &'a [u8],
+}
+
+impl<'a> Head<'a> {
+    #[inline(always)]
+    pub fn decode(bytes: &'a [u8]) -> Result<Self> {
+        let decode = || {
+            let (&flags, mut rest) = bytes.split_first()?;
+            let mut field = |flag: u8| {
+                if flags & flag == 0 {
+                    return Some(None);
+                }
+                let (field, after) = rest.split_first_chunk()?;
+                rest = after;
+                Some(Some(u64::from_le_bytes(*field)))
+            };
+            let (deadline, id) = (field(HAS_DEADLINE)?.map(u64::cast_signed), field(HAS_ID)?);
+            let kind = *Kind::ALL.get(usize::from(flags & !(HAS_DEADLINE | HAS_ID)))?;
+            Some(Self { kind, deadline, id, extra: rest })
+        };
+        decode().ok_or(Error::damaged("a key's type"))
+    }
+
+    #[inline]
+    pub fn is_unfinished(&self) -> bool {
+        self.kind != Kind::String && self.extra.first().is_some_and(|flags| flags & UNFINISHED != 0)
+    }
+
+    #[inline(always)]
+    pub fn encode<'b>(&self, buffer: &'b mut [u8; HEAD_MAX_BYTES]) -> &'b [u8] {
+        buffer[0] = self.kind as u8;
+        let mut len = 1;
+        for (flag, field) in [(HAS_DEADLINE, self.deadline.map(i64::cast_unsigned)), (HAS_ID, self.id)] {
+            if let Some(field) = field {
+                buffer[0] |= flag;
+                buffer[len..len + 8].copy_from_slice(&field.to_le_bytes());
+                len += 8;
+            }
+        }
+        buffer[len..len + self.extra.len()].copy_from_slice(self.extra);
+        &buffer[..len + self.extra.len()]
+    }
+}
+
+/// A key that was found.
+#[derive(Clone)]
+pub struct Entry {
+    pub kind: Kind,
+    pub deadline: Option<i64>,
+    pub id: Option<u64>,
+    pub record: Record,
+}
+
+impl Entry {
+    pub fn decode(record: Record) -> Result<Self> {
+        let Head { kind, deadline, id, .. } = Head::decode(record.head())?;
+        Ok(Self { kind, deadline, id, record })
+    }
+
+    pub fn extra(&self) -> &[u8] {
+        Head::decode(self.record.head()).map_or(&[], |head| head.extra)
+    }
+
+    pub fn head(&self) -> Head<'_> {
+        Head { kind: self.kind, deadline: self.deadline, id: self.id, extra: self.extra() }
+    }
+}

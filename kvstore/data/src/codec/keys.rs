@@ -1,0 +1,221 @@
+//! How Redis's data lies in the store. Numbers in keys are big-endian, so that they sort.
+//!
+//! ```text
+//! key                                      head                      body
+//! 'd'                                                                format 1 only: counters 47 to 63, as u32 LE
+//! 'e' | id: u64 | ...                      up to the type            an element or a chunk of the value `id`
+//! 'k' | keyspace: u32 | key                see `Head`                a small value
+//! 'q' | number: u8                                                   briefly, part of the replication stream
+//! 'r'                                                                see `db::identity`
+//! 'r' | 'u'                                                          see `db::undo`
+//! 's' | sequence: u64                      'e' or 'k', then u64 LE   (a note that asks for a sweep)
+//! 'u' | id: u64                            see `db::removals`
+//! 'x' | keyspace: u32 | deadline: u64 | key                          (the deadline index)
+//! ```
+//!
+//! The store's counters 0 to 15 hold each database's keys, and 16 to 31 its keys with a deadline.
+//! Counter 32 is the replication offset. 47 to 62 hold each database's keyspace and 63 the next one, or all are 0.
+
+use crate::error::{Error, Result};
+use crate::limits::DATABASES;
+use alloc::vec::Vec;
+use core::ops::Range;
+use pavo_store::Txn;
+use pavo_store::limits::COUNTERS;
+
+/// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
+pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS];
+pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
+
+const FORMAT_1_SPACES_KEY: &[u8] = b"d";
+/// Counters are in every manifest and in the log, so no damaged leaf can take them along.
+const SPACES_COUNTERS: Range<usize> = COUNTERS - DATABASES - 1..COUNTERS;
+pub const KEY_PREFIX_BYTES: usize = 5;
+pub const ELEMENT_PREFIX_BYTES: usize = 9;
+
+/// A value's records are scanned together, and so are a keyspace's.
+pub fn family_bytes(tag: u8) -> usize {
+    match tag {
+        b'e' => ELEMENT_PREFIX_BYTES,
+        b'k' | b'x' => KEY_PREFIX_BYTES,
+        _ => 0,
+    }
+}
+
+pub const fn keys_counter(database: usize) -> usize {
+    database
+}
+
+pub const fn deadlines_counter(database: usize) -> usize {
+    DATABASES + database
+}
+
+pub const OFFSET_COUNTER: usize = 2 * DATABASES;
+
+/// The keys of one database, until it is flushed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keyspace(pub u32);
+
+impl Keyspace {
+    #[inline]
+    fn tagged(self, tag: u8) -> [u8; KEY_PREFIX_BYTES] {
+        let [a, b, db, d] = self.0.to_be_bytes();
+        [tag, a, b, db, d]
+    }
+
+    #[inline]
+    pub fn prefix(self) -> [u8; KEY_PREFIX_BYTES] {
+        self.tagged(b'k')
+    }
+
+    pub fn key(self, name: &[u8]) -> Vec<u8> {
+        [&self.prefix(), name].concat()
+    }
+
+    pub fn deadlines_prefix(self) -> [u8; KEY_PREFIX_BYTES] {
+        self.tagged(b'x')
+    }
+
+    pub fn deadline_key(self, deadline: i64, name: &[u8]) -> Vec<u8> {
+        [&self.deadlines_prefix()[..], &deadline.to_be_bytes(), name].concat()
+    }
+}
+
+/// The deadline and the name in a key of the deadline index.
+pub fn split_deadline_key(key: &[u8]) -> Result<(i64, &[u8])> {
+    let parts = key.get(KEY_PREFIX_BYTES..).and_then(<[u8]>::split_first_chunk);
+    parts.map(|(deadline, name)| (i64::from_be_bytes(*deadline), name)).ok_or(Error::damaged("a deadline"))
+}
+
+/// Which keyspace each database number names.
+#[derive(Clone, Copy)]
+pub struct Spaces {
+    pub of: [Keyspace; DATABASES],
+    next: u32,
+}
+
+impl Default for Spaces {
+    fn default() -> Self {
+        Self { of: core::array::from_fn(|database| Keyspace(database as u32)), next: DATABASES as u32 }
+    }
+}
+
+impl Spaces {
+    fn from_numbers(number: impl Fn(usize) -> u32) -> Self {
+        Self { of: core::array::from_fn(|database| Keyspace(number(database))), next: number(DATABASES) }
+    }
+
+    fn are_counters(txn: &Txn) -> bool {
+        txn.counter(SPACES_COUNTERS.end - 1) != 0
+    }
+
+    pub fn load(txn: &mut Txn) -> Result<Self> {
+        if Self::are_counters(txn) {
+            return Ok(Self::from_numbers(|index| txn.counter(SPACES_COUNTERS.start + index) as u32));
+        }
+        let Some(record) = txn.get(FORMAT_1_SPACES_KEY)? else { return Ok(Self::default()) };
+        let ids: Option<&[[u8; 4]; DATABASES + 1]> =
+            record.inline_body().and_then(|it| it.as_chunks().0.try_into().ok());
+        let ids = ids.ok_or(Error::damaged("the list of databases"))?;
+        Ok(Self::from_numbers(|index| u32::from_le_bytes(ids[index])))
+    }
+
+    pub fn are_lost(txn: &mut Txn) -> bool {
+        !Self::are_counters(txn) && txn.is_lost(FORMAT_1_SPACES_KEY)
+    }
+
+    /// Whether [`Self::save`] would move them out of format 1's record.
+    pub fn are_a_record(txn: &mut Txn) -> bool {
+        !Self::are_counters(txn) && matches!(txn.get(FORMAT_1_SPACES_KEY), Ok(Some(_)))
+    }
+
+    pub fn save(&self, txn: &mut Txn) -> Result {
+        if !Self::are_counters(txn) {
+            txn.delete(FORMAT_1_SPACES_KEY)?;
+        }
+        for (counter, number) in SPACES_COUNTERS.zip(self.of.iter().map(|space| space.0).chain([self.next])) {
+            txn.add(counter, i64::from(number) - txn.counter(counter));
+        }
+        Ok(())
+    }
+
+    /// Sees to it that a keyspace is never handed out, and says whether it would have been.
+    pub fn pass(&mut self, space: Keyspace) -> bool {
+        let next = self.next.max(space.0.saturating_add(1));
+        core::mem::replace(&mut self.next, next) != next
+    }
+
+    /// Gives `database` an empty keyspace, and returns its old one.
+    pub fn renew(&mut self, database: usize) -> Result<Keyspace> {
+        let fresh = Keyspace(self.next);
+        self.next = self.next.checked_add(1).ok_or("ERR this volume has used up its 2^32 flushes")?;
+        Ok(core::mem::replace(&mut self.of[database], fresh))
+    }
+}
+
+/// The key of one of the records that the value `id` owns.
+pub fn element_key(id: u64, parts: &[&[u8]]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(ELEMENT_PREFIX_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
+    key.push(b'e');
+    key.extend_from_slice(&id.to_be_bytes());
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
+}
+
+/// The id that follows a key's tag.
+pub fn element_id(key: &[u8]) -> Option<u64> {
+    key.get(1..)?.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+/// The first key after all that start with `prefix`, which starts with a tag.
+pub fn prefix_end(prefix: &[u8]) -> Vec<u8> {
+    let last = prefix.iter().rposition(|&byte| byte != 0xff).expect("no tag is 0xff");
+    let mut end = prefix[..=last].to_vec();
+    end[last] += 1;
+    end
+}
+
+/// What a note asks the sweeper to delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Garbage {
+    Value(u64),
+    Keyspace(Keyspace),
+}
+
+impl Garbage {
+    pub const NOTES_END: &[u8] = b"t";
+
+    pub fn note_key(sequence: u64) -> [u8; 9] {
+        tagged_number(b's', sequence.to_be_bytes())
+    }
+
+    pub fn sequence_of(note_key: &[u8]) -> Result<u64> {
+        note_key.last_chunk().map(|bytes| u64::from_be_bytes(*bytes)).ok_or(Error::damaged("a sweep note"))
+    }
+
+    pub fn encode(self) -> [u8; 9] {
+        match self {
+            Self::Value(id) => tagged_number(b'e', id.to_le_bytes()),
+            Self::Keyspace(space) => tagged_number(b'k', u64::from(space.0).to_le_bytes()),
+        }
+    }
+
+    pub fn decode(head: &[u8]) -> Result<Self> {
+        match (head.first(), head.last_chunk().map(|bytes| u64::from_le_bytes(*bytes))) {
+            (Some(b'e'), Some(id)) => Ok(Self::Value(id)),
+            (Some(b'k'), Some(id)) => Ok(Self::Keyspace(Keyspace(id as u32))),
+            _ => Err(Error::damaged("a sweep note")),
+        }
+    }
+}
+
+fn tagged_number(tag: u8, number: [u8; 8]) -> [u8; 9] {
+    let mut bytes = [tag; 9];
+    bytes[1..].copy_from_slice(&number);
+    bytes
+}
+
+/// The first name after all that start with `prefix`, if there is one.
+pub fn after_prefix(prefix: &[u8]) -> Option<Vec<u8>> {
+    prefix.iter().any(|&byte| byte != 0xff).then(|| prefix_end(prefix))
+}

@@ -1,0 +1,10 @@
+//! How the data lies in the store, and the listpack, whose sizes decide where a stream's runs end.
+
+pub mod atom;
+pub(crate) mod fields;
+mod head;
+mod keys;
+pub mod listpack;
+
+pub use head::{Entry, Head, Kind, UNFINISHED};
+pub use keys::*;

@@ -1,0 +1,114 @@
+//! Deadlines. A key whose deadline has passed counts as missing at once, so nothing depends on when it is deleted.
+//!
+//! No deadline in a database's index is below its `earliest`, except between [`Deadlines::take`] and the end of that
+//! pass. So a pass starts after the tombstones that earlier passes left.
+
+use super::{Db, Effect, unix_millis};
+use crate::codec::{Entry, Head, deadlines_counter, prefix_end, split_deadline_key};
+use crate::error::Result;
+use crate::limits::{DATABASES, STEP_BYTES, STEP_RECORDS};
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicI64;
+use core::sync::atomic::Ordering::SeqCst;
+use pavo_api::sync::WaitQueue;
+use pavo_store::Direction;
+
+#[derive(Default)]
+pub struct Deadlines {
+    earliest: [AtomicI64; DATABASES],
+    /// Woken when the next deadline comes sooner.
+    pub work: WaitQueue,
+}
+
+impl Deadlines {
+    #[inline]
+    pub fn expect(&self, database: usize, deadline: i64) {
+        if self.earliest[database].fetch_min(deadline, SeqCst) > deadline {
+            self.work.wake_all();
+        }
+    }
+
+    pub fn expect_any(&self) {
+        (0..DATABASES).for_each(|database| self.expect(database, 0));
+    }
+
+    pub fn next(&self) -> i64 {
+        self.earliest.iter().map(|earliest| earliest.load(SeqCst)).min().unwrap_or(i64::MAX)
+    }
+
+    /// Starts a pass, if a key of the database may have expired, and says from which deadline on.
+    pub fn take(&self, database: usize) -> Option<i64> {
+        let earliest = &self.earliest[database];
+        (earliest.load(SeqCst) < unix_millis()).then(|| earliest.swap(i64::MAX, SeqCst))
+    }
+}
+
+/// A batch's worth of expired keys.
+#[derive(Default)]
+pub struct Due {
+    pub keys: Vec<Vec<u8>>,
+    /// The deadline and the key at which to go on, if there are more.
+    pub resume: Option<(i64, Vec<u8>)>,
+}
+
+impl Db<'_> {
+    #[inline(always)]
+    pub fn has_passed(&mut self, deadline: Option<i64>) -> bool {
+        deadline.is_some_and(|deadline| self.now() > deadline && !self.follows_primary())
+    }
+
+    /// Whether a key that is given this deadline is deleted instead. A primary says itself when its keys go.
+    pub fn has_come(&mut self, deadline: i64) -> bool {
+        deadline <= if self.follows_primary() { 0 } else { self.now() }
+    }
+
+    /// Gives a key that was found a deadline that has not passed, or none.
+    pub fn set_deadline(&mut self, key: &[u8], entry: &Entry, deadline: Option<i64>) -> Result {
+        let body = self.body(&entry.record)?;
+        self.put(key, Head { deadline, ..entry.head() }, &body)
+    }
+
+    pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<i64>, new: Option<i64>) -> Result {
+        let (space, database) = (self.keyspace(), self.selected);
+        if let Some(old) = old {
+            self.txn.delete(&space.deadline_key(old, key))?;
+        }
+        if let Some(new) = new {
+            self.txn.put(&space.deadline_key(new, key), &[], &[])?;
+            self.scratch.effects.push(Effect::Deadline(database, new));
+        }
+        self.txn.add(deadlines_counter(database), i64::from(new.is_some()) - i64::from(old.is_some()));
+        Ok(())
+    }
+
+    /// Lists expired keys, from this place in the deadline index on.
+    pub fn due(&mut self, deadline: i64, key: &[u8]) -> Result<Due> {
+        let (space, mut due, mut bytes) = (self.keyspace(), Due::default(), 0);
+        let end = prefix_end(&space.deadlines_prefix());
+        let mut cursor = self.txn.cursor(&space.deadline_key(deadline, key), Some(&end), Direction::Forward);
+        while self.txn.next_past_damage(&mut cursor, &mut |_| {})?.is_some() {
+            let (deadline, key) = split_deadline_key(cursor.key())?;
+            if !self.has_passed(Some(deadline)) {
+                self.dataset.deadlines.expect(self.selected, deadline);
+                break;
+            }
+            if due.keys.len() == STEP_RECORDS || bytes >= STEP_BYTES.min(self.store().batch_max_bytes() / 8) {
+                due.resume = Some((deadline, key.into()));
+                break;
+            }
+            bytes += key.len() + 64;
+            due.keys.push(key.into());
+        }
+        self.prefetch(due.keys.iter().map(Vec::as_slice), false);
+        Ok(due)
+    }
+
+    /// Deletes the key if its deadline has passed. One that damage has taken is left to a repair.
+    pub fn reap(&mut self, key: &[u8]) -> Result {
+        let deadline = match self.entry(key) {
+            Err(_) if self.txn.is_lost(&self.scratch.key) => None,
+            found => found?.and_then(|entry| entry.deadline),
+        };
+        if self.has_passed(deadline) { self.remove(key).map(drop) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,27 @@
+//! One batch of work on the data, and what all batches share.
+
+mod batch;
+mod dataset;
+mod events;
+mod expiry;
+pub mod identity;
+mod keys;
+pub mod libraries;
+mod listing;
+mod priorities;
+mod reclaiming;
+mod removals;
+mod staging;
+pub mod undo;
+
+pub(crate) use batch::Effect;
+pub use batch::{Db, Ended, Interrupt, Mark, Role, Scratch, pace_comparison, unix_millis};
+pub use dataset::{Dataset, Setting};
+pub use events::{Event, Interest, What};
+pub use expiry::{Deadlines, Due};
+pub use keys::check_key;
+pub use listing::KeyRange;
+pub use priorities::PrefixRules;
+pub use reclaiming::Sweeper;
+pub use removals::{Removals, Unfinished};
+pub use staging::{Staged, StagedId, Upload, chunk_key};

@@ -1,0 +1,68 @@
+//! The limits of the data. docs/limits.md says what a client sees at each.
+
+pub const DATABASES: usize = 16;
+pub const KEY_MAX_BYTES: usize = 64 << 10;
+
+/// A string that is written whole and is no longer than this is one record.
+pub const WHOLE_STRING_MAX_BYTES: usize = 64 << 10;
+/// The pieces of any other string, and so the most that changing one byte rewrites.
+pub const CHUNK_BYTES: usize = 16 << 10;
+pub const READ_AHEAD_CHUNKS: usize = 16;
+/// A batch of a staged value, of the sweeper or of the reaper is committed at about this size.
+pub const STEP_BYTES: usize = 256 << 10;
+pub const STEP_RECORDS: usize = 256;
+
+/// A repair lists this much of a name.
+pub const REPORTED_NAME_MAX_BYTES: usize = 1024;
+
+/// Keys whose records are asked for at once, by work on many of them.
+pub const PREFETCH_GROUP_KEYS: usize = 128;
+
+/// A longer buffer for keys or effects is not kept between batches.
+pub const SCRATCH_KEPT_BYTES: usize = 256;
+
+/// The longest field of a hash, member of a set or sorted set, and name of a group or consumer.
+pub const NAME_MAX_BYTES: usize = 1 << 20;
+
+/// Counts in a tree are 32 bits wide.
+pub const TREE_MAX_ITEMS: u64 = u32::MAX as u64;
+
+/// A hash or set stays inside its metadata record up to this.
+pub const PACKED_MAX_BYTES: usize = 2048;
+
+/// A tree's node splits past this. A change rewrites one node of each level, so nodes are small.
+pub const NODE_MAX_BYTES: usize = 1024;
+
+/// A longer key of a tree is stored outside its node.
+pub const INLINE_KEY_MAX_BYTES: usize = 128;
+
+/// How much of such a key an ordered tree keeps in the node.
+pub const TREE_KEY_PREFIX_BYTES: usize = 48;
+
+/// Items at either end of a list stay in its metadata record up to this.
+pub const LIST_END_MAX_BYTES: usize = 512;
+
+/// A long element is cut into records of this size.
+pub const ELEMENT_CHUNK_BYTES: usize = 64 << 10;
+
+/// Nodes that one edit keeps in memory, so that it writes each only once.
+pub const CACHED_NODES_MAX: usize = 1024;
+
+/// The names that an unfinished removal lists are stored, and removed, in groups of up to this.
+pub const LISTED_GROUP_MAX_NAMES: usize = 64;
+pub const LISTED_GROUP_MAX_BYTES: usize = 8 << 10;
+
+/// A stream's oldest entries are removed in runs of up to this many.
+pub const TRIMMED_RUN_MAX_ENTRIES: u64 = 256;
+
+/// Records asked for at once, ahead of their use.
+pub const PREFETCH_MAX_RECORDS: usize = 32;
+
+/// A smaller buffer is not asked for first.
+pub const UNCHARGED_MAX_BYTES: usize = 16 << 10;
+
+/// About what the heap spends on one item of a temporary collection, beside the item's bytes.
+pub const ITEM_OVERHEAD_BYTES: usize = 80;
+
+/// Random fields of a hash are exactly uniform up to this many, which are all read.
+pub const UNIFORM_HASH_MAX_FIELDS: u64 = 512;

@@ -1,0 +1,297 @@
+//! What lists, hashes, sets, sorted sets and streams share: a metadata record, and the records under its id.
+
+pub(super) mod draw;
+pub(super) mod node;
+pub(super) mod removal;
+pub(super) mod space;
+pub(super) mod tree;
+pub(super) mod walk;
+
+use super::unfinished;
+use crate::codec::UNFINISHED;
+use crate::codec::fields::{Fields, damaged, put_numbers};
+use crate::prelude::*;
+use removal::Choice;
+use space::{Space, Tag};
+pub use walk::Walk;
+
+/// How many elements an operation has removed, and how many it has left. The key goes with the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Removed {
+    pub count: u64,
+    pub left: u64,
+}
+
+impl Removed {
+    pub(super) fn of(count: u64, before: u64) -> Self {
+        Self { count, left: before - count }
+    }
+}
+
+/// A result that has replaced what a key held. An empty one deletes the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Replaced {
+    pub len: u64,
+    pub existed: bool,
+}
+
+/// What a collection keeps in the head of its metadata record, where reading it costs nothing more.
+#[derive(Clone, Copy, Default)]
+pub struct Summary {
+    pub len: u64,
+    /// Redis would have left its compact encoding by now. That shows in the order of some replies.
+    pub expanded: bool,
+    /// Each name has a record of its own.
+    pub indexed: bool,
+}
+
+/// ```text
+/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go
+/// ```
+impl Summary {
+    pub(super) fn decode(entry: &Entry) -> Result<(Self, u64, u64)> {
+        let mut fields = Fields(entry.extra());
+        let [flags, len, next_number] = fields.numbers()?;
+        let owed = if flags & u64::from(UNFINISHED) == 0 { 0 } else { fields.number()? };
+        Ok((Self { len, expanded: flags & 1 != 0, indexed: flags & 2 != 0 }, next_number, owed))
+    }
+
+    pub(super) fn encode(self, next_number: u64, owed: u64) -> Vec<u8> {
+        let mut extra = Vec::with_capacity(16);
+        let flags = u8::from(self.expanded) | u8::from(self.indexed) << 1 | if owed > 0 { UNFINISHED } else { 0 };
+        put_numbers(&mut extra, [flags.into(), self.len, next_number]);
+        if owed > 0 {
+            put_numbers(&mut extra, [owed]);
+        }
+        extra
+    }
+}
+
+pub trait Collection: Sized {
+    const KIND: Kind;
+    /// Of the record that an element's name leads to.
+    const NAME_TAG: Tag = Tag::Name;
+
+    /// An empty `body` with a default summary is a new collection.
+    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self>;
+
+    fn take_body(&mut self) -> Vec<u8>;
+
+    fn summary(&self) -> Summary;
+
+    fn space(&mut self) -> &mut Space;
+
+    /// Removes the next few elements of a choice, and no more than `most`. Says how many, which is 0 if there is none.
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64>;
+
+    /// If the key goes with its last element, gives it up, leaves its records to the sweeper, and says so. Nothing may
+    /// be added afterwards.
+    fn abandon(&mut self) -> bool;
+
+    fn len(&self) -> u64 {
+        self.summary().len
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the key is to exist.
+    fn is_kept(&self) -> bool {
+        !self.is_empty()
+    }
+}
+
+pub fn empty<C: Collection>() -> Result<C> {
+    C::decode(Space::new(None, 0), Summary::default(), Vec::new())
+}
+
+pub(super) fn decode<C: Collection>(db: &mut Db, entry: Option<&Entry>) -> Result<C> {
+    let Some(entry) = entry else { return empty() };
+    let (summary, next_number, _) = Summary::decode(entry)?;
+    C::decode(Space::new(entry.id, next_number), summary, db.body(&entry.record)?)
+}
+
+/// Opens a collection for reading. A missing key gives an empty one.
+pub fn open<C: Collection>(db: &mut Db, key: &[u8]) -> Result<C> {
+    db.find_as(key, C::KIND)?.map_or_else(empty, |entry| open_entry(db, &entry))
+}
+
+pub fn open_entry<C: Collection>(db: &mut Db, entry: &Entry) -> Result<C> {
+    if entry.head().is_unfinished() {
+        let entry = unfinished::finish_in_batch::<C>(db, entry)?;
+        return decode(db, entry.as_ref());
+    }
+    decode(db, Some(entry))
+}
+
+/// A collection's length, from its head alone.
+pub fn len(db: &mut Db, key: &[u8], kind: Kind) -> Result<u64> {
+    db.find_as(key, kind)?.map_or(Ok(0), |entry| len_of(&entry))
+}
+
+pub fn len_of(entry: &Entry) -> Result<u64> {
+    let (summary, _, owed) = Summary::decode(entry)?;
+    summary.len.checked_sub(owed).ok_or_else(damaged)
+}
+
+pub(super) fn encoding(entry: &Entry) -> &'static str {
+    match (entry.kind, Summary::decode(entry).is_ok_and(|(summary, ..)| summary.expanded)) {
+        (Kind::List, _) => "quicklist",
+        (Kind::Stream, _) => "stream",
+        (Kind::Set, false) => "intset",
+        (Kind::SortedSet, true) => "skiplist",
+        (_, true) => "hashtable",
+        (_, false) => "listpack",
+    }
+}
+
+/// Changes a collection, which starts empty if its key is missing, and saves it.
+///
+/// If the change outgrows a batch, it is undone and run again on a staged copy. So `change` must have no other
+/// effect, but on a [`super::Sink`] that it starts.
+pub fn edit<C: Collection, T>(db: &mut Db, key: &[u8], change: impl FnMut(&mut Db, &mut C) -> Result<T>) -> Result<T> {
+    let mut entry = db.find_as(key, C::KIND)?;
+    if let Some(found) = entry.take_if(|entry| entry.head().is_unfinished()) {
+        entry = unfinished::finish_in_batch::<C>(db, &found)?;
+    }
+    rewrite(db, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
+}
+
+/// As [`edit`], but starts from nothing and replaces whatever the key holds. `fill` may read the old value.
+pub fn replace<C: Collection, T>(
+    db: &mut Db,
+    key: &[u8],
+    deadline: Option<i64>,
+    mut fill: impl FnMut(&mut Db, &mut C) -> Result<T>,
+) -> Result<T> {
+    rewrite(db, key, None, deadline, |db, collection: &mut C| {
+        collection.space().changed = true;
+        fill(db, collection)
+    })
+}
+
+/// As [`replace`], for a result that is known to be large. `fill` runs only once.
+pub fn replace_once<C: Collection>(
+    db: &mut Db,
+    key: &[u8],
+    deadline: Option<i64>,
+    fill: impl FnOnce(&mut Db, &mut C) -> Result,
+) -> Result {
+    let mut collection: C = empty()?;
+    collection.space().start_writing(db, true)?;
+    let result = fill(db, &mut collection).and_then(|()| save(db, key, deadline, &mut collection));
+    db.rebuild = None;
+    result
+}
+
+/// As [`replace`], for the result of an operation on other keys.
+pub fn store<C: Collection>(
+    db: &mut Db,
+    key: &[u8],
+    mut fill: impl FnMut(&mut Db, &mut C) -> Result,
+) -> Result<Replaced> {
+    let existed = db.find(key)?.is_some();
+    let len = replace(db, key, None, |db, collection: &mut C| fill(db, collection).map(|()| collection.len()))?;
+    Ok(Replaced { len, existed })
+}
+
+pub(super) fn rewrite<C: Collection, T>(
+    db: &mut Db,
+    key: &[u8],
+    entry: Option<&Entry>,
+    deadline: Option<i64>,
+    mut change: impl FnMut(&mut Db, &mut C) -> Result<T>,
+) -> Result<T> {
+    let savepoint = db.txn.savepoint();
+    let mut attempt = |db: &mut Db, collection: &mut C, is_staged| {
+        collection.space().start_writing(db, is_staged)?;
+        let value = change(db, collection)?;
+        save(db, key, deadline, collection).map(|()| value)
+    };
+    let mut collection: C = decode(db, entry)?;
+    let result = attempt(db, &mut collection, false);
+    if result.is_ok() || !collection.space().has_outgrown_batch() {
+        return result;
+    }
+    db.txn.restore(savepoint);
+    collection = decode(db, entry)?;
+    let result = attempt(db, &mut collection, true);
+    db.rebuild = None;
+    result
+}
+
+#[inline(never)]
+fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collection: &mut C) -> Result {
+    if !collection.is_kept() {
+        return if collection.space().changed { db.remove(key).map(drop) } else { Ok(()) };
+    }
+    let (id, next_number) = collection.space().finish_writing(db)?;
+    if collection.space().changed {
+        let extra = collection.summary().encode(next_number, collection.space().owed);
+        db.put(key, Head { kind: C::KIND, deadline, id, extra: &extra }, &collection.take_body())?;
+    }
+    Ok(())
+}
+
+/// Makes room for `len` bytes in an emptied buffer, asking first if it is large.
+pub fn prepare(db: &mut Db, buffer: &mut Vec<u8>, len: usize) -> Result {
+    buffer.clear();
+    grow(db, buffer, len)
+}
+
+/// Makes room for `more` bytes, asking first if the buffer is large.
+pub fn grow(db: &mut Db, buffer: &mut Vec<u8>, more: usize) -> Result {
+    if buffer.capacity() - buffer.len() < more && buffer.len() + more > limits::UNCHARGED_MAX_BYTES {
+        let more = more.max(buffer.len() / 4);
+        db.charge(buffer.len() + more - buffer.capacity())?;
+        buffer.try_reserve_exact(more).map_err(|_| Error::Memory)?;
+    }
+    Ok(())
+}
+
+/// Copies an item of a temporary collection, if there is memory for it.
+pub fn keep(db: &mut Db, bytes: &[u8]) -> Result<Vec<u8>> {
+    db.charge(bytes.len() + limits::ITEM_OVERHEAD_BYTES)?;
+    Ok(bytes.to_vec())
+}
+
+/// Several keys, fields, members or elements.
+pub trait Names<'n>: ExactSizeIterator<Item = &'n [u8]> + Clone {}
+
+impl<'n, I: ExactSizeIterator<Item = &'n [u8]> + Clone> Names<'n> for I {}
+
+/// Shows `visit` each name, with the prefetch of their records ahead of it.
+#[inline]
+pub(super) fn each_name<'n, C: Collection>(
+    db: &mut Db,
+    collection: &mut C,
+    mut names: impl Names<'n>,
+    mut visit: impl FnMut(&mut Db, &mut C, &'n [u8]) -> Result,
+) -> Result {
+    for done in 0..names.len() {
+        collection.space().prefetch_names(db, C::NAME_TAG, done, &names);
+        names.next().map_or(Ok(()), |name| visit(db, collection, name))?;
+        db.pace()?;
+    }
+    Ok(())
+}
+
+pub fn check_name(name: &[u8]) -> Result {
+    match name.len() {
+        ..=limits::NAME_MAX_BYTES => Ok(()),
+        len => Err(format!("ERR a field, member or name of {len} bytes is over the limit of 1 MiB").into()),
+    }
+}
+
+/// The ranks that Redis's inclusive `start` and `stop` select, where a negative one counts from the end.
+pub fn select_ranks(start: i64, stop: i64, len: u64) -> core::ops::Range<u64> {
+    let from_start = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let (start, stop) = (from_start(start).max(0), from_start(stop).min(len as i64 - 1));
+    if start > stop { 0..0 } else { start as u64..stop as u64 + 1 }
+}
+
+/// The rank that an index names, where a negative one counts from the end.
+pub fn rank_of(index: i64, len: u64) -> Option<u64> {
+    u64::try_from(if index < 0 { index + len as i64 } else { index }).ok().filter(|&rank| rank < len)
+}

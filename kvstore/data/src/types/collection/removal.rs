@@ -1,0 +1,208 @@
+//! Removals of any size, in steps that each need little memory and free more space than they take.
+//!
+//! An edit removes what fits in one step. If more is left, it works out its result without removing it, and its batch
+//! records the rest, which makes the removal whole and durable. The collection is then *unfinished*:
+//!
+//! - Its head counts the elements that have yet to go, so its length is known from the head alone.
+//! - Nothing else reads or changes its elements. [`crate::db::Unfinished::finish`] does the other steps before anybody
+//!   else can touch the key, and whoever opens it sooner does them all first, in its own batch.
+//!
+//! ```text
+//! Removal           ->  elements left, the kind of choice | two numbers | an element
+//! Removal | number  ->  (length, name)*                                       a group of the names that are listed
+//! ```
+
+use super::draw::Draw;
+use super::space::{Space, Tag};
+use super::{Collection, Names, Removed, each_name, edit, keep};
+use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
+use crate::limits::{LISTED_GROUP_MAX_BYTES, LISTED_GROUP_MAX_NAMES};
+use crate::prelude::*;
+use alloc::collections::BTreeSet;
+use pavo_api::turn;
+
+/// Which elements go. It changes as they do.
+pub enum Choice {
+    /// Those from this rank on.
+    From(u64),
+    /// All but `kept` of a list, which start at a rank.
+    Around {
+        start: u64,
+        kept: u64,
+    },
+    /// Copies of an element in a list: from a rank on, or backwards from before it.
+    Copies {
+        element: Vec<u8>,
+        rank: u64,
+        reverse: bool,
+    },
+    Drawn(Draw),
+    /// The names in the group with this number, and in those after it.
+    Listed(u64),
+}
+
+pub struct Removal {
+    pub left: u64,
+    pub choice: Choice,
+}
+
+/// A collection whose elements have names.
+pub trait Named: Collection {
+    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool>;
+
+    /// Says whether the name was there.
+    fn remove_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool>;
+}
+
+/// The size of the batch at which a step ends.
+#[derive(Clone, Copy)]
+pub struct Step(usize);
+
+impl Step {
+    pub const ENDLESS: Self = Self(usize::MAX);
+
+    pub fn start(db: &Db, space: &Space) -> Self {
+        Self(space.batch_bytes(db) + limits::STEP_BYTES.min(db.store().batch_max_bytes() / 8))
+    }
+
+    pub fn is_over(self, db: &Db, space: &Space) -> bool {
+        space.batch_bytes(db) >= self.0
+    }
+}
+
+impl Removal {
+    /// Removes elements until none is left or the step is over. Says whether it found as many as it looked for.
+    pub fn proceed<C: Collection>(&mut self, db: &mut Db, collection: &mut C, step: Step) -> Result<bool> {
+        while self.left > 0 && !step.is_over(db, collection.space()) {
+            db.pace()?;
+            let removed = collection.remove_some(db, &mut self.choice, self.left)?;
+            if removed == 0 {
+                return Ok(false);
+            }
+            self.left = self.left.checked_sub(removed).ok_or_else(damaged)?;
+            // Each also costs its share of the commit, which cannot yield.
+            turn::spend(removed as usize * turn::STEP_WORK);
+        }
+        Ok(true)
+    }
+
+    /// Removes elements that are all there. The collection is then good only for saving.
+    pub fn run<C: Collection>(mut self, db: &mut Db, collection: &mut C) -> Result {
+        if self.left == 0 || self.takes_all(collection) {
+            return Ok(());
+        }
+        let step = Step::start(db, collection.space());
+        self.proceed(db, collection, step)?.then_some(()).ok_or_else(damaged)?;
+        self.put_off(db, collection)
+    }
+
+    fn takes_all<C: Collection>(&self, collection: &mut C) -> bool {
+        self.left == collection.len() && collection.abandon()
+    }
+
+    /// Leaves the elements, which are all there, to later steps. The collection is then good only for saving.
+    pub fn put_off<C: Collection>(self, db: &mut Db, collection: &mut C) -> Result {
+        if self.left == 0 || self.takes_all(collection) { Ok(()) } else { self.save(db, collection.space()) }
+    }
+
+    fn save(&self, db: &mut Db, space: &mut Space) -> Result {
+        let (numbers, element): (_, &[u8]) = match &self.choice {
+            Choice::From(rank) => ([0, *rank, 0], &[]),
+            Choice::Around { start, kept } => ([1, *start, *kept], &[]),
+            Choice::Copies { element, rank, reverse } => ([2, *rank, u64::from(*reverse)], element),
+            Choice::Drawn(draw) => ([3, draw.state, draw.below], &[]),
+            Choice::Listed(group) => ([4, *group, 0], &[]),
+        };
+        let mut value = Vec::new();
+        put_numbers(&mut value, numbers);
+        value.extend_from_slice(element);
+        (space.owed, space.changed) = (self.left, true);
+        space.write(db, Tag::Removal, &[], self.left, &value)
+    }
+
+    /// Does a step of an unfinished collection's removal.
+    pub fn resume<C: Collection>(db: &mut Db, collection: &mut C, start: fn(&Db, &Space) -> Step) -> Result {
+        let (left, value) = take_record(db, collection.space(), &[])?;
+        let mut fields = Fields(&value);
+        let choice = match fields.numbers()? {
+            [0, rank, _] => Choice::From(rank),
+            [1, start, kept] => Choice::Around { start, kept },
+            [2, rank, reverse] => Choice::Copies { element: fields.0.to_vec(), rank, reverse: reverse != 0 },
+            [3, state, below] => Choice::Drawn(Draw { state, below }),
+            [4, group, _] => Choice::Listed(group),
+            _ => return Err(damaged()),
+        };
+        let mut removal = Self { left, choice };
+        let step = start(db, collection.space());
+        if left > collection.len() || !removal.proceed(db, collection, step)? {
+            return Err(damaged());
+        }
+        collection.space().changed = true;
+        if removal.left == 0 { Ok(()) } else { removal.save(db, collection.space()) }
+    }
+}
+
+/// Deletes a record of a removal, and gives its ordinal and its value.
+fn take_record(db: &mut Db, space: &mut Space, rest: &[u8]) -> Result<(u64, Vec<u8>)> {
+    let (stored, mut value) = (space.find(db, Tag::Removal, rest)?.ok_or_else(damaged)?, Vec::new());
+    space.read(db, &stored, &mut value)?;
+    space.remove(db, Tag::Removal, rest, &stored)?;
+    Ok((stored.ordinal, value))
+}
+
+/// Removes the elements with these names, and says how many were there. The collection is then good only for saving.
+pub fn remove_names<'n, C: Named>(db: &mut Db, collection: &mut C, names: impl Names<'n>) -> Result<u64> {
+    let (step, mut removed, mut rest) = (Step::start(db, collection.space()), 0, BTreeSet::new());
+    let mut is_over = false;
+    each_name(db, collection, names, |db, collection, name| {
+        is_over = is_over || step.is_over(db, collection.space());
+        if !is_over {
+            removed += u64::from(collection.remove_name(db, name)?);
+        } else if collection.has_name(db, name)? {
+            rest.insert(keep(db, name)?);
+        }
+        Ok(())
+    })?;
+    let removal = Removal { left: rest.len() as u64, choice: Choice::Listed(0) };
+    removed += removal.left;
+    if removal.left > 0 && !removal.takes_all(collection) {
+        list_names(db, collection.space(), rest)?;
+        removal.save(db, collection.space())?;
+    }
+    Ok(removed)
+}
+
+/// As [`remove_names`], for the collection at `key`.
+pub fn remove_from<'n, C: Named>(db: &mut Db, key: &[u8], names: impl Names<'n>) -> Result<Removed> {
+    edit(db, key, |db, collection: &mut C| {
+        let before = collection.len();
+        remove_names(db, collection, names.clone()).map(|count| Removed::of(count, before))
+    })
+}
+
+fn list_names(db: &mut Db, space: &mut Space, mut names: BTreeSet<Vec<u8>>) -> Result {
+    let (mut number, mut group, mut count) = (0_u64, Vec::new(), 0);
+    while let Some(name) = names.pop_first() {
+        db.pace()?;
+        put_bytes(&mut group, &name);
+        count += 1;
+        if count == LISTED_GROUP_MAX_NAMES || group.len() >= LISTED_GROUP_MAX_BYTES || names.is_empty() {
+            space.write(db, Tag::Removal, &number.to_be_bytes(), 0, &group)?;
+            (number, count) = (number + 1, 0);
+            group.clear();
+        }
+    }
+    Ok(())
+}
+
+/// [`Collection::remove_some`] for [`Choice::Listed`].
+pub fn remove_listed<C: Named>(db: &mut Db, collection: &mut C, number: &mut u64) -> Result<u64> {
+    let (_, group) = take_record(db, collection.space(), &number.to_be_bytes())?;
+    *number += 1;
+    let (mut fields, mut names) = (Fields(&group), Vec::new());
+    while !fields.0.is_empty() {
+        names.push(fields.bytes()?);
+    }
+    collection.space().prefetch(db, Tag::Name, names.iter());
+    names.into_iter().try_fold(0, |removed, name| Ok(removed + u64::from(collection.remove_name(db, name)?)))
+}

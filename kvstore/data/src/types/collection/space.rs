@@ -1,0 +1,437 @@
+//! The records under one collection's id.
+//!
+//! ```text
+//! key    id | tag | rest
+//! head   ordinal | if the value is longer than a chunk: its length | the number of its chunks     (LEB128)
+//! body   the value, unless it is in chunks
+//! ```
+//!
+//! Nodes, chunks and whatever else needs a name take numbers from one counter, so no number is used twice.
+
+use super::prepare;
+use crate::codec::fields::{Fields, damaged, put_number, put_numbers};
+use crate::limits::{CACHED_NODES_MAX, ELEMENT_CHUNK_BYTES, NAME_MAX_BYTES, NODE_MAX_BYTES, PREFETCH_MAX_RECORDS};
+use crate::prelude::*;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::rc::Rc;
+use pavo_store::{Cursor, Txn};
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Tag {
+    Chunk = b'b',
+    ConsumerName = b'c',
+    Consumer = b'd',
+    Entry = b'e',
+    Group = b'g',
+    Name = b'm',
+    Node = b'n',
+    Removal = b'r',
+    Slot = b's',
+}
+
+/// A value that is kept in chunks.
+#[derive(Clone, Copy)]
+pub struct Blob {
+    pub len: u64,
+    pub number: u64,
+}
+
+impl Blob {
+    fn chunks(self) -> impl Iterator<Item = [u8; 12]> {
+        (0..self.len.div_ceil(ELEMENT_CHUNK_BYTES as u64)).map(move |index| {
+            let wide = (u128::from(self.number) << 32 | u128::from(index)).to_be_bytes();
+            *wide.last_chunk().expect("12 of 16 bytes")
+        })
+    }
+}
+
+/// A record that [`Space::write`] made. Read its value before the next write.
+pub struct Stored {
+    /// A number that the writer keeps in the index.
+    pub ordinal: u64,
+    blob: Option<Blob>,
+    record: Record,
+}
+
+impl Stored {
+    fn decode(record: Record) -> Result<Self> {
+        let mut head = Fields(record.head());
+        let ordinal = head.number()?;
+        let blob = if head.0.is_empty() { None } else { Some(Blob { len: head.number()?, number: head.number()? }) };
+        Ok(Self { ordinal, blob, record })
+    }
+
+    pub fn has_chunks(&self) -> bool {
+        self.blob.is_some()
+    }
+
+    pub fn len(&self) -> usize {
+        self.blob.map_or(self.record.body_len(), |blob| blob.len as usize)
+    }
+}
+
+pub struct Space {
+    /// A collection gets its id when it first needs a record beside its metadata.
+    id: Option<u64>,
+    id_is_stored: bool,
+    next_number: u64,
+    /// Whether the metadata record must be written.
+    pub changed: bool,
+    /// How many elements this edit has left to a later step of a removal.
+    pub owed: u64,
+    /// Whether the records are in [`Db::rebuild`] rather than in the batch itself.
+    is_staged: bool,
+    batch_limit_bytes: usize,
+    outgrown: bool,
+    /// A write to a staged value may commit its batch, which ends that batch's cursors.
+    staged_writes: u64,
+    /// Each with whether it has changed.
+    nodes: BTreeMap<u64, (Rc<Vec<u8>>, bool)>,
+    /// For a long key that is read only to be compared.
+    pub scratch: Vec<u8>,
+}
+
+impl Space {
+    pub fn new(id: Option<u64>, next_number: u64) -> Self {
+        Self {
+            id,
+            id_is_stored: id.is_some(),
+            next_number,
+            changed: false,
+            owed: 0,
+            is_staged: false,
+            batch_limit_bytes: usize::MAX,
+            outgrown: false,
+            staged_writes: 0,
+            nodes: BTreeMap::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    pub fn has_id(&self) -> bool {
+        self.id.is_some()
+    }
+
+    pub fn has_outgrown_batch(&self) -> bool {
+        self.outgrown
+    }
+
+    /// About what the batch holds, and will once the nodes are written. A staged value adds nothing to it.
+    #[inline]
+    pub fn batch_bytes(&self, db: &Db) -> usize {
+        if self.is_staged { 0 } else { db.txn.bytes() + self.nodes.len() * NODE_MAX_BYTES / 2 }
+    }
+
+    /// Leaves every record to the sweeper, if they are under the id that the metadata record has, and says so.
+    pub fn abandon(&mut self) -> bool {
+        if self.id_is_stored {
+            (self.id, self.id_is_stored, self.changed) = (None, false, true);
+            return true;
+        }
+        false
+    }
+
+    /// With `is_staged`, first moves to a copy of the records, which can take any amount of change.
+    pub fn start_writing(&mut self, db: &mut Db, is_staged: bool) -> Result {
+        if !is_staged {
+            let room = db.store().batch_max_bytes().saturating_sub(db.txn.bytes());
+            self.batch_limit_bytes = db.txn.bytes() + room / 4 * 3;
+            return Ok(());
+        }
+        let mut staged = db.stage()?;
+        if let Some(id) = self.id {
+            let (prefix, mut body) = (element_key(id, &[]), Vec::new());
+            let mut cursor = db.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward);
+            while let Some(record) = db.txn.next(&mut cursor)? {
+                body.clear();
+                db.txn.read(&record, 0..record.body_len(), &mut body)?;
+                staged.put(&element_key(staged.id(), &[&cursor.key()[prefix.len()..]]), record.head(), &body)?;
+                db.pace()?;
+            }
+        }
+        (self.id, self.id_is_stored, self.is_staged, self.changed) = (Some(staged.id()), false, true, true);
+        db.rebuild = Some(staged.into());
+        Ok(())
+    }
+
+    /// Gives the id and the next number, for the metadata record.
+    pub fn finish_writing(&mut self, db: &mut Db) -> Result<(Option<u64>, u64)> {
+        self.flush_nodes(db)?;
+        if let Some(staged) = db.rebuild.take_if(|_| self.is_staged) {
+            db.publish(*staged)?;
+        }
+        Ok((self.id, self.next_number))
+    }
+
+    #[inline]
+    fn txn<'c, 's>(&self, db: &'c mut Db<'s>) -> Result<&'c mut Txn<'s>> {
+        match &mut db.rebuild {
+            Some(staged) if self.is_staged => staged.txn(),
+            _ => Ok(&mut db.txn),
+        }
+    }
+
+    fn before_write(&mut self, db: &mut Db, bytes: usize) -> Result {
+        if let Some(staged) = db.rebuild.as_mut().filter(|_| self.is_staged) {
+            self.staged_writes += 1;
+            return staged.step();
+        }
+        self.outgrown |= db.txn.bytes() + bytes > self.batch_limit_bytes;
+        if self.outgrown { Err("ERR the change does not fit in one batch".into()) } else { Ok(()) }
+    }
+
+    pub fn new_number(&mut self, db: &mut Db) -> u64 {
+        self.id.get_or_insert_with(|| db.new_id());
+        self.changed = true;
+        self.next_number += 1;
+        self.next_number
+    }
+
+    fn key(&self, tag: Tag, rest: &[u8]) -> Option<Vec<u8>> {
+        // A consumer's name has its group's number before it.
+        self.id.filter(|_| rest.len() <= NAME_MAX_BYTES + 8).map(|id| element_key(id, &[&[tag as u8], rest]))
+    }
+
+    fn get(&self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<Option<Record>> {
+        let Some(key) = self.key(tag, rest) else { return Ok(None) };
+        Ok(self.txn(db)?.get(&key)?)
+    }
+
+    fn put(&mut self, db: &mut Db, tag: Tag, rest: &[u8], head: &[u8], body: &[u8]) -> Result {
+        self.changed |= self.id.is_none();
+        let key = element_key(*self.id.get_or_insert_with(|| db.new_id()), &[&[tag as u8], rest]);
+        self.before_write(db, key.len() + body.len())?;
+        Ok(self.txn(db)?.put(&key, head, body)?)
+    }
+
+    /// Deletes a record that has no chunks.
+    pub fn delete(&mut self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result {
+        if let Some(key) = self.key(tag, rest) {
+            self.before_write(db, key.len())?;
+            self.txn(db)?.delete(&key)?;
+        }
+        Ok(())
+    }
+
+    fn append_body(&self, db: &mut Db, record: &Record, out: &mut Vec<u8>) -> Result {
+        Ok(self.txn(db)?.read(record, 0..record.body_len(), out)?)
+    }
+
+    /// Brings in some of the records that are about to be read, side by side.
+    pub fn prefetch(&self, db: &mut Db, tag: Tag, rests: impl Iterator<Item = impl AsRef<[u8]>>) {
+        if self.has_id() && rests.size_hint().1.is_none_or(|most| most > 1) && db.store().wants_prefetch() {
+            let keys: Vec<_> = rests.take(PREFETCH_MAX_RECORDS).filter_map(|it| self.key(tag, it.as_ref())).collect();
+            db.store().prefetch(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>(), true);
+        }
+    }
+
+    /// For a loop over names that has `rest` to go after `done`: now and then brings in the records of the next few.
+    #[inline]
+    pub fn prefetch_names<'n>(
+        &self,
+        db: &mut Db,
+        tag: Tag,
+        done: usize,
+        rest: &(impl ExactSizeIterator<Item = &'n [u8]> + Clone),
+    ) {
+        // A collection that was packed may have got its records from the first few.
+        if rest.len() > 1 && (done <= 2 || done.is_multiple_of(PREFETCH_MAX_RECORDS)) {
+            self.prefetch(db, tag, rest.clone());
+        }
+    }
+
+    pub fn find(&self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<Option<Stored>> {
+        self.get(db, tag, rest)?.map(Stored::decode).transpose()
+    }
+
+    /// Replaces what `out` holds.
+    pub fn read(&self, db: &mut Db, stored: &Stored, out: &mut Vec<u8>) -> Result {
+        if let Some(blob) = stored.blob {
+            return self.read_blob(db, blob, out);
+        }
+        prepare(db, out, stored.len())?;
+        self.append_body(db, &stored.record, out)
+    }
+
+    /// If this replaces a record, [`Self::release`] that one first.
+    pub fn write(&mut self, db: &mut Db, tag: Tag, rest: &[u8], ordinal: u64, value: &[u8]) -> Result {
+        let mut head = Vec::with_capacity(24);
+        put_number(&mut head, ordinal);
+        if value.len() <= ELEMENT_CHUNK_BYTES {
+            return self.put(db, tag, rest, &head, value);
+        }
+        let blob = self.write_blob(db, value)?;
+        put_numbers(&mut head, [blob.len, blob.number]);
+        self.put(db, tag, rest, &head, &[])
+    }
+
+    /// Deletes a record's chunks.
+    pub fn release(&mut self, db: &mut Db, stored: &Stored) -> Result {
+        stored.blob.map_or(Ok(()), |blob| self.delete_blob(db, blob))
+    }
+
+    /// Deletes a record and its chunks.
+    pub fn remove(&mut self, db: &mut Db, tag: Tag, rest: &[u8], stored: &Stored) -> Result {
+        self.delete(db, tag, rest)?;
+        self.release(db, stored)
+    }
+
+    pub fn write_blob(&mut self, db: &mut Db, value: &[u8]) -> Result<Blob> {
+        let blob = Blob { len: value.len() as u64, number: self.new_number(db) };
+        for (rest, chunk) in blob.chunks().zip(value.chunks(ELEMENT_CHUNK_BYTES)) {
+            self.put(db, Tag::Chunk, &rest, &[], chunk)?;
+        }
+        Ok(blob)
+    }
+
+    pub fn read_blob(&self, db: &mut Db, blob: Blob, out: &mut Vec<u8>) -> Result {
+        prepare(db, out, blob.len as usize)?;
+        for (index, rest) in blob.chunks().enumerate() {
+            if index % PREFETCH_MAX_RECORDS == 0 {
+                self.prefetch(db, Tag::Chunk, blob.chunks().skip(index));
+            }
+            let record = self.get(db, Tag::Chunk, &rest)?.ok_or_else(damaged)?;
+            self.append_body(db, &record, out)?;
+        }
+        Ok(())
+    }
+
+    pub fn prefetch_blobs(&self, db: &mut Db, blobs: impl Iterator<Item = Blob>) {
+        self.prefetch(db, Tag::Chunk, blobs.filter_map(|blob| blob.chunks().next()));
+    }
+
+    pub fn delete_blob(&mut self, db: &mut Db, blob: Blob) -> Result {
+        blob.chunks().try_for_each(|rest| self.delete(db, Tag::Chunk, &rest))
+    }
+
+    pub fn node(&mut self, db: &mut Db, number: u64, keep: bool) -> Result<Rc<Vec<u8>>> {
+        if let Some((node, _)) = self.nodes.get(&number) {
+            return Ok(node.clone());
+        }
+        let record = self.get(db, Tag::Node, &number.to_be_bytes())?.ok_or_else(damaged)?;
+        // The spare room saves an insertion from moving the node.
+        let mut node = Vec::with_capacity(record.body_len() + 64);
+        self.append_body(db, &record, &mut node)?;
+        let node = Rc::new(node);
+        if keep && self.nodes.len() < CACHED_NODES_MAX {
+            self.nodes.insert(number, (node.clone(), false));
+        }
+        Ok(node)
+    }
+
+    /// Takes a node out to be changed, with whether it had been already. It must be put back or deleted.
+    pub fn take_node(&mut self, db: &mut Db, number: u64) -> Result<(Rc<Vec<u8>>, bool)> {
+        self.nodes.remove(&number).map_or_else(|| Ok((self.node(db, number, false)?, false)), Ok)
+    }
+
+    pub fn put_node(&mut self, db: &mut Db, number: u64, node: Rc<Vec<u8>>, changed: bool) -> Result {
+        if self.nodes.len() >= CACHED_NODES_MAX {
+            self.flush_nodes(db)?;
+        }
+        self.nodes.insert(number, (node, changed));
+        Ok(())
+    }
+
+    pub fn delete_node(&mut self, db: &mut Db, number: u64) -> Result {
+        self.delete(db, Tag::Node, &number.to_be_bytes())
+    }
+
+    fn flush_nodes(&mut self, db: &mut Db) -> Result {
+        let mut changed = core::mem::take(&mut self.nodes).into_iter().filter(|(_, (_, changed))| *changed);
+        changed.try_for_each(|(number, (node, _))| self.put(db, Tag::Node, &number.to_be_bytes(), &[], &node))
+    }
+
+    /// The records of one tag from `lower` up to, but without, `upper`.
+    pub fn records(&self, tag: Tag, lower: &[u8], upper: Option<&[u8]>, direction: Direction) -> Records {
+        let prefix = element_key(self.id.unwrap_or(0), &[&[tag as u8]]);
+        let bound = |rest: &[u8]| [&prefix, &rest[..rest.len().min(NAME_MAX_BYTES + 16)]].concat();
+        let (lower, upper) = (bound(lower), upper.map_or_else(|| prefix_end(&prefix), bound));
+        let ended = self.id.is_none() || lower >= upper;
+        let (prefix_len, passes_damage) = (prefix.len(), false);
+        Records {
+            lower,
+            upper,
+            direction,
+            ended,
+            passes_damage,
+            prefix_len,
+            cursor: None,
+            staged_writes: 0,
+            ahead: None,
+        }
+    }
+
+    /// The records whose rest starts with `prefix`, from `lower` on.
+    pub fn records_with_prefix(&self, tag: Tag, prefix: &[u8], lower: &[u8], direction: Direction) -> Records {
+        let upper = prefix.iter().any(|&byte| byte != 0xff).then(|| prefix_end(prefix));
+        self.records(tag, lower.max(prefix), upper.as_deref(), direction)
+    }
+}
+
+pub struct Records {
+    lower: Vec<u8>,
+    upper: Vec<u8>,
+    direction: Direction,
+    ended: bool,
+    passes_damage: bool,
+    prefix_len: usize,
+    cursor: Option<Cursor>,
+    staged_writes: u64,
+    ahead: Option<Ahead>,
+}
+
+/// Records whose values have been asked for. Each refill is larger, so a short read wastes little.
+#[derive(Default)]
+struct Ahead {
+    records: VecDeque<(Vec<u8>, Record)>,
+    refill: usize,
+    key: Vec<u8>,
+}
+
+impl Records {
+    /// For a caller that will read the values and will not change these records.
+    pub fn with_values(mut self, db: &Db, space: &Space) -> Self {
+        self.ahead = (!space.is_staged && db.store().wants_prefetch()).then(Ahead::default);
+        self
+    }
+
+    /// Leaves out the records that damage hides.
+    pub fn past_damage(self) -> Self {
+        Self { passes_damage: true, ahead: None, ..self }
+    }
+
+    /// Gives a record and the rest of its key. The space may be changed between calls.
+    pub fn next(&mut self, db: &mut Db, space: &Space) -> Result<Option<(&[u8], Stored)>> {
+        db.pace()?;
+        if let Some(cursor) = self.cursor.take_if(|_| self.staged_writes != space.staged_writes) {
+            match self.direction {
+                Direction::Forward => self.lower = [cursor.key(), &[0]].concat(),
+                Direction::Backward => self.upper = cursor.key().to_vec(),
+            }
+        }
+        if self.ended {
+            return Ok(None);
+        }
+        self.staged_writes = space.staged_writes;
+        let txn = space.txn(db)?;
+        let cursor = self.cursor.get_or_insert_with(|| txn.cursor(&self.lower, Some(&self.upper), self.direction));
+        if let Some(ahead) = &mut self.ahead {
+            if ahead.records.is_empty() {
+                ahead.refill = (4 * ahead.refill).clamp(1, PREFETCH_MAX_RECORDS);
+                while ahead.records.len() < ahead.refill
+                    && let Some(record) = txn.next(cursor)?
+                {
+                    txn.prefetch_body(&record);
+                    ahead.records.push_back((cursor.key()[self.prefix_len..].to_vec(), record));
+                }
+            }
+            let Some((key, record)) = ahead.records.pop_front() else { return Ok(None) };
+            ahead.key = key;
+            return Ok(Some((&ahead.key, Stored::decode(record)?)));
+        }
+        let record = if self.passes_damage { txn.next_past_damage(cursor, &mut |_| {})? } else { txn.next(cursor)? };
+        self.ended = record.is_none();
+        record.map(|record| Ok((&cursor.key()[self.prefix_len..], Stored::decode(record)?))).transpose()
+    }
+}

@@ -1,0 +1,221 @@
+//! A sorted set: an ordered, counted tree, and once that leaves the metadata record, a record for each member.
+//!
+//! ```text
+//! tree key     score (8, in a form that sorts as bytes) | member
+//! tree value   one byte if the score is -0, which sorts as 0
+//! Name | member  ->  the score's bits, byte-swapped so that round numbers are short
+//! ```
+
+use crate::codec::fields::{Fields, damaged};
+use crate::prelude::*;
+use crate::types::collection::node::items;
+use crate::types::collection::removal::{Choice, Named, remove_listed};
+use crate::types::collection::space::{Space, Stored, Tag};
+use crate::types::collection::tree::Tree;
+use crate::types::collection::walk::{Leaves, Walk};
+use crate::types::collection::{Collection, Summary, check_name};
+use alloc::rc::Rc;
+use core::ops::Range;
+
+const SIGN: u64 = 1 << 63;
+
+fn sortable(score: f64) -> u64 {
+    let bits = (score + 0.0).to_bits();
+    if bits & SIGN == 0 { bits | SIGN } else { !bits }
+}
+
+fn tree_key(score: f64, member: &[u8]) -> Vec<u8> {
+    [&sortable(score).to_be_bytes(), member].concat()
+}
+
+pub(in crate::types) fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
+    let (score, member) = key.split_first_chunk().ok_or_else(damaged)?;
+    let sorted = u64::from_be_bytes(*score);
+    let score = f64::from_bits(if sorted & SIGN == 0 { !sorted } else { sorted ^ SIGN });
+    Ok((member, if value.is_empty() { score } else { -0.0 }))
+}
+
+pub struct SortedSet {
+    pub(in crate::types) space: Space,
+    summary: Summary,
+    pub(in crate::types) tree: Tree,
+}
+
+impl Collection for SortedSet {
+    const KIND: Kind = Kind::SortedSet;
+
+    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+        let tree = if body.is_empty() { Tree::default() } else { Tree::decode(&mut Fields(&body))? };
+        Ok(Self { space, summary, tree })
+    }
+
+    fn take_body(&mut self) -> Vec<u8> {
+        let mut body = Vec::new();
+        self.tree.encode(&mut body);
+        body
+    }
+
+    fn summary(&self) -> Summary {
+        Summary { len: self.tree.len(), ..self.summary }
+    }
+
+    fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::From(rank) => self.remove_run(db, *rank..*rank + most),
+            Choice::Listed(group) => remove_listed(db, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        (self.tree, self.space.changed) = (Tree::default(), true);
+        true
+    }
+}
+
+impl Named for SortedSet {
+    fn has_name(&self, db: &mut Db, member: &[u8]) -> Result<bool> {
+        Ok(self.score(db, member)?.is_some())
+    }
+
+    fn remove_name(&mut self, db: &mut Db, member: &[u8]) -> Result<bool> {
+        let Some(score) = self.score(db, member)? else { return Ok(false) };
+        if self.summary.indexed {
+            self.space.delete(db, Tag::Name, member)?;
+        }
+        Ok(self.tree.remove(db, &mut self.space, &tree_key(score, member))?.is_some())
+    }
+}
+
+impl Leaves for SortedSet {
+    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
+        self.tree.leaf_at(db, &mut self.space, rank, ahead)
+    }
+
+    fn records(&mut self) -> &mut Space {
+        &mut self.space
+    }
+}
+
+impl Walk {
+    pub fn next_member(&mut self, db: &mut Db, set: &mut SortedSet) -> Result<Option<(&[u8], f64)>> {
+        self.next(db, set)?.map(|(key, value)| split(key, value)).transpose()
+    }
+}
+
+impl SortedSet {
+    /// The score in a member's record.
+    pub fn stored_score(stored: &Stored) -> f64 {
+        f64::from_bits(stored.ordinal.swap_bytes())
+    }
+
+    pub fn score(&self, db: &mut Db, member: &[u8]) -> Result<Option<f64>> {
+        if self.summary.indexed {
+            return Ok(self.space.find(db, Tag::Name, member)?.as_ref().map(Self::stored_score));
+        }
+        let mut all = items(self.tree.root_leaf().ok_or_else(damaged)?);
+        let found = all.find(|(_, item)| item.key().0.get(8..) == Some(member));
+        found.map(|(_, item)| Ok(split(item.key().0, item.value())?.1)).transpose()
+    }
+
+    /// Gives a member a score. `old` is what [`Self::score`] says of it.
+    pub fn put(&mut self, db: &mut Db, member: &[u8], old: Option<f64>, score: f64) -> Result {
+        // Redis's compact encoding holds whole numbers as integers, which have no -0.
+        let is_expanded = self.summary.expanded || old.is_none() && self.would_expand(db, member);
+        self.put_exactly(db, member, old, if is_expanded { score } else { score + 0.0 })
+    }
+
+    fn would_expand(&self, db: &Db, new_member: &[u8]) -> bool {
+        self.len() as i64 >= db.setting(Setting::ZsetMaxListpackEntries)
+            || new_member.len() as i64 > db.setting(Setting::ZsetMaxListpackValue)
+    }
+
+    /// As [`Self::put`], but -0 keeps its sign in a set of any size.
+    pub fn put_exactly(&mut self, db: &mut Db, member: &[u8], old: Option<f64>, score: f64) -> Result {
+        check_name(member)?;
+        match old {
+            Some(old) => drop(self.tree.remove(db, &mut self.space, &tree_key(old, member))?),
+            None => self.summary.expanded = self.summary.expanded || self.would_expand(db, member),
+        }
+        let value: &[u8] = if score.to_bits() == SIGN { &[1] } else { &[] };
+        self.tree.put(db, &mut self.space, &tree_key(score, member), value)?;
+        if self.summary.indexed {
+            self.put_name(db, member, score)?;
+        } else if self.space.has_id() {
+            self.summary.indexed = true;
+            let mut walk = Walk::new(0..self.len(), false);
+            while let Some((member, score)) = walk.next_member(db, self)? {
+                self.put_name(db, member, score)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a result that Redis builds in its large encoding, and makes compact at the end if it can.
+    pub fn drop_signs_if_compact(&mut self, db: &mut Db) -> Result {
+        if self.summary.expanded {
+            return Ok(());
+        }
+        let mut zeros = Walk::new(self.count_below(db, 0.0, false)?..self.count_below(db, 0.0, true)?, false);
+        let mut signed = Vec::new();
+        while let Some((member, score)) = zeros.next_member(db, self)? {
+            signed.extend(score.is_sign_negative().then(|| member.to_vec()));
+        }
+        drop(zeros);
+        signed.iter().try_for_each(|member| db.pace().and_then(|()| self.put(db, member, Some(0.0), 0.0)))
+    }
+
+    fn put_name(&mut self, db: &mut Db, member: &[u8], score: f64) -> Result {
+        self.space.write(db, Tag::Name, member, score.to_bits().swap_bytes(), &[])
+    }
+
+    fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
+        let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
+        self.tree.remove_run(db, &mut self.space, ranks, |db, space, run| {
+            space.prefetch(db, Tag::Name, items(run).filter_map(|(_, item)| item.key().0.get(8..)));
+            for (_, item) in items(run).filter(|_| indexed) {
+                let (member, _) = split(item.whole_key(db, space, &mut buffer)?, &[])?;
+                space.delete(db, Tag::Name, member)?;
+                item.release(db, space)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn rank(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<u64>> {
+        let score = self.score(db, member)?;
+        score.map(|score| self.tree.rank(db, &mut self.space, &tree_key(score, member))).transpose()
+    }
+
+    /// How many scores are below `score`, or equal to it too if `inclusive`.
+    pub fn count_below(&mut self, db: &mut Db, score: f64, inclusive: bool) -> Result<u64> {
+        match (score, inclusive) {
+            (f64::NEG_INFINITY, false) => Ok(0),
+            (f64::INFINITY, true) => Ok(self.len()),
+            _ => self.tree.rank(db, &mut self.space, &(sortable(score) + u64::from(inclusive)).to_be_bytes()),
+        }
+    }
+
+    /// How many members are below `member`, or equal to it too if `inclusive`. It takes the members to be in order.
+    pub fn count_below_member(&mut self, db: &mut Db, member: &[u8], inclusive: bool) -> Result<u64> {
+        let mut walk = Walk::new(0..self.len().min(1), false);
+        let Some((_, score)) = walk.next_member(db, self)? else { return Ok(0) };
+        if self.count_below(db, score, true)? == self.len() {
+            let mut key = tree_key(score, member);
+            key.extend(inclusive.then_some(0));
+            return self.tree.rank(db, &mut self.space, &key);
+        }
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            walk.restart(middle..middle + 1);
+            let (other, _) = walk.next_member(db, self)?.ok_or_else(damaged)?;
+            if other < member || (inclusive && other == member) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+}

@@ -1,0 +1,371 @@
+//! A stream: a record for each entry, and its groups.
+//!
+//! ```text
+//! body        last id | first id | greatest deleted id | entries ever added | groups | the open run | the oldest run
+//! Entry | id  ->  the number of its run, (length, field | length, value)*
+//! ```
+//!
+//! Reads start at the first id, so they never meet what trimming has deleted.
+//!
+//! Redis keeps entries in nodes, and `~` trims only whole ones. A run is the entries that would share a node there, so
+//! that the same entries go here.
+
+use super::{EntryId, References};
+use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
+use crate::codec::listpack;
+use crate::limits::TRIMMED_RUN_MAX_ENTRIES;
+use crate::prelude::*;
+use crate::types::collection::removal::{Choice, Named, Removal, remove_listed};
+use crate::types::collection::space::{Records, Space, Tag};
+use crate::types::collection::{Collection, Summary, prepare};
+use core::ops::RangeInclusive;
+use pavo_api::turn;
+
+/// What it costs to pass over one field or value of an entry, which may have any number of them.
+const PART_WORK: usize = 64;
+
+/// The run that new entries join.
+#[derive(Clone, Copy, Default)]
+struct OpenRun {
+    number: u64,
+    live: u64,
+    added: u64,
+    /// The size that Redis's node would have.
+    bytes: u64,
+    first: EntryId,
+    /// A hash of the first entry's field names.
+    names: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Threshold {
+    MaxLen(u64),
+    MinId(EntryId),
+}
+
+#[derive(Clone, Copy)]
+pub struct Trim {
+    pub threshold: Threshold,
+    /// Only whole runs go, and no more entries than this.
+    pub approximate: Option<u64>,
+    pub references: References,
+}
+
+pub struct Stream {
+    pub(super) space: Space,
+    pub exists: bool,
+    pub(super) len: u64,
+    pub last: EntryId,
+    /// Zero while there is no entry.
+    pub first: EntryId,
+    pub max_deleted: EntryId,
+    pub added: u64,
+    pub groups: u64,
+    open: OpenRun,
+    /// How many entries the oldest run has and the last of them, if it is closed and has been counted.
+    oldest: Option<(u64, EntryId)>,
+}
+
+impl Collection for Stream {
+    const KIND: Kind = Kind::Stream;
+    const NAME_TAG: Tag = Tag::Entry;
+
+    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+        let mut fields = Fields(if body.is_empty() { &[0; 18] } else { &body });
+        let mut id = || fields.numbers().map(EntryId::from_halves);
+        let (last, first, max_deleted, open_first, oldest_last) = (id()?, id()?, id()?, id()?, id()?);
+        let [added, groups, oldest_live, number, live, open_added, bytes, names] = fields.numbers()?;
+        let open = OpenRun { number, live, added: open_added, bytes, first: open_first, names };
+        let oldest = (oldest_live > 0).then_some((oldest_live, oldest_last));
+        Ok(Self {
+            space,
+            exists: !body.is_empty(),
+            len: summary.len,
+            last,
+            first,
+            max_deleted,
+            added,
+            groups,
+            open,
+            oldest,
+        })
+    }
+
+    fn take_body(&mut self) -> Vec<u8> {
+        let (mut body, open, (oldest_live, oldest_last)) =
+            (Vec::with_capacity(96), self.open, self.oldest.unwrap_or_default());
+        for id in [self.last, self.first, self.max_deleted, open.first, oldest_last] {
+            put_numbers(&mut body, id.halves());
+        }
+        put_numbers(&mut body, [self.added, self.groups, oldest_live]);
+        put_numbers(&mut body, [open.number, open.live, open.added, open.bytes, open.names]);
+        body
+    }
+
+    fn summary(&self) -> Summary {
+        Summary { len: self.len, ..Summary::default() }
+    }
+
+    fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::From(0) => self.remove_oldest(db, most.min(TRIMMED_RUN_MAX_ENTRIES)),
+            Choice::Listed(group) => remove_listed(db, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        false
+    }
+
+    fn is_kept(&self) -> bool {
+        self.exists
+    }
+}
+
+/// An entry's name is its [`EntryId::key`].
+impl Named for Stream {
+    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        self.contains(db, EntryId::from_key(name)?)
+    }
+
+    fn remove_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        self.delete(db, EntryId::from_key(name)?)
+    }
+}
+
+/// An entry's fields and values, in turn.
+pub fn entry_parts(value: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let mut rest = value;
+    core::iter::from_fn(move || {
+        let mut fields = Fields(Some(rest).filter(|rest| !rest.is_empty())?);
+        let part = fields.bytes().ok()?;
+        rest = fields.0;
+        turn::spend(PART_WORK);
+        Some(part)
+    })
+}
+
+impl Stream {
+    /// Call it before changing a public field.
+    pub fn create(&mut self) {
+        (self.exists, self.space.changed) = (true, true);
+    }
+
+    /// Adds an entry whose id is above the last. `parts` are its fields and values in turn.
+    pub fn append<'a>(&mut self, db: &mut Db, id: EntryId, parts: impl Iterator<Item = &'a [u8]> + Clone) -> Result {
+        let parts = parts.inspect(|part| turn::spend(PART_WORK + part.len()));
+        let (count, bytes) = parts.clone().fold((0, 0), |(count, bytes), part| (count + 1, bytes + part.len()));
+        let mut value = core::mem::take(&mut self.space.scratch);
+        prepare(db, &mut value, bytes + 5 * count)?;
+        parts.clone().for_each(|part| put_bytes(&mut value, part));
+        self.join_run(db, id, parts, count / 2, bytes as u64);
+        self.space.write(db, Tag::Entry, &id.key(), self.open.number, &value)?;
+        self.space.scratch = value;
+        if self.len == 0 {
+            self.first = id;
+        }
+        (self.last, self.len, self.added) = (id, self.len + 1, self.added + 1);
+        self.create();
+        Ok(())
+    }
+
+    fn join_run<'a>(
+        &mut self,
+        db: &Db,
+        id: EntryId,
+        parts: impl Iterator<Item = &'a [u8]> + Clone,
+        fields: usize,
+        bytes: u64,
+    ) {
+        let size = |number: u64| listpack::integer_size(number as i64);
+        let total = |skip| parts.clone().skip(skip).step_by(2).map(listpack::size).sum::<u64>();
+        let hash = |hash: u32, name: &[u8]| {
+            name.iter().fold(hash.rotate_left(7), |it, &byte| (it ^ u32::from(byte)).wrapping_mul(16_777_619))
+        };
+        let names = parts.clone().step_by(2).fold(fields as u32, hash).into();
+        let reaches = |amount: u64, limit| (1..=amount as i64).contains(&db.setting(limit));
+        let open = &mut self.open;
+        if open.live == 0
+            || reaches(open.bytes + bytes, Setting::StreamNodeMaxBytes)
+            || reaches(open.added, Setting::StreamNodeMaxEntries)
+        {
+            let bytes = listpack::EMPTY_BYTES + 3 * size(0) + size(fields as u64) + total(0);
+            *open = OpenRun { number: open.number + 1, live: 0, added: 0, bytes, first: id, names };
+        }
+        let offsets = size(id.millis() - open.first.millis()) + size(id.sequence().wrapping_sub(open.first.sequence()));
+        open.bytes += size(0) + offsets + total(1);
+        open.bytes += match fields as u64 {
+            fields if names == open.names => size(fields + 3),
+            fields => size(fields) + total(0) + size(2 * fields + 4),
+        };
+        (open.live, open.added) = (open.live + 1, open.added + 1);
+    }
+
+    pub(super) fn records(&self, ids: RangeInclusive<EntryId>, reverse: bool) -> Records {
+        let (lower, last) = ((*ids.start()).max(self.first), (*ids.end()).min(self.last));
+        let upper = if self.len == 0 { Vec::new() } else { [&last.key()[..], &[0]].concat() };
+        let direction = if reverse { Direction::Backward } else { Direction::Forward };
+        self.space.records(Tag::Entry, &lower.key(), Some(&upper), direction)
+    }
+
+    pub fn entries(&self, db: &Db, ids: RangeInclusive<EntryId>, reverse: bool) -> Entries {
+        Entries { records: self.records(ids, reverse).with_values(db, &self.space), value: Vec::new() }
+    }
+
+    /// The id of the first entry in a range, or of the last.
+    pub fn edge(&self, db: &mut Db, ids: RangeInclusive<EntryId>, last: bool) -> Result<Option<EntryId>> {
+        self.records(ids, last).next(db, &self.space)?.map(|(key, _)| EntryId::from_key(key)).transpose()
+    }
+
+    pub fn contains(&self, db: &mut Db, id: EntryId) -> Result<bool> {
+        Ok(self.space.find(db, Tag::Entry, &id.key())?.is_some())
+    }
+
+    /// Reads an entry for [`entry_parts`], and says whether it exists.
+    pub fn read(&self, db: &mut Db, id: EntryId, value: &mut Vec<u8>) -> Result<bool> {
+        let stored = self.space.find(db, Tag::Entry, &id.key())?;
+        stored.map_or(Ok(false), |stored| self.space.read(db, &stored, value).map(|()| true))
+    }
+
+    /// About how many nodes Redis would have.
+    pub fn runs(&self, db: &mut Db) -> Result<u64> {
+        let first = self.space.find(db, Tag::Entry, &self.first.key())?;
+        Ok(first.map_or(0, |first| (self.open.number - first.ordinal + 1).min(self.len)))
+    }
+
+    /// Says whether the entry was there.
+    pub(super) fn delete(&mut self, db: &mut Db, id: EntryId) -> Result<bool> {
+        let Some(stored) = self.space.find(db, Tag::Entry, &id.key())? else { return Ok(false) };
+        self.space.remove(db, Tag::Entry, &id.key(), &stored)?;
+        self.note_removal(stored.ordinal);
+        self.max_deleted = self.max_deleted.max(id);
+        if id == self.first {
+            self.first = self.edge(db, id..=EntryId::MAX, false)?.unwrap_or_default();
+        }
+        Ok(true)
+    }
+
+    fn note_removal(&mut self, run: u64) {
+        self.open.live -= u64::from(run == self.open.number);
+        (self.len, self.oldest, self.space.changed) = (self.len - 1, None, true);
+    }
+
+    /// Removes the oldest entries as a [`Removal`] does, and says how many.
+    pub fn trim(&mut self, db: &mut Db, trim: Trim) -> Result<u64> {
+        if trim.references != References::Kept && self.groups > 0 {
+            return self.trim_with_groups(db, trim);
+        }
+        let count = match (trim.approximate, trim.threshold) {
+            (Some(limit), threshold) => self.count_in_runs(db, threshold, limit)?,
+            (None, Threshold::MaxLen(len)) => self.len.saturating_sub(len),
+            (None, Threshold::MinId(id)) => self.count_below(db, id)?,
+        };
+        if count > 0 && count == self.len && self.groups == 0 && self.space.abandon() {
+            (self.len, self.first, self.open.live, self.oldest) = (0, EntryId::MIN, 0, None);
+            return Ok(count);
+        }
+        Removal { left: count, choice: Choice::From(0) }.run(db, self).map(|()| count)
+    }
+
+    fn count_below(&self, db: &mut Db, id: EntryId) -> Result<u64> {
+        let Some(last) = id.previous().filter(|&last| last >= self.first) else { return Ok(0) };
+        if last >= self.last {
+            return Ok(self.len);
+        }
+        let (mut records, mut count) = (self.records(EntryId::MIN..=last, false), 0);
+        while records.next(db, &self.space)?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// How many entries are in the oldest runs that the threshold lets go, up to `limit`.
+    fn count_in_runs(&mut self, db: &mut Db, threshold: Threshold, limit: u64) -> Result<u64> {
+        let allows = |len: u64, (live, last): (u64, EntryId)| match threshold {
+            Threshold::MaxLen(most) => len >= live && len - live >= most,
+            Threshold::MinId(least) => len >= live && last < least,
+        };
+        let (mut count, mut from) = (0, self.first);
+        while allows(self.len - count, (1, from)) {
+            let run = match self.oldest {
+                _ if self.open.live == self.len - count => (self.open.live, self.last),
+                Some(oldest) if count == 0 => oldest,
+                _ => self.run_from(db, from)?,
+            };
+            if count == 0 && self.open.live != self.len {
+                self.oldest = Some(run);
+            }
+            if !allows(self.len - count, run) || count + run.0 > limit {
+                break;
+            }
+            (count, from) = (count + run.0, run.1.next().unwrap_or(run.1));
+        }
+        Ok(count)
+    }
+
+    /// How many entries the first run from an id on has, and the last of them.
+    fn run_from(&self, db: &mut Db, from: EntryId) -> Result<(u64, EntryId)> {
+        let (mut records, mut number, mut run) = (self.records(from..=EntryId::MAX, false), None, (0, from));
+        while let Some((key, stored)) = records.next(db, &self.space)?
+            && *number.get_or_insert(stored.ordinal) == stored.ordinal
+        {
+            run = (run.0 + 1, EntryId::from_key(key)?);
+        }
+        number.map(|_| run).ok_or_else(damaged)
+    }
+
+    /// Removes up to `most` entries, and none after one that is in chunks. Says how many.
+    fn remove_oldest(&mut self, db: &mut Db, mut most: u64) -> Result<u64> {
+        let (mut records, mut count) = (self.records(EntryId::MIN..=EntryId::MAX, false), 0);
+        self.first = EntryId::MIN;
+        while let Some((key, stored)) = records.next(db, &self.space)? {
+            if count == most {
+                self.first = EntryId::from_key(key)?;
+                break;
+            }
+            self.space.remove(db, Tag::Entry, key, &stored)?;
+            self.note_removal(stored.ordinal);
+            count += 1;
+            if stored.has_chunks() {
+                most = count;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Whether an entry at `id` or later has been deleted from among those that remain.
+    pub fn has_gap_from(&self, id: EntryId) -> bool {
+        self.len > 0 && self.max_deleted != EntryId::MIN && self.max_deleted >= self.first.max(id)
+    }
+
+    /// How many entries have ever been added up to `id`, if that can be told.
+    pub fn added_up_to(&self, id: EntryId) -> Option<u64> {
+        let gapless = self.max_deleted == EntryId::MIN || self.max_deleted < self.first;
+        match id {
+            _ if self.added == 0 => Some(0),
+            id if id > self.last => None,
+            id if id == self.last || self.len == 0 => Some(self.added),
+            id if gapless && id <= self.first => Some(self.added - self.len + u64::from(id == self.first)),
+            _ => None,
+        }
+    }
+}
+
+pub struct Entries {
+    records: Records,
+    value: Vec<u8>,
+}
+
+impl Entries {
+    /// Gives an entry's id, and its value for [`entry_parts`].
+    pub fn next(&mut self, db: &mut Db, stream: &Stream) -> Result<Option<(EntryId, &[u8])>> {
+        let Some((key, stored)) = self.records.next(db, &stream.space)? else { return Ok(None) };
+        stream.space.read(db, &stored, &mut self.value)?;
+        Ok(Some((EntryId::from_key(key)?, &self.value)))
+    }
+}

@@ -1,0 +1,121 @@
+//! Streams.
+
+mod claim;
+mod delivery;
+mod group_layout;
+pub mod groups;
+mod id;
+mod layout;
+mod references;
+mod salvage;
+
+use super::collection::removal::remove_names;
+use super::collection::{Collection, Removed, edit};
+use crate::prelude::*;
+pub use claim::{Claimed, Terms, claim, claim_idle};
+use core::ops::RangeInclusive;
+pub use delivery::{Delivered, Reader, acknowledge, deliver};
+pub use group_layout::{Consumer, Group, Pending};
+pub use id::EntryId;
+pub use layout::{Stream, Threshold, Trim, entry_parts};
+pub use references::References;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewId {
+    Any,
+    InMillisecond(u64),
+    Exactly(EntryId),
+}
+
+fn choose_id(db: &mut Db, wanted: NewId, last: EntryId) -> Result<EntryId> {
+    let next = last.next().ok_or("ERR The stream has exhausted the last possible ID, unable to add more items")?;
+    let id = match wanted {
+        NewId::Any => next.max(EntryId::new(db.now() as u64, 0)),
+        NewId::InMillisecond(millis) if millis == next.millis() => next,
+        NewId::InMillisecond(millis) => EntryId::new(millis, 0),
+        NewId::Exactly(id) => id,
+    };
+    if id > last {
+        Ok(id)
+    } else {
+        Err("ERR The ID specified in XADD is equal or smaller than the target stream top item".into())
+    }
+}
+
+/// Adds an entry of these fields and values, then trims. Gives `None` if the stream is missing and may not be created.
+pub fn add<'p>(
+    db: &mut Db,
+    key: &[u8],
+    (id, parts): (NewId, impl Iterator<Item = &'p [u8]> + Clone),
+    trim: Option<Trim>,
+    may_create: bool,
+) -> Result<Option<(EntryId, Removed)>> {
+    edit(db, key, |db, stream: &mut Stream| {
+        if !stream.exists && !may_create {
+            return Ok(None);
+        }
+        let id = choose_id(db, id, stream.last)?;
+        stream.append(db, id, parts.clone())?;
+        let before = stream.len();
+        Ok(Some((id, Removed::of(trim.map_or(Ok(0), |trim| stream.trim(db, trim))?, before))))
+    })
+}
+
+/// Unlike other collections, a stream outlasts its last entry.
+pub fn trim(db: &mut Db, key: &[u8], trim: Trim) -> Result<Removed> {
+    edit(db, key, |db, stream: &mut Stream| {
+        let before = stream.len();
+        stream.trim(db, trim).map(|count| Removed::of(count, before))
+    })
+}
+
+/// Says how many of the entries were there.
+pub fn remove(db: &mut Db, key: &[u8], ids: &[EntryId]) -> Result<u64> {
+    let mut names = db.buffer(ids.len())?;
+    names.extend(ids.iter().map(|id| id.key()));
+    edit(db, key, |db, stream: &mut Stream| remove_names(db, stream, names.iter().map(|name| &name[..])))
+}
+
+/// Sets the last id, and unless they are `None` the count of entries ever added and the greatest deleted id.
+pub fn set_last(db: &mut Db, key: &[u8], id: EntryId, added: Option<u64>, max_deleted: Option<EntryId>) -> Result {
+    let refuse =
+        |what: &str, why: &str| Err(format!("ERR The {what} specified in XSETID is smaller than {why}").into());
+    edit(db, key, |db, stream: &mut Stream| {
+        if !stream.exists {
+            return Err(NO_SUCH_KEY);
+        }
+        if id < stream.max_deleted && !db.follows_primary() {
+            return refuse("ID", "current max_deleted_entry_id");
+        }
+        if stream.edge(db, EntryId::MIN..=EntryId::MAX, true)?.is_some_and(|top| id < top) {
+            return refuse("ID", "the target stream top item");
+        }
+        if added.is_some_and(|added| added < stream.len()) {
+            return refuse("entries_added", "the target stream length");
+        }
+        stream.create();
+        (stream.last, stream.added) = (id, added.unwrap_or(stream.added));
+        stream.max_deleted = max_deleted.unwrap_or(stream.max_deleted);
+        Ok(())
+    })
+}
+
+impl Stream {
+    /// Shows `visit` up to `most` entries, each with its value for [`entry_parts`], and says how many.
+    pub fn each_entry(
+        &self,
+        db: &mut Db,
+        (ids, reverse): (RangeInclusive<EntryId>, bool),
+        most: u64,
+        mut visit: impl FnMut(EntryId, &[u8]),
+    ) -> Result<u64> {
+        let (mut entries, mut count) = (self.entries(db, ids, reverse), 0);
+        while count < most
+            && let Some((id, value)) = entries.next(db, self)?
+        {
+            visit(id, value);
+            count += 1;
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,52 @@
+//! The two ways in which a collection that is in the middle of a [`Removal`] gets to its end.
+
+use super::collection::removal::{Removal, Step};
+use super::collection::{Collection, decode, rewrite};
+use super::dictionary::{Hash, Set};
+use super::list::List;
+use super::sorted_set::SortedSet;
+use super::stream::Stream;
+use crate::codec::fields::damaged;
+use crate::prelude::*;
+use pavo_store::limits::HEAD_MAX_BYTES;
+
+/// Does all the steps as one change, for work that must see the result. Gives the key as it is then.
+#[cold]
+pub(super) fn finish_in_batch<C: Collection>(db: &mut Db, entry: &Entry) -> Result<Option<Entry>> {
+    let (_, key) = db.key_of_unfinished(entry.id.ok_or_else(damaged)?)?.ok_or_else(damaged)?;
+    // The caller may have opened it once since it found `entry`.
+    if let Some(entry) = db.entry(&key)?.filter(|entry| entry.head().is_unfinished()) {
+        // The caller may also be building a result.
+        let result = db.rebuild.take();
+        let finish = |db: &mut Db, collection: &mut C| Removal::resume(db, collection, |_, _| Step::ENDLESS);
+        let finished = rewrite(db, &key, Some(&entry), entry.deadline, finish);
+        db.rebuild = result;
+        finished?;
+    }
+    db.entry(&key)
+}
+
+/// Does one step, if `key` holds the unfinished collection `id`. Says whether more are needed.
+pub fn continue_removal(db: &mut Db, key: &[u8], id: u64) -> Result<bool> {
+    let Some(entry) = db.entry(key)?.filter(|entry| entry.id == Some(id) && entry.head().is_unfinished()) else {
+        return Ok(false);
+    };
+    match entry.kind {
+        Kind::List => step::<List>(db, key, &entry),
+        Kind::Set => step::<Set>(db, key, &entry),
+        Kind::SortedSet => step::<SortedSet>(db, key, &entry),
+        Kind::Hash => step::<Hash>(db, key, &entry),
+        Kind::Stream => step::<Stream>(db, key, &entry),
+        Kind::String => Ok(false),
+    }
+}
+
+fn step<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
+    let mut collection: C = decode(db, Some(entry))?;
+    Removal::resume(db, &mut collection, Step::start)?;
+    let ((_, next_number), owed) = (collection.space().finish_writing(db)?, collection.space().owed);
+    let head = Head { extra: &collection.summary().encode(next_number, owed), ..entry.head() };
+    // The removal has been announced already, so this is no change to a key.
+    db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), &collection.take_body())?;
+    Ok(owed > 0)
+}

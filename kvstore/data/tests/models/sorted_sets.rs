@@ -1,0 +1,80 @@
+use crate::*;
+use pavo_data::types::sorted_set::{self, Adding, Bound, Query, Span};
+use std::collections::BTreeMap;
+
+type Scored = (Vec<u8>, f64);
+
+#[derive(Clone, Default)]
+struct SortedSet(BTreeMap<Vec<u8>, f64>);
+
+impl SortedSet {
+    fn in_order(&self) -> Vec<Scored> {
+        let mut all = Vec::from_iter(self.0.clone());
+        all.sort_by(|one, other| one.1.total_cmp(&other.1));
+        all
+    }
+
+    fn remove(&mut self, members: &[Scored]) {
+        members.iter().for_each(|(member, _)| _ = self.0.remove(member));
+    }
+}
+
+fn range(db: &mut Db, span: Span) -> Result<Vec<Scored>> {
+    let mut items = Vec::new();
+    sorted_set::range(db, KEY, Query { span, reverse: false, skip: 0, most: u64::MAX }, &mut items).map(|()| items)
+}
+
+impl Model for SortedSet {
+    fn step(&mut self, db: &mut Db, rng: &mut Rng) -> Result {
+        let (members, ordered) = (names(rng), self.in_order());
+        let scores = Vec::from_iter((0..members.len() + 2).map(|_| f64::from(rng.i8(-40..40)) / 4.0));
+        let (span, selected): (_, Vec<_>) = if rng.bool() {
+            let (start, stop, places) = indexes(rng, ordered.len());
+            (Span::Ranks(start, stop), places.iter().map(|&place| ordered[place].clone()).collect())
+        } else {
+            let within = ordered.iter().filter(|item| scores[0] < item.1 && item.1 <= scores[1]);
+            (Span::Bounds(Bound::Score(scores[0], false), Bound::Score(scores[1], true)), within.cloned().collect())
+        };
+        match rng.u8(..12) {
+            0..6 => {
+                let (options, before) = (Adding { only_greater: rng.bool(), ..Adding::default() }, self.0.len());
+                for (member, &score) in members.iter().zip(&scores) {
+                    let old = self.0.entry(member.clone()).or_insert(score);
+                    *old = if options.only_greater { old.max(score) } else { score };
+                }
+                let added = sorted_set::add(db, KEY, slices(&members), &scores[..members.len()], options)?;
+                assert_eq!(added.new, (self.0.len() - before) as u64);
+            }
+            6 => {
+                let count = members.iter().filter_map(|member| self.0.remove(member)).count();
+                assert_eq!(sorted_set::remove(db, KEY, slices(&members))?.count, count as u64);
+            }
+            7 => {
+                assert_eq!(sorted_set::remove_range(db, KEY, span)?.count, selected.len() as u64);
+                self.remove(&selected);
+            }
+            8 => {
+                let mut popped = Vec::new();
+                sorted_set::pop(db, KEY, true, 5, &mut popped)?;
+                assert_eq!(popped, Vec::from_iter(ordered.into_iter().rev().take(5)));
+                self.remove(&popped);
+            }
+            9 => {
+                let rank = ordered.iter().position(|item| item.0 == members[0]);
+                assert_eq!(sorted_set::rank(db, KEY, &members[0], false)?, rank.map(|rank| rank as u64));
+            }
+            _ => assert_eq!((sorted_set::count(db, KEY, span)?, range(db, span)?), (selected.len() as u64, selected)),
+        }
+        Ok(())
+    }
+
+    fn compare(&self, db: &mut Db) -> Result {
+        assert_eq!((range(db, Span::Ranks(0, -1))?, db.find(KEY)?.is_none()), (self.in_order(), self.0.is_empty()));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_sorted_set_is_a_map_in_the_order_of_its_scores() {
+    run::<SortedSet>();
+}

@@ -1,0 +1,442 @@
+//! One client's fiber: read, run a pipeline, wait once for durability, write.
+//!
+//! It never waits on its socket while it holds a lock or a transaction, so a slow client delays only itself.
+
+mod session;
+mod wire;
+
+use crate::clients::{Client, Handover, Outcome, Peer, Splice, Uploaded};
+use crate::execute::{Env, Shared, blocking, dispatch, permit, reply_error};
+use crate::prelude::*;
+use crate::replication::primary;
+use crate::table::table;
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+use pavo_api::net::{Interest, Stream};
+use pavo_api::{Instant, memory, runtime, turn};
+use pavo_data::db::Upload;
+use pavo_resp::{Limits, Need, ProtocolError, Requests, Stop};
+pub use session::Session;
+use wire::{Closed, Flow, Received, WAIT_POLL, Wire, stall_deadline};
+
+/// Reads in a row after which other connections get a turn.
+const READS_PER_TURN: u32 = 16;
+const SEND_STEP_BYTES: usize = 64 << 10;
+
+pub struct Connection {
+    server: Arc<Shared>,
+    wire: Wire,
+    out: Reply,
+    pub client: Client,
+    peer: Arc<Peer>,
+    /// When the oldest request that has no reply yet was read, and how many have run since.
+    arrived: Instant,
+    unanswered: u64,
+    is_uploading: bool,
+    /// For each parsed request, last first: whether the prefetch went to the device for it.
+    cold: Vec<bool>,
+}
+
+impl Connection {
+    pub fn new(server: Arc<Shared>, stream: Box<dyn Stream>, client: Client) -> Self {
+        let peer = client.peer.clone();
+        server.peers.by_id.lock().insert(peer.id, peer.clone());
+        let wire = Wire { stream, requests: Requests::new(peer.clone()), at_end: false };
+        Self {
+            server,
+            wire,
+            arrived: peer.created,
+            out: Reply::new(peer.clone()),
+            client,
+            peer,
+            unanswered: 0,
+            is_uploading: false,
+            cold: Vec::new(),
+        }
+    }
+
+    pub fn adopt_fiber(&self) {
+        self.client.peer.fiber.store(runtime().current().0, core::sync::atomic::Ordering::SeqCst);
+    }
+
+    /// Serves the client until either side closes.
+    pub fn serve(mut self) {
+        self.adopt_fiber();
+        let mut turns = 0u32;
+        while self.wait_for_input().and_then(|()| self.turn()).is_ok() {
+            turns = turns.wrapping_add(1);
+            if turns.is_multiple_of(READS_PER_TURN) {
+                runtime().yield_now();
+            }
+        }
+    }
+
+    #[inline]
+    fn wait_for_input(&mut self) -> Flow {
+        loop {
+            let deadline = if self.is_uploading { stall_deadline(&self.server, &self.client)? } else { None };
+            // A fault may have used up the wake-up that came with the mail.
+            if !self.client.peer.has_mail() {
+                self.wire.wait(&self.client, Interest::Read, deadline)?;
+            }
+            if !self.client.peer.should_shrink.load(Relaxed) {
+                return Ok(());
+            }
+            self.shrink();
+        }
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.client.peer.should_shrink.store(false, Relaxed);
+        // A request that is still arriving would have to queue again for each piece of the room that it gave up.
+        if self.wire.requests.buffered_bytes() == 0 || self.peer.is_stalled() {
+            self.wire.requests.shrink_to_fit();
+        }
+        self.out.shrink_to(0);
+        self.cold = Vec::new();
+        self.client.unsent.shrink();
+    }
+
+    /// Answers all that has arrived.
+    #[inline]
+    pub fn turn(&mut self) -> Flow {
+        let mut reads = 0;
+        loop {
+            let more = match self.wire.receive(&self.server, Need::Request)? {
+                Received::Bytes { filled } => {
+                    self.client.clock = runtime().now();
+                    self.client.peer.last_active.store(self.client.clock.0, Relaxed);
+                    if self.unanswered == 0 {
+                        self.arrived = self.client.clock;
+                    }
+                    self.run_buffered()?;
+                    filled
+                }
+                Received::Nothing => false,
+                Received::NoRoom => return self.refuse(ProtocolError::Memory),
+            };
+            reads += 1;
+            if more && reads < READS_PER_TURN {
+                continue;
+            }
+            // Requests can arrive while the replies go out.
+            loop {
+                let buffered = self.wire.requests.buffered_bytes();
+                if buffered == 0 {
+                    self.wire.requests.shrink_to_usual();
+                }
+                self.flush()?;
+                if self.wire.requests.buffered_bytes() == buffered {
+                    break;
+                }
+                self.run_buffered()?;
+            }
+            if self.server.peers.budget.is_tight() && self.wire.requests.buffered_bytes() == 0 {
+                self.shrink();
+            }
+            return if self.wire.at_end { Err(Closed) } else { Ok(()) };
+        }
+    }
+
+    /// Runs every whole request in the buffer.
+    #[inline]
+    fn run_buffered(&mut self) -> Flow {
+        loop {
+            let is_authenticated = self.client.is_authenticated;
+            let stop = self.wire.requests.parse(&Limits {
+                bulk_max_bytes: self.server.setting(Id::ProtoMaxBulkLen) as usize,
+                large_bytes: limits::BUFFERED_VALUE_MAX_BYTES,
+                // What follows an AUTH is held to the limits of the client that it makes.
+                requests_max: if is_authenticated { limits::PIPELINE_MAX_REQUESTS } else { 1 },
+                authenticated: is_authenticated,
+            });
+            let may_have_read = self.run_parsed()?;
+            match stop {
+                Stop::NeedsBytes if !may_have_read => return Ok(()),
+                Stop::NeedsBytes => {}
+                Stop::Enough => runtime().yield_now(),
+                Stop::LargeBody(_) => self.place_large_body(),
+                Stop::Diverting if self.metered(Self::upload) => {}
+                Stop::Diverting => return Ok(()),
+                Stop::Failed(error) => return self.refuse(error),
+            }
+        }
+    }
+
+    /// Says whether it waited on the socket, which may have brought more input.
+    #[inline]
+    fn run_parsed(&mut self) -> Flow<bool> {
+        if self.wire.requests.waiting().len() > 1 && self.server.store.wants_prefetch() {
+            self.metered(Self::prefetch);
+        }
+        let mut waited = false;
+        while let Some(request) = self.wire.requests.front() {
+            if self.client.peer.is_killed() {
+                return Err(Closed);
+            }
+            if !self.out.room(limits::OUTPUT_SPARE_BYTES) {
+                self.out.truncate(self.out.bytes().len());
+                if self.out.bytes().is_empty() {
+                    return Err(Closed);
+                }
+                self.flush()?;
+                waited = true;
+                continue;
+            }
+            self.client.was_cold = self.cold.pop().unwrap_or(false);
+            let env = &mut Env { server: &self.server, client: &mut self.client, out: &mut self.out };
+            memory::metered(&self.peer.account, || dispatch(env, Args(request)));
+            self.wire.requests.pop_front();
+            self.unanswered += 1;
+            let client = &self.client;
+            if client.blocking.waiter.is_some()
+                || client.handover.is_some()
+                || client.is_closing
+                || !client.unsent.splices.is_empty()
+                || self.out.bytes().len() >= limits::OUTPUT_FLUSH_BYTES
+            {
+                self.flush()?;
+                self.wait_while_blocked()?;
+                self.take_over()?;
+                self.client.clock = runtime().now();
+                self.arrived = self.client.clock;
+                waited = true;
+            } else if self.wire.requests.front().is_some() && turn::prefer_to_end() {
+                self.client.clock = runtime().now();
+            }
+        }
+        Ok(waited)
+    }
+
+    /// Charges the client for what `work` allocates.
+    fn metered<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let peer = self.peer.clone();
+        memory::metered(&peer.account, || work(self))
+    }
+
+    /// Starts reading what the whole pipeline will need.
+    fn prefetch(&mut self) {
+        if !self.client.is_authenticated || self.client.snapshot.is_some() || self.server.peers.budget.has_line() {
+            return;
+        }
+        let (space, most) = (self.server.data.keyspace(self.client.db), self.server.setting(Id::ReadAhead) as usize);
+        let (requests, mut bytes) = (self.wire.requests.waiting(), Vec::new());
+        self.cold.resize(requests.len(), false);
+        // For keys without their values and for keys with them: each key's request, and its place in `bytes`.
+        let mut lists = [Vec::new(), Vec::new()];
+        for (place, args) in requests.map(Args).enumerate() {
+            let Some(row) = table().find(args).filter(|row| row.accepts(args.len())) else { continue };
+            let list = &mut lists[usize::from(row.reads_bodies())];
+            row.each_key(args, |index| {
+                if list.len() < most && bytes.len() + args[index].len() <= limits::STEP_BYTES {
+                    let start = bytes.len();
+                    bytes.extend_from_slice(&space.prefix());
+                    bytes.extend_from_slice(&args[index]);
+                    list.push((place, start..bytes.len()));
+                }
+            });
+        }
+        for (list, bodies) in lists.iter().zip([false, true]).filter(|(list, _)| !list.is_empty()) {
+            let keys: Vec<_> = list.iter().map(|(_, key)| &bytes[key.clone()]).collect();
+            self.server.store.prefetch_noting(&keys, bodies, &mut |index| self.cold[list[index].0] = true);
+        }
+        self.cold.reverse();
+        // The wait belongs to no one command.
+        self.client.faults = self.server.store.mapping().fiber_faults();
+        self.client.clock = runtime().now();
+    }
+
+    #[cold]
+    fn place_large_body(&mut self) {
+        let partial = Args(self.wire.requests.partial());
+        match table().find(partial).filter(|row| row.uploads(partial.len())) {
+            Some(row) => {
+                let permission = permit(&self.server, &self.client, row, partial);
+                self.client
+                    .uploads
+                    .push(Uploaded { index: partial.len(), upload: Upload::new(&self.server.data, permission) });
+                self.wire.requests.divert_body();
+                self.is_uploading = true;
+            }
+            None => self.wire.requests.keep_body(),
+        }
+    }
+
+    /// Stores the whole chunks that have come, and says whether that ended the argument.
+    fn upload(&mut self) -> bool {
+        let (body, is_last) = self.wire.requests.body();
+        let len = if is_last { body.len() } else { body.len() - body.len() % limits::CHUNK_BYTES };
+        if len > 0 {
+            let uploaded = self.client.uploads.last_mut().expect("a diverted body has an upload");
+            self.server.write_upload(&mut uploaded.upload, &body[..len]);
+            self.wire.requests.consume_body(len);
+            self.client.peer.last_active.store(runtime().now().0, Relaxed);
+        }
+        self.is_uploading = !is_last;
+        is_last
+    }
+
+    #[cold]
+    fn refuse(&mut self, error: ProtocolError) -> Flow {
+        self.wire.requests = Requests::new(self.peer.clone());
+        self.out.error(format!("ERR {error}"));
+        self.client.is_closing = true;
+        self.flush()
+    }
+
+    /// Sends all output, once it may be sent.
+    #[inline]
+    fn flush(&mut self) -> Flow {
+        if self.client.peer.has_mail() {
+            self.client.unsent.collect_mail(&self.client.peer, &mut self.out);
+        }
+        self.client.unsent.release(&self.server.store, self.server.syncs_always(), &mut self.out);
+        if self.out.overflowed() {
+            return Err(Closed);
+        }
+        if self.unanswered > 0 && !self.client.is_quiet {
+            self.server.stats.traffic.local().record_requests(runtime().now().since(self.arrived), self.unanswered);
+        }
+        self.unanswered = 0;
+        let mut sent = 0;
+        if !self.client.unsent.splices.is_empty() {
+            for splice in core::mem::take(&mut self.client.unsent.splices) {
+                self.wire.send(&self.server, &self.client, &self.out.bytes()[sent..splice.at])?;
+                sent = splice.at;
+                self.metered(|this| this.send_splice(splice))?;
+            }
+        }
+        self.wire.send(&self.server, &self.client, &self.out.bytes()[sent..])?;
+        self.out.truncate(0);
+        self.out.shrink_to(limits::OUTPUT_KEPT_BYTES);
+        if self.client.is_closing { Err(Closed) } else { Ok(()) }
+    }
+
+    /// The length has been sent, so a piece that cannot be read can only end the connection.
+    #[cold]
+    fn send_splice(&mut self, splice: Splice) -> Flow {
+        let mut buffer = Vec::new();
+        let ahead = self.server.data.chunks_ahead();
+        for (index, piece) in splice.pieces.iter().enumerate() {
+            if index.is_multiple_of(limits::READ_AHEAD_CHUNKS) {
+                splice.pieces[index..]
+                    .iter()
+                    .take(2 * ahead)
+                    .flat_map(|piece| &piece.body)
+                    .for_each(|body| body.prefetch());
+                runtime().yield_now();
+            }
+            for start in piece.part.clone().step_by(SEND_STEP_BYTES) {
+                let part = start..piece.part.end.min(start + SEND_STEP_BYTES);
+                buffer.clear();
+                match &piece.body {
+                    Some(body) => body.read(part, &mut buffer).map_err(|error| {
+                        pavo_api::log!(
+                            "closing client {} in the middle of a large value: {error}",
+                            self.client.peer.id
+                        );
+                        Closed
+                    })?,
+                    None => buffer.resize(part.len(), 0),
+                }
+                self.wire.send(&self.server, &self.client, &buffer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what the last command left to the connection.
+    #[cold]
+    fn take_over(&mut self) -> Flow {
+        let (replicas, deadline) = match self.client.handover.take().map(|handover| *handover) {
+            None => return Ok(()),
+            Some(Handover::Wait { replicas, deadline }) => (replicas, deadline),
+            Some(Handover::Sync { id, offset }) => {
+                self.metered(|this| {
+                    primary::serve(&this.server, &this.client, &mut *this.wire.stream, id.as_deref(), offset)
+                });
+                return Err(Closed);
+            }
+        };
+        primary::ask_for_acknowledgements(&self.server);
+        let (server, offset) = (&self.server, self.client.offset);
+        let enough = || Some(primary::count_caught_up(server, offset)).filter(|&count| count >= replicas);
+        while deadline.is_none_or(|deadline| runtime().now() < deadline) && !server.replication.is_replica() {
+            // Now and then it reads, which is how a client that has gone is noticed.
+            let look_again = (runtime().now() + WAIT_POLL).min(deadline.unwrap_or(Instant(u64::MAX)));
+            if server.replication.acknowledged.wait_until(Some(look_again), enough).is_some() {
+                break;
+            }
+            if matches!(self.wire.receive(server, Need::Request)?, Received::NoRoom)
+                || self.wire.at_end
+                || self.client.peer.is_killed()
+            {
+                return Err(Closed);
+            }
+        }
+        if server.replication.is_replica() {
+            return self.dismiss();
+        }
+        self.out.integer(primary::count_caught_up(server, offset));
+        Ok(())
+    }
+
+    /// If the last command blocked, waits for its outcome and adds that to the output.
+    fn wait_while_blocked(&mut self) -> Flow {
+        let Some(waiter) = self.client.blocking.waiter.clone() else { return Ok(()) };
+        let outcome = loop {
+            if self.client.peer.has_mail() {
+                self.flush()?;
+            }
+            // Reading is how a client that has gone is noticed.
+            let received = self.wire.receive(&self.server, Need::Request)?;
+            if let Some(outcome) = waiter.outcome.lock().take() {
+                break outcome;
+            }
+            match received {
+                _ if waiter.deadline.is_some_and(|deadline| runtime().now() >= deadline) => {
+                    blocking::release(&self.server, &waiter, Outcome::TimedOut);
+                }
+                Received::Bytes { .. } => {}
+                Received::Nothing if !self.wire.at_end => {
+                    self.wire.wait(&self.client, Interest::Read, waiter.deadline)?;
+                }
+                _ => return Err(Closed),
+            }
+        };
+        self.client.blocking.waiter = None;
+        self.client.peer.last_active.store(runtime().now().0, Relaxed);
+        match outcome {
+            // The output has been flushed. A copy could be refused memory, and lose what was popped.
+            Outcome::Served(reply, lsn, offset) => {
+                (self.out, self.client.offset) = (reply, self.client.offset.max(offset));
+                self.client.unsent.hold(0..self.out.bytes().len(), lsn, true);
+            }
+            Outcome::TimedOut => self.out.null_array(),
+            Outcome::Failed(error) => reply_error(&self.server, &mut self.out, &error),
+            Outcome::Dismissed => return self.dismiss(),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn dismiss(&mut self) -> Flow {
+        reply_error(&self.server, &mut self.out, &blocking::ROLE_CHANGED);
+        self.client.is_closing = true;
+        self.flush()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.client.peer.kill();
+        if let Some(waiter) = self.client.blocking.waiter.take() {
+            blocking::release(&self.server, &waiter, Outcome::TimedOut);
+        }
+        self.server.detach(&mut self.client);
+        self.server.peers.by_id.lock().remove(&self.client.peer.id);
+        self.client.peer.release_memory();
+    }
+}

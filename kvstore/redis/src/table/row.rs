@@ -1,0 +1,215 @@
+//! All that others know of a command.
+
+use super::flag::*;
+use super::keys::{Begin, Find, KeySpec, Locate, MAY_READ, NOT_KEY, each_key};
+use crate::protocol::{Args, OwnedArgs};
+use alloc::string::String;
+use core::ops::{Deref, Range};
+
+#[rustfmt::skip]
+pub const CATEGORIES: [&str; 21] = [
+    "keyspace", "read", "write", "set", "sortedset", "list", "hash", "string", "bitmap", "hyperloglog", "geo", "stream",
+    "pubsub", "admin", "fast", "slow", "blocking", "dangerous", "connection", "transaction", "scripting",
+];
+
+/// What replicas are sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Propagation {
+    /// The command, if it has written anything.
+    Verbatim,
+    /// The command, though its batch is empty.
+    Always,
+    /// Whatever its function states.
+    Stated,
+}
+
+/// Where a replica can cut a command that is too large for its memory into several.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    /// Between items of `width` arguments. Each piece starts with the arguments before `first`.
+    Items { first: usize, width: usize },
+    /// Anywhere in this argument, which is the last. An argument between it and the key is where its bytes go.
+    Bytes { at: usize },
+    /// Nowhere, but this argument is a payload, which can be stored as it is read.
+    Payload { at: usize },
+}
+
+impl Cut {
+    pub fn items(first: usize, width: usize) -> Option<Self> {
+        Some(Self::Items { first, width })
+    }
+}
+
+/// The arguments that a user's rules for channels apply to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ChannelArguments {
+    None,
+    First,
+    All,
+    Patterns,
+}
+
+#[derive(Clone, Copy)]
+pub struct Description {
+    /// In lower case. A subcommand's is `container|name`.
+    pub name: &'static str,
+    /// The first version of Redis that has it.
+    pub since: &'static str,
+    /// The number of arguments with the name, or minus the least number.
+    pub arity: i32,
+    pub flags: u32,
+    pub keys: &'static [KeySpec],
+    pub locate: Option<Locate>,
+    pub channels: ChannelArguments,
+    pub propagation: Propagation,
+    /// It may be given just the start of the command.
+    pub cut: fn(Args) -> Option<Cut>,
+    /// For a replica that cuts: a command with the same effect, which has no large reply and no condition.
+    pub unanswered: fn(Args) -> Option<OwnedArgs>,
+    /// Whether the argument at an index stays out of logs and monitors.
+    pub is_secret: fn(Args, usize) -> bool,
+    pub usage: &'static str,
+    pub summary: &'static str,
+    /// ACL categories besides those that follow from its flags and its group.
+    pub also_in: &'static [&'static str],
+}
+
+impl Description {
+    pub const fn new(
+        name: &'static str,
+        since: &'static str,
+        arity: i32,
+        usage: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self {
+            name,
+            since,
+            arity,
+            flags: 0,
+            keys: &[],
+            locate: None,
+            channels: ChannelArguments::None,
+            propagation: Propagation::Verbatim,
+            cut: |_| None,
+            unanswered: |_| None,
+            is_secret: |_, _| false,
+            usage,
+            summary,
+            also_in: &[],
+        }
+    }
+}
+
+/// A description and its place in the table.
+pub struct Row {
+    description: Description,
+    pub index: u16,
+    pub group: &'static str,
+    /// One bit for each of [`CATEGORIES`].
+    pub categories: u32,
+    pub subcommands: Range<usize>,
+    /// Whether argument 1 is its only key.
+    has_one_key: bool,
+    /// The first bytes of its name, for the lookup.
+    pub(super) start: u64,
+}
+
+impl Deref for Row {
+    type Target = Description;
+
+    #[inline]
+    fn deref(&self) -> &Description {
+        &self.description
+    }
+}
+
+impl Row {
+    /// It is in `category` besides those that its description gives.
+    pub(super) fn new(
+        description: Description,
+        (index, start): (u16, u64),
+        group: &'static str,
+        category: &str,
+    ) -> Self {
+        let has = |flags: u32| description.flags & flags != 0;
+        let belongs = |name: &str| match name {
+            "read" => has(READ) && !has(SCRIPT),
+            "write" => has(WRITE),
+            "admin" => has(ADMIN),
+            "fast" => has(FAST),
+            "slow" => !has(FAST),
+            "blocking" => has(BLOCKING),
+            "dangerous" => has(ADMIN | DANGEROUS),
+            _ => name == category,
+        };
+        assert!(
+            description.also_in.iter().all(|name| CATEGORIES.contains(name)),
+            "{} has an unknown category",
+            description.name
+        );
+        let is_in = |name: &&str| belongs(name) || description.also_in.contains(name);
+        let categories = (0..).zip(CATEGORIES).filter(|(_, name)| is_in(name)).map(|(bit, _)| 1 << bit).sum();
+        let has_one_key = matches!(
+            description.keys,
+            [KeySpec { begin: Begin::Index(1), find: Find::Range { last: 0, .. }, flags, .. }] if flags & NOT_KEY == 0
+        );
+        Self { description, index, group, categories, subcommands: 0..0, has_one_key, start }
+    }
+
+    /// Whether it has any of `flags`.
+    #[inline]
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    #[inline]
+    pub fn accepts(&self, len: usize) -> bool {
+        if self.arity < 0 { len >= self.arity.unsigned_abs() as usize } else { len == self.arity as usize }
+    }
+
+    pub fn category_names(&self) -> impl Iterator<Item = &'static str> {
+        (0..).zip(CATEGORIES).filter(|(bit, _)| self.categories & 1 << bit != 0).map(|(_, name)| name)
+    }
+
+    /// Visits only indexes that `args` has.
+    #[inline(always)]
+    pub fn each_key(&self, args: Args, mut visit: impl FnMut(usize)) {
+        if self.has_one_key && args.len() > 1 {
+            visit(1);
+        } else {
+            self.each_key_with_spec(args, &mut |index, _| visit(index));
+        }
+    }
+
+    pub fn each_key_with_spec(&self, args: Args, visit: &mut dyn FnMut(usize, &KeySpec)) {
+        each_key(self.keys, self.locate, args, visit);
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.keys.iter().any(|spec| spec.flags & NOT_KEY == 0)
+    }
+
+    /// Whether a prefetch should bring in its keys' values too.
+    pub fn reads_bodies(&self) -> bool {
+        !self.has(HEAD_ONLY) && (self.has(READ) || self.keys.iter().any(|spec| spec.needs & MAY_READ != 0))
+    }
+
+    /// Whether the argument at `index` is a value that can go to the volume as it arrives.
+    pub fn uploads(&self, index: usize) -> bool {
+        self.has(UPLOADS)
+            && match self.keys {
+                [KeySpec { find: Find::Range { step: 2, .. }, .. }] => index.is_multiple_of(2),
+                _ => index == self.arity.unsigned_abs() as usize - 1,
+            }
+    }
+
+    /// An argument as logs and monitors may show it.
+    pub fn shown<'a>(&self, args: Args<'a>, index: usize) -> &'a [u8] {
+        if (self.is_secret)(args, index) { b"(redacted)" } else { args.at(index) }
+    }
+
+    pub fn title(&self) -> String {
+        self.name.to_ascii_uppercase().replace('|', " ")
+    }
+}
