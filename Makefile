@@ -79,7 +79,7 @@ lint: needs-test
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/pavo
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pavo" build/pavo.img build/pavo.elf
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md CHANGELOG.md docs/*.md docs/*.png docs/*.svg docs/*.json)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png docs/*.svg docs/*.json)
 
 dist: all
 	ci/package.sh build
