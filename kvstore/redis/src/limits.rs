@@ -1,9 +1,6 @@
 //! The limits of the Redis layer. docs/limits.md says what a client sees at each.
 
 use pavo_api::memory::{ACCOUNT_BASE_BYTES, Budget, STACK_BASE_BYTES};
-pub use pavo_data::limits::{
-    CHUNK_BYTES, DATABASES, KEY_MAX_BYTES, READ_AHEAD_CHUNKS, SCRATCH_KEPT_BYTES, STEP_BYTES, STEP_RECORDS,
-};
 
 /// A longer value of a `SET` goes to the volume as it arrives.
 pub const BUFFERED_VALUE_MAX_BYTES: usize = 256 << 10;

@@ -9,6 +9,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
 use pavo_data::codec::{deadlines_counter, keys_counter};
+use pavo_data::limits::DATABASES;
 
 /// The release whose behaviour Pavo follows. Clients choose what to send by it.
 pub const REDIS_VERSION: &str = "7.0.15";
@@ -291,7 +292,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
 fn keyspace(server: &Shared, fields: &mut Fields) {
     let _upkeep = server.locks.hold(crate::locks::LockId::UPKEEP, crate::locks::Mode::Shared);
     let txn = server.store.begin();
-    for db in 0..limits::DATABASES {
+    for db in 0..DATABASES {
         let (keys, deadlines) = (txn.counter(keys_counter(db)), txn.counter(deadlines_counter(db)));
         if keys > 0 {
             fields.put(&format!("db{db}"), format_args!("keys={keys},expires={deadlines},avg_ttl=0"));

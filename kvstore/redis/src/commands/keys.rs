@@ -1,6 +1,7 @@
 //! Commands on keys of any type, and on whole databases.
 
 use super::prelude::*;
+use pavo_data::limits::DATABASES;
 use pavo_data::types::keys;
 
 const PEEK: u32 = READ | HEAD_ONLY;
@@ -40,7 +41,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("dbsize", "1.0.0", 1), READ | FAST, &[], dbsize, "", "Returns the exact number of keys."),
     Command::data(("flushdb", "1.0.0", -1), EMPTIES, &[], |c, a| flush(c, a, c.db.selected()..c.db.selected() + 1),
         "[ASYNC|SYNC]", "Empties the database at once, and frees its space in the background."),
-    Command::data(("flushall", "1.0.0", -1), EMPTIES, &[], |c, a| flush(c, a, 0..limits::DATABASES),
+    Command::data(("flushall", "1.0.0", -1), EMPTIES, &[], |c, a| flush(c, a, 0..DATABASES),
         "[ASYNC|SYNC]", "Empties every database at once, and frees their space in the background."),
     Command::data(("swapdb", "4.0.0", 3), WRITE | AMENDS | FAST | ALONE | DANGEROUS, &[], swapdb,
         "db db", "Exchanges two databases."),
@@ -49,7 +50,7 @@ pub static COMMANDS: &[Command] = &[
 pub fn database(number: i64) -> Result<usize> {
     let out_of_range = "ERR value is out of range, value must between -2147483648 and 2147483647";
     let number = i32::try_from(number).map_err(|_| out_of_range)?;
-    usize::try_from(number).ok().filter(|&db| db < limits::DATABASES).ok_or(BAD_DB)
+    usize::try_from(number).ok().filter(|&db| db < DATABASES).ok_or(BAD_DB)
 }
 
 /// Replies with the number of keys for which `act` says yes.

@@ -7,6 +7,7 @@ use crate::interpreters::split_shebang;
 use crate::scripting::{self, key_count, may_write, refusal, with_interpreter};
 use alloc::sync::Arc;
 use pavo_api::turn;
+use pavo_data::limits::CHUNK_BYTES;
 use pavo_lua::limits::SOURCE_MAX_BYTES;
 use pavo_lua::{Invocation, Passing, sha1_hex};
 
@@ -35,7 +36,7 @@ pub static COMMANDS: &[Command] = &[
 
 fn copy(c: &mut Batch, source: &[u8]) -> Result<Vec<u8>> {
     let mut copy = c.db.buffer(source.len())?;
-    for piece in source.chunks(limits::CHUNK_BYTES) {
+    for piece in source.chunks(CHUNK_BYTES) {
         turn::spend(piece.len());
         copy.extend_from_slice(piece);
     }

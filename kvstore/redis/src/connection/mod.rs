@@ -16,6 +16,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, memory, runtime, turn};
 use pavo_data::db::Upload;
+use pavo_data::limits::{CHUNK_BYTES, READ_AHEAD_CHUNKS, STEP_BYTES};
 use pavo_resp::{Limits, Need, ProtocolError, Requests, Stop};
 pub use session::Session;
 use wire::{Closed, Flow, Received, WAIT_POLL, Wire, stall_deadline};
@@ -230,7 +231,7 @@ impl Connection {
             let Some(row) = table().find(args).filter(|row| row.accepts(args.len())) else { continue };
             let list = &mut lists[usize::from(row.reads_bodies())];
             row.each_key(args, |index| {
-                if list.len() < most && bytes.len() + args[index].len() <= limits::STEP_BYTES {
+                if list.len() < most && bytes.len() + args[index].len() <= STEP_BYTES {
                     let start = bytes.len();
                     bytes.extend_from_slice(&space.prefix());
                     bytes.extend_from_slice(&args[index]);
@@ -267,7 +268,7 @@ impl Connection {
     /// Stores the whole chunks that have come, and says whether that ended the argument.
     fn upload(&mut self) -> bool {
         let (body, is_last) = self.wire.requests.body();
-        let len = if is_last { body.len() } else { body.len() - body.len() % limits::CHUNK_BYTES };
+        let len = if is_last { body.len() } else { body.len() - body.len() % CHUNK_BYTES };
         if len > 0 {
             let uploaded = self.client.uploads.last_mut().expect("a diverted body has an upload");
             self.server.write_upload(&mut uploaded.upload, &body[..len]);
@@ -320,7 +321,7 @@ impl Connection {
         let mut buffer = Vec::new();
         let ahead = self.server.data.chunks_ahead();
         for (index, piece) in splice.pieces.iter().enumerate() {
-            if index.is_multiple_of(limits::READ_AHEAD_CHUNKS) {
+            if index.is_multiple_of(READ_AHEAD_CHUNKS) {
                 splice.pieces[index..]
                     .iter()
                     .take(2 * ahead)

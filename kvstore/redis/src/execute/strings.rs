@@ -2,9 +2,10 @@
 
 use super::Call;
 use crate::clients::{Charge, Client, Nesting, Splice};
-use crate::limits::{BUFFERED_REPLY_MAX_BYTES, CHUNK_BYTES};
+use crate::limits::BUFFERED_REPLY_MAX_BYTES;
 use crate::prelude::*;
 use core::ops::Range;
+use pavo_data::limits::CHUNK_BYTES;
 use pavo_data::types::string::{self, Piece, Value};
 
 impl Call<'_, '_> {

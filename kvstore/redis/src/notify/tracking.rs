@@ -11,6 +11,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::SpinLock;
 use pavo_api::{memory, turn};
+use pavo_data::limits::KEY_MAX_BYTES;
 use pavo_resp::{Aggregate, Protocol};
 use pavo_store::Lsn;
 
@@ -134,7 +135,7 @@ pub fn note_read(tracking: &Tracking, client: &Client, key: &[u8]) {
         TrackingMode::OptOut => !client.is_caching_flipped,
         TrackingMode::Broadcast => false,
     };
-    if !client.tracker.as_ref().is_some_and(is_wanted) || key.len() > limits::KEY_MAX_BYTES {
+    if !client.tracker.as_ref().is_some_and(is_wanted) || key.len() > KEY_MAX_BYTES {
         return;
     }
     let mut guard = tracking.state.lock();

@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use pavo_api::sync::SpinLock;
+use pavo_data::limits::DATABASES;
 
 #[derive(Default)]
 pub struct Waiters {
@@ -47,7 +48,7 @@ impl Waiters {
     }
 
     pub fn signal_all(&self) {
-        for db in 0..limits::DATABASES {
+        for db in 0..DATABASES {
             self.lists.keys(db).for_each(|key| self.signal(db, key));
         }
     }

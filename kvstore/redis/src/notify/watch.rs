@@ -1,7 +1,6 @@
 //! Who watches which keys. A watcher joins under the key's lock, so a writer that holds it sees every watcher.
 
 use crate::clients::{Client, Peer};
-use crate::limits::DATABASES;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -10,6 +9,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use pavo_api::sync::SpinLock;
 use pavo_api::turn;
+use pavo_data::limits::DATABASES;
 
 type ByKey<T> = BTreeMap<Vec<u8>, Vec<Arc<T>>>;
 

@@ -20,6 +20,7 @@ use alloc::sync::Arc;
 use core::convert::Infallible;
 use pavo_api::{log, memory, runtime};
 use pavo_data::db::identity::Identity;
+use pavo_data::limits::{DATABASES, STEP_RECORDS};
 use pavo_data::rdb::input::Input;
 use pavo_store::Error::{BatchTooLarge, TooManySnapshots};
 
@@ -55,7 +56,7 @@ pub fn run_order(c: &mut Batch, order: &mut Order) -> Result {
 
 fn run_command(c: &mut Batch, args: Args) -> Result {
     if args.is(0, "select") {
-        let db = usize::try_from(args.int(1)?).ok().filter(|&db| db < limits::DATABASES);
+        let db = usize::try_from(args.int(1)?).ok().filter(|&db| db < DATABASES);
         c.select(db.ok_or("ERR Pavo has 16 databases")?);
     }
     let Some(row) = row_of(args)? else { return Ok(()) };
@@ -128,12 +129,12 @@ pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) ->
     client.follows_primary = true;
     let peer = client.peer.clone();
     let mut out = Reply::new(peer.clone());
-    let mut single_steps = if was_stuck { limits::STEP_RECORDS } else { 0 };
+    let mut single_steps = if was_stuck { STEP_RECORDS } else { 0 };
     loop {
         if server.waiters.has_ready() {
             blocking::serve(server);
         }
-        let most = if single_steps > 0 { 1 } else { limits::STEP_RECORDS };
+        let most = if single_steps > 0 { 1 } else { STEP_RECORDS };
         let applied = group::receive(server, &peer, input, most).and_then(|mut group| {
             let env = &mut Env { server, client: &mut client, out: &mut out };
             apply(env, &mut input.source, &mut group).inspect_err(|_| input.source.note_stuck())?;

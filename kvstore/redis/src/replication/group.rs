@@ -17,6 +17,7 @@ use crate::table::{Row, table};
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use pavo_data::db::Upload;
+use pavo_data::limits::STEP_BYTES;
 use pavo_data::rdb::input::Input;
 
 /// About what an argument takes in memory and in a batch, besides its bytes.
@@ -91,8 +92,8 @@ impl Receiver<'_, '_> {
 
     fn upload(&mut self, len: usize) -> Result {
         let mut upload = Upload::new(&self.server.data, Ok(()));
-        for start in (0..len).step_by(limits::STEP_BYTES) {
-            self.server.write_upload(&mut upload, self.input.bytes(limits::STEP_BYTES.min(len - start))?);
+        for start in (0..len).step_by(STEP_BYTES) {
+            self.server.write_upload(&mut upload, self.input.bytes(STEP_BYTES.min(len - start))?);
             let upkeep = self.server.locks.hold(LockId::UPKEEP, Mode::Shared);
             let chunks = upload.hold_from(&self.server.data, start)?;
             drop(upkeep);
@@ -160,7 +161,7 @@ pub fn receive(server: &Arc<Shared>, peer: &Arc<Peer>, input: &mut Input<Primary
         }
         count += 1;
         let group = &receiver.group;
-        let is_enough = group.asks_for_acknowledgement || count >= most || group.weight_bytes >= limits::STEP_BYTES;
+        let is_enough = group.asks_for_acknowledgement || count >= most || group.weight_bytes >= STEP_BYTES;
         if !is_in_transaction && (is_enough || !group.uploads.is_empty() || !receiver.input.has_buffered()) {
             return Ok(receiver.group);
         }

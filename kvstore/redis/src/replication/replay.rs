@@ -5,7 +5,6 @@ use super::translate;
 use crate::clients::Uploaded;
 use crate::execute::{Batch, Shared};
 use crate::history::Part;
-use crate::limits::{CHUNK_BYTES, STEP_BYTES};
 use crate::prelude::*;
 use crate::table::{Cut, table};
 use alloc::borrow::Cow;
@@ -13,6 +12,7 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use pavo_api::turn;
 use pavo_data::db::Upload;
+use pavo_data::limits::{CHUNK_BYTES, STEP_BYTES};
 use pavo_data::rdb::input::{Input, Pull};
 use pavo_data::rdb::load::load_payload;
 

@@ -10,6 +10,7 @@ use core::time::Duration;
 use pavo_api::{log, runtime};
 use pavo_data::codec::keys_counter;
 use pavo_data::db::identity::mark_not_whole;
+use pavo_data::limits::DATABASES;
 
 /// What a sync wants to have free before each batch. The store counts a batch at up to four times its size.
 const AHEAD_BYTES: u64 = 4 << 20;
@@ -101,8 +102,8 @@ fn give_up_data(socket: &Socket, threat: &Threat) -> Result<bool> {
     let (mut client, mut keys) = (server.internal_client(), 0);
     let mut out = Reply::new(client.peer.clone());
     unlocked(&mut Env { server, client: &mut client, out: &mut out }, Mode::Alone, |c| {
-        keys = (0..limits::DATABASES).map(|db| c.db.txn.counter(keys_counter(db))).sum();
-        (0..limits::DATABASES).try_for_each(|db| c.call().flush(db))?;
+        keys = (0..DATABASES).map(|db| c.db.txn.counter(keys_counter(db))).sum();
+        (0..DATABASES).try_for_each(|db| c.call().flush(db))?;
         if keys > 0 { mark_not_whole(&mut c.db.txn, None) } else { Ok(()) }
     })?;
     if keys > 0 {

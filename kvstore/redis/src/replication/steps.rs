@@ -14,6 +14,7 @@ use crate::prelude::*;
 use pavo_api::{log, memory, runtime};
 use pavo_data::db::identity::mark_not_whole;
 use pavo_data::db::undo;
+use pavo_data::limits::{STEP_BYTES, STEP_RECORDS};
 
 pub fn apply(env: &mut Env, primary: &mut Primary, group: &mut Group) -> Result {
     let server = env.server;
@@ -57,7 +58,7 @@ fn run_batches(env: &mut Env, primary: &mut Primary, group: &mut Group, snapshot
 
 /// Says whether there may be more.
 fn run_some(c: &mut Batch, orders: &mut Orders) -> Result<bool> {
-    for _ in 0..limits::STEP_RECORDS {
+    for _ in 0..STEP_RECORDS {
         let Some(mut order) = orders.next()? else { return Ok(false) };
         if let Some(payload) = order.payload {
             let head = order.args.args();
@@ -68,7 +69,7 @@ fn run_some(c: &mut Batch, orders: &mut Orders) -> Result<bool> {
         }
         run_order(c, &mut order)?;
         // A large removal is finished between batches, in little memory.
-        if c.db.has_unfinished() || c.db.txn.bytes() >= limits::STEP_BYTES.min(c.server.store.batch_max_bytes() / 8) {
+        if c.db.has_unfinished() || c.db.txn.bytes() >= STEP_BYTES.min(c.server.store.batch_max_bytes() / 8) {
             break;
         }
     }

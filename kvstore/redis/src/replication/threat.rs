@@ -11,12 +11,12 @@
 
 use super::kept::{self, Counts};
 use crate::execute::Shared;
-use crate::limits::DATABASES;
 use crate::prelude::*;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::log;
 use pavo_data::codec::keys_counter;
+use pavo_data::limits::DATABASES;
 use pavo_data::rdb::import::Import;
 
 /// A dump of this share of the volume's live bytes is not one of a primary that has lost its data, whatever its keys.

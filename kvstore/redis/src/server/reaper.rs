@@ -3,13 +3,13 @@
 use super::background::{PASS_GAP, RETRY, rest};
 use crate::clients::Client;
 use crate::execute::{Env, Shared, blocking, transact};
-use crate::limits::DATABASES;
 use crate::locks::{Mode, Plan};
 use crate::prelude::*;
 use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::runtime;
 use pavo_data::db::{Due, unix_millis};
+use pavo_data::limits::DATABASES;
 
 /// The clock of deadlines may be set, so no sleep is trusted for longer.
 const SLEEP_MAX_MS: i64 = 10_000;
