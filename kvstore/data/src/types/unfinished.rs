@@ -18,7 +18,8 @@ pub(super) fn finish_in_batch<C: Collection>(db: &mut Db, entry: &Entry) -> Resu
     if let Some(entry) = db.entry(&key)?.filter(|entry| entry.head().is_unfinished()) {
         // The caller may also be building a result.
         let result = db.rebuild.take();
-        let finish = |db: &mut Db, collection: &mut C| Removal::resume(db, collection, |_, _| Step::ENDLESS);
+        let finish =
+            &mut |db: &mut Db, collection: &mut C| Removal::resume(db, collection, |_, _| Step::ENDLESS).map(drop);
         let finished = rewrite(db, &key, Some(&entry), entry.deadline, finish);
         db.rebuild = result;
         finished?;

@@ -151,11 +151,28 @@ pub(super) fn encoding(entry: &Entry) -> &'static str {
 /// If the change outgrows a batch, it is undone and run again on a staged copy. So `change` must have no other
 /// effect, but on a [`super::Sink`] that it starts.
 pub fn edit<C: Collection, T>(db: &mut Db, key: &[u8], change: impl FnMut(&mut Db, &mut C) -> Result<T>) -> Result<T> {
-    let mut entry = db.find_as(key, C::KIND)?;
-    if let Some(found) = entry.take_if(|entry| entry.head().is_unfinished()) {
-        entry = unfinished::finish_in_batch::<C>(db, &found)?;
+    #[inline(never)]
+    fn run<C: Collection>(db: &mut Db, key: &[u8], change: Change<C>) -> Result {
+        let mut entry = db.find_as(key, C::KIND)?;
+        if let Some(found) = entry.take_if(|entry| entry.head().is_unfinished()) {
+            entry = unfinished::finish_in_batch::<C>(db, &found)?;
+        }
+        rewrite(db, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
     }
-    rewrite(db, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
+    returning(change, |change| run(db, key, change))
+}
+
+/// All changes to one type share the code that runs them.
+pub(super) type Change<'c, C> = &'c mut dyn FnMut(&mut Db, &mut C) -> Result;
+
+/// Lets `run` call `change`, and gives what that last returned.
+fn returning<C, T>(
+    mut change: impl FnMut(&mut Db, &mut C) -> Result<T>,
+    run: impl FnOnce(Change<C>) -> Result,
+) -> Result<T> {
+    let mut value = None;
+    run(&mut |db, collection| change(db, collection).map(|new| value = Some(new)))?;
+    Ok(value.expect("the change has run"))
 }
 
 /// As [`edit`], but starts from nothing and replaces whatever the key holds. `fill` may read the old value.
@@ -165,10 +182,11 @@ pub fn replace<C: Collection, T>(
     deadline: Option<i64>,
     mut fill: impl FnMut(&mut Db, &mut C) -> Result<T>,
 ) -> Result<T> {
-    rewrite(db, key, None, deadline, |db, collection: &mut C| {
+    let change = |db: &mut Db, collection: &mut C| {
         collection.space().changed = true;
         fill(db, collection)
-    })
+    };
+    returning(change, |change| rewrite(db, key, None, deadline, change))
 }
 
 /// As [`replace`], for a result that is known to be large. `fill` runs only once.
@@ -196,18 +214,19 @@ pub fn store<C: Collection>(
     Ok(Replaced { len, existed })
 }
 
-pub(super) fn rewrite<C: Collection, T>(
+#[inline(never)]
+pub(super) fn rewrite<C: Collection>(
     db: &mut Db,
     key: &[u8],
     entry: Option<&Entry>,
     deadline: Option<i64>,
-    mut change: impl FnMut(&mut Db, &mut C) -> Result<T>,
-) -> Result<T> {
+    change: Change<C>,
+) -> Result {
     let savepoint = db.txn.savepoint();
     let mut attempt = |db: &mut Db, collection: &mut C, is_staged| {
         collection.space().start_writing(db, is_staged)?;
-        let value = change(db, collection)?;
-        save(db, key, deadline, collection).map(|()| value)
+        change(db, collection)?;
+        save(db, key, deadline, collection)
     };
     let mut collection: C = decode(db, entry)?;
     let result = attempt(db, &mut collection, false);
@@ -221,7 +240,6 @@ pub(super) fn rewrite<C: Collection, T>(
     result
 }
 
-#[inline(never)]
 fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collection: &mut C) -> Result {
     if !collection.is_kept() {
         return if collection.space().changed { db.remove(key).map(drop) } else { Ok(()) };
