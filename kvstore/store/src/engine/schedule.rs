@@ -207,6 +207,7 @@ impl Engine {
         };
         let uncommitted = self.pages_freed_since_commit / u64::from(store.geometry.segment_pages());
         let commit = when(self.is_dirty, Some(Job::Commit));
+        let is_often_stuck = outlook.survey.stuck * 4 > outlook.free;
         let is_worth_settling = outlook.headroom < outlook.band / 2 && outlook.doomed_bytes() >= outlook.band / 2;
         [
             when(is_tight && outlook.survey.doomed > 0 || uncommitted >= UNCOMMITTED_MAX_SEGMENTS, commit),
@@ -222,6 +223,8 @@ impl Engine {
             ),
             when(outlook.has_frozen, Some(Job::Spill)),
             when(is_worth_settling, outlook.settle()),
+            // One lost leaf can leave most segments stuck. Collecting those frees nothing, and uses the rescue's room.
+            when(outlook.is_rescue_due && outlook.is_short() && is_often_stuck, Some(Job::Rescue)),
             when(outlook.is_short(), self.victim(outlook, LOG_KEPT_MAX, LEAVES_KEPT_MAX)),
             when(is_starved, outlook.settle().or(commit)),
             when(outlook.is_rescue_due && (outlook.is_short() || is_idle), Some(Job::Rescue)),

@@ -98,8 +98,9 @@ fn repair(store: &Store) {
 
 #[test]
 fn damage_gives_errors_for_few_keys_and_stops_no_write() {
-    let (seeds, lost_keys) = (std::env::var("PAVO_SIM_CUTS").map_or(8, |_| 400), AtomicUsize::new(0));
-    for_seeds(0..seeds, |seed| {
+    // With seed 74, lost leaves keep the collector from emptying most of the log's segments.
+    let (seeds, lost_keys) = (std::env::var("PAVO_SIM_CUTS").map_or(70..78, |_| 0..400), AtomicUsize::new(0));
+    for_seeds(seeds.clone(), |seed| {
         let mut sim = Sim::new(seed, Config { switch_chance: 0.02, ..Config::varied(seed, 100 * SEGMENT_PAGES) });
         sim.disk = formatted(seed, 100 * SEGMENT_PAGES, &options()).disk;
         let (mut model, mut earlier) = (Model::new(), sim.disk.clone());
@@ -147,7 +148,7 @@ fn damage_gives_errors_for_few_keys_and_stops_no_write() {
         assert_eq!(problems(&mut sim), [""; 0]);
         lost_keys.fetch_add(lost.len(), Relaxed);
     });
-    let lost_per_seed = lost_keys.into_inner() / seeds as usize;
+    let lost_per_seed = lost_keys.into_inner() / seeds.count();
     assert!(std::env::var("PAVO_SEED").is_ok() || (5..KEYS as usize / 8).contains(&lost_per_seed), "{lost_per_seed}");
 }
 
