@@ -61,10 +61,8 @@ impl Summary {
     fn fetch(redis: &mut Redis, key: &[u8]) -> Result<Option<Self>> {
         redis.read_as(&[b"TYPE", key], |db, _| {
             let Some(entry) = db.find(key)? else { return Ok(None) };
-            let is_string = entry.kind == Kind::String;
-            let length = if is_string { string::len(&entry) as u64 } else { collection::len_of(&entry)? };
             let ttl_ms = entry.deadline.map(|deadline| (deadline - db.now()).max(0));
-            Ok(Some(Self { kind: entry.kind, length, ttl_ms }))
+            Ok(Some(Self { kind: entry.kind, length: keys::len(&entry)?, ttl_ms }))
         })
     }
 
