@@ -4,6 +4,8 @@ use pavo_api::memory::{ACCOUNT_BASE_BYTES, Budget, STACK_BASE_BYTES};
 
 /// A longer value of a `SET` goes to the volume as it arrives.
 pub const BUFFERED_VALUE_MAX_BYTES: usize = 256 << 10;
+/// What such an upload holds for storing its chunks, beside the buffer that they arrive in.
+pub const UPLOAD_WORK_BYTES: usize = 64 << 10;
 /// A longer string is sent from the volume, a chunk at a time.
 pub const BUFFERED_REPLY_MAX_BYTES: usize = 1 << 20;
 

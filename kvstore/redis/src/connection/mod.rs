@@ -5,7 +5,7 @@
 mod session;
 mod wire;
 
-use crate::clients::{Client, Handover, Outcome, Peer, Splice, Uploaded};
+use crate::clients::{Charge, Client, Handover, Outcome, Peer, Splice, Uploaded};
 use crate::execute::{Env, Shared, blocking, dispatch, permit, reply_error};
 use crate::prelude::*;
 use crate::replication::primary;
@@ -35,6 +35,8 @@ pub struct Connection {
     arrived: Instant,
     unanswered: u64,
     is_uploading: bool,
+    /// For the steps of that upload, each of which would otherwise go to the back of the line for memory.
+    upload_memory: Option<Charge>,
     /// For each parsed request, last first: whether the prefetch went to the device for it.
     cold: Vec<bool>,
 }
@@ -53,6 +55,7 @@ impl Connection {
             peer,
             unanswered: 0,
             is_uploading: false,
+            upload_memory: None,
             cold: Vec::new(),
         }
     }
@@ -254,7 +257,9 @@ impl Connection {
         let partial = Args(self.wire.requests.partial());
         match table().find(partial).filter(|row| row.uploads(partial.len())) {
             Some(row) => {
-                let permission = permit(&self.server, &self.client, row, partial);
+                let permission = permit(&self.server, &self.client, row, partial)
+                    .and_then(|()| Charge::new(&self.peer, limits::UPLOAD_WORK_BYTES))
+                    .map(|memory| self.upload_memory = Some(memory));
                 self.client
                     .uploads
                     .push(Uploaded { index: partial.len(), upload: Upload::new(&self.server.data, permission) });
@@ -270,12 +275,16 @@ impl Connection {
         let (body, is_last) = self.wire.requests.body();
         let len = if is_last { body.len() } else { body.len() - body.len() % CHUNK_BYTES };
         if len > 0 {
+            if self.upload_memory.is_some() {
+                memory::freed(limits::UPLOAD_WORK_BYTES);
+            }
             let uploaded = self.client.uploads.last_mut().expect("a diverted body has an upload");
             self.server.write_upload(&mut uploaded.upload, &body[..len]);
             self.wire.requests.consume_body(len);
             self.client.peer.last_active.store(runtime().now().0, Relaxed);
         }
         self.is_uploading = !is_last;
+        self.upload_memory.take_if(|_| is_last);
         is_last
     }
 

@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use crate::{is_refusal, pooled_bytes, seeds};
+use pavo_api::memory::{Account, Purpose};
 use pavo_api::runtime;
 use pavo_redis::{Server, Session, Value};
 use pavo_sim::{Config, Sim, for_seeds, spawn};
@@ -60,5 +61,26 @@ fn a_request_that_cannot_be_met_is_refused_and_small_ones_get_by() {
         assert!(is_refusal(&reply), "{reply:?}");
         drop(stalled);
         assert_eq!(server.session().call(&[&b"EXISTS"[..], &vec![0; 7_000_000]]), Value::Integer(0));
+    });
+}
+
+#[test]
+fn an_upload_that_has_begun_does_not_wait_in_line_again() {
+    boot(&mut small_machine(1), &[], |server| {
+        let (value, mut session) = (pattern(3_000_000, 0), server.session());
+        let request = [&b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$3000000\r\n"[..], &value, b"\r\n"].concat();
+        let (start, rest) = request.split_at(200_000);
+        let (middle, end) = rest.split_at(2_700_000);
+        assert_eq!(session.exchange(start.to_vec()), b"");
+
+        let others = std::iter::repeat_with(|| Account::new(runtime().budget()));
+        let others: Vec<_> = others.take_while(|account| account.take(8000, Purpose::Work)).collect();
+        let waits = runtime().budget().stats().waits;
+        assert_eq!(session.exchange(middle.to_vec()), b"");
+        assert_eq!(runtime().budget().stats().waits, waits);
+
+        drop(others);
+        assert_eq!(session.exchange(end.to_vec()), b"+OK\r\n");
+        assert_eq!(session.call(&["GET", "k"]), Value::Bulk(value));
     });
 }
