@@ -16,36 +16,53 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SOURCE = HERE.parents[1] / "build" / "redis-tests"
+SOURCE = HERE.parents[1] / "build" / "redis-8.0-tests"
 TAGS = "-needs:debug -needs:repl -slow -needs:pfdebug -needs:config-maxmemory -needs:save -needs:other-server"
 UNIT_TIMEOUT_SECONDS = 600
+EXPIRING_FIELDS = "type/hash-field-expire"
 
-# Each unit, and how many of its tests Redis 7.0.15 itself runs and passes with these tags.
-UNITS = {
-    "type/string": 71,  # One more runs only on a server that uses jemalloc.
-    "type/incr": 23,
-    "type/hash": 72,
-    "type/list": 220,
+# Each unit, and how many of its tests Redis 8.0.2 itself runs and passes with these tags.
+OF_COMMANDS = {
+    "type/string": 76,
+    "type/incr": 32,
+    "type/hash": 79,
+    "type/list": 252,
     "type/list-3": 9,
-    "type/set": 94,
-    "type/zset": 270,
-    "type/stream": 63,
-    "type/stream-cgroups": 48,
-    "keyspace": 52,
+    "type/set": 113,
+    "type/zset": 280,
+    "type/stream": 73,
+    "type/stream-cgroups": 59,
+    "keyspace": 58,
     "expire": 56,
     "multi": 35,
-    "pubsub": 29,
-    "scan": 17,
-    "scripting": 186,
-    "protocol": 19,
-    "bitops": 45,
-    "bitfield": 16,
-    "hyperloglog": 16,
-    "geo": 59,
-    "sort": 48,
+    "pubsub": 32,
+    "scan": 22,
+    "scripting": 212,
+    "functions": 88,
+    "protocol": 21,
+    "bitops": 49,
+    "bitfield": 18,
+    "hyperloglog": 19,
+    "geo": 64,
+    "sort": 49,
     "dump": 9,
-    "other": 12,
+    "other": 15,
 }
+OF_ADMINISTRATION = {
+    "info-command": 3,
+    "introspection": 36,
+    "introspection-2": 46,
+    "latency-monitor": 11,  # One more runs only inside a test that fails.
+    "pause": 17,
+    "quit": 3,
+    "slowlog": 11,
+    "lazyfree": 9,
+    "tracking": 55,
+    "querybuf": 1,
+    "info-keysizes": 14,
+}
+# Redis passes 162 of the last, as it is adapted.
+UNITS = {**OF_COMMANDS, **OF_ADMINISTRATION, EXPIRING_FIELDS: 165}
 
 
 @dataclass
@@ -67,6 +84,12 @@ def expected_failures(unit: str) -> dict[str, bool]:
     return names
 
 
+def adapt_to_external_server(path: Path) -> None:
+    """Its tests start servers only to stop background expiry. Without that, most can run as they are."""
+    text = path.read_text().replace('{tags {"external:skip needs:debug"}}', "{}")
+    path.write_text(re.sub(r"r debug set-active-expire \d", "", text))
+
+
 def run_unit(
     address: tuple[str, int],
     unit: str,
@@ -83,6 +106,8 @@ def run_unit(
     options += ["--baseport", str(random.randrange(11000, 21000)), "--timeout", str(patience_seconds)]
     with tempfile.TemporaryDirectory() as directory:
         shutil.copytree(SOURCE / "tests", Path(directory) / "tests")
+        if unit == EXPIRING_FIELDS:
+            adapt_to_external_server(Path(directory, "tests", "unit", f"{unit}.tcl"))
         if staggered:
             with Path(directory, "tests", "support", "redis.tcl").open("a") as client:
                 client.write((HERE / "stagger.tcl").read_text())

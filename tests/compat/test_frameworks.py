@@ -11,6 +11,7 @@ import pytest
 import redis
 import rq
 from celery import chord
+from redis.cache import CacheConfig
 
 from compat import jobs
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -66,6 +67,22 @@ def test_redis_py(port, protocol):
         assert r.info()["db2"]["keys"] == 502
         assert r.client_info()["db"] == 2
         assert r.command()["get"]["arity"] == 2
+        assert r.client_info()["lib-name"].startswith("redis-py")
+
+
+def test_redis_py_caches_on_the_client(port, client):
+    def reads():
+        return client.info()["cmdstat_hget"].partition(",")[0]
+
+    with redis.Redis("127.0.0.1", port, protocol=3, cache_config=CacheConfig(), socket_timeout=None) as r:
+        client("HSET", "user", "name", "old")
+        assert r.hget("user", "name") == b"old"
+        before = reads()
+        assert [r.hget("user", "name") for _ in range(5)] == [b"old"] * 5 and reads() == before
+        client("HSET", "user", "name", "new")
+        wait_until(lambda: r.hget("user", "name") == b"new", "the change to be heard of")
+        client("HPEXPIRE", "user", 300, "FIELDS", 1, "name")
+        wait_until(lambda: r.hget("user", "name") is None, "the expiry to be heard of")
 
 
 def test_rq(port):

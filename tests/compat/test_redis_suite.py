@@ -2,27 +2,15 @@
 
 import pytest
 
-from compat.redis_suite import UNITS, expected_failures, run_unit
+from compat.redis_suite import OF_COMMANDS, UNITS, expected_failures, run_unit
 from harness.appliance import Appliance
 from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 
-# The others send tens of thousands of commands one at a time, or sleep.
-QUICK = [
-    "type/incr",
-    "type/stream-cgroups",
-    "keyspace",
-    "expire",
-    "multi",
-    "pubsub",
-    "scripting",
-    "protocol",
-    "bitfield",
-    "other",
-]
-PASSED_MIN = 1430
+# They are slow, and say little of Pavo.
+FOR_SOAK = ("latency-monitor", "lazyfree")
 
 
-@pytest.mark.parametrize("unit", [pytest.param(u, marks=[] if u in QUICK else [pytest.mark.soak]) for u in UNITS])
+@pytest.mark.parametrize("unit", [pytest.param(u, marks=[pytest.mark.soak] if u in FOR_SOAK else []) for u in UNITS])
 def test_unit(boot, namespace, unit):
     # A unit may leave settings changed, so each has a server of its own. The tests send one command at a time, so
     # flushing each would take most of their time.
@@ -38,4 +26,5 @@ def test_unit(boot, namespace, unit):
 
 
 def test_few_failures_are_expected():
-    assert sum(count - len(expected_failures(unit)) for unit, count in UNITS.items()) >= PASSED_MIN
+    failures = sum(len(expected_failures(unit)) for unit in OF_COMMANDS)
+    assert failures <= sum(OF_COMMANDS.values()) // 100

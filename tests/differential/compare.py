@@ -3,6 +3,7 @@
 import re
 import socket
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from differential.grammar import ALL_KEYS, Command, Generator
@@ -15,11 +16,19 @@ Reply = tuple[bytes, Any]
 PIPELINE_COMMANDS = 40
 UNORDERED = {b"SMEMBERS", b"SUNION", b"SINTER", b"SDIFF", b"KEYS", b"HKEYS", b"HVALS", b"HGETALL", b"SPOP"}
 RANDOM = {b"SRANDMEMBER", b"HRANDFIELD", b"ZRANDMEMBER"}
-# Redis's order for these is defined while the value is small.
-ORDERED_IF_COMPACT = {b"SMEMBERS", b"HKEYS", b"HVALS", b"HGETALL"}
-UNCOMPARED_FIELDS = {b"radix-tree-keys", b"radix-tree-nodes", b"seen-time", b"idle"}
-# Redis 7.0 miscounts these after a trim. The tests of replication compare them with Redis 8's.
-MISCOUNTED_FIELDS = (b"entries-read", b"lag")
+# Redis's order for these is defined while the value has this encoding.
+ORDERED_IF_COMPACT = {b"SMEMBERS": b"intset", **dict.fromkeys((b"HKEYS", b"HVALS", b"HGETALL"), b"listpack")}
+UNCOMPARED_FIELDS = {b"radix-tree-keys", b"radix-tree-nodes", b"seen-time", b"idle", b"inactive"}
+# Pavo gives these only once they have been used.
+OPTIONAL_FIELDS = {
+    b"idmp-duration",
+    b"idmp-maxsize",
+    b"pids-tracked",
+    b"iids-tracked",
+    b"iids-added",
+    b"iids-duplicates",
+    b"nacked-count",
+}
 
 CONTENTS = {
     b"string": "GET _",
@@ -76,35 +85,47 @@ def in_order(reply: Reply, width: int) -> Reply:
     return kind, sorted(value[start : start + width] for start in range(0, len(value), width))
 
 
-def without_accidents(reply: Reply, in_stream: bool) -> Reply:
+def without_accidents(reply: Reply, in_stream: bool, is_restored: bool) -> Reply:
     """Drops times, the sizes of Redis's own structures, and the sign of zero, which depends on its encoding."""
     kind, value = reply
     if kind == b"-":
         # Each quotes binary names in its own way.
-        return kind, re.sub(rb"'.*'", b"", value) if re.search(rb"NOGROUP|Unrecognized|subcommand", value) else value
+        return kind, re.sub(rb"'.*'", b"", value) if re.search(
+            rb"NOGROUP|Unrecognized|subcommand", value
+        ) else value.split(b"\0")[0].rstrip()
     if not isinstance(value, list):
         is_time = in_stream and kind == b":" and int(value) > 10**12
         return kind, b"0" if value == b"-0" or is_time else value
-    elements = [without_accidents(element, in_stream) for element in value]
+    elements = [without_accidents(element, in_stream, is_restored) for element in value]
+    for index in reversed(range(len(elements) - 1 if in_stream else 0)):
+        if isinstance(name := elements[index][1], bytes) and name in OPTIONAL_FIELDS:
+            del elements[index : index + 2]
     for index in range(1, len(elements) if in_stream else 0):
         if isinstance(name := elements[index - 1][1], bytes) and name in UNCOMPARED_FIELDS:
             elements[index] = shape(elements[index])
-        elif name in MISCOUNTED_FIELDS:
-            elements[index] = (b":", b"")
+        elif is_restored and name == b"active-time":
+            # A payload that Redis 7.0 can read does not have it.
+            elements[index] = shape(elements[index])
     return kind, elements
 
 
 def comparable(command: Command, reply: Reply, is_compact: bool) -> Reply:
     name = command[0]
-    kind, value = reply = without_accidents(reply, name == b"XINFO")
+    kind, value = reply = without_accidents(reply, name == b"XINFO", b"COPY" in command[1:3])
     if name in RANDOM:
         return shape(reply)
     if not isinstance(value, list):
         return reply
     if name in UNORDERED and not (is_compact and name in ORDERED_IF_COMPACT):
         return in_order(reply, 2 if name == b"HGETALL" else 1)
+    if name == b"ZSCAN" and command[-1] != b"NOSCORES":
+        # Redis gives 17 digits here if the set is large.
+        value[1][1][1::2] = [float(score) for _, score in value[1][1][1::2]]
     if name.endswith(b"SCAN"):
-        return kind, [value[0], in_order(value[1], 1 if name == b"SSCAN" else 2)]
+        return kind, [
+            value[0],
+            in_order(value[1], 1 if name == b"SSCAN" or command[-1] in (b"NOVALUES", b"NOSCORES") else 2),
+        ]
     if name == b"XPENDING" and len(command) > 3:
         return kind, [(entry[0], entry[1][:2] + entry[1][3:]) for entry in value]
     return reply
@@ -135,10 +156,10 @@ class Pair:
         self.pavo.send(commands)
         self.redis.send(commands)
         replies, is_compact = [], False
-        for command in commands:
+        for command, after in pairwise([*commands, []]):
             ours, theirs = self.pavo.reply(), self.redis.reply()
             if command[0] == b"OBJECT":
-                is_compact = ours == theirs and ours[1] in (b"listpack", b"intset")
+                is_compact = ours == theirs and ours[1] == ORDERED_IF_COMPACT[after[0]]
             else:
                 self.require_same(command, ours, theirs, is_compact)
                 is_compact = False
@@ -147,7 +168,9 @@ class Pair:
 
     def compare_value(self, key: bytes) -> None:
         kind, _ = self.both([[b"TYPE", key], [b"PEXPIRETIME", key]])
-        self.both([[key if word == "_" else word.encode() for word in CONTENTS[kind[1]].split()]])
+        [(_, value)] = self.both([[key if word == "_" else word.encode() for word in CONTENTS[kind[1]].split()]])
+        if kind[1] == b"hash":
+            self.both([[b"HPEXPIRETIME", key, b"FIELDS", b"%d" % (len(value) // 2), *(name for _, name in value[::2])]])
 
     def compare_everything(self) -> None:
         for key in ALL_KEYS:

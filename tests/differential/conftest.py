@@ -1,30 +1,25 @@
 import os
 import socket
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from harness.waiting import wait_until
+from replication.peers import Process, program
 
 
 @pytest.fixture
-def redis(tmp_path: Path) -> Iterator[tuple[str, int]]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
+def peer(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[[str], tuple[str, int]]]:
+    """Starts a server, and gives its address."""
     # Redis sorts text by the locale, and ends timeouts `hz` times a second.
-    command = ["redis-server", "--bind", address[0], "--port", str(address[1]), "--save", "", "--hz", "500"]
-    with subprocess.Popen(
-        command, cwd=tmp_path, env={**os.environ, "LC_ALL": "C"}, stdout=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_until(lambda: is_listening(address), "redis-server to listen")
-            yield address
-        finally:
-            server.kill()
+    monkeypatch.setitem(os.environ, "LC_ALL", "C")
+    with ExitStack() as stack:
 
+        def peer(name: str) -> tuple[str, int]:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                host, port = probe.getsockname()
+            command = [program(name), "--bind", host, "--port", str(port), "--save", "", "--hz", "500"]
+            return stack.enter_context(Process(tmp_path / name, port, command)).address
 
-def is_listening(address: tuple[str, int]) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(address) == 0
+        yield peer

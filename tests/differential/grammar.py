@@ -6,7 +6,7 @@ word is drawn by the method of that name. Anything else stands for itself.
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 Command = list[bytes]
 
@@ -17,6 +17,11 @@ TEMPLATES = {
         INCRBYFLOAT key score; MSET {key value}; MSETNX {key value}; MGET {key}; GETEX key [(PERSIST|PXAT deadline)]
         SETBIT key small (0|1); GETBIT key small; BITCOUNT key [index index [(BIT|BYTE)]]; BITPOS key (0|1) [index]
         BITOP (AND|OR|XOR) key {key}; BITFIELD key [OVERFLOW (WRAP|SAT|FAIL)] {(SET|INCRBY) (u3|i8|i64) small integer}
+        BITOP (DIFF|DIFF1|ANDOR|ONE) key {key}; DIGEST key; DELEX key [condition]
+        SET key value condition [GET] [(KEEPTTL|PXAT deadline)]; SET key (1|2|2.5); MSET {key small}
+        MSETEX (1 key value|2 key value key small) [(NX|XX)] [(KEEPTTL|PXAT deadline)]
+        INCREX key [BYINT integer] [LBOUND integer] [UBOUND integer] [SATURATE] [(PERSIST|PXAT deadline [ENX])]
+        INCREX key BYFLOAT score [LBOUND score] [UBOUND score] [SATURATE] [PXAT deadline]
         MSET W_1 integer W_2 score W_a integer W_3 member
     """,
     "any": """
@@ -25,7 +30,8 @@ TEMPLATES = {
     """,
     "list": """
         (LPUSH|RPUSH) key {value}; (LPUSH|RPUSH) key {value}; (LPUSHX|RPUSHX) key {value}; (LPOP|RPOP) key [small]
-        LLEN key; LINDEX key index; LRANGE key index index; LSET key index value; LINSERT key (BEFORE|AFTER) value value
+        LLEN key; LINDEX key index; LRANGE key index index; LSET key (small|-1|-7|length) value
+        LINSERT key (BEFORE|AFTER) value value
         LREM key index value; LTRIM key small (-1|-2|-20|index)
         LPOS key value [RANK (1|2|-1|-2|0)] [COUNT small] [MAXLEN index]
         LMOVE key key (LEFT|RIGHT) (LEFT|RIGHT); RPOPLPUSH key key; LMPOP keys (LEFT|RIGHT) [COUNT small]
@@ -39,7 +45,11 @@ TEMPLATES = {
         (HSET|HMSET) key {member value}; HSET key {member value}; HSETNX key member value; HDEL key {member}
         HGET key member; HMGET key {member}; (HEXISTS|HSTRLEN) key member; HLEN key; (HGETALL|HKEYS|HVALS) key
         HINCRBY key member integer; HINCRBYFLOAT key member score; HRANDFIELD key [index [WITHVALUES]]
-        HSCAN key 0 COUNT 100000 [MATCH pattern]; HSET (H_1|H_2|H_a) (1|a) small
+        HPEXPIREAT key due [(NX|XX|GT|LT)] fields; HPEXPIREAT key due fields; HEXPIREAT key 5000000000 [(GT|LT)] fields
+        HPERSIST key fields; (HPEXPIRETIME|HEXPIRETIME) key fields; HPEXPIRETIME key fields; HGETDEL key fields
+        HGETEX key [(PERSIST|PXAT due)] fields; HSETEX key [(FNX|FXX)] [(KEEPTTL|PXAT due)] pairs
+        HSETEX key PXAT due pairs; (HEXPIRE|HPEXPIRE) key (0|-1) fields
+        HSCAN key 0 COUNT 100000 [MATCH pattern] [NOVALUES]; HSET (H_1|H_2|H_a) (1|a) small
     """,
     "set": """
         SADD key {member}; SADD key {member}; SADD key {integer}; SREM key {member}; SMOVE key key member; SCARD key
@@ -50,7 +60,8 @@ TEMPLATES = {
     "zset": """
         ZADD key {score member}; ZADD key {score member}; ZADD key [(NX|XX)] [(GT|LT)] [CH] {score member}
         ZADD key [(NX|XX|GT|LT)] INCR score member; ZINCRBY key score member; ZREM key {member}; ZCARD key
-        (ZSCORE|ZRANK|ZREVRANK) key member; ZMSCORE key {member}; ZCOUNT key bound bound
+        ZSCORE key member; (ZRANK|ZREVRANK) key member [WITHSCORE]
+        ZMSCORE key {member}; ZCOUNT key bound bound
         (ZRANGE|ZREVRANGE) key index index [WITHSCORES]; ZRANGE key index index [REV] [LIMIT index index]
         ZRANGE key bound bound BYSCORE [REV] [LIMIT index index] [WITHSCORES]
         (ZRANGEBYSCORE|ZREVRANGEBYSCORE) key bound bound [WITHSCORES] [LIMIT index index]
@@ -59,8 +70,10 @@ TEMPLATES = {
         ZMPOP keys (MIN|MAX) [COUNT small]; (BZPOPMIN|BZPOPMAX) {key} timeout
         BZMPOP timeout keys (MIN|MAX) [COUNT small]
         ZRANDMEMBER key [index [WITHSCORES]]; ZSCAN key 0 COUNT 100000 [MATCH pattern]; ZINTERCARD keys [LIMIT small]
-        (ZUNION|ZINTER) 2 key key [WEIGHTS score score] [AGGREGATE (SUM|MIN|MAX)] [WITHSCORES]; ZDIFF keys [WITHSCORES]
-        (ZUNIONSTORE|ZINTERSTORE) key 2 key key [WEIGHTS score score] [AGGREGATE (SUM|MIN|MAX)]; ZDIFFSTORE key keys
+        (ZUNION|ZINTER) 2 key key [WEIGHTS score score] [AGGREGATE (SUM|MIN|MAX|COUNT)] [WITHSCORES]
+        ZDIFF keys [WITHSCORES]
+        (ZUNIONSTORE|ZINTERSTORE) key 2 key key [WEIGHTS score score] [AGGREGATE (SUM|MIN|MAX|COUNT)]
+        ZDIFFSTORE key keys
         SORT key ALPHA [DESC] [LIMIT index index]
         ZADD LEX {7 member}; (ZLEXCOUNT|ZREMRANGEBYLEX) LEX name name; ZRANGE LEX name name BYLEX [REV]
         (ZRANGEBYLEX|ZREVRANGEBYLEX) LEX name name [LIMIT index index]
@@ -80,7 +93,7 @@ TEMPLATES = {
         XTRIM CAPPED (MAXLEN [~] length|MINID ~ id) [LIMIT length]
         XTRIM key (MAXLEN [=] length|MINID [=] id)
         (XRANGE|XREVRANGE) key edge edge [COUNT index]
-        XREAD [COUNT small] [BLOCK 1] STREAMS (key (id|$)|key key id id)
+        XREAD [COUNT small] [BLOCK 1] STREAMS (key (id|$|+)|key key id id)
         XSETID key fresh [ENTRIESADDED 5000] [MAXDELETEDID id]
         XGROUP CREATE key group (0|$|id) [MKSTREAM] [ENTRIESREAD small]
         XGROUP SETID key group (0|$|id) [ENTRIESREAD small]
@@ -91,8 +104,25 @@ TEMPLATES = {
         XPENDING key group [IDLE (0|99999999)] edge edge length [consumer]
         XCLAIM key group consumer (0|99999999) {id} [RETRYCOUNT small] [FORCE] [JUSTID] [LASTID id]
         XAUTOCLAIM key group consumer (0|0|99999999) edge [COUNT small] [JUSTID]
+        XADD key references MAXLEN length fresh F value; XTRIM key (MAXLEN length|MINID id) references
+        XDELEX key [references] ids; XACKDEL key group [references] ids
+        XNACK key group (SILENT|FAIL|FATAL) ids [RETRYCOUNT small] [FORCE]
+        XCFGSET key [IDMP-DURATION 9000] [IDMP-MAXSIZE small]; XIDMPRECORD key (P|Q) small id
+        XREADGROUP GROUP group consumer [COUNT small] CLAIM 99999999 STREAMS key >
         XINFO STREAM key [FULL [COUNT small]]; XINFO GROUPS key; XINFO CONSUMERS key group
     """,
+}
+
+# What Valkey has and Redis lacks, and the commands for fields' deadlines in the forms on which the two agree.
+VALKEY_TEMPLATES = {
+    "string": "SET key (1|2|value) [IFEQ (1|2)] [GET]; DELIFEQ key (1|2); GET key; MSETEX 1 key (1|2) [(NX|XX)]",
+    "hash": """
+        HSET key {member value}; HDEL key member; HPEXPIREAT key due [(NX|XX|GT|LT)] fields; HPERSIST key fields
+        HPEXPIRETIME key fields; HGETDEL key fields; HGETEX key [(PERSIST|PXAT due)] fields; HGETALL key; HLEN key
+        HSETEX key [(KEEPTTL|PXAT due)] pairs; HINCRBY key member small; DUMP key
+    """,
+    "zset": "ZADD key {small member}; ZREM key member; ZSCAN key 0 COUNT 100000 [MATCH pattern] NOSCORES",
+    "geo": "GEOADD key {place member}; GEOSEARCH key BYPOLYGON polygon ASC [COUNT small] [WITHDIST] [WITHHASH]",
 }
 
 TOKEN = re.compile(r"[\[\]{}()|]|[^\s\[\]{}()|]+")
@@ -101,6 +131,7 @@ CLOSERS = {"[": "]", "{": "}", "(": ")"}
 # A word, or a bracket with its alternatives.
 Node = str | tuple[str, list[list["Node"]]]
 
+DIGEST_OF_1 = "65cd25028f98f158"
 ODD_NAMES = [b"", b"n\0l", b"a", b"a\r\nb", b"\xff", b"\xff\xff", b"007", b"-0", b"1.5", b" 1"]
 ODD_INTEGERS = [
     "2147483648",
@@ -128,24 +159,26 @@ def parse(tokens: Iterator[str]) -> list[list[Node]]:
     return alternatives
 
 
-GRAMMAR = {
-    kind: [parse(iter(TOKEN.findall(line)))[0] for line in re.split(r"[;\n]", text) if line.strip()]
-    for kind, text in TEMPLATES.items()
-}
+def compiled(templates: dict[str, str]) -> dict[str, list[list[Node]]]:
+    return {
+        kind: [parse(iter(TOKEN.findall(line)))[0] for line in re.split(r"[;\n]", text) if line.strip()]
+        for kind, text in templates.items()
+    }
 
 
 def keys_of(kind: str) -> list[bytes]:
     return [kind.encode(), kind.encode() + b"\r\n\0", b"" if kind == "hash" else b"\xff" + kind.encode()]
 
 
-TYPED = [kind for kind in GRAMMAR if kind != "any"]
+TYPED = [kind for kind in TEMPLATES if kind != "any"]
 ALL_KEYS = [key for kind in TYPED for key in keys_of(kind)]
 
 
 class Generator:
     """`universe` is about how many elements a collection comes to have."""
 
-    def __init__(self, seed: int, universe: int) -> None:
+    def __init__(self, seed: int, universe: int, templates: dict[str, str] = TEMPLATES) -> None:
+        self.grammar = compiled(templates)
         self.random = random.Random(seed)
         self.universe = universe
         self.kind = "any"
@@ -153,10 +186,10 @@ class Generator:
         self.is_long = False
 
     def command(self) -> Command:
-        self.kind = self.random.choices(list(GRAMMAR), [len(templates) for templates in GRAMMAR.values()])[0]
-        words = list(self.expand(self.random.choice(GRAMMAR[self.kind])))
+        self.kind = self.random.choices(list(self.grammar), [len(templates) for templates in self.grammar.values()])[0]
+        words = list(self.expand(self.random.choice(self.grammar[self.kind])))
         # Without some of its words a command could wait for ever, or would give what chance decides.
-        may_mangle = not re.match(rb"B[LRZ]|XREAD|.SCAN|SORT|DUMP|SPOP|P?EXPIRE|.*LEX|SET|GETEX", words[0])
+        may_mangle = not re.match(rb"B[LRZ]|XREAD|.SCAN|SORT|DUMP|SPOP|P?EXPIRE|.*LEX|SET|GETEX|.*EXPIRE$", words[0])
         if may_mangle and len(words) > 1 and self.rarely():
             place = self.random.randrange(1, len(words))
             words[place : place + 1] = self.random.choice([[], [words[place]] * 2, [b"junk"]])
@@ -229,6 +262,36 @@ class Generator:
     def deadline(self) -> int:
         return self.random.choice([1, *range(5_000_000_000_000, 5_000_000_000_009)])
 
+    def due(self) -> int:
+        return 1 if self.rarely() else 5_000_000_000_000 + self.random.randrange(9)
+
+    def counted(self, word: str, *parts: Callable[[], bytes | str]) -> list[bytes | str | int]:
+        count = self.random.randint(1, self.random.choice([3, 3, self.universe // 4 + 1]))
+        outer, self.is_long = self.is_long, count > 3
+        words: list[bytes | str | int] = [word, count, *(part() for _ in range(count) for part in parts)]
+        self.is_long = outer
+        return words
+
+    def fields(self) -> list[bytes | str | int]:
+        return self.counted("FIELDS", self.member)
+
+    def pairs(self) -> list[bytes | str | int]:
+        return self.counted("FIELDS", self.member, self.value)
+
+    def ids(self) -> list[bytes | str | int]:
+        return self.counted("IDS", self.id)
+
+    def references(self) -> str:
+        return self.random.choice(["KEEPREF", "DELREF", "ACKED"])
+
+    def condition(self) -> list[str]:
+        name = self.random.choice(["IFEQ", "IFNE", "IFDEQ", "IFDNE"])
+        return [name, self.random.choice([DIGEST_OF_1, "0" * 16] if "D" in name else ["1", "2"])]
+
+    def polygon(self) -> list[float]:
+        corners = self.random.randint(3, 6)
+        return [corners, *(middle + self.random.uniform(-1, 1) for _ in range(corners) for middle in (13, 38))]
+
     def timeout(self) -> str:
         return self.random.choice(["-1", "x"]) if self.rarely() else "0.001"
 
@@ -262,3 +325,13 @@ class Generator:
 
     def consumer(self) -> bytes:
         return self.random.choice([b"ann", b"bob", b"", b"\xff"])
+
+
+class ValkeyGenerator(Generator):
+    """It makes no mistakes, since Pavo words its errors as Redis does."""
+
+    def __init__(self, seed: int, universe: int) -> None:
+        super().__init__(seed, universe, VALKEY_TEMPLATES)
+
+    def rarely(self) -> bool:
+        return False

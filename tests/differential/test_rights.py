@@ -1,4 +1,4 @@
-"""A user's rights mean what they mean in Redis 7.0, and cover Pavo's own commands."""
+"""A user's rights mean what they mean in Redis 8, and cover Pavo's own commands."""
 
 from differential.grammar import Generator
 from harness.client import Client, Error
@@ -18,8 +18,11 @@ UNREPORTED_FLAGS = {
 # Each of these says what Pavo does.
 OTHER_FLAGS = {
     **{name: {"denyoom"} for name in ("lmove", "blmove", "rpoplpush", "brpoplpush")},
-    **{name: {"no_multi"} for name in ("monitor", "client|unblock", "ssubscribe")},
-    "cluster": {"noscript"},
+    **{name: {"denyoom"} for name in ("subscribe", "psubscribe")},
+    **{name: {"no_multi"} for name in ("monitor", "client|unblock")},
+    "ssubscribe": {"denyoom", "no_multi"},
+    **{name: {"noscript"} for name in ("cluster", "migrate")},
+    **{name: {"blocking"} for name in ("wait", "waitaof")},
 }
 
 # Pavo asks for more than Redis does: a command that writes needs `%W`, and one that tells of elements `%R`.
@@ -38,6 +41,12 @@ OWN = {
     **dict.fromkeys(("pavo.snapshot", "pavo.snapshot|help", "pavo.priority", "pavo.priority|help"), "slow"),
     **dict.fromkeys(("pavo.repair", "pavo.scrub|start", "pavo.scrub|report"), "admin slow dangerous"),
     **dict.fromkeys(("pavo.scrub", "pavo.scrub|help"), "slow"),
+    # Valkey's.
+    "delifeq": "write string fast",
+    "client|capa": "connection slow",
+    "script|show": "scripting slow",
+    **dict.fromkeys(("commandlog", "commandlog|help"), "slow"),
+    **dict.fromkeys(("commandlog|get", "commandlog|len", "commandlog|reset"), "admin slow dangerous"),
 }
 
 USERS = {"reader": "%R~*", "writer": "%W~*", "tenant": "~[hsz]*", "keyless": "resetkeys"}
@@ -52,8 +61,8 @@ def rows(client):
 def compare_rows(pavo, redis):
     ours, theirs = rows(pavo), rows(redis)
     wanted = {name: row[1] for name, row in theirs.items()} | {name: set(text.split()) for name, text in OWN.items()}
-    assert {name: row[1] for name, row in ours.items()} == {name: wanted.get(name) for name in ours}
-    assert pavo("ACL", "CAT") == redis("ACL", "CAT")
+    assert {name: (row[1], wanted.get(name)) for name, row in ours.items() if row[1] != wanted.get(name)} == {}
+    assert pavo("ACL", "CAT") == [name for name in redis("ACL", "CAT") if name != b"array"]
     for category in map(bytes.decode, pavo("ACL", "CAT")):
         members = {name.decode() for name in pavo("ACL", "CAT", category)}
         assert members == {name for name in ours if category in wanted[name]}
@@ -108,9 +117,9 @@ def try_own_commands(appliance):
     assert as_user("~*")("PAVO.SNAPSHOT", "ROLLBACK", "before") == "OK"
 
 
-def test_rights_are_as_in_redis(boot, redis):
+def test_rights_are_as_in_redis(boot, peer):
     appliance = boot("--size", "64M")
     try_own_commands(appliance)
-    with appliance.connect() as ours, Client(redis) as theirs:
+    with appliance.connect() as ours, Client(peer("redis-8")) as theirs:
         compare_key_patterns(ours, theirs)
         compare_rows(ours, theirs)

@@ -3,7 +3,7 @@
 import hashlib
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -110,10 +110,42 @@ def _writes(rng: random.Random) -> list[Command]:
     return [["SET", "huge", rng.randbytes(400_000), "EX", 7000]] if rng.randrange(300) == 0 else rng.choice(choices)
 
 
+def recent_writes(rng: random.Random) -> list[Command]:
+    """Half are with commands that came after Redis 7.0. A server refuses those that it lacks."""
+    h, x, n = f"fields{rng.randrange(6)}", f"x{rng.randrange(8)}", rng.randrange(1, 30)
+    a, b, value = rng.randrange(400), rng.randrange(400), rng.randbytes(rng.choice((3, 3, 3, 200)))
+    lifetime, name = rng.choice((n, n, 9_000_000 + n)), f"library{n % 4}"
+    library = (
+        f"#!lua name={name}\nredis.register_function('{name}', function(k) return redis.call('INCRBY', k[1], {n}) end)"
+    )
+    choices: list[list[Command]] = [
+        [["HSET", h, a, value, b, n], ["HPEXPIRE", h, lifetime, "FIELDS", 2, a, b], ["HINCRBY", h, b, 1]],
+        [["HSETEX", h, "PX", lifetime, "FIELDS", 2, a, value, b, n], ["HINCRBYFLOAT", h, b, "0.5"]],
+        [
+            ["HGETEX", h, "PX", lifetime, "FIELDS", 1, a],
+            ["HPERSIST", h, "FIELDS", 1, b],
+            ["HGETDEL", h, "FIELDS", 1, n],
+        ],
+        [["HSETEX", h, "KEEPTTL", "FIELDS", 1, a, n], ["HSETNX", h, b, n], ["COPY", h, f"copy{n % 3}", "REPLACE"]],
+        [["FUNCTION", "LOAD", "REPLACE", library], ["FCALL", name, 1, "called"]],
+        [["MSETEX", 2, f"lock{n}", a, f"brief{n}", b, "PX", lifetime], ["SET", f"lock{n}", b, "IFEQ", a]],
+        [
+            ["DELEX", f"lock{n}", "IFNE", a],
+            ["DELIFEQ", f"lock{n}", b],
+            ["INCREX", "bounded", "UBOUND", 500, "EX", 9000],
+        ],
+        [["XADD", x, "DELREF", "MAXLEN", 90, "*", "f", value], ["XREADGROUP", "GROUP", "g", "c", "STREAMS", x, ">"]],
+    ]
+    return rng.choice(choices) if rng.randrange(2) else _writes(rng)
+
+
 class Writer:
     """Writes until it is left, or until the server is gone."""
 
-    def __init__(self, server: Server, pause_seconds: float = 0.002) -> None:
+    def __init__(
+        self, server: Server, pause_seconds: float = 0.002, writes: Callable[[random.Random], list[Command]] = _writes
+    ) -> None:
+        self._writes = writes
         self._client, self._pause_seconds, self.rounds = server.connect(), pause_seconds, 0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._write)
@@ -122,7 +154,7 @@ class Writer:
         rng = random.Random(self._client.socket.getsockname()[1])
         with self._client as client, suppress(ConnectionError):
             while not self._stop.wait(self._pause_seconds):
-                client.pipeline(_writes(rng))
+                client.pipeline(self._writes(rng))
                 self.rounds += 1
 
     def __enter__(self) -> Self:
@@ -155,9 +187,22 @@ def _read_stream(client: Client, key: bytes) -> list[Any]:
     return [entries, about[about.index(b"last-generated-id") + 1], groups, owners]
 
 
+def field_deadlines(client: Client, key: bytes, fields: list[bytes]) -> dict[bytes, int]:
+    """Of the fields that have one. Redis 7 has no command to ask."""
+    found: dict[bytes, int] = {}
+    for some in batches(fields, 1000):
+        reply = client("HPEXPIRETIME", key, "FIELDS", len(some), *some)
+        if not (isinstance(reply, Error) and "unknown command" in reply.text):
+            found |= {field: due for field, due in zip(some, reply, strict=True) if due > 0}
+    return found
+
+
 def _read(client: Client, key: bytes, kind: str) -> Any:
-    if kind in ("hash", "set"):
-        return _pages(client, ["HSCAN" if kind == "hash" else "SSCAN", key], 2 if kind == "hash" else 1)
+    if kind == "hash":
+        pairs = _pages(client, ["HSCAN", key], 2)
+        return pairs, field_deadlines(client, key, [field for field, _ in pairs])
+    if kind == "set":
+        return _pages(client, ["SSCAN", key], 1)
     if kind == "stream":
         return _read_stream(client, key)
     count = client("LLEN" if kind == "list" else "ZCARD", key)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.client import Client
-from replication.contents import DATABASES
+from replication.contents import DATABASES, field_deadlines
 from replication.peers import Server
 
 Facts = dict[tuple[Any, ...], Any]
@@ -57,6 +57,8 @@ def _database(client: Client, db: int) -> Facts:
     ]
     for key, kind, deadline, reply in zip(keys, kinds, heads[1::2], client.pipeline(reads), strict=True):
         facts |= {(db, key, "type"): kind, (db, key, "deadline"): deadline}
+        if kind == "hash":
+            facts |= {(db, key, field, "due"): due for field, due in field_deadlines(client, key, reply[::2]).items()}
         for name, value in _value(kind, reply).items():
             # This key has distances, whose last digit depends on the server's sines.
             facts[db, key, *name] = f"{value:.9g}" if key == b"SCRATCH" and name[-1] == "score" else value

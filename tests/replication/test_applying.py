@@ -133,11 +133,6 @@ def test_ordinary_traffic_is_applied(redis_at, pavo_at):
         keep_up(replica, valkey)
         assert len(ask(replica, "FUNCTION", "LIST")) == 3
         replica.wait_for("library 'foreign' does not load")
-
-        run(client, [["HSET", "h", "f", 1], ["HEXPIRE", "h", 9000, "FIELDS", 1, "f"]])
-        wait_until(lambda: "HPEXPIREAT of 'h'" in (info(replica, "master_link_error") or ""), "the link to stop")
-        ask(replica, "REPLICAOF", "NO", "ONE")
-        assert "a field of the hash expires" in ask(replica, "RESTORE", "h2", 0, client("DUMP", "h")).text
     assert (info(primary, "sync_full"), info(valkey, "sync_full")) == (1, 1)
 
 

@@ -103,15 +103,6 @@ def test_a_dump_that_does_not_fit_leaves_the_old_keys(redis_at, pavo_at, tmp_pat
     wait_until(lambda: ask(appliance, "SET", "new", bytes(8 << 20)) == "OK", "the space to come back")
 
 
-@pytest.mark.parametrize("peer", ["redis-8", "valkey-9"])
-def test_a_field_that_expires_stops_the_import(peer, redis_at, tmp_path):
-    source = redis_at(SOURCE, program=program(peer))
-    ask(source, "HSET", "session", "token", 1)
-    assert ask(source, "HEXPIRE", "session", 9000, "FIELDS", 1, "token") == [1]
-    result = pavo("import", saved(source), tmp_path / "new.vol")
-    assert result.returncode == 1 and 'key "session" of database 0: a field of the hash expires' in result.stderr
-
-
 def test_redis_cli_takes_a_backup_under_load(redis_at, pavo_at, tmp_path):
     appliance, dump = pavo_at(PAVO), tmp_path / "backup.rdb"
     fill(appliance, 4)

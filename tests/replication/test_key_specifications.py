@@ -3,6 +3,7 @@
 from replication.peers import program
 
 PAVO, REDIS = 7001, 7002
+VALKEYS = ("delifeq", "commandlog", "client|capa", "script|show")
 
 
 def pairs(items):
@@ -29,5 +30,5 @@ def without_notes(spec):
 def test_key_specifications_and_versions_are_those_of_redis_8(pavo_at, redis_at):
     with redis_at(REDIS, program=program("redis-8")).connect() as redis:
         ours, theirs = describe(pavo_at(PAVO).connect()), describe(redis)
-    assert [name for name in ours if name not in theirs and not name.startswith("pavo.")] == []
+    assert [name for name in ours if name not in theirs and not name.startswith(("pavo.", *VALKEYS))] == []
     assert {name: (row, theirs[name]) for name, row in ours.items() if row != theirs.get(name, row)} == {}

@@ -71,7 +71,7 @@ def test_each_replica_ends_equal_to_pavo(redis_at, pavo_at, seeds, commands):
         print(f"PAVO_SEED={seed} with {peer}")
         with primary.connect() as client:
             client.pipeline([["FLUSHALL"], ["FUNCTION", "FLUSH"]])
-            traffic = Traffic(seed, reads_of(client), peer)
+            traffic = Traffic(seed, reads_of(client), peer, is_for_peer=True)
             traffic.send(client, commands)
             checked = ("--sanitize-dump-payload", "yes", "--propagation-error-behavior", "panic")
             replica = redis_at(PEER, *options(peer, seed), *checked, program=program(peer))

@@ -19,7 +19,8 @@ TEMPLATES = {
     "string": """
         SET key value (EX|PX) lasting; (SETEX|PSETEX) key lasting value; GETEX key (EX|PX) lasting; INCRBY key limit
         SET key value (IFEQ|IFNE) value [GET] [(KEEPTTL|EX lasting)]; BITOP NOT key key
-        BITOP (DIFF|DIFF1|ANDOR|ONE) key key {key}
+        BITOP (DIFF|DIFF1|ANDOR|ONE) key key {key}; DELIFEQ key (1|2); MSETEX 1 key value (EX|PX) lasting
+        INCREX key BYINT small (EX|PX) lasting [ENX]
         BITFIELD key {OVERFLOW (WRAP|SAT|FAIL) (SET|INCRBY) (u1|u8|u63|i1|i2|i8|i33|i63|i64) small limit}
         BITFIELD key {OVERFLOW (WRAP|SAT|FAIL) (SET|INCRBY) (u1|u8|u63|i1|i2|i8|i33|i63|i64) small limit}
         PFADD sketch {member}; PFADD sketch many; PFCOUNT sketch; PFCOUNT sketch [sketch]; PFMERGE sketch [sketch]
@@ -30,7 +31,10 @@ TEMPLATES = {
         EVAL script 2 key key value; FUNCTION (LOAD [REPLACE] library|DELETE (A|B)); seldom
     """,
     "list": "RPUSH key many; (LPOP|RPOP) key length",
-    "hash": "HINCRBYFLOAT key member score; HINCRBY key member limit",
+    "hash": """
+        HINCRBYFLOAT key member score; HINCRBY key member limit; (HEXPIRE|HPEXPIRE) key lasting [(NX|XX|GT|LT)] fields
+        HSETEX key [(NX|XX)] [(FNX|FXX)] (EX|PX) lasting pairs; HGETEX key (EX|PX) lasting fields
+    """,
     "set": "SADD key many; SADD key {limit}; SPOP key length",
     "zset": "(ZUNIONSTORE|ZINTERSTORE) key 2 key key [WEIGHTS score score] AGGREGATE COUNT; ZADD key {limit member}",
     "stream": """
@@ -42,6 +46,7 @@ TEMPLATES = {
         XGROUP CREATE key group 0 MKSTREAM; XREADGROUP GROUP group consumer [CLAIM 0] COUNT 2 STREAMS key >
     """,
 }
+FIELD_EXPIRY = {b"HEXPIRE", b"HPEXPIRE", b"HEXPIREAT", b"HPEXPIREAT", b"HGETEX", b"HSETEX"}
 EXTRA = [
     (kind, parse(iter(TOKEN.findall(line)))[0])
     for kind, text in TEMPLATES.items()
@@ -57,9 +62,10 @@ SCRIPT = """
 class Traffic(Generator):
     """A stream's ids and a set's pops are the only things in it that the server chooses."""
 
-    def __init__(self, seed: int, reads: set[bytes], peer: str) -> None:
+    def __init__(self, seed: int, reads: set[bytes], peer: str, is_for_peer: bool = False) -> None:
+        """With `is_for_peer`, it leaves out what that peer cannot hold."""
         super().__init__(seed, universe=(12, 40, 200)[seed % 3])
-        self.reads = reads - {b"PFCOUNT", b"DUMP"}
+        self.reads = reads - {b"PFCOUNT", b"DUMP"} | (FIELD_EXPIRY if is_for_peer and peer == "redis-7" else set())
         self.tables = ["redis", "server" if peer.startswith("valkey") else "redis"]
 
     def command(self) -> Command:
@@ -73,7 +79,7 @@ class Traffic(Generator):
             if words[0] == b"GEOSEARCHSTORE" and b"COUNT" in words:
                 del words[words.index(b"COUNT") :]
             if words[0] not in self.reads:
-                # Redis 8 alone cuts down a count of entries read that is more than there have been.
+                # Redis 7 and Valkey do not cut down a count of entries read that is more than there have been.
                 return [b"0" if before == b"ENTRIESREAD" else word for before, word in pairwise([b"", *words])]
 
     def send(self, client: Client, count: int, dumper: Client | None = None) -> None:

@@ -37,7 +37,10 @@ pub fn list(info: &Info, open: bool) -> Vec<Value> {
         let text = format!("Failed since boot: {errors}. Check the device. A scrub finds what has been damaged.");
         warn("read-errors", "warning", "Reads from the device have failed", &text);
     }
-    if info.text("master_link_status") == Some("down") && info.number("master_sync_in_progress") == 0 {
+    if info.number("master_link_unsupported") != 0 {
+        let text = format!("Its data is out of date. {}", info.text("master_link_error").unwrap_or_default());
+        warn("link-unsupported", "warning", "The primary has something that Pavo does not support", &text);
+    } else if info.text("master_link_status") == Some("down") && info.number("master_sync_in_progress") == 0 {
         let text = format!("Its data may be out of date. {}", info.text("master_link_error").unwrap_or_default());
         warn("link-down", "warning", "This replica has lost its primary", &text);
     }

@@ -2,8 +2,8 @@
 
 use crate::limits::CHECK_MEMORY;
 use crate::offline::mention_interrupted_import;
+use crate::progress::Progress;
 use crate::say;
-use crate::transfer::progress_bar;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use pavo_api::Mapping;
@@ -25,12 +25,9 @@ pub fn check(options: &CheckOptions) -> Result<()> {
     let outcome = pavo_hosted::run(CHECK_MEMORY.0, move || {
         let mapping = Mapping::new(Arc::new(volume));
         mention_interrupted_import(&mapping, path);
-        let bar = progress_bar("checking");
-        let outcome = pavo_store::check(&mapping, pavo_data::FEATURES, &mut |done, total| {
-            bar.set_length(total);
-            bar.set_position(done);
-        });
-        bar.finish_and_clear();
+        let bar = Progress::new("checking");
+        let outcome = pavo_store::check(&mapping, pavo_data::FEATURES, &mut |done, total| bar.set(done, Some(total)));
+        drop(bar);
         outcome
     });
     let Report { problems, problems_total, flawed_snapshots, blocks, records, snapshots } =

@@ -2,17 +2,20 @@
 
 mod boot;
 mod check;
+mod export;
 mod front;
 mod guest;
+mod import;
 mod limits;
 mod offline;
 mod options;
+mod progress;
 mod qemu;
 mod repair;
 mod run;
 mod settings;
 mod size;
-mod transfer;
+mod source;
 mod volume;
 
 use clap::Parser;
@@ -29,10 +32,10 @@ enum Command {
     Check(check::CheckOptions),
     /// Give up what is damaged in a volume, and list it
     Repair(repair::RepairOptions),
-    /// Add the keys of a Redis or Valkey dump to a volume
-    Import(transfer::ImportOptions),
+    /// Add the keys of a Redis or Valkey dump, or of an append-only log, to a volume
+    Import(import::ImportOptions),
     /// Write a volume's keys as a dump that Redis and Valkey load
-    Export(transfer::ExportOptions),
+    Export(export::ExportOptions),
 }
 
 fn main() -> ExitCode {
@@ -40,8 +43,8 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => check::check(&options),
         Command::Repair(options) => repair::repair(&options),
-        Command::Import(options) => transfer::import(&options),
-        Command::Export(options) => transfer::export(&options),
+        Command::Import(options) => import::import(&options),
+        Command::Export(options) => export::export(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -31,9 +31,17 @@ pub fn mention_interrupted_import(mapping: &Mapping, path: &Path) {
     }
 }
 
-pub fn open(path: &Path, access: Access, on_damage: OnDamage) -> Result<Offline> {
+fn map(path: &Path, access: Access) -> Result<Arc<Mapping>> {
     let volume = FileVolume::open(path, access).with_context(|| format!("cannot open the volume {path:?}"))?;
-    let mapping = Arc::new(Mapping::new(Arc::new(volume)));
+    Ok(Arc::new(Mapping::new(Arc::new(volume))))
+}
+
+pub fn is_blank(path: &Path) -> Result<bool> {
+    Ok(pavo_store::probe(&*map(path, Access::ReadOnly)?)? == Contents::Blank)
+}
+
+pub fn open(path: &Path, access: Access, on_damage: OnDamage) -> Result<Offline> {
+    let mapping = map(path, access)?;
     let contents = pavo_store::probe(&mapping)?;
     match contents {
         Contents::Foreign => bail!("{path:?} is not a Pavo volume, and was left as it is"),

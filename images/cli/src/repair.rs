@@ -2,8 +2,8 @@
 
 use crate::limits::TRANSFER_MEMORY;
 use crate::offline::{self, Offline, OnDamage};
+use crate::progress::Progress;
 use crate::say;
-use crate::transfer::progress_bar;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use pavo_data::repair::{self, RepairReport};
@@ -18,13 +18,10 @@ pub struct RepairOptions {
 
 fn run(path: &Path) -> Result<RepairReport> {
     let Offline { dataset, repaired } = offline::open(path, Access::ReadWrite, OnDamage::GoOn)?;
-    let bar = progress_bar("repairing");
-    let progress = &mut |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    };
+    let bar = Progress::new("repairing");
+    let progress = &mut |done, total| bar.set(done, Some(total));
     let report = repaired.map_or_else(|| repair::run(&dataset, progress), Ok);
-    bar.finish_and_clear();
+    drop(bar);
     offline::close(&dataset, report.map_err(|error| anyhow!(error.cause())))
 }
 

@@ -66,3 +66,9 @@ pub const ITEM_OVERHEAD_BYTES: usize = 80;
 
 /// Random fields of a hash are exactly uniform up to this many, which are all read.
 pub const UNIFORM_HASH_MAX_FIELDS: u64 = 512;
+
+/// The latest deadline of a hash's field, in the year 4199. Redis takes no later one.
+pub const FIELD_DEADLINE_MAX_MS: i64 = (1 << 46) - 1;
+
+/// A consumer that finds nothing to read is noted as seen no more often than this, since each note is a write.
+pub const SEEN_GRAIN_MS: i64 = 50;

@@ -1,4 +1,4 @@
-//! Floating-point numbers, read and written as Redis does with C's `strtod`, `%.17g` and `long double`.
+//! Floating-point numbers, read and written as Redis does. Sums are those of C's `long double`.
 
 use crate::error::{NOT_FLOAT, Result};
 use alloc::format;
@@ -35,50 +35,38 @@ fn parse_exactly<F: Float>(text: &[u8]) -> Option<F> {
     (!lost).then_some(parsed.value)
 }
 
-/// C's `%.{digits}g`.
-pub fn format_general(value: f64, digits: usize) -> String {
-    if !value.is_finite() {
-        return (if value.is_nan() {
-            "nan"
-        } else if value > 0.0 {
-            "inf"
-        } else {
-            "-inf"
-        })
-        .into();
-    }
-    let scientific = format!("{value:.*e}", digits - 1);
-    let (mantissa, exponent) = scientific.split_once('e').expect("the format has an exponent");
-    let exponent: i32 = exponent.parse().expect("the exponent is a number");
-    if (-4..digits as i32).contains(&exponent) {
-        without_trailing_zeros(&format!("{value:.*}", (digits as i32 - 1 - exponent) as usize)).into()
-    } else {
-        format!("{}e{exponent:+03}", without_trailing_zeros(mantissa))
-    }
-}
-
 pub fn format_double(value: f64) -> String {
-    format_general(value, 17)
+    format!("{}", pavo_decimal::Double(value))
 }
 
 fn without_trailing_zeros(number: &str) -> &str {
     if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
-pub fn is_long_double(text: &[u8]) -> bool {
-    parse_exactly::<X87DoubleExtended>(text).is_some()
+pub type LongDouble = X87DoubleExtended;
+
+pub fn parse_long_double(text: &[u8]) -> Option<LongDouble> {
+    parse_exactly(text)
 }
 
-/// The sum as `INCRBYFLOAT` stores it: 80-bit arithmetic, and up to 17 decimals.
+pub fn is_long_double(text: &[u8]) -> bool {
+    parse_long_double(text).is_some()
+}
+
+/// The sum as `INCRBYFLOAT` stores it.
 pub fn add_long_doubles(left: &[u8], right: &[u8]) -> Result<String> {
-    let [left, right] = [left, right].map(parse_exactly::<X87DoubleExtended>);
-    let sum = (left.ok_or(NOT_FLOAT)? + right.ok_or(NOT_FLOAT)?).value;
-    if !sum.is_finite() {
+    let [left, right] = [left, right].map(parse_long_double);
+    format_long_double((left.ok_or(NOT_FLOAT)? + right.ok_or(NOT_FLOAT)?).value)
+}
+
+/// With up to 17 decimals, and no exponent.
+pub fn format_long_double(value: LongDouble) -> Result<String> {
+    if !value.is_finite() {
         return Err("ERR increment would produce NaN or Infinity".into());
     }
-    let bits = sum.to_bits();
+    let bits = value.to_bits();
     let size = fixed_point(bits as u64, ((bits >> 64) & 0x7fff) as i32 - 16383 - 63);
-    Ok(if sum.is_negative() && size != "0" { format!("-{size}") } else { size })
+    Ok(if value.is_negative() && size != "0" { format!("-{size}") } else { size })
 }
 
 /// `mantissa` × 2^`exponent`, rounded to 17 decimals.
@@ -130,8 +118,20 @@ mod tests {
     }
 
     #[test]
-    fn doubles_are_written_with_seventeen_digits() {
-        let cases = [(0.1, "0.10000000000000001"), (1e17, "1e+17"), (1e-5, "1.0000000000000001e-05"), (-0.0, "-0")];
+    fn doubles_are_written_as_redis_writes_them() {
+        let cases = [
+            (0.1, "0.1"),
+            (-0.0, "-0"),
+            (1e17, "100000000000000000"),
+            (1e19, "1e+19"),
+            (1e-5, "0.00001"),
+            (1.5e-7, "1.5e-7"),
+            (12345.6789012, "1.23456789012e+4"),
+            (5e-324, "5e-324"),
+            (f64::MAX, "1.7976931348623157e+308"),
+            // One digit fewer would do.
+            (-975.912371955786, "-975.9123719557861"),
+        ];
         for (value, text) in cases {
             assert_eq!(format_double(value), text);
         }

@@ -1,6 +1,6 @@
 //! What the data types, dumps and repair all need.
 
-pub use crate::codec::{Entry, Head, Kind, element_key, prefix_end};
+pub use crate::codec::{Entry, Head, Kind, Need, element_key, prefix_end};
 pub use crate::db::{Dataset, Db, Role, Setting};
 pub use crate::error::{Error, NO_SUCH_KEY, NOT_FLOAT, NOT_INTEGER, Result, WRONG_TYPE};
 pub(crate) use crate::{limits, number};

@@ -1,7 +1,12 @@
-//! Decimal integers, as Redis reads and writes them: in the protocol, in stored counters and in dumps.
+//! Decimal numbers, as Redis reads and writes them: in the protocol, in stored counters and in dumps.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+mod double;
+mod grisu;
+
+pub use double::{Double, as_integer};
 
 /// Accepts only the form that [`Digits`] writes: no plus sign, spaces, leading zeros or `-0`.
 #[inline]

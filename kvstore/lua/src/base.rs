@@ -3,7 +3,7 @@
 use crate::hooks::{is_read_only, set_read_only};
 use crate::limits::SOURCE_MAX_BYTES;
 use crate::stack::{ALL_RESULTS, Callback, GLOBALS, Stack, Type};
-use crate::{bit, ffi, json, msgpack, packing, redis};
+use crate::{bit, ffi, json, library, msgpack, packing, redis};
 use core::ffi::{CStr, c_int};
 
 /// They reach files, run finalizers, or change what later scripts see.
@@ -21,12 +21,13 @@ pub fn open(s: Stack) {
         s.push_nil();
         s.set_field(GLOBALS, name);
     }
-    let added: [(&str, Fill); 5] = [
+    let added: [(&str, Fill); 6] = [
         ("redis", redis::open),
         ("cjson", json::open),
         ("cmsgpack", msgpack::open),
         ("struct", packing::open),
         ("bit", bit::open),
+        ("os", |s| s.add_functions(&[("clock", clock)])),
     ];
     for (name, fill) in added {
         s.new_table();
@@ -36,6 +37,7 @@ pub fn open(s: Stack) {
     // Valkey's name for the same table.
     s.field(GLOBALS, "redis");
     s.set_field(GLOBALS, "server");
+    library::open(s);
     s.field(GLOBALS, "math");
     s.add_functions(&[("random", random), ("randomseed", randomseed)]);
     s.push_copy(GLOBALS);
@@ -73,7 +75,10 @@ pub fn set_global(s: Stack, name: &CStr) {
 }
 
 fn missing_global(s: Stack) -> c_int {
-    let name = s.text(2).unwrap_or(b"?");
+    no_such_global(s, s.text(2).unwrap_or(b"?"))
+}
+
+pub fn no_such_global(s: Stack, name: &[u8]) -> ! {
     s.fail(format_args!("Script attempted to access nonexistent global variable '{}'", name.escape_ascii()))
 }
 
@@ -181,4 +186,10 @@ fn random(s: Stack) -> c_int {
 fn randomseed(s: Stack) -> c_int {
     s.context().random.set(Some(u64::from(s.check_number(1) as i64 as u32) << 16 | 0x330e));
     0
+}
+
+/// Seconds since some moment in the past.
+fn clock(s: Stack) -> c_int {
+    s.push_number(pavo_api::runtime().now().0 as f64 / 1e9);
+    1
 }

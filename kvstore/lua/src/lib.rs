@@ -20,6 +20,7 @@ mod ffi;
 mod heap;
 mod hooks;
 mod json;
+mod library;
 pub mod limits;
 mod msgpack;
 mod packing;
@@ -282,7 +283,10 @@ impl Lua {
             if !s.load(source, LIBRARY_CHUNK) {
                 s.raise_after(b"ERR Error compiling function: ");
             }
-            if s.protected_call(0, 0, 0) != 0 {
+            library::set_loading(s, true);
+            let has_failed = s.protected_call(0, 0, 0) != 0;
+            library::set_loading(s, false);
+            if has_failed {
                 redis::push_error_text(s);
                 s.raise_after(b"ERR Error registering functions: ");
             }

@@ -1,12 +1,11 @@
 //! The `redis` table, and errors as Redis words them. An error reply is a table whose `err` starts with a code.
 
-use crate::limits::{FUNCTION_TEXT_MAX_BYTES, FUNCTIONS_MAX};
-use crate::stack::{REGISTRY, Stack, Type};
+use crate::library::refuse_while_loading;
+use crate::stack::{Stack, Type};
 use crate::text::Text;
-use crate::{Function, convert, sha1_hex_paced};
-use alloc::string::String;
+use crate::{convert, sha1_hex_paced};
 use core::ffi::c_int;
-use pavo_decimal::Digits;
+use pavo_decimal::{Digits, Double, as_integer};
 use pavo_resp::Protocol;
 
 pub const FLAGS: [&str; 5] = ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
@@ -25,15 +24,14 @@ pub fn open(s: Stack) {
         ("set_repl", set_repl),
         ("replicate_commands", replicate_commands),
         ("acl_check_cmd", acl_check_cmd),
-        ("register_function", register_function),
     ]);
     let levels = [("LOG_DEBUG", 0), ("LOG_VERBOSE", 1), ("LOG_NOTICE", 2), ("LOG_WARNING", 3)];
     let targets = [("REPL_NONE", 0), ("REPL_AOF", 1), ("REPL_SLAVE", 2), ("REPL_REPLICA", 2), ("REPL_ALL", 3)];
-    for (name, number) in levels.into_iter().chain(targets).chain([("REDIS_VERSION_NUM", 0x07_00_0f)]) {
+    for (name, number) in levels.into_iter().chain(targets).chain([("REDIS_VERSION_NUM", 0x08_04_00)]) {
         s.push_number(number.into());
         s.set_field(-2, name);
     }
-    s.push_bytes(b"7.0.15");
+    s.push_bytes(b"8.4.0");
     s.set_field(-2, "REDIS_VERSION");
 }
 
@@ -45,7 +43,7 @@ fn push_error(s: Stack, text: &str) -> c_int {
     1
 }
 
-fn refuse(s: Stack, text: &str) -> ! {
+pub fn refuse(s: Stack, text: &str) -> ! {
     push_error(s, text);
     s.raise()
 }
@@ -73,18 +71,14 @@ pub fn locate_error(s: Stack) -> c_int {
 
 /// Turns the arguments into strings where they lie, or says why they are no command.
 fn check_command(s: Stack) -> Result<(), &'static str> {
-    if s.context().library.borrow().is_some() {
-        return Err("commands cannot be run while a library loads");
-    }
     for index in 1..=s.top() {
         s.spend(4);
         match s.kind(index) {
             Type::String => continue,
-            Type::Number => match s.number(index) {
-                number if (number as i32 as f64).to_bits() == number.to_bits() => {
-                    s.push_bytes(&Digits::new(number as i64))
-                }
-                number => s.push_bytes(Text::<32>::of_number(number, 17).bytes()),
+            Type::Number => match (s.number(index), as_integer(s.number(index))) {
+                (0.0, _) => s.push_bytes(b"0"),
+                (_, Some(whole)) => s.push_bytes(&Digits::new(whole)),
+                (number, None) => s.push_bytes(Text::<32>::new(format_args!("{}", Double(number))).bytes()),
             },
             _ => return Err("Lua redis lib command arguments must be strings or integers"),
         }
@@ -114,15 +108,18 @@ fn run_command(s: Stack) -> bool {
 }
 
 fn call(s: Stack) -> c_int {
+    refuse_while_loading(s, "call");
     if run_command(s) { s.raise() } else { 1 }
 }
 
 fn pcall(s: Stack) -> c_int {
+    refuse_while_loading(s, "pcall");
     run_command(s);
     1
 }
 
 fn acl_check_cmd(s: Stack) -> c_int {
+    refuse_while_loading(s, "acl_check_cmd");
     check_command(s).unwrap_or_else(|reason| refuse(s, reason));
     // SAFETY: reading the words runs no script.
     let is_permitted = unsafe { s.context().host() }.and_then(|host| host.permits(&mut words(s)));
@@ -182,6 +179,7 @@ fn log(s: Stack) -> c_int {
 }
 
 fn setresp(s: Stack) -> c_int {
+    refuse_while_loading(s, "setresp");
     s.context().protocol.set(match s.number(1) as i64 {
         _ if s.top() != 1 => refuse(s, "redis.setresp() requires one argument."),
         2 => Protocol::Resp2,
@@ -193,6 +191,7 @@ fn setresp(s: Stack) -> c_int {
 
 /// The flags are checked and have no use: every write goes to the one log.
 fn set_repl(s: Stack) -> c_int {
+    refuse_while_loading(s, "set_repl");
     match s.number(1) as i64 {
         _ if s.top() != 1 => refuse(s, "redis.set_repl() requires one argument."),
         0..=3 => 0,
@@ -203,100 +202,4 @@ fn set_repl(s: Stack) -> c_int {
 fn replicate_commands(s: Stack) -> c_int {
     s.push_bool(true);
     1
-}
-
-/// Leaves the name, the callback, the description and the flags in slots 1 to 4.
-fn spread_registration(s: Stack) {
-    const FIELDS: [&str; 4] = ["function_name", "callback", "description", "flags"];
-    match s.top() {
-        1 if s.kind(1) == Type::Table => {
-            s.push_nil();
-            while s.next(1) {
-                if !FIELDS.iter().any(|field| s.with_string(-2, |given| given == field.as_bytes())) {
-                    refuse(s, "unknown argument given to redis.register_function");
-                }
-                s.pop(1);
-            }
-            FIELDS.iter().for_each(|field| _ = s.field(1, field));
-            s.remove(1);
-        }
-        1 => refuse(
-            s,
-            "calling redis.register_function with a single argument is only applicable to Lua table (representing named arguments).",
-        ),
-        2 => s.set_top(4),
-        _ => refuse(s, "wrong number of arguments to redis.register_function"),
-    }
-}
-
-fn register_function(s: Stack) -> c_int {
-    if s.context().library.borrow().is_none() {
-        refuse(s, "redis.register_function can only be called on FUNCTION LOAD command");
-    }
-    spread_registration(s);
-    let name = s.text(1).unwrap_or_else(|| refuse(s, "first argument to redis.register_function must be a string"));
-    let description = s.text(3);
-    match () {
-        () if s.kind(2) != Type::Function => refuse(s, "second argument to redis.register_function must be a function"),
-        () if description.is_none() && !s.is_absent(3) => {
-            refuse(s, "description argument given to redis.register_function must be a string")
-        }
-        () if s.kind(4) != Type::Table && !s.is_absent(4) => {
-            refuse(s, "flags argument to redis.register_function must be a table representing function flags")
-        }
-        () if name.is_empty() || s.span(name, |byte| byte.is_ascii_alphanumeric() || byte == b'_') < name.len() => {
-            refuse(
-                s,
-                "Function names can only contain letters, numbers, or underscores(_) and must be at least one character long",
-            )
-        }
-        () if name.len().max(description.map_or(0, <[u8]>::len)) > FUNCTION_TEXT_MAX_BYTES => {
-            refuse(s, "a function's name and description have at most 1024 bytes each")
-        }
-        () => {}
-    }
-    let mut flags = [false; FLAGS.len()];
-    for index in (1..).take_while(|_| s.kind(4) == Type::Table) {
-        s.spend(4);
-        s.raw_get_index(4, index);
-        if s.is_absent(-1) {
-            break;
-        }
-        let known =
-            FLAGS.iter().position(|flag| s.with_string(-1, |given| given.eq_ignore_ascii_case(flag.as_bytes())));
-        flags[known.unwrap_or_else(|| refuse(s, "unknown flag given"))] = true;
-        s.pop(1);
-    }
-    s.spend(FUNCTIONS_MAX / 4);
-    note_function(s, name, description, flags).unwrap_or_else(|reason| refuse(s, reason));
-    s.push_written();
-    s.push_copy(2);
-    s.raw_set(REGISTRY);
-    0
-}
-
-/// Leaves the function's handle in the context's buffer. It takes no step, and raises no error.
-fn note_function(
-    s: Stack,
-    name: &[u8],
-    description: Option<&[u8]>,
-    flags: [bool; FLAGS.len()],
-) -> Result<(), &'static str> {
-    let context = s.context();
-    let mut library = context.library.borrow_mut();
-    let (prefix, functions) = library.as_mut().ok_or("no library is loading")?;
-    if functions.iter().any(|function| function.name.as_bytes().eq_ignore_ascii_case(name)) {
-        return Err("Function already exists in the library");
-    }
-    context.start_writing();
-    if functions.len() == FUNCTIONS_MAX || !context.write(prefix) || !context.write(name) {
-        return Err("the library has too many functions");
-    }
-    let flags = FLAGS.iter().zip(flags).filter(|flag| flag.1).map(|flag| String::from(*flag.0)).collect();
-    functions.push(Function {
-        name: String::from_utf8_lossy(name).into(),
-        description: description.map(Into::into),
-        flags,
-    });
-    Ok(())
 }

@@ -5,6 +5,7 @@
 //!
 //! Each of these uses only those below it:
 //!
+//! - `import/`: dumps and append-only logs into a volume that has no server.
 //! - `server/`: starts a server, and has its own fibers.
 //! - `connection/`: sockets, pipelines, uploads and waiting.
 //! - `commands/`: a row and a function for each command.
@@ -35,6 +36,7 @@ mod commands;
 mod connection;
 mod execute;
 mod history;
+pub mod import;
 mod interpreters;
 pub mod limits;
 mod locks;
@@ -53,7 +55,6 @@ pub use connection::Session;
 pub use execute::Rule;
 pub use execute::access::stored_settings;
 pub use pavo_resp::Value;
-pub use scripting::merge_libraries;
 pub use server::{Server, StartError, start, start_with};
 pub use settings::{SettingError, Settings};
 pub use stats::Latency;

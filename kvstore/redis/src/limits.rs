@@ -25,6 +25,8 @@ pub const STALLED_AFTER_MS: u64 = 1000;
 /// Messages that a subscriber or a monitor has not taken.
 pub const MAILBOX_MAX_BYTES: usize = 32 << 20;
 pub const CLIENT_NAME_MAX_BYTES: usize = 1 << 10;
+/// The name of a client's library, and likewise its version.
+pub const CLIENT_LIBRARY_MAX_BYTES: usize = 256;
 
 /// One script's interpreter may take this share of the machine's memory.
 pub const SCRIPT_MEMORY_DIVISOR: usize = 8;

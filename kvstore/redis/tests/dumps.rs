@@ -3,8 +3,8 @@
 mod common;
 
 use common::{ask, boot, expect, machine, pattern, records, show};
-use pavo_data::rdb::transfer::{self, verify_dump};
 use pavo_redis::Server;
+use pavo_redis::import::{self, Part, Terms};
 use pavo_sim::{Cut, Faults, Rng, for_seeds, set_cut};
 
 const CONTENTS: [&str; 9] = [
@@ -34,7 +34,12 @@ fn body(dump: &[u8]) -> &[u8] {
 }
 
 fn import(server: &Server, read: &mut dyn FnMut(&mut [u8]) -> Result<usize, String>) -> Result<u64, String> {
-    transfer::import(server.data(), read, pavo_redis::merge_libraries)
+    import::import(server.data(), vec![Part { name: None, read: Box::new(read) }], Terms::default()).map(|it| it.keys)
+}
+
+fn verify_dump(read: &mut dyn FnMut(&mut [u8]) -> Result<usize, String>) -> Result<u64, String> {
+    let (survey, outcome) = import::check(vec![Part { name: None, read: Box::new(read) }]);
+    outcome.map(|()| survey.keys)
 }
 
 fn export(server: &Server) -> Vec<u8> {
@@ -154,8 +159,8 @@ fn an_import_that_fails_at_its_end_is_undone() {
     boot(&mut sim, &[], |server| {
         fill_version(server, 0);
         let old = data(server);
-        let error = import(server, &mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n"].concat())).unwrap_err();
-        assert!(error.contains(&format!("more follows its end at byte {}", dump.len())), "{error}");
+        let error = import(server, &mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n*1\r\n$4"].concat())).unwrap_err();
+        assert!(error.contains("cut short"), "{error}");
         assert!(data(server) == old);
         expect(&mut server.session(), "FCALL both 0 => 0 \n FCALL new 0 => -ERR Function not found");
         assert_eq!(import(server, &mut reader(&dump)), Ok(41));

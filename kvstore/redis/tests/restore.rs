@@ -44,8 +44,12 @@ fn payloads_of_each_version_give_their_values() {
                     "1-1 a 1 b v 1-3 a 3 b v 900-0 other -7 2 1-1 1-3 ann 2 0".into(),
                 ),
                 "producer-stream" => (&["XLEN k"], "1".into()),
+                "released-stream" => (&["XLEN k", "XPENDING k g - + 9"], "1 1-1  -1 1".into()),
+                "small-expiring-hash" | "expiring-hash" => {
+                    (&["HLEN k", "HPEXPIRETIME k FIELDS 2 a b"], "2 5000000000000 -1".into())
+                }
                 _ => {
-                    assert!(matches!(&reply, Value::Error(text) if text.contains("Pavo's")), "{name}: {reply:?}");
+                    assert!(matches!(&reply, Value::Error(text) if text.contains("Pavo")), "{name}: {reply:?}");
                     continue;
                 }
             };
@@ -96,7 +100,8 @@ fn fuzzed_payloads_are_refused_or_give_a_value_that_works() {
             let mut session = server.session();
             for original in corpus.iter().cycle().take(8000) {
                 let mut replies = vec![restore(&mut session, &mutate(&mut rng, original))];
-                if matches!(replies[0], Value::Status(_)) {
+                // All of a hash's fields may have expired.
+                if matches!(replies[0], Value::Status(_)) && call(&mut session, "EXISTS k") == Value::Integer(1) {
                     let Value::Bulk(dumped) = call(&mut session, "DUMP k") else {
                         panic!("the value cannot be dumped")
                     };

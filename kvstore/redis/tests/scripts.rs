@@ -15,7 +15,7 @@ fn check(session: &mut Session, script: &str, wanted: &str) {
 #[test]
 fn a_script_cannot_leave_its_sandbox_or_change_it() {
     with_session(|session| {
-        for name in ["os", "io", "debug", "package", "require", "dofile", "loadfile", "print", "newproxy", "setfenv"] {
+        for name in ["io", "debug", "package", "require", "dofile", "loadfile", "print", "newproxy", "setfenv"] {
             check(session, &format!("return {name}"), "nonexistent global variable");
         }
         let changes = [
@@ -306,7 +306,7 @@ fn functions_and_users_outlive_a_restart() {
              FCALL bump 1 other => -NOPERM*
              GET shared => nil
              SET shared 1 => -NOPERM*
-             EVAL return(redis.call('GET','other')) 0 => -ERR The user executing the script can't access*
+             EVAL return(redis.call('GET','other')) 0 => -ERR ACL failure in script: No permissions*
              FLUSHALL => -NOPERM*",
         );
     });

@@ -163,7 +163,7 @@ fn a_user_that_cannot_be_read_is_off_and_stays_stored() {
     let line = "app\ton\tnopass\t~*\t+@all\t-unheard-of\n";
     with_note("users", format!("{line}other\ton\tnopass\n").as_bytes(), |server, session| {
         expect(&mut stranger(server), "AUTH app any => -WRONGPASS* \n AUTH other any => OK");
-        expect(session, "ACL DRYRUN app GET k => This user has no permissions* \n ACL DELUSER other => 1");
+        expect(session, "ACL DRYRUN app GET k => User app has no permissions* \n ACL DELUSER other => 1");
         assert_eq!(server.store().note("users").unwrap(), line.as_bytes());
         expect(session, "ACL SETUSER app on >new => OK \n AUTH app any => -WRONGPASS* \n AUTH app new => OK");
         assert!(server.store().note("users").unwrap().starts_with(b"app\ton\t#"));

@@ -116,6 +116,14 @@ impl<'a> Request<'a> {
         Self { spans: &self.spans[arguments], ..self }
     }
 
+    /// No less than its size in the protocol, and found at once.
+    #[inline]
+    pub fn size_bound(&self) -> usize {
+        let extent =
+            self.spans.first().zip(self.spans.last()).map_or(0, |(first, last)| last.end() - first.start as usize);
+        extent + 16 * (self.spans.len() + 1)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }

@@ -131,7 +131,8 @@ fn read_rows(db: &mut Db, key: &[u8], kind: Kind, rows: &mut Rows) -> pavo_data:
             (rows.rows, rows.is_cut) = ([[escape(&start)].into()].into(), len > STRING_SHOWN_BYTES);
         }
         Kind::Hash | Kind::Set => {
-            let scanned = Scan { from: &[], prefix: &[], matches: &|_| true, count: ELEMENTS_SHOWN }.run(db, &entry)?;
+            let scanned = Scan { from: &[], prefix: &[], matches: &|_| true, count: ELEMENTS_SHOWN, with_values: true }
+                .run(db, &entry)?;
             for cells in scanned.found.chunks(if kind == Kind::Hash { 2 } else { 1 }) {
                 rows.add(&Vec::from_iter(cells.iter().map(Vec::as_slice)));
             }

@@ -26,6 +26,34 @@ const HAS_DEADLINE: u8 = 0x80;
 const HAS_ID: u8 = 0x40;
 /// In the first byte of a collection's extra: it is in the middle of a large removal.
 pub const UNFINISHED: u8 = 4;
+/// In the same byte: the extra ends with a [due time](Head::due), as i64 LE.
+pub const HAS_DUE: u8 = 8;
+/// Where the two bits of its [`Need`] are in that byte.
+pub const NEED_SHIFT: u8 = 4;
+
+/// What a value holds that Redis 7.0's dumps cannot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Need {
+    #[default]
+    Nothing,
+    FieldDeadlines,
+    Producers,
+    /// And perhaps producers.
+    ReleasedEntries,
+}
+
+impl Need {
+    pub const ALL: [Self; 4] = [Self::Nothing, Self::FieldDeadlines, Self::Producers, Self::ReleasedEntries];
+}
+
+/// What a database's counters and indexes say of a key.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Listing {
+    pub has_deadline: bool,
+    /// When the reaper must next look at it.
+    pub due: Option<i64>,
+    pub need: Need,
+}
 
 /// ```text
 /// | 0x80: has a deadline, 0x40: has an id, low bits: kind | deadline: i64 LE | id: u64 LE | extra |
@@ -62,8 +90,33 @@ impl<'a> Head<'a> {
     }
 
     #[inline]
+    fn collection_flags(&self) -> u8 {
+        self.extra.first().copied().filter(|_| self.kind != Kind::String).unwrap_or(0)
+    }
+
+    #[inline]
     pub fn is_unfinished(&self) -> bool {
-        self.kind != Kind::String && self.extra.first().is_some_and(|flags| flags & UNFINISHED != 0)
+        self.collection_flags() & UNFINISHED != 0
+    }
+
+    /// No part of the value expires before this. `None` if none ever does.
+    #[inline]
+    pub fn due(&self) -> Option<i64> {
+        self.extra.last_chunk().filter(|_| self.collection_flags() & HAS_DUE != 0).copied().map(i64::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn need(&self) -> Need {
+        Need::ALL[usize::from(self.collection_flags() >> NEED_SHIFT & 3)]
+    }
+
+    #[inline]
+    pub fn listing(&self) -> Listing {
+        let due = match (self.deadline, self.due()) {
+            (Some(deadline), Some(due)) => Some(deadline.min(due)),
+            (deadline, due) => deadline.or(due),
+        };
+        Listing { has_deadline: self.deadline.is_some(), due, need: self.need() }
     }
 
     #[inline(always)]

@@ -11,11 +11,13 @@
 //! 's' | sequence: u64                      'e' or 'k', then u64 LE   (a note that asks for a sweep)
 //! 'u' | id: u64                            see `db::removals`
 //! 'x' | keyspace: u32 | deadline: u64 | key                          (the deadline index)
+//! 'y' | keyspace: u32 | need: u8 | key                               (the keys that need a newer dump)
 //! ```
 //!
 //! The store's counters 0 to 15 hold each database's keys, and 16 to 31 its keys with a deadline.
 //! Counter 32 is the replication offset. 47 to 62 hold each database's keyspace and 63 the next one, or all are 0.
 
+use super::Need;
 use crate::error::{Error, Result};
 use crate::limits::DATABASES;
 use alloc::vec::Vec;
@@ -24,8 +26,14 @@ use pavo_store::Txn;
 use pavo_store::limits::COUNTERS;
 
 /// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
-pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS];
+pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries"];
 pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
+
+impl Need {
+    pub fn feature(self) -> Option<&'static str> {
+        (self != Self::Nothing).then(|| FEATURES[self as usize])
+    }
+}
 
 const FORMAT_1_SPACES_KEY: &[u8] = b"d";
 /// Counters are in every manifest and in the log, so no damaged leaf can take them along.
@@ -78,6 +86,20 @@ impl Keyspace {
 
     pub fn deadline_key(self, deadline: i64, name: &[u8]) -> Vec<u8> {
         [&self.deadlines_prefix()[..], &deadline.to_be_bytes(), name].concat()
+    }
+
+    pub fn needs_prefix(self) -> [u8; KEY_PREFIX_BYTES] {
+        self.tagged(b'y')
+    }
+
+    pub fn need_key(self, need: Need, name: &[u8]) -> Vec<u8> {
+        [&self.needs_prefix()[..], &[need as u8], name].concat()
+    }
+
+    /// A key's entries in the two indexes.
+    pub fn index_keys(self, listing: super::Listing, name: &[u8]) -> [Option<Vec<u8>>; 2] {
+        let need = (listing.need != Need::Nothing).then(|| self.need_key(listing.need, name));
+        [listing.due.map(|due| self.deadline_key(due, name)), need]
     }
 }
 

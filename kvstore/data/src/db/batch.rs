@@ -155,6 +155,10 @@ impl<'a> Db<'a> {
         &self.dataset.store
     }
 
+    pub fn dataset(&self) -> &'a Dataset {
+        self.dataset
+    }
+
     #[inline]
     pub fn setting(&self, setting: Setting) -> i64 {
         self.dataset.setting(setting)

@@ -18,27 +18,37 @@ pub enum Setting {
     HashMaxListpackEntries,
     HashMaxListpackValue,
     SetMaxIntsetEntries,
+    SetMaxListpackEntries,
+    SetMaxListpackValue,
     ZsetMaxListpackEntries,
     ZsetMaxListpackValue,
     StreamNodeMaxBytes,
     StreamNodeMaxEntries,
     HllSparseMaxBytes,
     DumpListpackForm,
+    DumpDialect,
+    StreamIdmpDuration,
+    StreamIdmpMaxsize,
 }
 
 impl Setting {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 16] = [
         Self::ProtoMaxBulkLen,
         Self::ReadAhead,
         Self::HashMaxListpackEntries,
         Self::HashMaxListpackValue,
         Self::SetMaxIntsetEntries,
+        Self::SetMaxListpackEntries,
+        Self::SetMaxListpackValue,
         Self::ZsetMaxListpackEntries,
         Self::ZsetMaxListpackValue,
         Self::StreamNodeMaxBytes,
         Self::StreamNodeMaxEntries,
         Self::HllSparseMaxBytes,
         Self::DumpListpackForm,
+        Self::DumpDialect,
+        Self::StreamIdmpDuration,
+        Self::StreamIdmpMaxsize,
     ];
 }
 

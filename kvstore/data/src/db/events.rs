@@ -9,7 +9,7 @@ pub struct Event {
     pub key: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum What {
     Hit,
     Missed,
@@ -18,6 +18,8 @@ pub enum What {
     FoundExpired,
     /// The batch has removed or replaced a key whose deadline had passed.
     Expired,
+    /// The batch has removed so many fields whose deadlines had passed. Without their names, they were all that the key had.
+    FieldsExpired(u64, Option<Vec<Vec<u8>>>),
 }
 
 /// Which of the frequent events are recorded. The others always are.

@@ -3,8 +3,8 @@
 //! No deadline in a database's index is below its `earliest`, except between [`Deadlines::take`] and the end of that
 //! pass. So a pass starts after the tombstones that earlier passes left.
 
-use super::{Db, Effect, unix_millis};
-use crate::codec::{Entry, Head, deadlines_counter, prefix_end, split_deadline_key};
+use super::{Db, unix_millis};
+use crate::codec::{Entry, Head, Kind, prefix_end, split_deadline_key};
 use crate::error::Result;
 use crate::limits::{DATABASES, STEP_BYTES, STEP_RECORDS};
 use alloc::vec::Vec;
@@ -68,20 +68,7 @@ impl Db<'_> {
         self.put(key, Head { deadline, ..entry.head() }, &body)
     }
 
-    pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<i64>, new: Option<i64>) -> Result {
-        let (space, database) = (self.keyspace(), self.selected);
-        if let Some(old) = old {
-            self.txn.delete(&space.deadline_key(old, key))?;
-        }
-        if let Some(new) = new {
-            self.txn.put(&space.deadline_key(new, key), &[], &[])?;
-            self.scratch.effects.push(Effect::Deadline(database, new));
-        }
-        self.txn.add(deadlines_counter(database), i64::from(new.is_some()) - i64::from(old.is_some()));
-        Ok(())
-    }
-
-    /// Lists expired keys, from this place in the deadline index on.
+    /// Lists the keys that have expired or have a part that may have, from this place in the deadline index on.
     pub fn due(&mut self, deadline: i64, key: &[u8]) -> Result<Due> {
         let (space, mut due, mut bytes) = (self.keyspace(), Due::default(), 0);
         let end = prefix_end(&space.deadlines_prefix());
@@ -103,12 +90,17 @@ impl Db<'_> {
         Ok(due)
     }
 
-    /// Deletes the key if its deadline has passed. One that damage has taken is left to a repair.
-    pub fn reap(&mut self, key: &[u8]) -> Result {
-        let deadline = match self.entry(key) {
+    /// Deletes the key if its deadline has passed. Gives its kind if it stays and is due. One that damage has taken is
+    /// left to a repair.
+    pub(crate) fn reap(&mut self, key: &[u8]) -> Result<Option<Kind>> {
+        let entry = match self.entry(key) {
             Err(_) if self.txn.is_lost(&self.scratch.key) => None,
-            found => found?.and_then(|entry| entry.deadline),
+            found => found?,
         };
-        if self.has_passed(deadline) { self.remove(key).map(drop) } else { Ok(()) }
+        let Some(entry) = entry else { return Ok(None) };
+        if self.has_passed(entry.deadline) {
+            return self.remove(key).map(|_| None);
+        }
+        Ok(self.has_passed(entry.head().due()).then_some(entry.kind))
     }
 }

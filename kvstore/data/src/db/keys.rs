@@ -1,20 +1,23 @@
 //! Keys and databases. Every change to a key's record goes through here, which keeps these true in each batch:
 //!
 //! - A database's counters are its number of records, and of records with a deadline.
-//! - The deadline index has exactly one entry for each record with a deadline.
+//! - The deadline index has exactly one entry for each record with a deadline or a due time, at the sooner of the two.
+//! - The index of needs has exactly one for each record with a need.
 //! - An id belongs to one key, to one staged value, or to one note for the sweeper.
 //!
 //! Damage can leave counters too high, and stray entries and ids, until a repair.
 
 use super::{Db, Effect, Event, What};
-use crate::codec::{Entry, Garbage, Head, Keyspace, Kind, Spaces, deadlines_counter, keys_counter};
+use crate::codec::{
+    Entry, Garbage, Head, Keyspace, Kind, Listing, Need, Spaces, deadlines_counter, keys_counter, prefix_end,
+};
 use crate::error::{Error, Result, WRONG_TYPE};
 use crate::limits;
 use alloc::boxed::Box;
 use alloc::format;
-use pavo_api::turn;
-use pavo_store::Record;
+use pavo_api::{memory, turn};
 use pavo_store::limits::HEAD_MAX_BYTES;
+use pavo_store::{Direction, Record};
 
 impl Db<'_> {
     #[inline]
@@ -38,7 +41,7 @@ impl Db<'_> {
     }
 
     #[cold]
-    fn report(&mut self, what: What, key: &[u8]) {
+    pub(crate) fn report(&mut self, what: What, key: &[u8]) {
         turn::spend(key.len());
         self.events.push(Event { what, database: self.selected, key: key.into() });
     }
@@ -125,8 +128,9 @@ impl Db<'_> {
         if let Some(id) = head.id.filter(|_| head.is_unfinished()) {
             self.note_unfinished(key, id)?;
         }
-        if old_deadline != head.deadline {
-            self.move_deadline(key, old_deadline, head.deadline)?;
+        let (old_listing, listing) = (old.map(|old| old.listing()).unwrap_or_default(), head.listing());
+        if old_listing != listing {
+            self.relist(key, old_listing, listing)?;
         }
         match old_id {
             Some(id) if old_id != head.id => self.discard(Garbage::Value(id)),
@@ -146,7 +150,7 @@ impl Db<'_> {
             Err(error) => return Err(error),
         };
         let head = Head::decode(record.head())?;
-        self.unlink(key, head.deadline)?;
+        self.unlink(key, head)?;
         head.id.map_or(Ok(()), |id| self.discard(Garbage::Value(id)))?;
         let has_expired = self.has_passed(head.deadline);
         if has_expired {
@@ -156,11 +160,35 @@ impl Db<'_> {
     }
 
     /// Deletes the record of a key that exists. The caller takes over its id.
-    pub fn unlink(&mut self, key: &[u8], deadline: Option<i64>) -> Result {
+    pub fn unlink(&mut self, key: &[u8], head: Head) -> Result {
         self.aim(key);
         self.txn.delete(&self.scratch.key)?;
         self.txn.add(keys_counter(self.selected), -1);
-        if deadline.is_some() { self.move_deadline(key, deadline, None) } else { Ok(()) }
+        let (listing, none) = (head.listing(), Listing::default());
+        if listing == none { Ok(()) } else { self.relist(key, listing, none) }
+    }
+
+    fn relist(&mut self, key: &[u8], old: Listing, new: Listing) -> Result {
+        let (space, database) = (self.keyspace(), self.selected);
+        if let Some(feature) = new.need.feature().filter(|_| new.need != old.need) {
+            memory::unmetered(|| self.store().use_feature(feature))?;
+        }
+        let entries = space.index_keys(old, key).into_iter().zip(space.index_keys(new, key));
+        for (old, new) in entries.filter(|(old, new)| old != new) {
+            old.map(|old| self.txn.delete(&old)).transpose()?;
+            new.map(|new| self.txn.put(&new, &[], &[])).transpose()?;
+        }
+        self.scratch.effects.extend(new.due.map(|due| Effect::Deadline(database, due)));
+        self.txn.add(deadlines_counter(database), i64::from(new.has_deadline) - i64::from(old.has_deadline));
+        Ok(())
+    }
+
+    /// Whether any key of the selected database may have this need. Damage counts as one that has.
+    pub fn has_need(&mut self, need: Need) -> Result<bool> {
+        let prefix = self.keyspace().need_key(need, &[]);
+        let (mut cursor, mut has_gap) =
+            (self.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward), false);
+        Ok(self.txn.next_past_damage(&mut cursor, &mut |_| has_gap = true)?.is_some() || has_gap)
     }
 
     pub fn new_id(&self) -> u64 {

@@ -115,7 +115,9 @@ fn sweep(
 ) -> Result<bool> {
     let prefixes = match garbage {
         Garbage::Value(id) => vec![element_key(id, &[])],
-        Garbage::Keyspace(space) => vec![space.prefix().into(), space.deadlines_prefix().into()],
+        Garbage::Keyspace(space) => {
+            [space.prefix(), space.deadlines_prefix(), space.needs_prefix()].map(Vec::from).into()
+        }
     };
     let most_bytes = STEP_BYTES.min(dataset.store.batch_max_bytes() / 4);
     for (index, prefix) in prefixes.iter().enumerate() {

@@ -155,7 +155,7 @@ impl<'a> Db<'a> {
 
 /// A string that goes to the volume as it arrives. No rollback may run during one of its methods.
 pub struct Upload {
-    len: usize,
+    pub len: usize,
     /// After an error the rest is thrown away, and whoever would adopt it gets the error.
     staged: Result<StagedId>,
 }

@@ -1,9 +1,8 @@
 //! Writes all the data as one dump, from a snapshot, in bounded memory and without holding up anybody.
 
 use super::file::opcode;
-use super::save::{Writer, format_of};
-use super::{CHECKSUM, WRITTEN_VERSION};
-use crate::codec::listpack::Form;
+use super::save::Writer;
+use super::{CHECKSUM, Dialect};
 use crate::codec::{OFFSET_COUNTER, deadlines_counter, keys_counter};
 use crate::db::identity::{Identity, require_whole};
 use crate::db::{libraries, unix_millis};
@@ -30,8 +29,7 @@ pub struct Export<'a> {
     /// Where in the replication stream the dump stands.
     pub offset: u64,
     pub keys: u64,
-    /// The form that the reader is believed to take.
-    pub listpack_form: Cell<Form>,
+    pub dialect: Cell<Dialect>,
 }
 
 impl<'a> Export<'a> {
@@ -75,7 +73,7 @@ impl<'a> Export<'a> {
             stream_db: 0,
             offset: 0,
             keys: 0,
-            listpack_form: Cell::default(),
+            dialect: Cell::new(Dialect::configured(dataset)),
         };
         let mut txn =
             export.snapshot.as_ref().map_or(Ok(dataset.store.begin()), |name| dataset.store.begin_snapshot(name))?;
@@ -100,8 +98,13 @@ impl<'a> Export<'a> {
         };
         self.dataset.read(0, Role::Follower, |db| {
             self.snapshot.as_ref().map_or(Ok(()), |name| db.read_snapshot(name, 0))?;
-            let writer = &mut Writer::to(&mut summed);
-            writer.listpack_form = self.listpack_form.get();
+            let mut dialect = self.dialect.get();
+            for (database, need) in (0..limits::DATABASES).flat_map(|database| Need::ALL.map(|need| (database, need))) {
+                if has_keys && need != Need::Nothing && db.in_database(database, |db| db.has_need(need))? {
+                    dialect = dialect.meeting(need);
+                }
+            }
+            let writer = &mut Writer::to(&mut summed).speaking(dialect);
             self.header(db, writer)?;
             for database in (0..limits::DATABASES).filter(|_| has_keys) {
                 db.in_database(database, |db| write_database(db, writer, &done, skipped.as_deref_mut()))?;
@@ -128,9 +131,9 @@ impl<'a> Export<'a> {
     }
 
     fn header(&self, db: &mut Db, writer: &mut Writer) -> Result {
-        writer.raw(db, &[format!("REDIS{WRITTEN_VERSION:04}").as_bytes()])?;
+        writer.raw(db, &[writer.dialect.signature().as_bytes()])?;
         let properties = [
-            ("redis-ver", "7.0.15".into()),
+            ("redis-ver", super::REDIS_VERSION.into()),
             ("redis-bits", "64".into()),
             ("ctime", (self.created_millis / 1000).to_string()),
             ("repl-stream-db", self.stream_db.to_string()),
@@ -163,7 +166,7 @@ fn write_database(
     writer.lengths(db, counts)?;
     let (mut cursor, mut ahead) = (db.txn.cursor(&prefix, Some(&prefix_end(&prefix)), Direction::Forward), Vec::new());
     let mut nowhere = |_: &[u8]| Ok(());
-    let mut trial = skipped.is_some().then(|| Writer::to(&mut nowhere));
+    let mut trial = skipped.is_some().then(|| Writer::to(&mut nowhere).speaking(writer.dialect));
     loop {
         while ahead.len() < KEYS_AHEAD
             && let Some(record) = match &mut skipped {
@@ -200,13 +203,20 @@ fn write_database(
 }
 
 fn key(db: &mut Db, writer: &mut Writer, name: &[u8], record: Record) -> Result {
-    let Head { kind, deadline, id, .. } = Head::decode(record.head())?;
-    if let Some(deadline) = deadline {
+    let entry = Entry::decode(record)?;
+    if writer.dialect.meeting(entry.head().need()).version != writer.dialect.version {
+        return Err(super::file::blame(
+            name,
+            db.selected(),
+            Error::damaged("the index of keys that need a newer dump"),
+        ));
+    }
+    if let Some(deadline) = entry.deadline {
         writer.raw(db, &[&[opcode::DEADLINE_MS], &deadline.to_le_bytes()])?;
     }
-    writer.raw(db, &[&[format_of(kind)]])?;
+    writer.raw(db, &[&[writer.dialect.format_of(&entry)]])?;
     writer.string(db, &[name])?;
-    writer.value(db, &Entry { kind, deadline, id, record }).map_err(|error| match error {
+    writer.value(db, &entry).map_err(|error| match error {
         Error::Store(_) | Error::Damaged(_) => super::file::blame(name, db.selected(), error),
         other => other,
     })

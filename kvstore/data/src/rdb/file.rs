@@ -6,13 +6,17 @@
 
 use super::input::{Input, Pull};
 use super::read::Reader;
-use super::{NEWEST_VERSION, VALKEY_VERSION, format};
+use super::{NEWEST_VERSION, Obstacle, VALKEY_VERSION, format};
 use crate::prelude::*;
+use pavo_store::limits::NOTE_MAX_BYTES;
 
 /// The bytes that stand where a value's format could.
 pub mod opcode {
+    /// In Valkey, the slots that a node of a cluster is taking over.
+    pub const KEY_METADATA: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
     pub const LIBRARY: u8 = 245;
+    pub const LIBRARY_PRE_GA: u8 = 246;
     pub const MODULE_DATA: u8 = 247;
     pub const IDLE_TIME: u8 = 248;
     pub const FREQUENCY: u8 = 249;
@@ -24,14 +28,7 @@ pub mod opcode {
     pub const END: u8 = 255;
 }
 
-pub const PART_OF_LOG: Error = Error::text(
-    "ERR it is not a Redis dump but belongs to an append-only log, whose commands an import does not read; \
-     start Redis on that log, run SAVE, and import the dump that it writes",
-);
-
 const OLDEST_CHECKSUMMED_VERSION: u16 = 5;
-/// Where Redis has a hash of a version that was never released, Valkey has one whose fields expire.
-const VALKEY_EXPIRING_HASH: u8 = format::HASH_METADATA_PRE_GA;
 
 /// A key, whose value comes next in the input.
 pub struct Key {
@@ -41,6 +38,13 @@ pub struct Key {
     pub format: u8,
 }
 
+/// What the items before a key say of it.
+#[derive(Default)]
+struct Preface {
+    deadline: Option<i64>,
+    has_metadata: bool,
+}
+
 #[derive(Default)]
 pub struct File {
     version: u16,
@@ -48,7 +52,7 @@ pub struct File {
     pub libraries: Vec<Vec<u8>>,
     /// The database that a replication stream has selected where the dump ends.
     pub stream_db: usize,
-    /// Whether Redis wrote it as the start of an append-only log. It says so before its first key.
+    /// Whether Redis wrote it as the first of several files of an append-only log.
     pub starts_log: bool,
 }
 
@@ -72,12 +76,7 @@ impl File {
             (Some(version @ 1..=NEWEST_VERSION), _) | (_, Some(version @ VALKEY_VERSION)) => {
                 Ok(Self { version, ..Self::default() })
             }
-            (None, None) => Err(match header {
-                [b'*', b'0'..=b'9', ..] | [b'#', b'T', b'S', b':', ..] => PART_OF_LOG,
-                _ if header.starts_with(b"file ") => PART_OF_LOG,
-                [0x1f, 0x8b, ..] => "ERR it is not a Redis dump but a gzip file; unpack it first".into(),
-                _ => "ERR it is not a Redis dump: it starts with neither REDIS nor VALKEY".into(),
-            }),
+            (None, None) => Err("ERR it is not a Redis dump: it starts with neither REDIS nor VALKEY".into()),
             _ => Err(format!("ERR it has the format {}, which is newer than Pavo knows", header.escape_ascii()).into()),
         }
     }
@@ -85,29 +84,51 @@ impl File {
     /// `None` is the end, and the checksum was right.
     pub fn next_key(&mut self, input: &mut Input<dyn Pull + '_>) -> Result<Option<Key>> {
         let mut reader = Reader { expanded_max_bytes: input.piece_max_bytes, source: input };
-        let mut deadline = None;
+        let mut preface = Preface::default();
         loop {
             let (place, [byte]) = (reader.source.position(), reader.array()?);
-            match self.item(&mut reader, byte, &mut deadline) {
-                Ok(true) => {}
-                Ok(false) if byte == opcode::END => return self.verify(reader.source).map(|()| None),
-                Ok(false) => return self.key(&mut reader, byte, deadline, place).map(Some),
-                Err(error) => return Err(damaged_at(place, error)),
+            if self.item(&mut reader, byte, &mut preface).map_err(|error| damaged_at(place, error))? {
+                continue;
+            } else if byte == opcode::END {
+                return self.verify(reader.source).map(|()| None);
             }
+            let name = reader.string().map_err(|error| damaged_at(place, error))?.into_owned();
+            let (format, Preface { deadline, has_metadata }) =
+                (format::of(byte, self.version), core::mem::take(&mut preface));
+            let blame = |error| blame(&name, self.database, error);
+            let obstacle = match reader.name_foreign(format).map_err(blame)? {
+                Some(what) => what,
+                None if super::read::kind_of(format).is_err() => {
+                    return Err(blame(
+                        format!("ERR it has the type {byte}, which no server has, so it is damaged").into(),
+                    ));
+                }
+                None if has_metadata => "a key that a module has attached data to".into(),
+                None if self.database >= limits::DATABASES as u64 => "a database above 15".into(),
+                None if name.len() > limits::KEY_MAX_BYTES => "a key of more than 64 KiB".into(),
+                // A deadline is positive, and one that is not has passed long ago.
+                None => {
+                    let (database, deadline) = (self.database as usize, deadline.map(|at| at.max(1)));
+                    return Ok(Some(Key { database, name, deadline, format }));
+                }
+            };
+            reader.source.source.meet(Obstacle::new(obstacle, self.database, &name))?;
+            reader.pass(format).map_err(blame)?;
         }
     }
 
     /// Says whether `byte` started something other than a key or the end.
+    #[cold]
     fn item(
         &mut self,
         reader: &mut Reader<&mut Input<dyn Pull + '_>>,
         byte: u8,
-        deadline: &mut Option<i64>,
+        preface: &mut Preface,
     ) -> Result<bool> {
         match byte {
             opcode::DATABASE => self.database = reader.length()?,
-            opcode::DEADLINE_MS => *deadline = Some(reader.millis()?),
-            opcode::DEADLINE_SECONDS => *deadline = Some(i64::from(i32::from_le_bytes(reader.array()?)) * 1000),
+            opcode::DEADLINE_MS => preface.deadline = Some(reader.millis()?),
+            opcode::DEADLINE_SECONDS => preface.deadline = Some(i64::from(i32::from_le_bytes(reader.array()?)) * 1000),
             opcode::FREQUENCY => _ = reader.array::<1>()?,
             opcode::IDLE_TIME => _ = reader.length()?,
             opcode::SIZE_HINT => {
@@ -117,7 +138,7 @@ impl File {
             opcode::SLOT_INFO => _ = (reader.length()?, reader.length()?, reader.length()?),
             opcode::PROPERTY => {
                 let (name, value) = (reader.string()?, reader.string()?);
-                self.starts_log |= matches!(&*name, b"aof-base" | b"aof-preamble") && *value != *b"0";
+                self.starts_log |= *name == *b"aof-base" && *value != *b"0";
                 if *name == *b"repl-stream-db" {
                     let database = parse_integer(&value)
                         .map(|database| database.max(0) as usize)
@@ -125,43 +146,34 @@ impl File {
                     self.stream_db = database.ok_or("ERR the stream goes on in a database past Pavo's 16")?;
                 }
             }
-            opcode::LIBRARY => {
-                self.libraries.push(reader.string()?.into());
-                if self.libraries.iter().map(|code| code.len() + 4).sum::<usize>() > pavo_store::limits::NOTE_MAX_BYTES
-                {
-                    return Err("ERR its libraries of functions are over Pavo's limit of 256 KiB".into());
-                }
+            opcode::LIBRARY => reader.string().and_then(|code| self.add_library(reader.source, code.into()))?,
+            // The release candidates of Redis 7.0 kept apart what is now the first line.
+            opcode::LIBRARY_PRE_GA => {
+                let (name, engine, has_description) = (reader.string()?, reader.string()?, reader.length()? != 0);
+                has_description.then(|| reader.string()).transpose()?;
+                let code = [&b"#!"[..], &engine, b" name=", &name, b"\n", &reader.string()?].concat();
+                self.add_library(reader.source, code)?;
             }
-            opcode::MODULE_DATA => return Err("ERR it holds a module's data, and Pavo has no modules".into()),
+            opcode::MODULE_DATA => reader.pass_module_data()?.map_or(Ok(()), |it| reader.source.source.meet(it))?,
+            opcode::KEY_METADATA if self.version == VALKEY_VERSION => {
+                reader.string()?;
+                reader.repeat(|slots| slots.length().and_then(|_| slots.length()).map(drop))?;
+            }
+            opcode::KEY_METADATA => {
+                reader.repeat(|class| class.array::<4>().and_then(|_| class.pass_module_items()).map(drop))?;
+                preface.has_metadata = true;
+            }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    fn key(
-        &self,
-        reader: &mut Reader<&mut Input<dyn Pull + '_>>,
-        format: u8,
-        deadline: Option<i64>,
-        place: u64,
-    ) -> Result<Key> {
-        let name = reader.string().map_err(|error| damaged_at(place, error))?.into_owned();
-        let refusal: Error = match super::read::kind_of(format) {
-            _ if self.version == VALKEY_VERSION && format == VALKEY_EXPIRING_HASH => super::load::FIELD_DEADLINE,
-            Err(error) if format == format::MODULE_2 => error,
-            Err(_) => format!("ERR it has the type {format}, which Pavo does not have, or the dump is damaged").into(),
-            Ok(_) if self.database >= limits::DATABASES as u64 => "ERR Pavo has 16 databases".into(),
-            // A deadline is positive, and one that is not has passed long ago.
-            Ok(_) => {
-                return Ok(Key {
-                    database: self.database as usize,
-                    name,
-                    deadline: deadline.map(|at| at.max(1)),
-                    format,
-                });
-            }
-        };
-        Err(blame(&name, self.database, refusal))
+    fn add_library(&mut self, input: &mut Input<dyn Pull + '_>, code: Vec<u8>) -> Result {
+        if self.libraries.iter().chain([&code]).map(|code| code.len() + 4).sum::<usize>() > NOTE_MAX_BYTES {
+            return input.source.meet(Obstacle { what: "a library of functions past their 256 KiB".into(), key: None });
+        }
+        self.libraries.push(code);
+        Ok(())
     }
 
     fn verify(&self, input: &mut Input<dyn Pull + '_>) -> Result {

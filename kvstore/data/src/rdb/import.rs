@@ -6,9 +6,8 @@
 use super::file::{File, Key, blame};
 use super::input::{Input, Pull};
 use super::read::{Length, Reader};
-use super::{format, large_string, load};
+use super::{Obstacle, format, large_string, load};
 use crate::codec::{Garbage, Keyspace, Spaces, deadlines_counter, keys_counter};
-use crate::db::identity::Identity;
 use crate::db::{Effect, StagedId};
 use crate::limits::{DATABASES, STEP_BYTES};
 use crate::prelude::*;
@@ -31,7 +30,7 @@ pub struct Import<'a> {
     pub starts_log: bool,
 }
 
-fn load_value(db: &mut Db, key: &Key, input: &mut Input<dyn Pull + '_>) -> Result {
+fn load_value(db: &mut Db, key: &Key, input: &mut Input<dyn Pull + '_>, is_too_long: &mut bool) -> Result {
     let expanded_max_bytes = input.piece_max_bytes;
     let pass_over = |input: &mut Input<dyn Pull + '_>| {
         let mut reader = Reader { source: input, expanded_max_bytes: SMALL_VALUE_MAX_BYTES };
@@ -54,7 +53,8 @@ fn load_value(db: &mut Db, key: &Key, input: &mut Input<dyn Pull + '_>) -> Resul
         Some(source) => load::load(db, &key.name, key.deadline, key.format, &mut Reader { source, expanded_max_bytes }),
         None if key.format == format::STRING => large_string::load(db, &key.name, key.deadline, input),
         None => {
-            load::load_once(db, &key.name, key.deadline, key.format, &mut Reader { source: input, expanded_max_bytes })
+            let reader = &mut Reader { source: input, expanded_max_bytes };
+            load::load_once(db, &key.name, key.deadline, key.format, reader, is_too_long)
         }
     }
 }
@@ -82,10 +82,15 @@ impl<'a> Import<'a> {
                         break;
                     };
                     db.select(key.database);
-                    db.nested(|db| load_value(db, &key, input))
-                        .map_err(|error| blame(&key.name, key.database, error))?;
+                    let mut is_too_long = false;
+                    match db.nested(|db| load_value(db, &key, input, &mut is_too_long)) {
+                        Ok(()) => *keys += 1,
+                        _ if is_too_long => {
+                            input.source.meet(Obstacle::new(load::LONG_NAME, key.database as u64, &key.name))?;
+                        }
+                        Err(error) => return Err(blame(&key.name, key.database, error)),
+                    }
                     db.pace()?;
-                    *keys += 1;
                 }
                 Ok(())
             })?;
@@ -97,7 +102,8 @@ impl<'a> Import<'a> {
         Ok(import)
     }
 
-    fn begin(dataset: &'a Arc<Dataset>) -> Result<Self> {
+    /// With no keys.
+    pub fn begin(dataset: &'a Arc<Dataset>) -> Result<Self> {
         let notes: Vec<_> = (0..DATABASES).map(|_| StagedId::new(dataset)).collect();
         let spaces = dataset.write(0, Role::Follower, |db| {
             let mut spaces = Spaces::load(&mut db.txn)?;
@@ -112,6 +118,26 @@ impl<'a> Import<'a> {
         })?;
         let counts = [0; 2 * DATABASES];
         Ok(Self { dataset, spaces, notes, counts, libraries: Vec::new(), keys: 0, stream_db: 0, starts_log: false })
+    }
+
+    /// Takes all the keys out of sight, and leaves the databases empty. If it is dropped they are lost, so it belongs in a
+    /// tentative change. No other batch may be running.
+    pub fn set_aside(dataset: &'a Arc<Dataset>) -> Result<Self> {
+        let mut aside = Self::begin(dataset)?;
+        dataset.write(0, Role::Follower, |db| {
+            let mut spaces = Box::new(Spaces::load(&mut db.txn)?);
+            core::mem::swap(&mut spaces.of, &mut aside.spaces.of);
+            for (note, space) in aside.notes.iter().zip(aside.spaces.of) {
+                db.txn.put(&Garbage::note_key(note.id), &Garbage::Keyspace(space).encode(), &[])?;
+            }
+            for (counter, count) in aside.counts.iter_mut().enumerate() {
+                *count = db.txn.counter(counter);
+                db.txn.add(counter, -*count);
+            }
+            spaces.save(&mut db.txn).map(|()| db.scratch.effects.push(Effect::Spaces(spaces)))
+        })?;
+        aside.keys = aside.counts[..DATABASES].iter().sum::<i64>() as u64;
+        Ok(aside)
     }
 
     /// One batch in the new keyspaces.
@@ -145,10 +171,9 @@ impl<'a> Import<'a> {
 
     /// Adds the dump's keys to those that there are, replacing any of the same name. It may take many batches, so it
     /// belongs in a tentative change.
-    pub(super) fn add_to_data(self) -> Result {
+    pub fn add_to_data(self) -> Result {
         let dataset = self.dataset;
         let is_empty = dataset.write(0, Role::Follower, |db| {
-            Identity::forget(&mut db.txn)?;
             Ok((0..DATABASES)
                 .all(|number| db.txn.counter(keys_counter(number)) + db.txn.counter(deadlines_counter(number)) == 0))
         })?;

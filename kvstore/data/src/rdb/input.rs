@@ -1,12 +1,12 @@
 //! Bytes from a file or a socket, with their running checksum, and a short way back.
 
-use super::CHECKSUM;
 use super::read::Source;
+use super::{CHECKSUM, Obstacle};
 use crate::prelude::*;
 use alloc::borrow::Cow;
 
 const READ_BYTES: usize = 64 << 10;
-const CUT_SHORT: Error = Error::text("ERR it ends too soon, so it has been cut short");
+pub const CUT_SHORT: Error = Error::text("ERR it ends too soon, so it has been cut short");
 
 pub trait Pull {
     /// Waits for some bytes. `Ok(0)` is the end.
@@ -19,6 +19,11 @@ pub trait Pull {
 
     /// A dump has announced how many keys this database has.
     fn expect_keys(&mut self, _db: usize, _keys: u64) {}
+
+    /// If this succeeds, the dump is read on without what the obstacle names.
+    fn meet(&mut self, obstacle: Obstacle) -> Result {
+        Err(format!("ERR {obstacle}").into())
+    }
 }
 
 pub struct Input<P: ?Sized> {
@@ -47,6 +52,11 @@ impl<P: Pull> Input<P> {
 impl<P: Pull + ?Sized> Input<P> {
     pub fn position(&self) -> u64 {
         self.dropped + self.at as u64
+    }
+
+    /// How many bytes the source has given.
+    pub fn pulled(&self) -> u64 {
+        self.dropped + self.end as u64
     }
 
     pub fn has_buffered(&self) -> bool {
@@ -120,7 +130,18 @@ impl<P: Pull + ?Sized> Input<P> {
     }
 
     pub fn is_at_end(&mut self) -> Result<bool> {
-        Ok(!self.has_buffered() && self.source.pull(&mut [0])? == 0)
+        Ok(self.peek(1)?.is_empty())
+    }
+
+    /// The next `len` bytes, or as many as there are. They stay to be read.
+    pub fn peek(&mut self, len: usize) -> Result<&[u8]> {
+        if self.end - self.at < len
+            && let Err(error) = self.fill(len)
+            && error.message() != CUT_SHORT.message()
+        {
+            return Err(error);
+        }
+        Ok(&self.buffer[self.at..self.end.min(self.at + len)])
     }
 }
 

@@ -3,23 +3,22 @@
 
 use super::input::{Input, Pull};
 use super::read::{Element, Reader, Source, kind_of};
-use super::{format, large_string};
+use super::{NEWEST_VERSION, VALKEY_VERSION, format, large_string};
 use crate::codec::atom::MALFORMED;
 use crate::prelude::*;
 use crate::types::collection::{Collection, replace, replace_once};
 use crate::types::dictionary::{Hash, Set};
 use crate::types::list::{End, List};
 use crate::types::sorted_set::SortedSet;
+use crate::types::stream::producers::{Producers, Window};
 use crate::types::stream::{Consumer, Group, Pending, Stream};
 use crate::types::string;
 
-pub const FIELD_DEADLINE: Error =
-    Error::text("ERR Bad data format: a field of the hash expires, and Pavo's fields cannot");
-pub const RELEASED: Error =
-    Error::text("ERR Bad data format: a pending entry has no consumer, and Pavo's must have one");
+/// What [`load_once`] leaves out, and why.
+pub const LONG_NAME: &str = "a field, a member or a name of more than 1 MiB";
 
-/// No consumer has this number.
-const NOBODY: u64 = 0;
+/// The consumer of a pending entry that is being loaded, until the dump has said whose it is.
+const UNCLAIMED: u64 = u64::MAX;
 
 fn require(holds: bool) -> Result {
     if holds { Ok(()) } else { Err(MALFORMED) }
@@ -44,18 +43,27 @@ pub fn load<'a, S: Source<'a> + Clone>(
     })
 }
 
-/// As [`load`], for a large collection from a source that cannot go back.
+/// As [`load`], for a large collection from a source that cannot go back. One with a [`LONG_NAME`] is read to its end
+/// all the same, and sets `is_too_long`.
 pub fn load_once<'a>(
     db: &mut Db,
     key: &[u8],
     deadline: Option<i64>,
     format: u8,
     reader: &mut Reader<impl Source<'a>>,
+    is_too_long: &mut bool,
 ) -> Result {
     // The collection goes to a staged value, whose garbage this batch would keep from being collected.
     db.txn.let_go();
-    store(db, Target { key, deadline, is_read_once: true }, kind_of(format)?, &mut |db, take| {
-        reader.value(format, &mut |element| db.pace().and_then(|()| take(db, element)))
+    let kind = kind_of(format)?;
+    store(db, Target { key, deadline, is_read_once: true }, kind, &mut |db, take| {
+        let mut has_long_name = false;
+        reader.value(format, &mut |element| {
+            has_long_name |= element.is_too_long(kind);
+            db.pace().and_then(|()| if has_long_name { Ok(()) } else { take(db, element) })
+        })?;
+        *is_too_long = has_long_name;
+        if has_long_name { Err(format!("ERR it has {LONG_NAME}").into()) } else { Ok(()) }
     })
 }
 
@@ -64,10 +72,11 @@ pub fn load_payload(db: &mut Db, key: &[u8], input: &mut Input<dyn Pull + '_>) -
     input.start_checksum();
     match input.bytes(1)?[0] {
         format::STRING => large_string::load(db, key, None, input)?,
-        format::HASH_METADATA_PRE_GA => return Err(FIELD_DEADLINE),
-        format => {
+        byte => {
+            // The version comes last. No release of Redis has written this byte.
+            let version = if byte == format::HASH_METADATA_PRE_GA { VALKEY_VERSION } else { NEWEST_VERSION };
             let reader = &mut Reader { expanded_max_bytes: input.piece_max_bytes, source: &mut *input };
-            load_once(db, key, None, format, reader)?;
+            load_once(db, key, None, format::of(byte, version), reader, &mut false)?;
         }
     }
     let _version = input.bytes(2)?;
@@ -103,8 +112,11 @@ fn store(db: &mut Db, target: Target, kind: Kind, read: Read) -> Result {
             _ => Err(MALFORMED),
         }),
         Kind::Hash => fill(db, target, read, |db, hash: &mut Hash, element| match element {
-            Element::Field { name, value, deadline_ms: None } => require(hash.put(db, name, value)?),
-            _ => Err(FIELD_DEADLINE),
+            Element::Field { name, value, deadline_ms } => {
+                let deadline = deadline_ms.map(|at| at.clamp(1, limits::FIELD_DEADLINE_MAX_MS as u64) as i64);
+                require(hash.put_until(db, name, value, deadline)?)
+            }
+            _ => Err(MALFORMED),
         }),
         Kind::SortedSet => fill(db, target, read, |db, set: &mut SortedSet, element| match element {
             Element::Scored(member, score) if !score.is_nan() && set.score(db, member)?.is_none() => {
@@ -135,6 +147,7 @@ struct Groups {
     group: Option<Group>,
     consumer: Option<Consumer>,
     owned: u64,
+    starts_node: bool,
 }
 
 impl Groups {
@@ -149,12 +162,18 @@ impl Groups {
         group.save(db, stream)
     }
 
+    #[cold]
     fn take(&mut self, db: &mut Db, stream: &mut Stream, element: Element) -> Result {
         match element {
             Element::Entry(id, parts) if id > stream.last && !parts.is_empty() => {
+                if core::mem::take(&mut self.starts_node) {
+                    stream.close_run();
+                }
                 stream.append(db, id, parts.iter().map(|part| &**part))?;
             }
-            Element::StreamEnd { len, last, max_deleted, added } => {
+            Element::Node => self.starts_node = true,
+            Element::StreamEnd { len_and_added, last, max_deleted } => {
+                let (len, added) = len_and_added.unwrap_or((stream.len(), stream.len()));
                 require(len == stream.len() && last >= stream.last && (len..=i64::MAX as u64).contains(&added))?;
                 stream.create();
                 (stream.last, stream.max_deleted, stream.added) = (last, max_deleted, added);
@@ -168,21 +187,35 @@ impl Groups {
             Element::Pending { id, delivered_ms, deliveries } => {
                 let group = self.group.as_mut().ok_or(MALFORMED)?;
                 require(group.pending(db, stream, id)?.is_none())?;
-                group.put_pending(db, stream, id, Pending { consumer: NOBODY, delivered_ms, deliveries })?;
+                group.put_pending(db, stream, id, Pending { consumer: UNCLAIMED, delivered_ms, deliveries })?;
             }
-            Element::Consumer { name, seen_ms } => {
+            Element::Consumer { name, seen_ms, active_ms } => {
                 self.close_consumer(db, stream)?;
                 let (mut consumer, is_new) = self.group.as_mut().ok_or(MALFORMED)?.meet(db, stream, name)?;
-                consumer.seen_ms = seen_ms;
+                (consumer.seen_ms, consumer.active_ms) = (seen_ms, active_ms);
                 self.consumer = Some(require(is_new).map(|()| consumer)?);
             }
             Element::Owned(id) => {
                 let (group, owner) = self.group.as_mut().zip(self.consumer.as_mut()).ok_or(MALFORMED)?;
-                let pending = group.pending(db, stream, id)?.filter(|it| it.consumer == NOBODY).ok_or(MALFORMED)?;
+                let pending = group.pending(db, stream, id)?.filter(|it| it.consumer == UNCLAIMED).ok_or(MALFORMED)?;
                 group.assign(db, stream, (id, None), owner, (pending.delivered_ms, pending.deliveries))?;
                 self.owned += 1;
             }
-            Element::Released => return Err(RELEASED),
+            Element::Released(id) => {
+                let group = self.group.as_mut().ok_or(MALFORMED)?;
+                let pending = group.pending(db, stream, id)?.filter(|it| it.consumer == UNCLAIMED).ok_or(MALFORMED)?;
+                group.release(db, stream, (id, None), pending.deliveries)?;
+                self.owned += 1;
+            }
+            Element::Window(window @ Window { seconds, most }) => {
+                require((1..=Window::WIDEST.seconds).contains(&seconds) && (1..=Window::WIDEST.most).contains(&most))?;
+                stream.producers = Some(Producers::new(window));
+            }
+            Element::Message(message, entry) => stream.remember(db, message, entry)?,
+            Element::Tally(added, repeated) => {
+                stream.producers.take_if(|it| (added, it.messages()) == (0, 0) && it.window == Window::USUAL);
+                stream.producers.iter_mut().for_each(|it| (it.added, it.repeated) = (added, repeated));
+            }
             _ => return Err(MALFORMED),
         }
         Ok(())

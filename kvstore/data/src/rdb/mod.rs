@@ -1,11 +1,13 @@
 //! Values in Redis's RDB format, as a payload and a dump file hold them.
 //!
-//! [`read`] knows every encoding of Redis 6.2 to 8.8, and nothing of the store. [`load`] and [`save`] join values to keys.
+//! [`read`] knows every encoding up to Redis 8.8 and Valkey 9.1, and nothing of the store. [`load`] and [`save`] join values to keys.
 //! [`import`] and [`export`] do whole files, and [`transfer`] does them for a tool.
-//! What is written is version 10, which Redis 7.0 and later read.
+//! A [`Dialect`] chooses the version that is written.
 
+mod dialect;
 pub mod export;
 pub mod file;
+mod foreign;
 pub mod import;
 pub mod input;
 mod large_string;
@@ -19,8 +21,16 @@ pub mod stream;
 pub mod transfer;
 
 pub use crate::codec::atom::MALFORMED;
+pub use dialect::Dialect;
+pub use foreign::{Obstacle, name_foreign_value};
 
-pub const WRITTEN_VERSION: u16 = 10;
+/// The newest release of which Pavo has every command on data. Clients choose what to send by it.
+pub const REDIS_VERSION: &str = "8.4.0";
+
+/// The dump version of Redis 7.0.
+pub const PLAIN_VERSION: u16 = 10;
+/// That of Redis 7.2, the last that Valkey shares.
+pub const SHARED_VERSION: u16 = 11;
 pub const NEWEST_VERSION: u16 = 14;
 /// From Valkey 9 on, its versions have numbers of their own.
 pub const VALKEY_VERSION: u16 = 80;
@@ -35,6 +45,7 @@ pub mod format {
     pub const ZSET: u8 = 3;
     pub const HASH: u8 = 4;
     pub const ZSET_2: u8 = 5;
+    pub const MODULE: u8 = 6;
     pub const MODULE_2: u8 = 7;
     pub const HASH_ZIPMAP: u8 = 9;
     pub const LIST_ZIPLIST: u8 = 10;
@@ -55,4 +66,17 @@ pub mod format {
     pub const HASH_LISTPACK_EX: u8 = 25;
     pub const STREAM_4: u8 = 26;
     pub const STREAM_5: u8 = 27;
+    pub const ARRAY: u8 = 28;
+    /// Valkey has the byte [`HASH_METADATA_PRE_GA`] for this.
+    pub const VALKEY_HASH: u8 = 255;
+
+    /// What a byte stands for in a dump of this version.
+    pub fn of(byte: u8, version: u16) -> u8 {
+        match (byte, version == super::VALKEY_VERSION) {
+            (HASH_METADATA_PRE_GA, true) => VALKEY_HASH,
+            // No version has this type.
+            (HASH_METADATA_PRE_GA.., true) | (VALKEY_HASH, _) => 8,
+            _ => byte,
+        }
+    }
 }

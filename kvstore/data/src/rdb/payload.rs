@@ -5,10 +5,10 @@
 //! ```
 
 use super::file::opcode;
-use super::load::{FIELD_DEADLINE, load};
+use super::load::load;
 use super::read::Reader;
-use super::save::{Writer, format_of};
-use super::{CHECKSUM, MALFORMED, NEWEST_VERSION, VALKEY_VERSION, WRITTEN_VERSION, format};
+use super::save::Writer;
+use super::{CHECKSUM, Dialect, MALFORMED, NEWEST_VERSION, VALKEY_VERSION, format};
 use crate::prelude::*;
 
 /// One compressed string of a payload may expand to this share of the machine's memory.
@@ -25,7 +25,7 @@ fn checksum(bytes: &[u8]) -> u64 {
 
 /// Ends a payload with its version and its checksum.
 pub fn seal(db: &mut Db, mut payload: Writer) -> Result<Vec<u8>> {
-    payload.raw(db, &[&WRITTEN_VERSION.to_le_bytes()])?;
+    payload.raw(db, &[&payload.dialect.version.to_le_bytes()])?;
     payload.raw(db, &[&checksum(&payload.bytes).to_le_bytes()])?;
     Ok(payload.bytes)
 }
@@ -41,11 +41,28 @@ pub fn verify(payload: &[u8]) -> Option<&[u8]> {
     (is_known && u64::from_le_bytes(*checksum) == self::checksum(covered)).then(|| &covered[..covered.len() - 2])
 }
 
-pub fn of_value(db: &mut Db, entry: &Entry) -> Result<Vec<u8>> {
-    let mut payload = Writer::default();
-    payload.raw(db, &[&[format_of(entry.kind)]])?;
+/// In the version of the dialect, which need not meet the value's need.
+pub fn of_value(db: &mut Db, entry: &Entry, dialect: Dialect) -> Result<Vec<u8>> {
+    let mut payload = Writer::default().speaking(dialect);
+    payload.raw(db, &[&[dialect.format_of(entry)]])?;
     payload.value(db, entry)?;
     seal(db, payload)
+}
+
+/// As [`of_value`], in pieces. They are the same each time.
+#[cold]
+pub fn send(db: &mut Db, entry: &Entry, dialect: Dialect, sink: &mut dyn FnMut(&[u8]) -> Result) -> Result {
+    let mut digest = CHECKSUM.digest();
+    let mut summed = |bytes: &[u8]| {
+        digest.update(bytes);
+        sink(bytes)
+    };
+    let mut payload = Writer::to(&mut summed).speaking(dialect);
+    payload.raw(db, &[&[dialect.format_of(entry)]])?;
+    payload.value(db, entry)?;
+    payload.raw(db, &[&dialect.version.to_le_bytes()])?;
+    payload.flush()?;
+    sink(&digest.finalize().to_le_bytes())
 }
 
 pub fn of_libraries<'c>(db: &mut Db, libraries: impl Iterator<Item = &'c [u8]>) -> Result<Vec<u8>> {
@@ -68,10 +85,8 @@ pub enum Restored {
 /// Replaces `key` with the value in a payload.
 pub fn restore(db: &mut Db, key: &[u8], deadline: Option<i64>, payload: &[u8]) -> Result<Restored> {
     let value = verify(payload).ok_or("ERR DUMP payload version or checksum are wrong")?;
-    let (&format, source) = value.split_first().ok_or(MALFORMED)?;
-    if format == format::HASH_METADATA_PRE_GA && version_of(payload) == Some(VALKEY_VERSION) {
-        return Err(FIELD_DEADLINE);
-    }
+    let (&byte, source) = value.split_first().ok_or(MALFORMED)?;
+    let format = format::of(byte, version_of(payload).ok_or(MALFORMED)?);
     let expanded_max_bytes = (pavo_api::runtime().stats().memory_bytes / EXPANDED_MEMORY_DIVISOR) as usize;
     let mut reader = Reader { source, expanded_max_bytes };
     if deadline.is_some_and(|deadline| db.has_come(deadline)) {

@@ -6,6 +6,7 @@ use crate::codec::atom::{Atom, MALFORMED, signed, take};
 use crate::codec::listpack::Items;
 use crate::prelude::*;
 use crate::types::stream::EntryId;
+use crate::types::stream::producers::{Message, Window};
 use alloc::borrow::Cow;
 
 /// Where the bytes come from.
@@ -28,14 +29,16 @@ pub enum Element<'a> {
         value: &'a [u8],
         deadline_ms: Option<u64>,
     },
+    /// The next entry is the first of a node.
+    Node,
     /// With its fields and values in turn.
     Entry(EntryId, &'a [Cow<'a, [u8]>]),
     /// Follows a stream's entries, and comes before its groups.
     StreamEnd {
-        len: u64,
+        /// With the number of entries that were ever added. The oldest format's is not always right.
+        len_and_added: Option<(u64, u64)>,
         last: EntryId,
         max_deleted: EntryId,
-        added: u64,
     },
     /// Its pending entries follow, and then its consumers. The oldest format has no count of entries read.
     Group {
@@ -52,10 +55,32 @@ pub enum Element<'a> {
     Consumer {
         name: &'a [u8],
         seen_ms: i64,
+        active_ms: i64,
     },
     Owned(EntryId),
     /// A pending entry that no consumer owns.
-    Released,
+    Released(EntryId),
+    /// Follows the groups, and comes before the messages.
+    Window(Window),
+    Message(Message<'a>, EntryId),
+    /// How many messages have been added, and how many were repeats.
+    Tally(u64, u64),
+}
+
+impl Element<'_> {
+    /// Whether it has a name that is over Pavo's limit.
+    pub fn is_too_long(&self, kind: Kind) -> bool {
+        let longest = match *self {
+            Self::Bytes(name) if kind == Kind::Set => name.len(),
+            Self::Scored(name, _)
+            | Self::Field { name, .. }
+            | Self::Group { name, .. }
+            | Self::Consumer { name, .. } => name.len(),
+            Self::Message(message, _) => message.producer.len().max(message.id.len()),
+            _ => 0,
+        };
+        longest > limits::NAME_MAX_BYTES
+    }
 }
 
 pub type Visit<'v> = &'v mut dyn FnMut(Element) -> Result;
@@ -66,9 +91,12 @@ pub fn kind_of(format: u8) -> Result<Kind> {
         LIST | LIST_ZIPLIST | LIST_QUICKLIST | LIST_QUICKLIST_2 => Kind::List,
         SET | SET_INTSET | SET_LISTPACK => Kind::Set,
         ZSET | ZSET_2 | ZSET_ZIPLIST | ZSET_LISTPACK => Kind::SortedSet,
-        HASH | HASH_ZIPMAP | HASH_ZIPLIST | HASH_LISTPACK | HASH_METADATA_PRE_GA..=HASH_LISTPACK_EX => Kind::Hash,
+        HASH | HASH_ZIPMAP | HASH_ZIPLIST | HASH_LISTPACK | HASH_METADATA_PRE_GA..=HASH_LISTPACK_EX | VALKEY_HASH => {
+            Kind::Hash
+        }
         STREAM | STREAM_2 | STREAM_3 | STREAM_4 | STREAM_5 => Kind::Stream,
-        MODULE_2 => return Err("ERR Bad data format: the value belongs to a module, and Pavo has none".into()),
+        ARRAY => return Err("ERR Bad data format: the value is an array, and Pavo has none".into()),
+        MODULE | MODULE_2 => return Err("ERR Bad data format: the value belongs to a module, and Pavo has none".into()),
         _ => return Err(MALFORMED),
     })
 }
@@ -172,6 +200,10 @@ impl<'a, S: Source<'a>> Reader<S> {
                     visit(Element::Field { name: &this.string()?, value: &this.string()?, deadline_ms })
                 })
             }
+            VALKEY_HASH => self.repeat(|this| {
+                let (name, value, deadline_ms) = (this.string()?, this.string()?, this.millis()?.try_into().ok());
+                visit(Element::Field { name: &name, value: &value, deadline_ms })
+            }),
             SET_INTSET => unpack(older::intset(&self.string()?)?, kind, false, visit),
             HASH_ZIPMAP => unpack(older::zipmap(&self.string()?)?, kind, false, visit),
             LIST_ZIPLIST | ZSET_ZIPLIST | HASH_ZIPLIST => unpack(older::ziplist(&self.string()?)?, kind, false, visit),

@@ -1,11 +1,9 @@
 //! Writing a key's value, in the plain encodings. Redis packs a small one again as it loads it.
 
-use super::format::{HASH, LIST, SET, STREAM_2, STRING, ZSET_2};
-use super::stream;
-use crate::codec::listpack::Form;
+use super::{Dialect, format, stream};
 use crate::prelude::*;
 use crate::types::collection::{Collection, Walk, grow, open_entry};
-use crate::types::dictionary::Dictionary;
+use crate::types::dictionary::{Field, Hash, Set};
 use crate::types::list::List;
 use crate::types::sorted_set::SortedSet;
 use crate::types::string;
@@ -18,14 +16,18 @@ type Sink<'s> = &'s mut dyn FnMut(&[u8]) -> Result;
 #[derive(Default)]
 pub struct Writer<'s> {
     pub bytes: Vec<u8>,
-    /// The form that the reader is believed to take.
-    pub listpack_form: Form,
+    pub dialect: Dialect,
     sink: Option<Sink<'s>>,
 }
 
 impl<'s> Writer<'s> {
     pub fn to(sink: Sink<'s>) -> Self {
         Self { bytes: Vec::with_capacity(2 * FLUSH_BYTES), sink: Some(sink), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn speaking(self, dialect: Dialect) -> Self {
+        Self { dialect, ..self }
     }
 
     pub fn flush(&mut self) -> Result {
@@ -60,20 +62,29 @@ impl<'s> Writer<'s> {
         self.raw(db, parts)
     }
 
-    fn dictionary<const IS_SET: bool>(&mut self, db: &mut Db, entry: &Entry) -> Result {
-        let dictionary: Dictionary<IS_SET> = open_entry(db, entry)?;
-        self.lengths(db, [dictionary.len()])?;
-        let mut names = dictionary.names(db, !IS_SET)?;
-        while let Some((name, value)) = names.next(db, &dictionary)? {
+    /// With the fields that have expired, which the reader removes.
+    fn hash(&mut self, db: &mut Db, entry: &Entry) -> Result {
+        let (hash, format): (Hash, _) = (open_entry(db, entry)?, self.dialect.format_of(entry));
+        let base = entry.head().due().unwrap_or(0);
+        if format == format::HASH_METADATA {
+            self.raw(db, &[&base.to_le_bytes()])?;
+        }
+        self.lengths(db, [hash.len()])?;
+        let mut fields = hash.names(db, true)?.with_expired();
+        while let Some(Field { name, value, deadline }) = fields.next_field(db, &hash)? {
+            if format == format::HASH_METADATA {
+                self.lengths(db, [deadline.map_or(0, |deadline| (deadline - base + 1) as u64)])?;
+            }
             self.string(db, &[name])?;
-            if !IS_SET {
-                self.string(db, &[value])?;
+            self.string(db, &[value])?;
+            if format == format::HASH_METADATA_PRE_GA {
+                self.raw(db, &[&deadline.unwrap_or(-1).to_le_bytes()])?;
             }
         }
         Ok(())
     }
 
-    /// Writes what follows the byte that [`format_of`] gives.
+    /// Writes what follows the byte that [`Dialect::format_of`] gives.
     pub fn value(&mut self, db: &mut Db, entry: &Entry) -> Result {
         match entry.kind {
             Kind::String => {
@@ -104,21 +115,20 @@ impl<'s> Writer<'s> {
                     self.raw(db, &[&score.to_le_bytes()])?;
                 }
             }
-            Kind::Set => self.dictionary::<true>(db, entry)?,
-            Kind::Hash => self.dictionary::<false>(db, entry)?,
-            Kind::Stream => open_entry(db, entry).and_then(|mut it| stream::write(db, &mut it, self))?,
+            Kind::Set => {
+                let set: Set = open_entry(db, entry)?;
+                self.lengths(db, [set.len()])?;
+                let mut members = set.names(db, false)?;
+                while let Some((member, _)) = members.next(db, &set)? {
+                    self.string(db, &[member])?;
+                }
+            }
+            Kind::Hash => self.hash(db, entry)?,
+            Kind::Stream => {
+                let (mut stream, format) = (open_entry(db, entry)?, self.dialect.format_of(entry));
+                stream::write(db, &mut stream, format, self)?;
+            }
         }
         Ok(())
-    }
-}
-
-pub fn format_of(kind: Kind) -> u8 {
-    match kind {
-        Kind::String => STRING,
-        Kind::List => LIST,
-        Kind::Set => SET,
-        Kind::SortedSet => ZSET_2,
-        Kind::Hash => HASH,
-        Kind::Stream => STREAM_2,
     }
 }

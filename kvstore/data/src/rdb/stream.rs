@@ -13,7 +13,8 @@ use crate::codec::listpack::{self, Form, Items};
 use crate::limits::ITEM_OVERHEAD_BYTES;
 use crate::prelude::*;
 use crate::types::collection::{Collection, Walk, grow};
-use crate::types::stream::{Consumer, EntryId, Stream, entry_parts};
+use crate::types::stream::producers::{Message, Window};
+use crate::types::stream::{Consumer, EntryId, Group, Stream, entry_parts};
 use alloc::borrow::Cow;
 
 const DELETED: i64 = 1;
@@ -33,14 +34,15 @@ impl<'a, S: Source<'a>> Reader<S> {
     pub(super) fn stream(&mut self, format: u8, visit: Visit) -> Result {
         self.repeat(|this| {
             let base = EntryId::from_key(&this.string()?).map_err(|_| MALFORMED)?;
+            visit(Element::Node)?;
             read_node(base, Items::new(&this.string()?)?, this.expanded_max_bytes / ITEM_OVERHEAD_BYTES, visit)
         })?;
         let (len, last) = (self.length()?, self.id()?);
-        let (_first, max_deleted, added) = match format {
-            STREAM => (EntryId::MIN, EntryId::MIN, len),
-            _ => (self.id()?, self.id()?, self.length()?),
+        let (_first, max_deleted, len_and_added) = match format {
+            STREAM => (EntryId::MIN, EntryId::MIN, None),
+            _ => (self.id()?, self.id()?, Some((len, self.length()?))),
         };
-        visit(Element::StreamEnd { len, last, max_deleted, added })?;
+        visit(Element::StreamEnd { len_and_added, last, max_deleted })?;
         self.repeat(|this| {
             let (name, last) = (this.string()?, this.id()?);
             let entries_read = if format == STREAM { None } else { Some(this.length()? as i64) };
@@ -49,30 +51,24 @@ impl<'a, S: Source<'a>> Reader<S> {
                 visit(Element::Pending { id: it.raw_id()?, delivered_ms: it.millis()?, deliveries: it.length()? })
             })?;
             this.repeat(|this| {
-                visit(Element::Consumer { name: &this.string()?, seen_ms: this.millis()? })?;
-                if format >= STREAM_3 {
-                    let _last_active = this.millis()?;
-                }
+                let (name, seen_ms) = (this.string()?, this.millis()?);
+                let active_ms = if format >= STREAM_3 { this.millis()? } else { seen_ms };
+                visit(Element::Consumer { name: &name, seen_ms, active_ms })?;
                 this.repeat(|this| visit(Element::Owned(this.raw_id()?)))
             })?;
-            if format >= STREAM_5 {
-                this.repeat(|this| this.raw_id().and_then(|_| visit(Element::Released)))
-            } else {
-                Ok(())
-            }
+            if format >= STREAM_5 { this.repeat(|this| visit(Element::Released(this.raw_id()?))) } else { Ok(()) }
         })?;
-        if format >= STREAM_4 { self.skip_producers() } else { Ok(()) }
+        if format >= STREAM_4 { self.producers(visit) } else { Ok(()) }
     }
 
-    /// The recent message ids by which Redis 8.6 and later drop a producer's repeats. They are no part of the data.
-    fn skip_producers(&mut self) -> Result {
-        let _seconds_and_most_kept = (self.length()?, self.length()?);
+    #[cold]
+    fn producers(&mut self, visit: Visit) -> Result {
+        visit(Element::Window(Window { seconds: self.length()?, most: self.length()? }))?;
         self.repeat(|this| {
-            this.string()?;
-            this.repeat(|this| this.string().and_then(|_| this.id()).map(drop))
+            let producer = &this.string()?;
+            this.repeat(|this| visit(Element::Message(Message { producer, id: &this.string()? }, this.id()?)))
         })?;
-        let _added_and_repeated = (self.length()?, self.length()?);
-        Ok(())
+        visit(Element::Tally(self.length()?, self.length()?))
     }
 }
 
@@ -178,7 +174,7 @@ fn each_entry(
     Ok(())
 }
 
-pub fn write(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
+pub fn write(db: &mut Db, stream: &mut Stream, format: u8, out: &mut Writer) -> Result {
     // The number of nodes comes first, and what has been written may be gone. So the entries are read twice.
     let mut nodes = 0;
     each_entry(db, stream, |_, _, _, starts_node| {
@@ -186,8 +182,10 @@ pub fn write(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
         Ok(())
     })?;
     out.lengths(db, [nodes])?;
-    let mut node =
-        Node { form: out.listpack_form.or_configured(db.setting(Setting::DumpListpackForm)), ..Node::default() };
+    let mut node = Node {
+        form: out.dialect.listpack_form.or_configured(db.setting(Setting::DumpListpackForm)),
+        ..Node::default()
+    };
     each_entry(db, stream, |db, id, value, starts_node| {
         if starts_node {
             node.finish(db, out)?;
@@ -197,18 +195,19 @@ pub fn write(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
     node.finish(db, out)?;
     out.lengths(db, [stream.len()])?;
     [stream.last, stream.first, stream.max_deleted].iter().try_for_each(|id| out.lengths(db, id.halves()))?;
-    write_groups(db, stream, out)
+    write_groups(db, stream, format, out)
 }
 
 /// The stream with its groups, and ready to be given its entries from the first on.
-pub fn write_without_entries(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
+pub fn write_without_entries(db: &mut Db, stream: &mut Stream, format: u8, out: &mut Writer) -> Result {
     // No nodes, no entries, and three ids of zero.
     out.lengths(db, [0; 8])?;
-    write_groups(db, stream, out)
+    write_groups(db, stream, format, out)
 }
 
 /// With the number of entries that were ever added before them.
-fn write_groups(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
+#[cold]
+fn write_groups(db: &mut Db, stream: &mut Stream, format: u8, out: &mut Writer) -> Result {
     out.lengths(db, [stream.added, stream.groups])?;
     for group in stream.all_groups(db)? {
         out.string(db, &[&group.name])?;
@@ -219,17 +218,65 @@ fn write_groups(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
             out.raw(db, &[&id.key(), &pending.delivered_ms.to_le_bytes()])?;
             out.lengths(db, [pending.deliveries])?;
         }
-        out.lengths(db, [group.consumers])?;
-        for number in group.consumer_numbers(db, stream)? {
-            let consumer = Consumer::load(db, stream, number)?;
-            out.string(db, &[&consumer.name])?;
-            out.raw(db, &[&consumer.seen_ms.to_le_bytes()])?;
-            out.lengths(db, [consumer.pending_count()])?;
-            walk.restart(0..consumer.pending_count());
-            while let Some((id, _)) = group.next_pending(db, stream, Some(&consumer), &mut walk)? {
-                out.raw(db, &[&id.key()])?;
-            }
+        write_consumers(db, stream, &group, format, out)?;
+        if format >= STREAM_5 {
+            out.lengths(db, [group.released_count()])?;
+            write_released(db, stream, &group, out)?;
+        }
+    }
+    if format >= STREAM_4 { write_producers(db, stream, out) } else { Ok(()) }
+}
+
+/// In a format that has no released entries, those go to the consumer whose name is empty.
+fn write_consumers(db: &mut Db, stream: &mut Stream, group: &Group, format: u8, out: &mut Writer) -> Result {
+    let released = if format >= STREAM_5 { 0 } else { group.released_count() };
+    let is_made_up = released > 0 && group.consumer(db, stream, b"")?.is_none();
+    out.lengths(db, [group.consumers + u64::from(is_made_up)])?;
+    for number in
+        is_made_up.then_some(None).into_iter().chain(group.consumer_numbers(db, stream)?.into_iter().map(Some))
+    {
+        let consumer = number.map(|number| Consumer::load(db, stream, number)).transpose()?;
+        let (name, times, owned) = consumer
+            .as_ref()
+            .map_or((&[][..], [0, -1], 0), |it| (&it.name, [it.seen_ms, it.active_ms], it.pending_count()));
+        out.string(db, &[name])?;
+        out.raw(db, &[&times.map(i64::to_le_bytes).as_flattened()[..if format >= STREAM_3 { 16 } else { 8 }]])?;
+        let adopted = if name.is_empty() { released } else { 0 };
+        out.lengths(db, [owned + adopted])?;
+        let mut walk = Walk::new(0..owned, false);
+        while let Some((id, _)) = group.next_pending(db, stream, consumer.as_ref(), &mut walk)? {
+            out.raw(db, &[&id.key()])?;
+        }
+        if adopted > 0 {
+            write_released(db, stream, group, out)?;
         }
     }
     Ok(())
+}
+
+fn write_released(db: &mut Db, stream: &mut Stream, group: &Group, out: &mut Writer) -> Result {
+    let (mut walk, mut left) = (Walk::new(0..group.pending_count(), false), group.released_count());
+    while left > 0 {
+        let (id, pending) = group.next_in_time(db, stream, &mut walk)?.ok_or(Error::damaged("a consumer group"))?;
+        if pending.is_released() {
+            out.raw(db, &[&id.key()])?;
+            left -= 1;
+        }
+    }
+    Ok(())
+}
+
+fn write_producers(db: &mut Db, stream: &mut Stream, out: &mut Writer) -> Result {
+    let window = stream.window(db);
+    let [count, added, repeated] = stream.producers.as_ref().map_or([0; 3], |it| [it.count, it.added, it.repeated]);
+    out.lengths(db, [window.seconds, window.most, count])?;
+    stream.each_message(db, &mut |db, message, entry, count| {
+        if let Some(count) = count {
+            out.string(db, &[message.producer])?;
+            out.lengths(db, [count])?;
+        }
+        out.string(db, &[message.id])?;
+        out.lengths(db, entry.halves())
+    })?;
+    out.lengths(db, [added, repeated])
 }

@@ -1,8 +1,8 @@
-//! Mends one database: its values, its deadline index and its counters.
+//! Mends one database: its values, its indexes and its counters.
 
 use super::Repair;
 use super::stranded::SET_BACK;
-use crate::codec::{KEY_PREFIX_BYTES, deadlines_counter, keys_counter, split_deadline_key};
+use crate::codec::{KEY_PREFIX_BYTES, deadlines_counter, keys_counter};
 use crate::db::chunk_key;
 use crate::limits::{CHUNK_BYTES, STEP_BYTES, STEP_RECORDS};
 use crate::prelude::*;
@@ -97,30 +97,36 @@ impl Repair<'_> {
             let (name, entry @ Entry { deadline, .. }) = (&key[KEY_PREFIX_BYTES..], &Entry::decode(record)?);
             if this.mend_key(db, name, entry)? {
                 counts = [counts[0] + 1, counts[1] + i64::from(deadline.is_some())];
-                if let Some(listing) = deadline.map(|deadline| space.deadline_key(deadline, name))
-                    && !matches!(db.txn.get(&listing), Ok(Some(_)))
-                {
-                    db.txn.put(&listing, &[], &[])?;
+                // A salvage may have changed it.
+                let listing = db.entry(name)?.map(|entry| entry.head().listing()).unwrap_or_default();
+                for index_key in space.index_keys(listing, name).into_iter().flatten() {
+                    if !matches!(db.txn.get(&index_key), Ok(Some(_))) {
+                        db.txn.put(&index_key, &[], &[])?;
+                    }
                 }
             }
             Ok(())
         })?;
-        self.each_record(
-            (database, &space.deadlines_prefix()),
-            |_, _| {},
-            |this, db, key, _| {
-                let (deadline, name) = split_deadline_key(key)?;
-                let record = readable(db.record(name))?;
-                if record.is_none() {
-                    this.report.key(database, name, "lost");
-                }
-                let head = record.as_ref().and_then(Option::as_ref).map(|it| Head::decode(it.head())).transpose()?;
-                if head.is_none_or(|head| head.deadline != Some(deadline)) {
-                    db.txn.delete(key)?;
-                }
-                Ok(())
-            },
-        )?;
+        for (prefix, skipped) in [(space.deadlines_prefix(), size_of::<i64>()), (space.needs_prefix(), 1)] {
+            self.each_record(
+                (database, &prefix),
+                |_, _| {},
+                |this, db, key, _| {
+                    let name = key.get(KEY_PREFIX_BYTES + skipped..).ok_or(Error::damaged("an index of keys"))?;
+                    let record = readable(db.record(name))?;
+                    if record.is_none() && prefix == space.deadlines_prefix() {
+                        this.report.key(database, name, "lost");
+                    }
+                    let head =
+                        record.as_ref().and_then(Option::as_ref).map(|it| Head::decode(it.head())).transpose()?;
+                    let wanted = space.index_keys(head.map(|head| head.listing()).unwrap_or_default(), name);
+                    if !wanted.iter().flatten().any(|wanted| wanted == key) {
+                        db.txn.delete(key)?;
+                    }
+                    Ok(())
+                },
+            )?;
+        }
         if counts[0] < counted {
             self.report.add(format_args!("db {database}: has {} keys, of {counted} that it counted", counts[0]));
         }

@@ -1,13 +1,13 @@
 //! What can be done with a key of any type.
 
-use super::{collection, string};
+use super::{collection, hash, stream, string};
 use crate::codec::{ELEMENT_PREFIX_BYTES, KEY_PREFIX_BYTES};
 use crate::prelude::*;
 
 /// Gives a key's value, with all that it owns, to `new_key` of a database, in place of what that held.
 pub fn rename(db: &mut Db, key: &[u8], entry: &Entry, database: usize, new_key: &[u8]) -> Result {
     let body = db.body(&entry.record)?;
-    db.unlink(key, entry.deadline)?;
+    db.unlink(key, entry.head())?;
     db.in_database(database, |db| db.remove(new_key).and_then(|_| db.put(new_key, entry.head(), &body)))
 }
 
@@ -39,6 +39,16 @@ pub fn expire_at(db: &mut Db, key: &[u8], entry: &Entry, deadline: i64) -> Resul
         db.remove(key).map(|_| false)
     } else {
         db.set_deadline(key, entry, Some(deadline)).map(|()| true)
+    }
+}
+
+/// Deletes the key if its deadline has passed, or else a step's worth of its parts that have expired. Says whether it has
+/// more of those.
+pub fn reap(db: &mut Db, key: &[u8]) -> Result<bool> {
+    match db.reap(key)? {
+        Some(Kind::Hash) => hash::reap(db, key),
+        Some(Kind::Stream) => stream::producers::reap(db, key),
+        _ => Ok(false),
     }
 }
 

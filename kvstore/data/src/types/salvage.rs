@@ -70,7 +70,7 @@ impl<const IS_SET: bool> Salvage for Dictionary<IS_SET> {
             while let Some((name, stored)) = records.next(db, space)? {
                 if readable(space.read(db, &stored, &mut value))?.is_some() {
                     if matches!(tag, Tag::Name) {
-                        into.put(db, name, &value)?
+                        into.put_until(db, name, &value, stored.deadline)?
                     } else {
                         into.put(db, &value, &[])?
                     };

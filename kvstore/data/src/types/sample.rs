@@ -60,11 +60,12 @@ pub struct Scan<'s> {
     pub matches: &'s dyn Fn(&[u8]) -> bool,
     /// How many names to examine.
     pub count: usize,
+    pub with_values: bool,
 }
 
 #[derive(Default)]
 pub struct Scanned {
-    /// Each name that matches, and after it its value or score if it has one.
+    /// Each name that matches, and after it its value or score if it has one and that is wanted.
     pub found: Vec<Vec<u8>>,
     /// Where the next step starts.
     pub next: Option<Vec<u8>>,
@@ -97,10 +98,10 @@ impl Scan<'_> {
             let space = dictionary.space();
             return self.examine(db, space, |db, stored, value| space.read(db, stored, value).map(|()| !IS_SET));
         }
-        let (mut names, mut scanned) = (dictionary.names(db, !IS_SET)?, Scanned::default());
+        let (mut names, mut scanned) = (dictionary.names(db, !IS_SET && self.with_values)?, Scanned::default());
         while let Some((name, value)) = names.next(db, &dictionary)? {
             if (self.matches)(name) {
-                scanned.add(db, name, (!IS_SET).then_some(value))?;
+                scanned.add(db, name, (!IS_SET && self.with_values).then_some(value))?;
             }
         }
         Ok(scanned)
@@ -117,7 +118,7 @@ impl Scan<'_> {
         let (mut walk, mut scanned) = (Walk::new(0..set.len(), false), Scanned::default());
         while let Some((member, score)) = walk.next_member(db, &mut set)? {
             if (self.matches)(member) {
-                scanned.add(db, member, Some(number::format_double(score).as_bytes()))?;
+                scanned.add(db, member, self.with_values.then_some(number::format_double(score).as_bytes()))?;
             }
         }
         Ok(scanned)
@@ -130,8 +131,10 @@ impl Scan<'_> {
         space: &Space,
         mut value: impl FnMut(&mut Db, &Stored, &mut Vec<u8>) -> Result<bool>,
     ) -> Result<Scanned> {
-        let mut records =
-            space.records_with_prefix(Tag::Name, self.prefix, self.from, Direction::Forward).with_values(db, space);
+        let mut records = space.records_with_prefix(Tag::Name, self.prefix, self.from, Direction::Forward);
+        if self.with_values {
+            records = records.with_values(db, space);
+        }
         let (mut left, mut buffer, mut scanned) = (self.count, Vec::new(), Scanned::default());
         while let Some((name, stored)) = records.next(db, space)? {
             if left == 0 {
@@ -139,8 +142,8 @@ impl Scan<'_> {
                 break;
             }
             left -= 1;
-            if (self.matches)(name) {
-                let has_value = value(db, &stored, &mut buffer)?;
+            if (self.matches)(name) && !db.has_passed(stored.deadline) {
+                let has_value = self.with_values && value(db, &stored, &mut buffer)?;
                 scanned.add(db, name, has_value.then_some(&buffer))?;
             }
         }

@@ -1,7 +1,7 @@
 //! The two ways in which a collection that is in the middle of a [`Removal`] gets to its end.
 
 use super::collection::removal::{Removal, Step};
-use super::collection::{Collection, decode, rewrite};
+use super::collection::{Collection, Summary, decode, rewrite};
 use super::dictionary::{Hash, Set};
 use super::list::List;
 use super::sorted_set::SortedSet;
@@ -46,7 +46,9 @@ fn step<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
     let mut collection: C = decode(db, Some(entry))?;
     Removal::resume(db, &mut collection, Step::start)?;
     let ((_, next_number), owed) = (collection.space().finish_writing(db)?, collection.space().owed);
-    let head = Head { extra: &collection.summary().encode(next_number, owed), ..entry.head() };
+    // These two are in the database's indexes, and may say more than is so.
+    let summary = Summary { due: entry.head().due(), need: entry.head().need(), ..collection.summary() };
+    let head = Head { extra: &summary.encode(next_number, owed), ..entry.head() };
     // The removal has been announced already, so this is no change to a key.
     db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), &collection.take_body())?;
     Ok(owed > 0)

@@ -29,7 +29,7 @@ impl Model for Hash {
             }
             5 => {
                 let old = self.0.get(&fields[0]).map_or(Ok(0), |value| String::from_utf8_lossy(value).parse::<i64>());
-                assert_eq!(hash::add_integer(db, KEY, &fields[0], 7).ok(), old.clone().ok().map(|old| old + 7));
+                assert_eq!(hash::add_integer(db, KEY, &fields[0], 7).ok(), old.clone().ok().map(|old| (old + 7, None)));
                 self.0.extend(old.map(|old| (fields[0].clone(), (old + 7).to_string().into())));
             }
             _ => {

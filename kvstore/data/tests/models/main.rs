@@ -1,6 +1,7 @@
 //! Each type against a plain model, under random operations, failed batches and power cuts.
 
 mod dictionaries;
+mod expiring_fields;
 mod keys;
 mod lists;
 mod sorted_sets;

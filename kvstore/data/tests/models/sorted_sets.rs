@@ -61,7 +61,10 @@ impl Model for SortedSet {
             }
             9 => {
                 let rank = ordered.iter().position(|item| item.0 == members[0]);
-                assert_eq!(sorted_set::rank(db, KEY, &members[0], false)?, rank.map(|rank| rank as u64));
+                assert_eq!(
+                    sorted_set::rank(db, KEY, &members[0], false)?.map(|(rank, _)| rank),
+                    rank.map(|rank| rank as u64)
+                );
             }
             _ => assert_eq!((sorted_set::count(db, KEY, span)?, range(db, span)?), (selected.len() as u64, selected)),
         }

@@ -19,7 +19,9 @@ impl Model for Stream {
                 for field in names(rng) {
                     let (millis, parts) = (self.last_millis + rng.u64(..3), vec![field, name(rng)]);
                     let id = EntryId::new(millis, 0);
-                    let added = stream::add(db, KEY, (NewId::Exactly(id), slices(&parts)), None, true);
+                    let addition =
+                        stream::Addition { id: NewId::Exactly(id), message: None, trim: None, may_create: true };
+                    let added = stream::add(db, KEY, addition, slices(&parts));
                     assert_eq!(added.is_ok(), millis > self.last_millis);
                     self.entries.extend(added.map(|_| (id, parts)));
                     self.last_millis = millis;

@@ -45,6 +45,17 @@ pub enum Denial {
     Channel(usize),
 }
 
+impl Denial {
+    #[cold]
+    pub fn explain(self, user: &[u8], row: &Row) -> String {
+        match self {
+            Self::Command => format!("User {} has no permissions to run the '{}' command", lossy(user), row.name),
+            Self::Key(_) => "No permissions to access a key".into(),
+            Self::Channel(_) => "No permissions to access a channel".into(),
+        }
+    }
+}
+
 /// One set of commands, keys and channels that may be used together.
 #[derive(Clone)]
 pub struct Selector {

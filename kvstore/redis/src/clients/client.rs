@@ -45,6 +45,8 @@ pub struct Client {
     pub is_internal: bool,
     /// It finishes what other clients began, or keeps replication going.
     pub ignores_pauses: bool,
+    /// The running command has been let through a pause, on its word that it writes nothing.
+    pub only_reads: bool,
     /// Its commands are left out of the statistics, the slow log and monitors.
     pub is_quiet: bool,
     /// Ends the connection once the replies so far are sent.
@@ -96,6 +98,7 @@ impl Client {
             is_authenticated,
             is_internal: false,
             ignores_pauses: false,
+            only_reads: false,
             is_quiet: false,
             is_closing: false,
             replies: Replies::On,

@@ -9,7 +9,7 @@ mod waiter;
 
 pub use client::{Client, Nesting, Replies, Snapshot};
 pub use cursors::Cursors;
-pub use parts::{Handover, Introduction, Queue, Queued, Traces, Tracker, TrackingMode, Uploaded, Watched};
-pub use peer::{Charge, NO_ADDRESS, Peer, Peers};
+pub use parts::{Handover, Introduction, Queue, Queued, Traces, Tracker, TrackingMode, Uploaded, Wait, Watched};
+pub use peer::{Charge, Details, NO_ADDRESS, Peer, Peers};
 pub use unsent::{Splice, Unsent};
 pub use waiter::{BlockRequest, Blocking, Outcome, Waiter};

@@ -4,8 +4,8 @@ use super::{Charge, Peer};
 use crate::prelude::*;
 use alloc::sync::Arc;
 use pavo_api::Instant;
-use pavo_data::codec::listpack::Form;
 use pavo_data::db::Upload;
+use pavo_data::rdb::Dialect;
 
 pub struct Queued {
     pub row: &'static Row,
@@ -19,12 +19,6 @@ pub struct Queue {
     pub commands: Vec<Queued>,
     /// A command was refused, so `EXEC` will be.
     pub is_spoiled: bool,
-}
-
-impl Queue {
-    pub fn may_write(&self) -> bool {
-        self.commands.iter().any(|queued| queued.row.has(WRITE | MAY_WRITE))
-    }
 }
 
 pub struct Watched {
@@ -94,7 +88,9 @@ pub struct Introduction {
     pub takes_new_id: bool,
     pub wants_dump_only: bool,
     pub wants_functions_only: bool,
-    pub listpack_form: Form,
+    /// Unless nothing is known of what it reads.
+    pub dialect: Option<Dialect>,
+    pub is_pavo: bool,
 }
 
 /// What a command leaves for its connection to do, once the earlier replies are sent.
@@ -104,8 +100,23 @@ pub enum Handover {
         id: Option<Vec<u8>>,
         offset: Option<u64>,
     },
-    Wait {
-        replicas: i64,
-        deadline: Option<Instant>,
-    },
+    Wait(Wait),
+}
+
+/// For so many replicas to have a connection's writes.
+pub struct Wait {
+    pub replicas: i64,
+    pub deadline: Option<Instant>,
+    /// If they must have them on their disks: whether this server has.
+    pub is_flushed_here: Option<bool>,
+}
+
+impl Wait {
+    pub fn reply(&self, out: &mut Reply, replicas: i64) {
+        if let Some(is_flushed) = self.is_flushed_here {
+            out.array(2);
+            out.integer(is_flushed.into());
+        }
+        out.integer(replicas);
+    }
 }

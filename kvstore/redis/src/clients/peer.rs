@@ -5,6 +5,7 @@ use crate::acl::User;
 use crate::limits::*;
 use crate::prelude::*;
 use crate::table::table;
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -56,6 +57,11 @@ pub struct Details {
     pub is_monitor: bool,
     pub is_replica: bool,
     pub no_evict: bool,
+    pub no_touch: bool,
+    /// Whether a replica may answer its writes with the address of the primary.
+    pub takes_redirects: bool,
+    /// The name and the version of its library.
+    pub library: [Box<str>; 2],
     /// If it tracks keys: the id that its invalidations go to, or 0 for its own.
     pub redirect: Option<u64>,
     /// Left out of lists and counts of clients.
@@ -107,6 +113,9 @@ impl Peer {
             is_monitor: false,
             is_replica: false,
             no_evict: false,
+            no_touch: false,
+            takes_redirects: false,
+            library: Default::default(),
             redirect: None,
             is_hidden: false,
             blocked: None,
@@ -203,11 +212,8 @@ impl Peer {
 }
 
 impl Peer {
-    /// Its line in `CLIENT LIST`.
-    pub fn describe(&self) -> String {
-        let (now, details) = (runtime().now(), self.details.lock().clone());
-        let (address, local) = self.addresses.unwrap_or((NO_ADDRESS, NO_ADDRESS));
-        let [channels, patterns, shards] = details.subscriptions;
+    /// A letter for each of its states, as `CLIENT LIST` shows them.
+    pub fn flags(&self, details: &Details) -> String {
         let flags = [
             (details.is_monitor, 'O'),
             (details.is_replica, 'S'),
@@ -217,16 +223,26 @@ impl Peer {
             (details.redirect.is_some(), 't'),
             (self.is_dirty.load(Relaxed), 'd'),
             (details.no_evict, 'e'),
+            (details.no_touch, 'T'),
         ];
         let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
+        if flags.is_empty() { "N".into() } else { flags }
+    }
+
+    /// Its line in `CLIENT LIST`.
+    #[cold]
+    pub fn describe(&self) -> String {
+        let (now, details) = (runtime().now(), self.details.lock().clone());
+        let (address, local) = self.addresses.unwrap_or((NO_ADDRESS, NO_ADDRESS));
+        let [channels, patterns, shards] = details.subscriptions;
         format!(
             "id={id} addr={address} laddr={local} fd={id} name={} age={} idle={} flags={} db={} sub={channels} \
          psub={patterns} ssub={shards} multi={} qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 \
-         omem=0 tot-mem={} events=r cmd={} user={} redir={} resp={}",
+         omem=0 tot-mem={} events=r cmd={} user={} redir={} resp={} lib-name={} lib-ver={}",
             String::from_utf8_lossy(&details.name),
             now.since(self.created).as_secs(),
             self.idle(now).as_secs(),
-            if flags.is_empty() { "N" } else { &flags },
+            self.flags(&details),
             self.db.load(Relaxed),
             details.queued.map_or(-1, |queued| queued as i64),
             self.used_bytes(),
@@ -234,6 +250,8 @@ impl Peer {
             lossy(&details.user.name),
             details.redirect.map_or(-1, |id| id as i64),
             self.protocol() as u8,
+            details.library[0],
+            details.library[1],
             id = self.id,
         )
     }

@@ -26,6 +26,8 @@ pub struct Waiter {
     pub row: &'static Row,
     pub command: OwnedArgs,
     pub deadline: Option<Instant>,
+    /// When its command may succeed though no key has changed.
+    pub next_look: SpinLock<Option<Instant>>,
     pub outcome: SpinLock<Option<Outcome>>,
     pub is_dismissed: AtomicBool,
     pub _memory: Charge,
@@ -39,6 +41,8 @@ pub struct Blocking {
     /// Set while a blocked command is rerun.
     pub woken_by: Option<Vec<u8>>,
     pub waiter: Option<Arc<Waiter>>,
+    /// How long the waiting command ran, if that was slow. It is logged when the wait ends.
+    pub slow_nanos: Option<u64>,
     /// The last command has changed a key that others wait for.
     pub has_signalled: bool,
 }
@@ -48,4 +52,5 @@ pub struct BlockRequest {
     pub keys: OwnedArgs,
     pub timeout: Option<Duration>,
     pub command: Option<OwnedArgs>,
+    pub next_look: Option<Instant>,
 }

@@ -66,26 +66,29 @@ fn config_set(env: &mut Env, a: Args) -> Result {
     let server = env.server;
     let _admin = server.locks.hold(LockId::ADMIN, Mode::Alone);
     let mut settings = server.settings.lock().clone();
+    let failed = |at: usize, reason: &str| {
+        Err(format!("ERR CONFIG SET failed (possibly related to argument '{}') - {reason}", lossy(&a[at])).into())
+    };
     let mut named = Vec::new();
     for at in (2..a.len()).step_by(2) {
-        let name = lossy(&a[at]);
-        let failed =
-            |reason: &str| format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}").into();
         let (index, row) = Setting::find(&a[at])
-            .ok_or_else(|| format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'"))?;
+            .ok_or_else(|| format!("ERR Unknown option or number of arguments for CONFIG SET - '{}'", lossy(&a[at])))?;
         if row.boot_only {
-            return Err(failed("can't set immutable config"));
+            return failed(at, "can't set immutable config");
         }
         if named.contains(&index) {
-            return Err(failed("duplicate parameter"));
+            return failed(at, "duplicate parameter");
         }
         named.push(index);
-        if let Err(SettingError::Invalid { reason, .. }) = settings.set(row.name, &a[at + 1]) {
-            return Err(failed(&reason));
+    }
+    for at in (2..a.len()).step_by(2) {
+        if let Err(SettingError::Invalid { reason, .. }) = settings.set(&lossy(&a[at]), &a[at + 1]) {
+            return failed(at, &reason);
         }
     }
     access::store_settings(server, &settings, &named)?;
     server.apply(settings, false);
+    server.tracking.shrink_to(server.setting(Id::TrackingTableMaxKeys) as usize);
     if named.contains(&(Id::RequirePass as usize)) || named.contains(&(Id::ProtectedMode as usize)) {
         server.protect();
     }

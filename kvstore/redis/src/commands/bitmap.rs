@@ -17,7 +17,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("bitpos", "2.8.7", -3), READ, READS, bitpos,
         "key 0|1 [start [end [BYTE|BIT]]]", "Finds the first bit with a value."),
     Command::data(("bitop", "2.6.0", -4), WRITE, &[key(2, OW | UPDATE), keys_from(3, RO | ACCESS)], bitop,
-        "AND|OR|XOR|NOT destination key [key ...]", "Combines strings bit by bit."),
+        "AND|OR|XOR|NOT|DIFF|DIFF1|ANDOR|ONE destination key [key ...]", "Combines strings bit by bit."),
     Command::data(("bitfield", "3.2.0", -2), WRITE, &[key(1, RW | ACCESS | UPDATE | VARIABLE)],
         |c, a| super::bitfield::bitfield(c, a, true),
         "key [GET type offset | SET type offset value | INCRBY type offset amount | OVERFLOW WRAP|SAT|FAIL] ...",
@@ -48,48 +48,51 @@ fn getbit(c: &mut Call, a: Args) -> Result {
     bitmap::get(c.db, &a[1], offset(c.db, &a[2], 1)?).map(|is_on| c.out.integer(is_on.into()))
 }
 
-/// A start and an end, or the whole string for what is missing.
-fn parse_bounds(options: &mut Options) -> Result<(i64, i64)> {
-    let mut bound = |default| if options.left() > 0 { options.int() } else { Ok(default) };
-    Ok((bound(0)?, bound(-1)?))
-}
+/// A start and an end, and the bits in their unit.
+#[derive(Clone, Copy)]
+struct Bounds(i64, i64, usize);
 
-/// The bits between two bounds, in the unit that may follow them.
-fn bits_between((start, end): (i64, i64), mut options: Options, entry: &Entry) -> Result<Range<usize>> {
-    let unit = options.choice(&[("bit", 1), ("byte", 8)]).unwrap_or(8);
-    options.end()?;
-    let range = string::clamp_range(start, end, (string::len(entry) * 8 / unit) as u64);
-    Ok(range.start as usize * unit..range.end as usize * unit)
+impl Bounds {
+    /// What is missing stands for the whole string.
+    fn parse(mut options: Options) -> Result<Self> {
+        if options.left() > 3 {
+            return Err(SYNTAX);
+        }
+        let mut bound = |default| if options.left() > 0 { options.int() } else { Ok(default) };
+        let bounds = Self(bound(0)?, bound(-1)?, options.choice(&[("bit", 1), ("byte", 8)]).unwrap_or(8));
+        options.end().map(|()| bounds)
+    }
+
+    fn bits_of(self, entry: &Entry) -> Range<usize> {
+        let Self(start, end, unit) = self;
+        let range = string::clamp_range(start, end, (string::len(entry) * 8 / unit) as u64);
+        range.start as usize * unit..range.end as usize * unit
+    }
 }
 
 fn bitcount(c: &mut Call, a: Args) -> Result {
-    let (mut options, mut count) = (a.options(2), 0);
-    if let Some(entry) = c.db.find_as(&a[1], Kind::String)? {
-        if !matches!(options.left(), 0 | 2 | 3) {
-            return Err(SYNTAX);
-        }
-        let bounds @ (start, end) = parse_bounds(&mut options)?;
-        if !(start < 0 && end < start) {
-            count = bitmap::count(c.db, &entry, bits_between(bounds, options, &entry)?)?;
-        }
-    }
+    let bounds @ Bounds(start, end, _) = if a.len() == 3 { Err(SYNTAX) } else { Bounds::parse(a.options(2)) }?;
+    let entry = c.db.find_as(&a[1], Kind::String)?.filter(|_| !(start < 0 && end < start));
+    let count = entry.map_or(Ok(0), |entry| bitmap::count(c.db, &entry, bounds.bits_of(&entry)))?;
     c.out.integer(count as i64);
     Ok(())
 }
 
 fn bitpos(c: &mut Call, a: Args) -> Result {
-    let mut options = a.options(2);
-    let is_on = match options.int()? {
+    let is_on = match a.int(2)? {
         bit @ (0 | 1) => bit == 1,
         _ => return Err("ERR The bit argument must be 1 or 0.".into()),
     };
+    // Redis looks at the unit before the end.
+    if a.len() == 6 && a.int(3).is_ok() && !a.is(5, "bit") && !a.is(5, "byte") {
+        return Err(SYNTAX);
+    }
+    let (bounds, has_end) = (Bounds::parse(a.options(3))?, a.len() > 4);
     let Some(entry) = c.db.find_as(&a[1], Kind::String)? else {
         c.out.integer(if is_on { -1 } else { 0 });
         return Ok(());
     };
-    let has_end = options.left() >= 2;
-    let bounds = if options.left() <= 3 { parse_bounds(&mut options)? } else { return Err(SYNTAX) };
-    let bits = bits_between(bounds, options, &entry)?;
+    let bits = bounds.bits_of(&entry);
     // With no end given, a string goes on in zeros.
     let beyond = (!is_on && !has_end && !bits.is_empty()).then_some(bits.end);
     let found = bitmap::position(c.db, &entry, bits, is_on)?.or(beyond);
@@ -104,10 +107,15 @@ fn bitop(c: &mut Call, a: Args) -> Result {
         "xor" => Operation::Xor,
         "not" if a.len() == 4 => Operation::Not,
         "not" => return Err("ERR BITOP NOT must be called with a single source key.".into()),
-        "diff" if c.db.follows_primary() => Operation::OnlyFirst,
-        "diff1" if c.db.follows_primary() => Operation::OnlyOthers,
-        "andor" if c.db.follows_primary() => Operation::FirstAndOthers,
-        "one" if c.db.follows_primary() => Operation::One,
+        name @ ("diff" | "diff1" | "andor") if a.len() == 4 => {
+            return Err(
+                format!("ERR BITOP {} must be called with at least two source keys.", name.to_uppercase()).into()
+            );
+        }
+        "diff" => Operation::OnlyFirst,
+        "diff1" => Operation::OnlyOthers,
+        "andor" => Operation::FirstAndOthers,
+        "one" => Operation::One,
         _ => return Err(SYNTAX),
     };
     let (key, len) = (a.at(2), bitmap::store(c.db, &a[2], operation, a.from(3))?);
@@ -117,5 +125,6 @@ fn bitop(c: &mut Call, a: Args) -> Result {
         c.changed(event::GENERIC, "del", key);
     }
     c.out.integer(len as i64);
-    Ok(())
+    // Only Redis 8.2 and later have the others.
+    if matches!(&*a.word(1), "and" | "or" | "xor" | "not") { Ok(()) } else { super::restate::value(c, key) }
 }

@@ -68,18 +68,17 @@ fn parse(env: &Env, a: Args) -> Result<Tracker> {
     }
     let peer = env.client.peer.clone();
     let memory = Charge::new(&peer, OwnedArgs::size_of(a) + prefixes.iter().map(Vec::len).sum::<usize>())?;
-    for prefix in added {
-        if let Some(other) = prefixes.iter().find(|other| other.starts_with(prefix) || prefix.starts_with(other)) {
-            let rule = "Prefixes for a single client must not overlap.";
-            return Err(format!(
-                "ERR Prefix '{}' overlaps with an existing prefix '{}'. {rule}",
-                lossy(prefix),
-                lossy(other)
-            )
-            .into());
+    for (index, prefix) in added.iter().enumerate() {
+        pavo_api::turn::spend(a.len() * prefix.len());
+        let overlaps = |other: &&[u8]| other.starts_with(prefix) || prefix.starts_with(other);
+        let existing = prefixes.iter().map(Vec::as_slice).find(overlaps).map(|other| ("an existing", other));
+        let provided = || added[index + 1..].iter().copied().find(overlaps).map(|other| ("another provided", other));
+        if let Some((which, other)) = existing.or_else(provided) {
+            let (prefix, other, rule) = (lossy(prefix), lossy(other), "Prefixes for a single client must not overlap.");
+            return Err(format!("ERR Prefix '{prefix}' overlaps with {which} prefix '{other}'. {rule}").into());
         }
-        prefixes.push(prefix.into());
     }
+    prefixes.extend(added.into_iter().map(Vec::from));
     prefixes.extend((broadcast && prefixes.is_empty()).then(Vec::new));
     prefixes.sort();
     Ok(Tracker { peer, mode, redirect, prefixes, skips_own_writes, _memory: memory })

@@ -1,10 +1,10 @@
 //! `CLIENT`.
 
 use super::caching;
+use super::client_filters::{self, Purpose};
 use super::prelude::*;
 use crate::clients::{Outcome, Peer, Replies};
 use crate::execute::{Pause, blocking};
-use alloc::collections::BTreeSet;
 use pavo_api::{memory, runtime, turn};
 
 const OTHERS: u32 = ADMIN | NOSCRIPT;
@@ -17,10 +17,11 @@ pub static COMMANDS: &[Command] = &[
     Command::plain(("client|setname", "2.6.9", 3), NOSCRIPT | KEEPS_CACHING, setname, "name", "Names the connection."),
     Command::plain(("client|info", "6.2.0", 2), NOSCRIPT | KEEPS_CACHING, info, "", "Describes the connection."),
     Command::plain(("client|list", "2.4.0", -2), OTHERS | KEEPS_CACHING, list,
-        "[TYPE normal|pubsub] [ID id ...]", "Describes every connection."),
+        "[filter ...]", "Describes the connections that pass the filters, which are those of `CLIENT KILL`."),
     Command::plain(("client|kill", "2.4.0", -3), OTHERS | KEEPS_CACHING, kill,
-        "address | [ID id] [TYPE type] [USER user] [ADDR address] [LADDR address] [SKIPME yes|no]",
-        "Closes connections."),
+        "address | [ID id ...] [TYPE type] [USER user] [ADDR address] [LADDR address] [IP address] [NAME name] \
+         [LIB-NAME name] [LIB-VER version] [DB db] [FLAGS letters] [CAPA letters] [MAXAGE seconds] [IDLE seconds] \
+         [SKIPME yes|no]", "Closes connections. But for the last three, a filter with `NOT-` before it is its opposite."),
     Command::plain(("client|unblock", "5.0.0", -3), OTHERS | NO_MULTI | KEEPS_CACHING, unblock,
         "id [TIMEOUT|ERROR]", "Ends another client's blocking command."),
     Command::plain(("client|pause", "3.0.0", -3), OTHERS | KEEPS_CACHING, pause,
@@ -30,6 +31,12 @@ pub static COMMANDS: &[Command] = &[
         "ON|OFF|SKIP", "Turns replies on or off."),
     Command::plain(("client|no-evict", "7.0.0", 3), OTHERS | KEEPS_CACHING, no_evict,
         "ON|OFF", "Keeps the connection from being closed to free memory for others."),
+    Command::plain(("client|no-touch", "7.2.0", 3), NOSCRIPT | KEEPS_CACHING, no_touch,
+        "ON|OFF", "Only sets a flag in `CLIENT LIST`, since Pavo keeps no times of access."),
+    Command::plain(("client|setinfo", "7.2.0", 4), NOSCRIPT | KEEPS_CACHING, setinfo,
+        "LIB-NAME|LIB-VER value", "Names the client's library, for `CLIENT LIST`."),
+    Command::plain(("client|capa", "8.0.0", -3), NOSCRIPT | KEEPS_CACHING | WHILE_BUSY, capa,
+        "capability [capability ...]", "With `redirect`, a replica answers a write with `-REDIRECT` and its primary."),
     Command::plain(("client|tracking", "6.0.0", -3), NOSCRIPT | KEEPS_CACHING, caching::tracking,
         "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix ...] [OPTIN] [OPTOUT] [NOLOOP]",
         "Asks to be told when keys that the client caches change."),
@@ -71,34 +78,8 @@ fn info(env: &mut Env, _: Args) -> Result {
     Ok(())
 }
 
-/// A test for the type of client at `index`.
-fn of_type(a: Args, index: usize) -> Result<fn(&Peer) -> bool> {
-    match &*a.word(index) {
-        "normal" => Ok(|peer| {
-            let details = peer.details.lock();
-            details.subscriptions == [0; 3] && !details.is_replica
-        }),
-        "pubsub" => Ok(|peer| peer.details.lock().subscriptions != [0; 3]),
-        "replica" | "slave" => Ok(|peer| peer.details.lock().is_replica),
-        "master" => Ok(|_| false),
-        _ => Err(format!("ERR Unknown client type '{}'", lossy(&a[index])).into()),
-    }
-}
-
 fn list(env: &mut Env, a: Args) -> Result {
-    let mut peers = env.server.peers.listed();
-    if a.len() == 4 && a.is(2, "type") {
-        let is_wanted = of_type(a, 3)?;
-        peers.retain(|peer| is_wanted(peer));
-    } else if a.len() > 3 && a.is(2, "id") {
-        let ids = (3..a.len()).try_fold(BTreeSet::new(), |mut ids, index| {
-            ids.insert(a.int_or(index, "ERR Invalid client ID")?);
-            memory::check().map(|()| ids).map_err(Error::from)
-        })?;
-        peers.retain(|peer| ids.contains(&(peer.id as i64)));
-    } else if a.len() != 2 {
-        return Err(SYNTAX);
-    }
+    let peers = client_filters::select(env, a, Purpose::List)?;
     let mut lines = String::new();
     for peer in &peers {
         turn::spend(8 * turn::STEP_WORK);
@@ -115,13 +96,10 @@ pub fn close(env: &mut Env, peer: &Peer) {
 }
 
 fn kill(env: &mut Env, a: Args) -> Result {
-    let mut peers = env.server.peers.listed();
-    peers.retain(|peer| !peer.is_killed());
-    let is_at = |peer: &Peer, local: bool, text: &[u8]| {
-        peer.addresses.is_some_and(|pair| if local { pair.1 } else { pair.0 }.to_string().as_bytes() == text)
-    };
     if a.len() == 3 {
-        close(env, peers.iter().find(|peer| is_at(peer, false, &a[2])).ok_or("ERR No such client")?);
+        let is_there = |peer: &Peer| peer.addresses.is_some_and(|(address, _)| address.to_string().as_bytes() == &a[2]);
+        let found = env.server.peers.listed().into_iter().find(|peer| !peer.is_killed() && is_there(peer));
+        close(env, &*found.ok_or("ERR No such client")?);
         env.out.ok();
         return Ok(());
     }
@@ -130,28 +108,8 @@ fn kill(env: &mut Env, a: Args) -> Result {
         env.out.integer(env.server.replication.break_link().into());
         return Ok(());
     }
-    let (mut options, mut skips_caller) = (a.options(2), true);
-    while let Some(option) = options.next() {
-        let value = options.value()?;
-        match &*option {
-            "id" => {
-                let id = parse_integer(value).filter(|&id| id > 0).ok_or("ERR client-id should be greater than 0")?;
-                peers.retain(|peer| peer.id == id as u64);
-            }
-            "type" => {
-                let is_wanted = of_type(a, options.index() - 1)?;
-                peers.retain(|peer| is_wanted(peer));
-            }
-            "user" => {
-                env.server.users.get(value).ok_or_else(|| format!("ERR No such user '{}'", lossy(value)))?;
-                peers.retain(|peer| peer.details.lock().user.name == value);
-            }
-            option @ ("addr" | "laddr") => peers.retain(|peer| is_at(peer, option == "laddr", value)),
-            "skipme" if matches!(&*Word::new(value), "yes" | "no") => skips_caller = value.eq_ignore_ascii_case(b"yes"),
-            _ => return Err(SYNTAX),
-        }
-    }
-    peers.retain(|peer| !skips_caller || peer.id != env.client.peer.id);
+    let mut peers = client_filters::select(env, a, Purpose::Kill)?;
+    peers.retain(|peer| !peer.is_killed());
     peers.iter().for_each(|peer| close(env, peer));
     env.out.integer(peers.len() as i64);
     Ok(())
@@ -203,9 +161,37 @@ fn reply(env: &mut Env, a: Args) -> Result {
     Ok(())
 }
 
+fn is_on(a: Args) -> Result<bool> {
+    a.options(2).choice(&[("on", true), ("off", false)]).ok_or(SYNTAX)
+}
+
 fn no_evict(env: &mut Env, a: Args) -> Result {
-    env.client.peer.details.lock().no_evict =
-        if a.is(2, "on") || a.is(2, "off") { a.is(2, "on") } else { return Err(SYNTAX) };
+    is_on(a).map(|is_on| env.client.peer.details.lock().no_evict = is_on).map(|()| env.out.ok())
+}
+
+fn no_touch(env: &mut Env, a: Args) -> Result {
+    is_on(a).map(|is_on| env.client.peer.details.lock().no_touch = is_on).map(|()| env.out.ok())
+}
+
+#[cold]
+fn setinfo(env: &mut Env, a: Args) -> Result {
+    let (given, value) = (lossy(&a[2]), a.at(3));
+    let part = a.options(2).choice(&[("lib-name", 0), ("lib-ver", 1)]);
+    let part: usize = part.ok_or_else(|| format!("ERR Unrecognized option '{given}'"))?;
+    if value.len() > limits::CLIENT_LIBRARY_MAX_BYTES {
+        return Err(format!("ERR {given} has at most {} bytes", limits::CLIENT_LIBRARY_MAX_BYTES).into());
+    } else if !value.iter().all(u8::is_ascii_graphic) {
+        return Err(format!("ERR {given} cannot contain spaces, newlines or special characters.").into());
+    }
+    let value = String::from_utf8_lossy(value).into();
+    env.client.peer.details.lock().library[part] = value;
+    env.out.ok();
+    Ok(())
+}
+
+fn capa(env: &mut Env, a: Args) -> Result {
+    let takes_redirects = (2..a.len()).any(|index| a.is(index, "redirect"));
+    env.client.peer.details.lock().takes_redirects |= takes_redirects;
     env.out.ok();
     Ok(())
 }

@@ -6,7 +6,8 @@ use super::sorted_set::scored;
 use pavo_data::types::combine::{Aggregate, Combination, Operation};
 
 const NEGATIVE_LIMIT: &str = "ERR LIMIT can't be negative";
-const AGGREGATES: &[(&str, Aggregate)] = &[("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max)];
+const AGGREGATES: &[(&str, Aggregate)] =
+    &[("sum", Aggregate::Sum), ("min", Aggregate::Min), ("max", Aggregate::Max), ("count", Aggregate::Count)];
 
 pub fn reply_set(c: &mut Call, a: Args, operation: Operation) -> Result {
     let start = c.out.bytes().len();
@@ -49,7 +50,7 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
     };
     let mut combination = Combination::open(c.db, operation, keys.clone(), true)?;
     let is_weighted = operation != Operation::Difference && output != Output::Count;
-    let (mut with_scores, mut limit) = (false, 0);
+    let (mut with_scores, mut counts, mut limit) = (false, false, 0);
     while let Some(option) = options.next() {
         match &*option {
             "weights" if is_weighted && options.left() >= keys.len() => {
@@ -58,8 +59,9 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
                 }
             }
             "aggregate" if is_weighted => {
-                let counts = (c.db.follows_primary() && options.take("count")).then_some(Aggregate::Count);
-                combination.set_aggregate(counts.or_else(|| options.choice(AGGREGATES)).ok_or(SYNTAX)?);
+                let aggregate = options.choice(AGGREGATES).ok_or(SYNTAX)?;
+                counts = matches!(aggregate, Aggregate::Count);
+                combination.set_aggregate(aggregate);
             }
             "withscores" if output == Output::Reply => with_scores = true,
             "limit" if output == Output::Count => limit = options.at_least(0, NEGATIVE_LIMIT)?,
@@ -71,8 +73,11 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
         Output::Reply => {
             combination.sorted(c.db, &mut scored(c.out, |out, count| start_pairs(out, count, with_scores), with_scores))
         }
-        Output::Store => combination
-            .store_sorted(c.db, &a[1])
-            .and_then(|replaced| reply_replaced(c, event::ZSET, name, &a[1], replaced)),
+        Output::Store => {
+            let replaced = combination.store_sorted(c.db, &a[1])?;
+            reply_replaced(c, event::ZSET, name, &a[1], replaced)?;
+            // Only Redis 8.8 could count them itself.
+            if counts { super::restate::value(c, &a[1]) } else { Ok(()) }
+        }
     }
 }

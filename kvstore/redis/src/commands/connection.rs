@@ -1,10 +1,10 @@
 //! The state of a connection.
 
-use super::info::REDIS_VERSION;
 use super::prelude::*;
 use crate::acl;
 use crate::clients::Replies;
 use crate::execute::authenticate;
+use pavo_data::rdb::REDIS_VERSION;
 use pavo_resp::Protocol;
 
 const OPENS: u32 = NOSCRIPT | FAST | NO_AUTH | WHILE_BUSY;
@@ -122,7 +122,7 @@ fn reset(env: &mut Env, _: Args) -> Result {
     client.log_in(env.server.users.default.clone());
     client.is_authenticated = client.peer.addresses.is_none_or(|(peer, _)| env.server.admits_without_password(peer));
     let mut details = client.peer.details.lock();
-    (details.name, details.no_evict) = (Vec::new(), false);
+    (details.name, details.no_evict, details.no_touch) = (Vec::new(), false, false);
     drop(details);
     env.out.status("RESET");
     Ok(())

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::restate;
+use pavo_data::rdb::Dialect;
 use pavo_data::rdb::payload::{self, Restored};
 
 #[rustfmt::skip]
@@ -15,7 +16,9 @@ pub static COMMANDS: &[Command] = &[
 ];
 
 fn dump(c: &mut Call, a: Args) -> Result {
-    let payload = c.db.find(&a[1])?.map(|entry| payload::of_value(c.db, &entry)).transpose()?;
+    let (entry, dialect) = (c.db.find(&a[1])?, Dialect::configured(c.db.dataset()));
+    let payload =
+        entry.map(|entry| payload::of_value(c.db, &entry, dialect.meeting(entry.head().need()))).transpose()?;
     c.out.bulk_or_null(payload);
     Ok(())
 }

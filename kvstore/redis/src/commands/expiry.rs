@@ -39,12 +39,54 @@ impl Unit {
     pub const UNIX_SECONDS: Self = Self { millis: 1000, is_from_now: false };
     pub const UNIX_MILLIS: Self = Self { millis: 1, is_from_now: false };
 
+    pub fn of_option(option: &str) -> Option<Self> {
+        match option {
+            "ex" => Some(Self::SECONDS),
+            "px" => Some(Self::MILLIS),
+            "exat" => Some(Self::UNIX_SECONDS),
+            "pxat" => Some(Self::UNIX_MILLIS),
+            _ => None,
+        }
+    }
+
+    /// A deadline in this unit, rounded up.
+    pub fn time_until(self, db: &mut Db, deadline: i64) -> i64 {
+        (deadline - self.origin(db) + self.millis - 1) / self.millis
+    }
+
     fn origin(self, db: &mut Db) -> i64 {
         if self.is_from_now { db.now() } else { 0 }
     }
 
     pub fn deadline(self, db: &mut Db, time: i64) -> Option<i64> {
         time.checked_mul(self.millis)?.checked_add(self.origin(db))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime<'a> {
+    Unsaid,
+    /// `KEEPTTL` for `SET`, and `PERSIST` for `GETEX`.
+    Word,
+    Until(Unit, &'a [u8]),
+}
+
+impl<'a> Lifetime<'a> {
+    /// An option may be repeated but not contradicted.
+    pub fn parse(self, option: &str, options: &mut Options<'a>, word: &str) -> Result<Self> {
+        let unit = match Unit::of_option(option) {
+            Some(unit) => unit,
+            _ if option == word && !matches!(self, Self::Until(..)) => return Ok(Self::Word),
+            _ => return Err(SYNTAX),
+        };
+        let agrees = self == Self::Unsaid || matches!(self, Self::Until(earlier, _) if earlier == unit);
+        if agrees { Ok(Self::Until(unit, options.value()?)) } else { Err(SYNTAX) }
+    }
+
+    pub fn deadline(self, db: &mut Db, command: &str) -> Result<Option<i64>> {
+        let Self::Until(unit, time) = self else { return Ok(None) };
+        let time = Some(parse_integer(time).ok_or(NOT_INTEGER)?).filter(|&time| time > 0);
+        time.and_then(|time| unit.deadline(db, time)).map(Some).ok_or_else(|| invalid_time(command))
     }
 }
 
@@ -61,6 +103,15 @@ pub fn expire_at(c: &mut Call, key: &[u8], entry: &Entry, deadline: i64) -> Resu
         c.changed(event::GENERIC, "del", key);
         c.propagate(&[Bytes(b"DEL"), Bytes(key)])
     }
+}
+
+/// For a key that would be given a value whose deadline has come.
+pub fn remove_at_once(c: &mut Call, key: &[u8]) -> Result {
+    if !c.db.remove(key)? {
+        return Ok(());
+    }
+    c.changed(event::GENERIC, "del", key);
+    c.propagate(&[Bytes(b"DEL"), Bytes(key)])
 }
 
 /// Says whether the key had a deadline.

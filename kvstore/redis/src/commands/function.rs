@@ -4,7 +4,8 @@ use super::prelude::*;
 use super::restate;
 use super::script::{RUNS, has_flush_mode};
 use crate::execute::BUSY;
-use crate::interpreters::Libraries;
+use crate::interpreters::{Libraries, name_of};
+use crate::limits::{SLOWLOG_ARGUMENT_MAX_BYTES, SLOWLOG_ARGUMENTS_MAX};
 use crate::scripting::libraries::{self, Loader, with_libraries};
 use crate::scripting::{self, key_count, may_write};
 use core::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,7 @@ const USAGE: &str = "function numkeys [key ...] [argument ...]";
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::batch(("fcall", "7.0.0", -3), RUNS | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
+    Command::batch(("fcall", "7.0.0", -3), RUNS | BY_FUNCTION_NAME | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
         |c, a| fcall(c, a, false), USAGE, "Runs a function as one batch."),
     Command::batch(("fcall_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)], |c, a| fcall(c, a, true),
         USAGE, "Runs a function that has the flag `no-writes`."),
@@ -48,7 +49,9 @@ fn fcall(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
         if function.flags.iter().any(|flag| flag == "allow-oom") {
             scripting::allow_oom(c);
         }
-        loader.supervision.running.name.call_once(|| function.name.clone());
+        let shown =
+            a.from(0).take(SLOWLOG_ARGUMENTS_MAX).map(|word| &word[..word.len().min(SLOWLOG_ARGUMENT_MAX_BYTES)]);
+        loader.supervision.running.function.call_once(|| (function.name.clone(), OwnedArgs::new(shown)));
         loader.need(library)?;
         let (handle, words) = (&library.handle(function), &mut a.from(3));
         let script = Invocation { handle, name: &function.name, passing: Passing::Parameters, words, keys };
@@ -71,8 +74,14 @@ fn delete(c: &mut Batch, a: Args) -> Result {
     Ok(())
 }
 
+fn too_many(a: Args) -> Error {
+    format!("ERR unknown subcommand or wrong number of arguments for '{}'. Try FUNCTION HELP.", lossy(&a[1])).into()
+}
+
 fn flush(c: &mut Batch, a: Args) -> Result {
-    if !has_flush_mode(a) {
+    if a.len() > 3 {
+        return Err(too_many(a));
+    } else if !has_flush_mode(a) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
     }
     libraries::delete_all(c)?;
@@ -123,7 +132,10 @@ fn dump(c: &mut Batch, _: Args) -> Result {
 
 fn restore(c: &mut Batch, a: Args) -> Result {
     let policy = a.word(3);
-    if a.len() > 4 || a.len() == 4 && !matches!(&*policy, "flush" | "append" | "replace") {
+    if a.len() > 4 {
+        return Err(too_many(a));
+    }
+    if a.len() == 4 && !matches!(&*policy, "flush" | "append" | "replace") {
         return Err("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.".into());
     }
     let source = verify(&a[2]).ok_or("ERR payload version or checksum are wrong")?;
@@ -136,7 +148,12 @@ fn restore(c: &mut Batch, a: Args) -> Result {
             if reader.array()? != [opcode::LIBRARY] {
                 return Err("ERR given type is not a function".into());
             }
-            loader.add(set, &reader.string()?, &*policy == "replace")?;
+            let code = reader.string()?;
+            let (name, _) = name_of(&code)?;
+            if &*policy != "replace" && set.libraries.contains_key(&name) {
+                return Err(format!("ERR Library {name} already exists").into());
+            }
+            loader.add(set, &code, true)?;
         }
         Ok(())
     };
@@ -147,7 +164,7 @@ fn restore(c: &mut Batch, a: Args) -> Result {
 
 fn stats(env: &mut Env, _: Args) -> Result {
     let slowest = env.server.scripts.roster.slowest();
-    let running = slowest.iter().find_map(|running| Some((running.name.get()?, running.started)));
+    let running = slowest.iter().find_map(|running| Some((running.function.get()?, running.started)));
     if running.is_none() && slowest.iter().any(|running| running.is_busy.load(Relaxed)) {
         return Err(BUSY);
     }
@@ -157,9 +174,12 @@ fn stats(env: &mut Env, _: Args) -> Result {
     out.map(2);
     out.bulk("running_script");
     match running {
-        Some((name, started)) => {
-            out.map(2);
-            ["name", name, "duration_ms"].iter().for_each(|word| out.bulk(word));
+        Some(((name, command), started)) => {
+            out.map(3);
+            ["name", name, "command"].iter().for_each(|word| out.bulk(word));
+            out.array(command.args().len());
+            command.args().from(0).for_each(|word| out.bulk(word));
+            out.bulk("duration_ms");
             out.integer(runtime().now().since(started).as_millis() as i64);
         }
         None => out.null(),

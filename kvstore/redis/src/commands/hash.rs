@@ -1,6 +1,7 @@
 //! Commands on hashes.
 
-use super::outcomes::{reply_len, reply_removed};
+use super::field_expiry::restate_field;
+use super::outcomes::reply_removed;
 use super::prelude::*;
 use super::sampling::Sampling;
 use super::scanning::scan_collection;
@@ -28,8 +29,8 @@ pub static COMMANDS: &[Command] = &[
         "key field", "Tells whether a field exists."),
     Command::data(("hstrlen", "3.2.0", 3), READ | FAST, &[key(1, RO).needing(MAY_READ)], hstrlen,
         "key field", "Gets the length of a field's value."),
-    Command::data(("hlen", "2.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::Hash),
-        "key", "Counts a hash's fields."),
+    Command::data(("hlen", "2.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS,
+        |c, a| hash::len(c.db, &a[1]).map(|len| c.out.integer(len as i64)), "key", "Counts a hash's fields."),
     Command::data(("hgetall", "2.0.0", 2), READ, READS, |c, a| all(c, a, true, true),
         "key", "Gets every field and value."),
     Command::data(("hkeys", "2.0.0", 2), READ, READS, |c, a| all(c, a, true, false), "key", "Gets every field."),
@@ -37,7 +38,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("hrandfield", "6.2.0", -2), READ, READS, hrandfield,
         "key [count [WITHVALUES]]", "Gets random fields."),
     Command::data(("hscan", "2.8.0", -3), READ, READS, |c, a| scan_collection(c, a, Kind::Hash),
-        "key cursor [MATCH pattern] [COUNT count]", "Goes through the fields in steps."),
+        "key cursor [MATCH pattern] [COUNT count] [NOVALUES]", "Goes through the fields in steps."),
 ];
 
 fn set(c: &mut Call, a: Args, command: &str) -> Result<i64> {
@@ -59,17 +60,18 @@ fn hsetnx(c: &mut Call, a: Args) -> Result {
 }
 
 fn hincrby(c: &mut Call, a: Args) -> Result {
-    let sum = hash::add_integer(c.db, &a[1], &a[2], a.int(3)?)?;
+    let (sum, deadline) = hash::add_integer(c.db, &a[1], &a[2], a.int(3)?)?;
     c.changed(event::HASH, "hincrby", &a[1]);
     c.out.integer(sum);
-    Ok(())
+    // A replica that goes by its own clock would add to nothing.
+    deadline.map_or(Ok(()), |_| restate_field(c, &a[1], (&a[2], &Digits::new(sum)), deadline))
 }
 
 fn hincrbyfloat(c: &mut Call, a: Args) -> Result {
-    let sum = hash::add_float(c.db, &a[1], &a[2], &a[3])?;
+    let (sum, deadline) = hash::add_float(c.db, &a[1], &a[2], &a[3])?;
     c.changed(event::HASH, "hincrbyfloat", &a[1]);
     c.out.bulk(&sum);
-    c.propagate_words([b"HSET", &a[1], &a[2], sum.as_bytes()])
+    restate_field(c, &a[1], (&a[2], sum.as_bytes()), deadline)
 }
 
 fn hdel(c: &mut Call, a: Args) -> Result {

@@ -7,7 +7,7 @@ use pavo_data::types::string::hyperloglog;
 pub static COMMANDS: &[Command] = &[
     Command::data(("pfadd", "2.8.9", -2), WRITE | FAST, INSERTS, pfadd,
         "key [element ...]", "Adds elements to a HyperLogLog.").cut(|_| Cut::items(2, 1)),
-    Command::data(("pfcount", "2.8.9", -2), READ, &[keys_from(1, RW | ACCESS)], pfcount,
+    Command::data(("pfcount", "2.8.9", -2), PAUSED_AS_WRITE | READ, &[keys_from(1, RW | ACCESS)], pfcount,
         "key [key ...]", "Estimates the number of distinct elements."),
     Command::data(("pfmerge", "2.8.9", -2), WRITE,
         &[key(1, RW | ACCESS | INSERT).needing(MAY_CHANGE), keys_from(2, RO | ACCESS)], pfmerge,

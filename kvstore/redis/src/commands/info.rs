@@ -1,6 +1,7 @@
 //! `INFO`.
 
 use super::prelude::*;
+use crate::clients::Details;
 use crate::execute::Shared;
 use crate::notify::Topic;
 use crate::table::table;
@@ -10,9 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
 use pavo_data::codec::{deadlines_counter, keys_counter};
 use pavo_data::limits::DATABASES;
-
-/// The release whose behaviour Pavo follows. Clients choose what to send by it.
-pub const REDIS_VERSION: &str = "7.0.15";
+use pavo_data::rdb::REDIS_VERSION;
 
 pub static COMMANDS: &[Command] = &[Command::plain(
     ("info", "1.0.0", -1),
@@ -103,14 +102,28 @@ fn clients(server: &Shared, fields: &mut Fields) {
     let peers = server.peers.listed();
     fields.put("connected_clients", peers.len());
     fields.put("maxclients", server.setting(Id::MaxClients));
-    fields.put("blocked_clients", peers.iter().filter(|peer| peer.details.lock().blocked.is_some()).count());
+    let count = |test: fn(&Details) -> bool| peers.iter().filter(|peer| test(&peer.details.lock())).count();
+    fields.put("blocked_clients", count(|it| it.blocked.is_some()) + server.paused_clients.load(Relaxed));
     fields.put("tracking_clients", server.tracking.clients());
+    fields.put("pubsub_clients", count(|it| it.subscriptions != [0; 3]));
+    let (lists, mut keys, mut of_groups) = (&server.waiters.lists, 0, 0);
+    for db in 0..DATABASES {
+        for key in lists.keys(db) {
+            keys += 1;
+            of_groups += usize::from(
+                lists.of(db, &key).iter().any(|waiter| waiter.kind == Kind::Stream && waiter.row.has(WRITE)),
+            );
+        }
+    }
+    fields.put("total_blocking_keys", keys);
+    fields.put("total_blocking_keys_on_nokey", of_groups);
 }
 
 fn memory(server: &Shared, fields: &mut Fields) {
     let machine = runtime().stats();
     fields.size("used_memory", machine.heap_used_bytes);
     fields.size("used_memory_rss", machine.heap_used_bytes + server.store.mapping().stats().cache_used_bytes);
+    fields.put("allocator_allocated", machine.heap_used_bytes);
     fields.size("total_system_memory", machine.memory_bytes);
     fields.size("maxmemory", 0);
     fields.put("maxmemory_policy", "noeviction");
@@ -154,6 +167,7 @@ fn stats(server: &Shared, fields: &mut Fields) {
     fields.put("total_net_input_bytes", stats.traffic.total(|core| &core.input_bytes));
     fields.put("total_net_output_bytes", stats.traffic.total(|core| &core.output_bytes));
     fields.count("rejected_connections", &stats.rejected_connections);
+    fields.count("expired_subkeys", &stats.expired_fields);
     fields.count("expired_keys", &stats.expired_keys);
     fields.put("evicted_keys", 0);
     fields.count("evicted_clients", &server.peers.evicted);
@@ -164,6 +178,9 @@ fn stats(server: &Shared, fields: &mut Fields) {
     fields.put("keyspace_misses", stats.traffic.total(|core| &core.keyspace_misses));
     for (name, topic) in ["pubsub_channels", "pubsub_patterns", "pubsubshard_channels"].into_iter().zip(Topic::ALL) {
         fields.put(name, server.channels.count(topic));
+    }
+    for (name, total) in ["keys", "items", "prefixes"].into_iter().zip(server.tracking.totals()) {
+        fields.put(&format!("tracking_total_{name}"), total);
     }
     fields.put("total_error_replies", stats.errors.lock().values().sum::<u64>());
 }

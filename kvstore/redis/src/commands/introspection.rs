@@ -131,7 +131,7 @@ fn describe_spec(out: &mut Reply, spec: &KeySpec) {
         Find::Range { last, step, limit } => {
             find("range", &[("lastkey", last as i64), ("keystep", step as i64), ("limit", limit as i64)]);
         }
-        Find::Counted => find("keynum", &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]),
+        Find::Counted { step } => find("keynum", &[("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)]),
         Find::Unknown => find("unknown", &[]),
     }
 }
@@ -205,6 +205,15 @@ fn getkeys(env: &mut Env, a: Args, with_flags: bool) -> Result {
         let flags = if spec.flags & VARIABLE != 0 && spec.needs == MAY_CHANGE { OW | UPDATE } else { spec.flags };
         keys.push((index, flags & !VARIABLE));
     });
+    let is_overcounted = row.keys.iter().any(|spec| match (spec.begin, spec.find) {
+        (Begin::Index(at), Find::Counted { step }) => {
+            args.int(at).is_ok_and(|count| count > ((args.len() - at - 1) / step) as i64)
+        }
+        _ => false,
+    });
+    if is_overcounted {
+        keys.clear();
+    }
     if keys.is_empty() && !row.has(SCRIPT) {
         return Err("ERR Invalid arguments specified for command".into());
     }

@@ -1,6 +1,7 @@
-//! `SLOWLOG` and `LATENCY`.
+//! `SLOWLOG`, `COMMANDLOG` and `LATENCY`.
 
 use super::prelude::*;
+use crate::stats::Excess;
 use crate::table::{Row, table};
 use core::fmt::Write;
 
@@ -9,8 +10,16 @@ const OPERATOR: u32 = ADMIN | NOSCRIPT;
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     Command::plain(("slowlog|get", "2.2.12", -2), ADMIN, slowlog_get, "[count]", "Returns the latest slow commands."),
-    Command::plain(("slowlog|len", "2.2.12", 2), ADMIN, slowlog_len, "", "Counts the slow log's entries."),
-    Command::plain(("slowlog|reset", "2.2.12", 2), ADMIN, slowlog_reset, "", "Empties the slow log."),
+    Command::plain(("slowlog|len", "2.2.12", 2), ADMIN, |env, _| log_len(env, Excess::Time),
+        "", "Counts the slow log's entries."),
+    Command::plain(("slowlog|reset", "2.2.12", 2), ADMIN, |env, _| log_reset(env, Excess::Time),
+        "", "Empties the slow log."),
+    Command::plain(("commandlog|get", "8.1.0", 4), ADMIN, |env, a| log_get(env, a.get(2), excess(a, 3)?),
+        "count SLOW|LARGE-REQUEST|LARGE-REPLY", "Returns the latest commands that were slow or large."),
+    Command::plain(("commandlog|len", "8.1.0", 3), ADMIN, |env, a| log_len(env, excess(a, 2)?),
+        "SLOW|LARGE-REQUEST|LARGE-REPLY", "Counts a log's entries."),
+    Command::plain(("commandlog|reset", "8.1.0", 3), ADMIN, |env, a| log_reset(env, excess(a, 2)?),
+        "SLOW|LARGE-REQUEST|LARGE-REPLY", "Empties a log."),
     Command::plain(("latency|latest", "2.8.13", 2), OPERATOR, latest,
         "", "Returns the latest and the worst spike of each event."),
     Command::plain(("latency|history", "2.8.13", 3), OPERATOR, history,
@@ -21,14 +30,26 @@ pub static COMMANDS: &[Command] = &[
         "[command ...]", "Returns how long commands have taken, in powers of two."),
 ];
 
+fn excess(a: Args, index: usize) -> Result<Excess> {
+    let kinds = [("slow", Excess::Time), ("large-request", Excess::Request), ("large-reply", Excess::Reply)];
+    Ok(a.options(index)
+        .choice(&kinds)
+        .ok_or("ERR type should be one of the following: slow, large-request, large-reply")?)
+}
+
 fn slowlog_get(env: &mut Env, a: Args) -> Result {
-    let count = a.get(2).map_or(Some(10), parse_integer).filter(|&count| count >= -1 && a.len() <= 3);
+    log_get(env, Some(a.get(2).unwrap_or(b"10")).filter(|_| a.len() <= 3), Excess::Time)
+}
+
+#[cold]
+fn log_get(env: &mut Env, count: Option<&[u8]>, excess: Excess) -> Result {
+    let count = count.and_then(parse_integer).filter(|&count| count >= -1);
     let count = count.ok_or("ERR count should be greater than or equal to -1")? as usize;
-    let entries: Vec<_> = env.server.stats.slow_log.lock().entries.iter().take(count).cloned().collect();
+    let entries: Vec<_> = env.server.stats.logs.of(excess).lock().entries.iter().take(count).cloned().collect();
     env.out.array(entries.len());
     for entry in entries {
         env.out.array(6);
-        [entry.id as i64, entry.unix_seconds, entry.micros as i64].iter().for_each(|&number| env.out.integer(number));
+        [entry.id as i64, entry.unix_seconds, entry.amount as i64].iter().for_each(|&number| env.out.integer(number));
         env.out.array(entry.words.len());
         entry.words.iter().for_each(|word| env.out.bulk(word));
         env.out.bulk(entry.address);
@@ -37,14 +58,14 @@ fn slowlog_get(env: &mut Env, a: Args) -> Result {
     Ok(())
 }
 
-fn slowlog_len(env: &mut Env, _: Args) -> Result {
-    let len = env.server.stats.slow_log.lock().entries.len();
+fn log_len(env: &mut Env, excess: Excess) -> Result {
+    let len = env.server.stats.logs.of(excess).lock().entries.len();
     env.out.integer(len as i64);
     Ok(())
 }
 
-fn slowlog_reset(env: &mut Env, _: Args) -> Result {
-    env.server.stats.slow_log.lock().entries.clear();
+fn log_reset(env: &mut Env, excess: Excess) -> Result {
+    env.server.stats.logs.of(excess).lock().entries.clear();
     env.out.ok();
     Ok(())
 }

@@ -25,10 +25,10 @@ pub static COMMANDS: &[Command] = &[
         "key [count]", "Takes elements from the tail.").unanswered(|a| as_trim(a, End::Right)),
     Command::data(("lmpop", "7.0.0", -4), POPS, &[counted_keys(1, RW | ACCESS | DELETE)], |c, a| multi_pop(c, a, 1),
         "numkeys key [key ...] LEFT|RIGHT [COUNT count]", "Takes elements from the first list that has any.").stated(),
-    Command::data(("blpop", "2.0.0", -3), POPS | BLOCKING | NOSCRIPT, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
+    Command::data(("blpop", "2.0.0", -3), POPS | BLOCKING, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
         |c, a| blocking_pop(c, a, End::Left), "key [key ...] timeout",
         "Takes the head of the first list that has one, or waits for it.").stated(),
-    Command::data(("brpop", "2.0.0", -3), POPS | BLOCKING | NOSCRIPT, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
+    Command::data(("brpop", "2.0.0", -3), POPS | BLOCKING, &[key_range(1, -2, 1, RW | ACCESS | DELETE)],
         |c, a| blocking_pop(c, a, End::Right), "key [key ...] timeout",
         "Takes the tail of the first list that has one, or waits for it.").stated(),
     Command::data(("blmpop", "7.0.0", -5), POPS | BLOCKING, &[counted_keys(2, RW | ACCESS | DELETE)],
@@ -42,10 +42,10 @@ pub static COMMANDS: &[Command] = &[
         &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)],
         |c, a| transfer(c, a, End::Right, End::Left, Wait::No).map(drop), "source destination",
         "Moves the tail of one list to the head of another."),
-    Command::data(("blmove", "6.2.0", 6), WRITE | AMENDS | BLOCKING | NOSCRIPT,
+    Command::data(("blmove", "6.2.0", 6), WRITE | AMENDS | BLOCKING,
         &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], blmove,
         "source destination LEFT|RIGHT LEFT|RIGHT timeout", "`LMOVE` that waits.").stated(),
-    Command::data(("brpoplpush", "2.2.0", 4), WRITE | AMENDS | BLOCKING | NOSCRIPT,
+    Command::data(("brpoplpush", "2.2.0", 4), WRITE | AMENDS | BLOCKING,
         &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], brpoplpush,
         "source destination timeout", "`RPOPLPUSH` that waits.").stated(),
     Command::data(("llen", "1.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::List),
@@ -205,7 +205,7 @@ fn lpos(c: &mut Call, a: Args) -> Result {
     let (mut options, mut rank, mut count, mut within) = (a.options(3), 1, None, 0);
     while let Some(option) = options.next() {
         match &*option {
-            "rank" => rank = Some(options.int()?).filter(|&rank| rank != 0).ok_or(ZERO_RANK)?,
+            "rank" => rank = Some(negatable(options.int()?)?).filter(|&rank| rank != 0).ok_or(ZERO_RANK)?,
             "count" => count = Some(options.at_least(0, "ERR COUNT can't be negative")?),
             "maxlen" => within = options.at_least(0, "ERR MAXLEN can't be negative")?,
             _ => return Err(SYNTAX),
@@ -240,8 +240,14 @@ fn linsert(c: &mut Call, a: Args) -> Result {
     Ok(())
 }
 
+fn negatable(number: i64) -> Result<i64> {
+    const RANGE: &str = "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807";
+    if number == i64::MIN { Err(RANGE.into()) } else { Ok(number) }
+}
+
 fn lrem(c: &mut Call, a: Args) -> Result {
-    let count = a.int(2)?;
+    // An older primary takes any count.
+    let count = if c.db.follows_primary() { a.int(2)? } else { negatable(a.int(2)?)? };
     let from = if count < 0 { End::Right } else { End::Left };
     let removed = list::remove(c.db, &a[1], &a[3], or_all(count.unsigned_abs()), from)?;
     reply_removed(c, event::LIST, "lrem", &a[1], removed)

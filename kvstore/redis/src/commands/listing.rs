@@ -43,7 +43,7 @@ fn keys(c: &mut Call, a: Args) -> Result {
 }
 
 fn scan(c: &mut Call, a: Args) -> Result {
-    let scan = Scan::parse(a.options(1), true)?;
+    let scan = Scan::parse(a.options(1), None)?;
     let prefix = scan.prefix();
     // A place is the last damaged block that the scan has told of, then the next key.
     let place = scan.resume(c)?.unwrap_or_default();

@@ -4,15 +4,19 @@ mod admin;
 mod bitfield;
 mod bitmap;
 mod caching;
+mod client_filters;
 mod clients;
 mod combine;
+mod comparing;
 mod connection;
 mod dump;
 mod expiry;
+mod field_expiry;
 mod function;
 mod geo;
 mod hash;
 mod hyperloglog;
+mod increx;
 mod info;
 mod introspection;
 mod keys;
@@ -20,6 +24,7 @@ mod latency;
 mod lcs;
 mod list;
 mod listing;
+mod migrate;
 mod outcomes;
 mod pavo;
 mod popping;
@@ -44,13 +49,16 @@ pub use reference::reference;
 
 static GROUPS: &[Group] = &[
     ("Strings", "string", string::COMMANDS),
+    ("Strings", "string", comparing::COMMANDS),
     ("Bitmaps", "bitmap", bitmap::COMMANDS),
     ("HyperLogLog", "hyperloglog", hyperloglog::COMMANDS),
     ("Keys", "keyspace", keys::COMMANDS),
     ("Keys", "keyspace", expiry::COMMANDS),
     ("Keys", "keyspace", listing::COMMANDS),
     ("Keys", "keyspace", dump::COMMANDS),
+    ("Keys", "keyspace", migrate::COMMANDS),
     ("Hashes", "hash", hash::COMMANDS),
+    ("Hashes", "hash", field_expiry::COMMANDS),
     ("Lists", "list", list::COMMANDS),
     ("Lists", "list", sort::COMMANDS),
     ("Sets", "set", set::COMMANDS),

@@ -1,13 +1,15 @@
 //! Tells replicas what a key is now, in words that each reads the same, whatever its version and its clock.
 
+use super::field_expiry::restate_deadline;
 use super::prelude::*;
 use crate::history::Argument::Value;
-use pavo_data::codec::listpack;
+use pavo_data::codec::{Need, listpack};
 use pavo_data::rdb::payload::{seal, verify, version_of};
 use pavo_data::rdb::read::{Element, Reader};
-use pavo_data::rdb::save::{Writer, format_of};
-use pavo_data::rdb::{MALFORMED, WRITTEN_VERSION, stream};
+use pavo_data::rdb::save::Writer;
+use pavo_data::rdb::{Dialect, MALFORMED, PLAIN_VERSION, stream};
 use pavo_data::types::collection::open_entry;
+use pavo_data::types::dictionary::Hash;
 use pavo_data::types::stream::{EntryId, Stream, entry_parts};
 
 /// If the command has written and there are replicas, says what `describe` makes of the key, or that it is gone.
@@ -34,7 +36,7 @@ pub fn restored(c: &mut Call, key: &[u8], given: &[u8]) -> Result {
 }
 
 fn is_newer(payload: &[u8]) -> bool {
-    version_of(payload) > Some(WRITTEN_VERSION)
+    version_of(payload) > Some(PLAIN_VERSION)
 }
 
 /// For `FUNCTION RESTORE`.
@@ -55,6 +57,7 @@ fn restore(c: &mut Call, key: &[u8], entry: &Entry, payload: &[u8]) -> Result {
 
 fn payload_or_whole(c: &mut Call, key: &[u8], entry: &Entry, given: &[u8]) -> Result {
     let is_readable = !is_newer(given)
+        && entry.head().need() == Need::Nothing
         && match entry.kind {
             Kind::String => true,
             Kind::Stream => !open_entry(c.db, entry).and_then(|stream| has_two_forms(c.db, &stream))?,
@@ -69,18 +72,34 @@ fn whole(c: &mut Call, key: &[u8], entry: &Entry) -> Result {
         let words = [Bytes(b"SET"), Bytes(key), Value(entry), Bytes(b"PXAT"), Number(entry.deadline.unwrap_or(0))];
         return c.propagate(&words[..if entry.deadline.is_some() { 5 } else { 3 }]);
     }
-    let mut own = Writer::default();
-    own.raw(c.db, &[&[format_of(entry.kind)]])?;
+    collection(c, key, entry)
+}
+
+#[cold]
+fn collection(c: &mut Call, key: &[u8], entry: &Entry) -> Result {
+    let need = entry.head().need();
+    let is_newest = entry.kind == Kind::Stream && need != Need::Nothing && c.may_tell_of_newest_streams();
+    let dialect = if is_newest { Dialect::of_family(false).meeting(need) } else { Dialect::default() };
+    let (mut own, format) = (Writer::default().speaking(dialect), dialect.format_of(entry));
+    own.raw(c.db, &[&[format]])?;
     if entry.kind == Kind::Stream {
         let mut stream: Stream = open_entry(c.db, entry)?;
         if has_two_forms(c.db, &stream)? {
-            stream::write_without_entries(c.db, &mut stream, &mut own)?;
+            stream::write_without_entries(c.db, &mut stream, format, &mut own)?;
             seal(c.db, own).and_then(|payload| restore(c, key, entry, &payload))?;
             return add_entries(c, key, &stream);
         }
     }
     own.value(c.db, entry)?;
-    seal(c.db, own).and_then(|payload| restore(c, key, entry, &payload))
+    seal(c.db, own).and_then(|payload| restore(c, key, entry, &payload))?;
+    if need == Need::FieldDeadlines {
+        let hash: Hash = open_entry(c.db, entry)?;
+        let mut fields = hash.names(c.db, false)?.with_expired();
+        while let Some(field) = fields.next_field(c.db, &hash)? {
+            field.deadline.map_or(Ok(()), |_| restate_deadline(c, key, &[field.name], field.deadline))?;
+        }
+    }
+    Ok(())
 }
 
 /// For a list, a set, a sorted set or a hash, which Pavo writes without listpacks.

@@ -10,6 +10,7 @@ pub struct Scan<'a> {
     /// How many records to examine.
     pub count: usize,
     pub type_name: Option<&'a [u8]>,
+    with_values: bool,
 }
 
 fn parse_cursor(text: &[u8]) -> Result<u64> {
@@ -18,13 +19,19 @@ fn parse_cursor(text: &[u8]) -> Result<u64> {
 }
 
 impl<'a> Scan<'a> {
-    /// Reads the cursor, and the options after it.
-    pub fn parse(mut options: Options<'a>, takes_type: bool) -> Result<Self> {
-        let mut scan = Self { cursor: parse_cursor(options.value()?)?, pattern: None, count: 10, type_name: None };
+    /// Reads the cursor, and the options after it. A scan of keys has no `kind`.
+    pub fn parse(mut options: Options<'a>, kind: Option<Kind>) -> Result<Self> {
+        let cursor = parse_cursor(options.value()?)?;
+        let mut scan = Self { cursor, pattern: None, count: 10, type_name: None, with_values: true };
         while let Some(option) = options.next() {
             match &*option {
                 "match" => scan.pattern = Some(options.value()?),
-                "type" if takes_type => scan.type_name = Some(options.value()?),
+                "type" if kind.is_none() => scan.type_name = Some(options.value()?),
+                "novalues" if kind != Some(Kind::Hash) => {
+                    return Err("ERR NOVALUES option can only be used in HSCAN".into());
+                }
+                "novalues" => scan.with_values = false,
+                "noscores" if kind == Some(Kind::SortedSet) => scan.with_values = false,
                 "count" => match options.int()? {
                     ..1 => return Err(SYNTAX),
                     count => scan.count = limits::SCAN_COUNT_MAX.min(count as usize),
@@ -63,10 +70,11 @@ pub fn scan_collection(c: &mut Call, a: Args, kind: Kind) -> Result {
     // The options of a scan of nothing are never looked at.
     let mut scanned = Scanned::default();
     if let Some(entry) = c.db.find_as(&a[1], kind)? {
-        let scan = Scan::parse(a.options(2), false)?;
+        let scan = Scan::parse(a.options(2), Some(kind))?;
         let from = if sample::Scan::takes_steps(&entry)? { scan.resume(c)? } else { None }.unwrap_or_default();
         let (prefix, matches) = (&scan.prefix(), &|name: &[u8]| scan.matches(name));
-        scanned = sample::Scan { from: &from, prefix, matches, count: scan.count }.run(c.db, &entry)?;
+        scanned = sample::Scan { from: &from, prefix, matches, count: scan.count, with_values: scan.with_values }
+            .run(c.db, &entry)?;
     }
     write_cursor(c.cursors(), c.out, scanned.next.as_deref());
     c.out.array(scanned.found.len());

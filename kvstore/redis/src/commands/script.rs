@@ -21,7 +21,7 @@ pub static COMMANDS: &[Command] = &[
         |c, a| eval(c, a, false), USAGE, "Runs a Lua script as one batch."),
     Command::batch(("eval_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)], |c, a| eval(c, a, true),
         USAGE, "Runs a script that may not write."),
-    Command::batch(("evalsha", "2.6.0", -3), RUNS | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
+    Command::batch(("evalsha", "2.6.0", -3), RUNS | BY_SHA | MAY_WRITE, &[counted_keys(2, RW | ACCESS | UPDATE)],
         |c, a| evalsha(c, a, false), SHA_USAGE, "Runs a script that was sent before."),
     Command::batch(("evalsha_ro", "7.0.0", -3), RUNS | READ, &[counted_keys(2, RO | ACCESS)],
         |c, a| evalsha(c, a, true), SHA_USAGE, "Runs a script that was sent before, and may not write."),
@@ -29,6 +29,7 @@ pub static COMMANDS: &[Command] = &[
         "script", "Keeps a script until a restart, and returns its SHA-1."),
     Command::plain(("script|exists", "2.6.0", -3), NOSCRIPT, exists,
         "sha1 [sha1 ...]", "Says which scripts are kept."),
+    Command::plain(("script|show", "8.0.0", 3), NOSCRIPT, show, "sha1", "Returns a script that is kept."),
     Command::batch(("script|flush", "2.6.0", -2), NOSCRIPT, &[], flush, "[ASYNC|SYNC]", "Forgets all scripts."),
     Command::plain(("script|kill", "2.6.0", 2), NOSCRIPT | WHILE_BUSY, |env, _| scripting::kill(env, Passing::Globals),
         "", "Stops the busy scripts, or else the oldest one, unless they have written."),
@@ -45,7 +46,7 @@ fn copy(c: &mut Batch, source: &[u8]) -> Result<Vec<u8>> {
 
 fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
     let Some((mut words, body)) = split_shebang(source) else {
-        return Ok(Script { source: copy(c, source)?, declares_writes: None, allows_oom: false });
+        return Ok(Script { source: copy(c, source)?, body_start: 0, declares_writes: None, allows_oom: false });
     };
     let body = body.ok_or("ERR Invalid script shebang")?;
     match words.next().unwrap_or_default() {
@@ -65,7 +66,12 @@ fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
             allows_oom |= flag == b"allow-oom";
         }
     }
-    Ok(Script { source: copy(c, body)?, declares_writes: Some(writes), allows_oom })
+    Ok(Script {
+        source: copy(c, source)?,
+        body_start: source.len() - body.len(),
+        declares_writes: Some(writes),
+        allows_oom,
+    })
 }
 
 /// The script that `source` is, and whether the cache has it.
@@ -92,7 +98,7 @@ fn keep(c: &Batch, sha: Sha, script: &Arc<Script>, is_pinned: bool) -> Result {
 fn run(c: &mut Batch, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_read_only: bool) -> Result {
     let (sha, script, is_cached) = found;
     with_interpreter(c, Passing::Globals, |c, interpreter, supervision| {
-        interpreter.lua.compile(&sha, &script.source, supervision).map_err(refusal)?;
+        interpreter.lua.compile(&sha, script.body(), supervision).map_err(refusal)?;
         if !is_cached {
             // It runs whether or not there is room to keep it.
             let _ = keep(c, sha, &script, false);
@@ -128,7 +134,7 @@ fn evalsha(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
 fn load(c: &mut Batch, a: Args) -> Result {
     let (sha, script, _) = identify(c, &a[2])?;
     with_interpreter(c, Passing::Globals, |c, interpreter, supervision| {
-        interpreter.lua.compile(&sha, &script.source, supervision).map_err(refusal)?;
+        interpreter.lua.compile(&sha, script.body(), supervision).map_err(refusal)?;
         keep(c, sha, &script, true)
     })?;
     c.out.bulk(sha);
@@ -142,6 +148,12 @@ fn exists(env: &mut Env, a: Args) -> Result {
         let is_kept = find(env.server, sha).is_some();
         env.out.integer(is_kept.into());
     }
+    Ok(())
+}
+
+fn show(env: &mut Env, a: Args) -> Result {
+    let (_, script, _) = find(env.server, &a[2]).ok_or("NOSCRIPT No matching script.")?;
+    env.out.bulk(&script.source);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Strings and counters.
 
-use super::expiry::{self, Unit};
+use super::comparing::Comparison;
+use super::expiry::{self, Lifetime, Unit};
 use super::prelude::*;
 use super::restate;
 use pavo_data::types::string;
@@ -10,8 +11,8 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("get", "1.0.0", 2), READ | FAST, READS, get, "key", "Returns a string."),
     Command::data(("set", "1.0.0", -3), WRITE | UPLOADS,
         &[key(1, RW | ACCESS | UPDATE | VARIABLE).needing(MAY_CHANGE)], set,
-        "key value [NX|XX] [GET] [EX seconds|PX ms|EXAT unix-seconds|PXAT unix-ms|KEEPTTL]", "Sets a key to a string.")
-        .stated(),
+        "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] \
+         [EX seconds|PX ms|EXAT unix-seconds|PXAT unix-ms|KEEPTTL]", "Sets a key to a string.").stated(),
     Command::data(("setnx", "1.0.0", 3), WRITE | FAST | UPLOADS, &[key(1, OW | INSERT)], setnx,
         "key value", "Sets a key that is missing.").stated(),
     Command::data(("setex", "2.0.0", 4), WRITE | UPLOADS, OVERWRITES,
@@ -34,6 +35,10 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("msetnx", "1.0.1", -3), WRITE | UPLOADS, &[key_range(1, -1, 2, OW | INSERT)], msetnx,
         "key value [key value ...]", "Sets several keys, if all are missing.").stated().cut(|_| Cut::items(1, 2))
         .unanswered(as_mset),
+    Command::data(("msetex", "8.4.0", -4), WRITE | UPLOADS,
+        &[KeySpec::new(Begin::Index(1), Find::Counted { step: 2 }, OW | UPDATE)], msetex,
+        "numkeys key value [key value ...] [NX|XX] [EX seconds|PX ms|EXAT unix-seconds|PXAT unix-ms|KEEPTTL]",
+        "Sets several keys at once, with one deadline.").stated(),
     Command::data(("strlen", "2.2.0", 2), READ | FAST | HEAD_ONLY, PEEKS, strlen, "key", "Returns a string's length."),
     Command::data(("append", "2.0.0", 3), WRITE | FAST, INSERTS, append, "key value", "Adds to the end of a string.")
         .cut(|_| Some(Cut::Bytes { at: 2 })),
@@ -51,6 +56,10 @@ pub static COMMANDS: &[Command] = &[
         "key amount", "Takes from an integer."),
     Command::data(("incrbyfloat", "2.6.0", 3), WRITE | FAST, READS_AND_UPDATES, incrbyfloat,
         "key amount", "Adds to a floating-point number.").stated(),
+    Command::data(("increx", "8.8.0", -2), WRITE | FAST, READS_AND_UPDATES, super::increx::increx,
+        "key [BYINT amount|BYFLOAT amount] [LBOUND least] [UBOUND most] [SATURATE] \
+         [EX seconds|PX ms|EXAT unix-seconds|PXAT unix-ms|PERSIST] [ENX]",
+        "Adds to a number within bounds, and sets its deadline.").stated(),
     Command::data(("lcs", "7.0.0", -3), READ, &[key_range(1, 1, 1, RO | ACCESS)], super::lcs::lcs,
         "key key [LEN] [IDX] [MINMATCHLEN length] [WITHMATCHLEN]",
         "Finds the longest common subsequence of two strings."),
@@ -79,36 +88,6 @@ fn store_and_restate(c: &mut Call, a: Args, index: usize, deadline: Option<i64>)
     restate::value(c, &a[1])
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Lifetime<'a> {
-    Unsaid,
-    /// `KEEPTTL` for `SET`, and `PERSIST` for `GETEX`.
-    Word,
-    Until(Unit, &'a [u8]),
-}
-
-impl<'a> Lifetime<'a> {
-    /// An option may be repeated but not contradicted.
-    fn parse(self, option: &str, options: &mut Options<'a>, word: &str) -> Result<Self> {
-        let unit = match option {
-            "ex" => Unit::SECONDS,
-            "px" => Unit::MILLIS,
-            "exat" => Unit::UNIX_SECONDS,
-            "pxat" => Unit::UNIX_MILLIS,
-            _ if option == word && !matches!(self, Self::Until(..)) => return Ok(Self::Word),
-            _ => return Err(SYNTAX),
-        };
-        let agrees = self == Self::Unsaid || matches!(self, Self::Until(earlier, _) if earlier == unit);
-        if agrees { Ok(Self::Until(unit, options.value()?)) } else { Err(SYNTAX) }
-    }
-
-    fn deadline(self, db: &mut Db, command: &str) -> Result<Option<i64>> {
-        let Self::Until(unit, time) = self else { return Ok(None) };
-        let time = Some(parse_integer(time).ok_or(NOT_INTEGER)?).filter(|&time| time > 0);
-        time.and_then(|time| unit.deadline(db, time)).map(Some).ok_or_else(|| expiry::invalid_time(command))
-    }
-}
-
 fn set(c: &mut Call, a: Args) -> Result {
     if a.len() > 3 {
         return set_with_options(c, a);
@@ -116,27 +95,50 @@ fn set(c: &mut Call, a: Args) -> Result {
     store_and_restate(c, a, 2, None).map(|()| c.out.ok())
 }
 
+/// The options of `SET`, and of `MSETEX`.
+struct Terms<'a> {
+    must_exist: Option<bool>,
+    comparison: Option<Comparison<'a>>,
+    returns_old: bool,
+    keeps_deadline: bool,
+    deadline: Option<i64>,
+}
+
+impl<'a> Terms<'a> {
+    fn parse(db: &mut Db, mut options: Options<'a>, command: &str) -> Result<Self> {
+        let (mut must_exist, mut comparison, mut returns_old, mut lifetime) = (None, None, false, Lifetime::Unsaid);
+        while let Some(option) = options.next() {
+            match (&*option, Comparison::of(&option, options.peek()).filter(|_| command == "set")) {
+                ("nx", _) if must_exist != Some(true) => must_exist = Some(false),
+                ("xx", _) if must_exist != Some(false) => must_exist = Some(true),
+                ("get", _) if command == "set" => returns_old = true,
+                (_, Some(new)) if must_exist.is_none() && comparison.is_none_or(|old| new.is_like(old)) => {
+                    comparison = options.value().map(|_| Some(new))?;
+                }
+                (other, _) => lifetime = lifetime.parse(other, &mut options, "keepttl")?,
+            }
+        }
+        let (keeps_deadline, deadline) = (lifetime == Lifetime::Word, lifetime.deadline(db, command)?);
+        Ok(Self { must_exist, comparison, returns_old, keeps_deadline, deadline })
+    }
+}
+
 #[inline(never)]
 fn set_with_options(c: &mut Call, a: Args) -> Result {
-    let (mut options, mut must_exist, mut returns_old, mut lifetime) = (a.options(3), None, false, Lifetime::Unsaid);
-    while let Some(option) = options.next() {
-        match &*option {
-            "nx" if must_exist != Some(true) => must_exist = Some(false),
-            "xx" if must_exist != Some(false) => must_exist = Some(true),
-            "get" => returns_old = true,
-            other => lifetime = lifetime.parse(other, &mut options, "keepttl")?,
-        }
-    }
-    let (key, deadline) = (a.at(1), lifetime.deadline(c.db, "set")?);
+    let Terms { must_exist, comparison, returns_old, keeps_deadline, deadline } =
+        Terms::parse(c.db, a.options(3), "set")?;
+    let key = a.at(1);
     let old = match () {
         () if returns_old => c.require_reading(key).and_then(|()| reply_old(c, key))?,
-        () if must_exist.is_some() || lifetime == Lifetime::Word => c.db.find(key)?,
+        () if must_exist.is_some() || comparison.is_some() || keeps_deadline => c.db.find(key)?,
         () => None,
     };
-    let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
-    if is_allowed {
-        let kept = old.and_then(|old| old.deadline).filter(|_| lifetime == Lifetime::Word);
-        store_and_restate(c, a, 2, deadline.or(kept))?;
+    let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some())
+        && comparison.map_or(Ok(true), |comparison| comparison.holds(c, key, old.as_ref()))?;
+    if is_allowed && deadline.is_some_and(|deadline| c.db.has_come(deadline)) {
+        expiry::remove_at_once(c, key)?;
+    } else if is_allowed {
+        store_and_restate(c, a, 2, deadline.or(old.and_then(|old| old.deadline).filter(|_| keeps_deadline)))?;
         deadline.inspect(|_| c.notify(event::GENERIC, "expire", key));
     }
     match (returns_old, is_allowed) {
@@ -217,6 +219,31 @@ fn msetnx(c: &mut Call, a: Args) -> Result {
     })?;
     c.out.integer(are_missing.into());
     if are_missing { store_pairs(c, a, keys) } else { Ok(()) }
+}
+
+#[cold]
+fn msetex(c: &mut Call, a: Args) -> Result {
+    let mut options = a.options(1);
+    let count = options
+        .at_least(1, "ERR invalid numkeys value")
+        .map(i32::try_from)?
+        .map_err(|_| "ERR invalid numkeys value")?;
+    let keys = options.several(2 * count as usize).map_err(|_| "ERR wrong number of key-value pairs")?.step_by(2);
+    let (terms, mut is_allowed) = (Terms::parse(c.db, options, "msetex")?, true);
+    if let Some(must_exist) = terms.must_exist {
+        c.for_each_key(keys.clone(), false, |c, _, key| {
+            is_allowed = is_allowed && c.db.find(key)?.is_some() == must_exist;
+            Ok(())
+        })?;
+    }
+    c.out.integer(is_allowed.into());
+    c.for_each_key(keys.take(if is_allowed { usize::MAX } else { 0 }), false, |c, place, key| {
+        let kept = if terms.keeps_deadline { c.db.find(key)?.and_then(|old| old.deadline) } else { None };
+        c.store_argument(key, a, 3 + 2 * place, terms.deadline.or(kept))?;
+        terms.deadline.inspect(|_| c.notify(event::GENERIC, "expire", key));
+        c.changed(event::STRING, "set", key);
+        restate::value(c, key)
+    })
 }
 
 /// A primary sends it only if it has set the keys, and its pieces must not depend on each other.

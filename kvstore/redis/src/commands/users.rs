@@ -164,7 +164,7 @@ fn dryrun(env: &mut Env, a: Args) -> Result {
         Err(Denial::Key(index)) => format!("access the '{}' key", lossy(&args[index])),
         Err(Denial::Channel(index)) => format!("access the '{}' channel", lossy(&args[index])),
     };
-    env.out.bulk(format!("This user has no permissions to {what}"));
+    env.out.bulk(format!("User {} has no permissions to {what}", lossy(&user.name)));
     Ok(())
 }
 

@@ -175,6 +175,10 @@ impl Connection {
         if self.wire.requests.waiting().len() > 1 && self.server.store.wants_prefetch() {
             self.metered(Self::prefetch);
         }
+        if self.client.peer.has_mail() {
+            // A reply is then proof that no earlier invalidation is still to come.
+            self.client.unsent.collect_mail(&self.client.peer, &mut self.out);
+        }
         let mut waited = false;
         while let Some(request) = self.wire.requests.front() {
             if self.client.peer.is_killed() {
@@ -276,6 +280,7 @@ impl Connection {
         let len = if is_last { body.len() } else { body.len() - body.len() % CHUNK_BYTES };
         if len > 0 {
             if self.upload_memory.is_some() {
+                // The step may allocate that much without asking.
                 memory::freed(limits::UPLOAD_WORK_BYTES);
             }
             let uploaded = self.client.uploads.last_mut().expect("a diverted body has an upload");
@@ -360,9 +365,9 @@ impl Connection {
     /// Does what the last command left to the connection.
     #[cold]
     fn take_over(&mut self) -> Flow {
-        let (replicas, deadline) = match self.client.handover.take().map(|handover| *handover) {
+        let wait = match self.client.handover.take().map(|handover| *handover) {
             None => return Ok(()),
-            Some(Handover::Wait { replicas, deadline }) => (replicas, deadline),
+            Some(Handover::Wait(wait)) => wait,
             Some(Handover::Sync { id, offset }) => {
                 self.metered(|this| {
                     primary::serve(&this.server, &this.client, &mut *this.wire.stream, id.as_deref(), offset)
@@ -371,8 +376,8 @@ impl Connection {
             }
         };
         primary::ask_for_acknowledgements(&self.server);
-        let (server, offset) = (&self.server, self.client.offset);
-        let enough = || Some(primary::count_caught_up(server, offset)).filter(|&count| count >= replicas);
+        let (server, offset, deadline) = (&self.server, self.client.offset, wait.deadline);
+        let enough = || Some(primary::count_caught_up(server, offset, &wait)).filter(|&count| count >= wait.replicas);
         while deadline.is_none_or(|deadline| runtime().now() < deadline) && !server.replication.is_replica() {
             // Now and then it reads, which is how a client that has gone is noticed.
             let look_again = (runtime().now() + WAIT_POLL).min(deadline.unwrap_or(Instant(u64::MAX)));
@@ -389,7 +394,7 @@ impl Connection {
         if server.replication.is_replica() {
             return self.dismiss();
         }
-        self.out.integer(primary::count_caught_up(server, offset));
+        wait.reply(&mut self.out, primary::count_caught_up(server, offset, &wait));
         Ok(())
     }
 
@@ -398,6 +403,12 @@ impl Connection {
         let Some(waiter) = self.client.blocking.waiter.clone() else { return Ok(()) };
         let outcome = loop {
             if self.client.peer.has_mail() {
+                // What its own command invalidates comes after the reply.
+                if let Some(outcome) =
+                    self.client.tracker.as_ref().and_then(|_| blocking::settled(&self.server, &waiter))
+                {
+                    break outcome;
+                }
                 self.flush()?;
             }
             // Reading is how a client that has gone is noticed.
@@ -405,18 +416,25 @@ impl Connection {
             if let Some(outcome) = waiter.outcome.lock().take() {
                 break outcome;
             }
+            let next_look = *waiter.next_look.lock();
             match received {
                 _ if waiter.deadline.is_some_and(|deadline| runtime().now() >= deadline) => {
                     blocking::release(&self.server, &waiter, Outcome::TimedOut);
                 }
                 Received::Bytes { .. } => {}
+                Received::Nothing if !self.wire.at_end && next_look.is_some_and(|time| runtime().now() >= time) => {
+                    blocking::look_again(&self.server, &waiter);
+                }
                 Received::Nothing if !self.wire.at_end => {
-                    self.wire.wait(&self.client, Interest::Read, waiter.deadline)?;
+                    self.wire.wait(&self.client, Interest::Read, waiter.deadline.into_iter().chain(next_look).min())?;
                 }
                 _ => return Err(Closed),
             }
         };
         self.client.blocking.waiter = None;
+        if let Some(took) = self.client.blocking.slow_nanos.take() {
+            self.server.stats.note_slow(&self.server.live, &self.client, waiter.row, waiter.command.args(), took);
+        }
         self.client.peer.last_active.store(runtime().now().0, Relaxed);
         match outcome {
             // The output has been flushed. A copy could be refused memory, and lose what was popped.

@@ -43,6 +43,8 @@ pub struct Pending {
     pub(super) is_writing: bool,
     /// While the running command's writes are to be put into words: how many the batch had made before it.
     pub(super) writes_before: Option<u64>,
+    /// Whether its function has stated any.
+    pub(super) is_stated: bool,
 }
 
 #[inline(always)]

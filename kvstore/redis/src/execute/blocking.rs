@@ -36,8 +36,14 @@ impl Call<'_, '_> {
         timeout: Option<Duration>,
         command: Option<OwnedArgs>,
     ) -> Result {
-        self.client.blocking.request = Some(BlockRequest { kind, keys: OwnedArgs::new(keys), timeout, command });
+        let keys = OwnedArgs::new(keys);
+        self.client.blocking.request = Some(BlockRequest { kind, keys, timeout, command, next_look: None });
         Ok(())
+    }
+
+    /// Follows [`Self::block`]. The command is also run again after this time.
+    pub fn look_again_after(&mut self, time: Duration) {
+        self.client.blocking.request.iter_mut().for_each(|request| request.next_look = Some(runtime().now() + time));
     }
 
     /// The key whose change this rerun is for.
@@ -56,7 +62,7 @@ impl Call<'_, '_> {
 
     /// Follows the first run of a command that may block.
     pub fn join_waiters(&mut self, row: &'static Row, args: Args) -> Result {
-        let Some(BlockRequest { kind, keys, timeout, command }) = self.client.blocking.request.take() else {
+        let Some(BlockRequest { kind, keys, timeout, command, next_look }) = self.client.blocking.request.take() else {
             return Ok(());
         };
         let peer = self.client.peer.clone();
@@ -69,6 +75,7 @@ impl Call<'_, '_> {
             row,
             command: command.map_or_else(|| OwnedArgs::copy_of(args), Ok)?,
             deadline: timeout.map(|timeout| runtime().now() + timeout),
+            next_look: SpinLock::new(next_look),
             outcome: SpinLock::new(None),
             is_dismissed: AtomicBool::new(false),
             _memory: memory,
@@ -81,6 +88,12 @@ impl Call<'_, '_> {
 pub fn release(server: &Shared, waiter: &Arc<Waiter>, outcome: Outcome) -> bool {
     let _serving = server.locks.hold(LockId::SERVING, Mode::Alone);
     server.waiters.finish(waiter, outcome)
+}
+
+/// Takes a waiter's outcome, once any rerun that is under way has ended. The caller holds no lock.
+pub fn settled(server: &Shared, waiter: &Waiter) -> Option<Outcome> {
+    let _serving = server.locks.hold(LockId::SERVING, Mode::Alone);
+    waiter.outcome.lock().take()
 }
 
 /// Serves the clients whose keys have changed. The caller holds no lock.
@@ -99,6 +112,18 @@ pub fn serve(server: &Arc<Shared>) {
                 None if waiter.kind == Kind::Stream => {}
                 None => exhausted.push(waiter.kind),
             }
+        }
+    }
+}
+
+/// Runs a waiter's command again for each of its keys, when the time for that has come. The caller holds no lock.
+#[cold]
+pub fn look_again(server: &Arc<Shared>, waiter: &Arc<Waiter>) {
+    let _serving = server.locks.hold(LockId::SERVING, Mode::Alone);
+    *waiter.next_look.lock() = None;
+    for key in waiter.keys.args().from(0).take_while(|_| waiter.outcome.lock().is_none()) {
+        if let Some(outcome) = memory::metered(&waiter.peer.account, || rerun(server, waiter, key)) {
+            server.waiters.finish(waiter, outcome);
         }
     }
 }
@@ -122,6 +147,13 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
         }
         Ok(())
     });
+    if let Some(time) = client.blocking.request.and_then(|request| request.next_look) {
+        let mut next_look = waiter.next_look.lock();
+        if next_look.is_none_or(|planned| time < planned) {
+            *next_look = Some(time);
+            waiter.peer.wake();
+        }
+    }
     match result {
         Ok(()) => is_served.then_some(Outcome::Served(out, client.seen, client.offset)),
         Err(_) if waiter.is_dismissed.load(Acquire) => Some(Outcome::Dismissed),

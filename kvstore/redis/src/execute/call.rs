@@ -45,7 +45,7 @@ impl<'a> Call<'_, 'a> {
 
     /// For a write that returns what `key` holds only with some options.
     pub fn require_reading(&self, key: &[u8]) -> Result {
-        const DENIED: &str = "NOPERM this user has no permissions to access one of the keys used as arguments";
+        const DENIED: &str = "NOPERM No permissions to access a key";
         Ok(self.may_read(Some(key)).then_some(()).ok_or(DENIED)?)
     }
 

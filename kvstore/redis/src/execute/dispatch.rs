@@ -5,6 +5,7 @@ use super::{BUSY, Batch, Env, Run, Shared, blocking, check_rules, prefetch, tran
 use crate::clients::{Client, Nesting, Replies};
 use crate::locks::Mode;
 use crate::prelude::*;
+use crate::stats::Excess;
 use crate::table::table;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -33,7 +34,11 @@ pub fn dispatch(env: &mut Env, args: Args) {
             env.out.error(&*Error::Memory.message());
         }
     }
-    let client = &mut *env.client;
+    let (reply_bytes, client) = (env.out.bytes().len() - start, &mut *env.client);
+    let is_in_part = !client.uploads.is_empty() | !client.unsent.splices.is_empty();
+    if env.server.stats.logs.may_be_large(reply_bytes.max(args.0.size_bound())) | is_in_part {
+        found.inspect(|row| log_sizes(env.server, client, row, args, reply_bytes));
+    }
     if client.replies != Replies::On || !client.uploads.is_empty() {
         tidy(client, env.out, start, found);
     }
@@ -55,6 +60,20 @@ fn is_ordinary(env: &Env) -> bool {
         & !client.is_caching_flipped
         & client.user.is_unrestricted()
         & !env.server.is_alerted()
+}
+
+#[cold]
+fn log_sizes(server: &Shared, client: &Client, row: &Row, args: Args, buffered_bytes: usize) {
+    let framing = |len: usize| Digits::new(len as i64).len() + 3;
+    let sizes = args.from(0).enumerate().map(|(index, word)| {
+        let len = client.uploads.iter().find(|it| it.index == index).map_or(word.len(), |it| it.upload.len);
+        framing(len) + len + 2
+    });
+    let spliced = client.unsent.splices.iter().flat_map(|splice| &splice.pieces).map(|piece| piece.part.len());
+    let amounts = [framing(args.len()) + sizes.sum::<usize>(), buffered_bytes + spliced.sum::<usize>()];
+    for (excess, bytes) in [Excess::Request, Excess::Reply].into_iter().zip(amounts).filter(|_| !client.is_quiet) {
+        server.stats.logs.note(excess, bytes as u64, &server.live, client, row, args);
+    }
 }
 
 #[cold]
@@ -96,13 +115,14 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
     if env.client.queue.is_some() && !row.has(IMMEDIATE) {
         return transaction::enqueue(env, row, args);
     }
-    env.server.wait_while_paused(env.client, row);
+    env.client.only_reads = env.server.wait_while_paused(env.client, row, args);
     // A script is shown before the commands that it runs; anything else once it has run.
     let is_script = row.has(SCRIPT);
     if is_script {
         env.server.channels.show_monitors(env.client, row, args);
     }
     let result = run(env, row, args);
+    env.client.only_reads = false;
     env.client.is_caching_flipped &= env.client.queue.is_some() || row.has(KEEPS_CACHING);
     if !is_script {
         env.server.channels.show_monitors(env.client, row, args);
@@ -177,7 +197,10 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
     let took = now.since_nanos(core::mem::replace(&mut env.client.clock, now));
     traffic.of(row).record(took, result.is_err());
     if took >= env.server.stats.slow_nanos.load(Relaxed) {
-        env.server.stats.note_slow(&env.server.live, env.client, row, args, took);
+        match env.client.blocking.waiter {
+            Some(_) => env.client.blocking.slow_nanos = Some(took),
+            None => env.server.stats.note_slow(&env.server.live, env.client, row, args, took),
+        }
     }
     result
 }

@@ -13,6 +13,7 @@ use pavo_data::db::{Event, Interest, What};
 
 pub enum Effect {
     Expired,
+    FieldsExpired(u64),
     DatabasesChanged,
     /// A key changed, for `WATCH`.
     Touched(usize, Vec<u8>),
@@ -147,6 +148,13 @@ impl Call<'_, '_> {
             }
             What::Created => self.notify(event::NEW_KEY, "new", key),
             What::FoundExpired => {}
+            What::FieldsExpired(count, ref names) => {
+                self.pending.effects.push(Effect::FieldsExpired(count));
+                self.changed(event::HASH, "hexpired", key);
+                if names.is_none() {
+                    self.notify(event::GENERIC, "del", key);
+                }
+            }
             What::Expired => {
                 self.pending.effects.push(Effect::Expired);
                 self.notify(event::EXPIRED, "expired", key);
@@ -154,9 +162,22 @@ impl Call<'_, '_> {
             }
         }
         match what {
-            What::Hit | What::Missed => note_read(&self.server.tracking, self.client, key),
+            What::Hit | What::Missed => {
+                note_read(
+                    &self.server.tracking,
+                    self.client,
+                    key,
+                    self.server.setting(Id::TrackingTableMaxKeys) as usize,
+                );
+            }
             // A replica goes by its primary's word, not by the clock. If this is refused memory, so is the commit.
-            What::FoundExpired | What::Expired => _ = self.feed(&[Argument::Bytes(b"DEL"), Argument::Bytes(key)]),
+            What::FoundExpired | What::Expired | What::FieldsExpired(_, None) => {
+                _ = self.feed(&[Argument::Bytes(b"DEL"), Argument::Bytes(key)]);
+            }
+            What::FieldsExpired(_, Some(names)) => {
+                let words = [&b"HDEL"[..], key].into_iter().chain(names.iter().map(Vec::as_slice));
+                _ = self.feed(&words.map(Argument::Bytes).collect::<Vec<_>>());
+            }
             What::Created => {}
         }
     }
@@ -164,6 +185,10 @@ impl Call<'_, '_> {
     /// The global lock must be held alone.
     pub fn flush(&mut self, database: usize) -> Result {
         if self.db.key_count(database) == 0 {
+            if self.server.tracking.any() {
+                // Clients may have cached that keys are missing.
+                self.databases_changed();
+            }
             return Ok(());
         }
         self.touch_watched(database, &[database]);
@@ -197,10 +222,12 @@ impl Call<'_, '_> {
 
 /// Carries out the effects of a batch that has committed.
 pub fn apply(server: &Shared, client: &mut Client, effects: Vec<Effect>) {
+    let mut invalidated = Vec::new();
     for effect in effects {
         turn::spend(turn::STEP_WORK / 8);
         match effect {
             Effect::Expired => _ = server.stats.expired_keys.fetch_add(1, Relaxed),
+            Effect::FieldsExpired(count) => _ = server.stats.expired_fields.fetch_add(count, Relaxed),
             Effect::DatabasesChanged => {
                 server.waiters.signal_all();
                 client.blocking.has_signalled = true;
@@ -211,11 +238,17 @@ pub fn apply(server: &Shared, client: &mut Client, effects: Vec<Effect>) {
                 server.waiters.signal(db, key);
                 client.blocking.has_signalled = true;
             }
-            Effect::Invalidated(key) => server.tracking.invalidate(&key, client.peer.id, client.seen),
+            Effect::Invalidated(key) => {
+                server.tracking.tell_readers(&key, client.peer.id, client.seen);
+                invalidated.push(key);
+            }
             Effect::Message(topic, channel, message) => {
                 server.channels.publish(topic, &channel, &message, client.seen);
             }
             Effect::Blocked(waiter) => server.waiters.add(&mut client.blocking, waiter),
         }
+    }
+    if !invalidated.is_empty() {
+        server.tracking.broadcast(invalidated, client.peer.id, client.seen);
     }
 }

@@ -28,13 +28,13 @@ pub fn authenticate(server: &Shared, client: &mut Client, name: &[u8], password:
 #[cold]
 pub fn check_rules(server: &Shared, client: &Client, row: &Row, args: Args) -> Result {
     let Err(denial) = client.user.check(row, args) else { return Ok(()) };
-    let (reason, object, what) = match denial {
-        Denial::Command => ("command", row.name.as_bytes(), format!("run the '{}' command", row.name)),
-        Denial::Key(index) => ("key", args.at(index), "access one of the keys used as arguments".into()),
-        Denial::Channel(index) => ("channel", args.at(index), "access one of the channels used as arguments".into()),
+    let (reason, object) = match denial {
+        Denial::Command => ("command", row.name.as_bytes()),
+        Denial::Key(index) => ("key", args.at(index)),
+        Denial::Channel(index) => ("channel", args.at(index)),
     };
     log_refusal(server, client, reason, object, &client.user.name);
-    Err(format!("NOPERM this user has no permissions to {what}").into())
+    Err(format!("NOPERM {}", denial.explain(&client.user.name, row)).into())
 }
 
 fn log_refusal(server: &Shared, client: &Client, reason: &'static str, object: &[u8], user: &[u8]) {

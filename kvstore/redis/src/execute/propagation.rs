@@ -1,7 +1,7 @@
 //! What replicas are sent of a command. Its row says whether that is the command itself, or what its function states.
 
 use super::{Batch, Call, Shared};
-use crate::clients::Client;
+use crate::clients::{Client, Nesting};
 use crate::history::{Argument, Feed};
 use crate::prelude::*;
 use crate::table::{Propagation, Row};
@@ -18,7 +18,7 @@ impl Batch<'_> {
     pub(super) fn run_replicated(&mut self, row: &Row, args: Args) -> Result {
         let (replication, is_live) = (&self.server.replication, self.client.snapshot.is_none());
         if replication.is_replica() && row.has(WRITE) && !self.client.follows_primary {
-            return Err(READ_ONLY);
+            return Err(self.refusal_of_write());
         }
         if replication.lacks_data() && row.has(READ | WRITE) && is_live {
             return Err(NOT_WHOLE);
@@ -26,14 +26,23 @@ impl Batch<'_> {
         if !row.has(WRITE | MAY_WRITE) || row.has(SCRIPT) || replication.is_replica() || !is_live {
             return self.run_function(row, args);
         }
-        self.pending.writes_before = Some(self.db.txn.writes_made());
+        (self.pending.writes_before, self.pending.is_stated) = (Some(self.db.txn.writes_made()), false);
         let result = self.run_function(row, args).and_then(|()| match row.propagation {
-            Propagation::Verbatim if !self.call().has_written() => Ok(()),
+            Propagation::Verbatim if self.pending.is_stated || !self.call().has_written() => Ok(()),
             Propagation::Verbatim | Propagation::Always => self.call().propagate_words(args.from(0)),
             Propagation::Stated => Ok(()),
         });
         self.pending.writes_before = None;
         result
+    }
+
+    #[cold]
+    fn refusal_of_write(&self) -> Error {
+        let takes_redirects = self.client.peer.details.lock().takes_redirects && self.client.nesting == Nesting::None;
+        match self.server.replication.state.lock().link.as_ref().filter(|_| takes_redirects) {
+            Some(link) => format!("REDIRECT {}:{}", link.host, link.port).into(),
+            None => READ_ONLY,
+        }
     }
 }
 
@@ -57,7 +66,13 @@ impl Call<'_, '_> {
             return Ok(());
         }
         self.absorb_events();
+        self.pending.is_stated = true;
         self.feed(command)
+    }
+
+    /// Whether replicas may be told of released entries and of producers. Ask only with something of the kind to tell.
+    pub fn may_tell_of_newest_streams(&self) -> bool {
+        self.propagates() && self.server.replication.may_tell_of_newest_streams()
     }
 
     #[inline]

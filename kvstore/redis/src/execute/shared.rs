@@ -15,8 +15,10 @@ use crate::stats::Stats;
 use crate::table::Row;
 use alloc::sync::Arc;
 use core::net::SocketAddr;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::time::Duration;
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Instant, runtime};
 use pavo_data::Dataset;
@@ -66,6 +68,9 @@ pub struct Shared {
     generated_password: SpinLock<Option<Vec<u8>>>,
     alerts: AtomicU32,
     pause: SpinLock<Pause>,
+    pub paused_clients: AtomicUsize,
+    /// A pause of writes that no client can end.
+    are_writes_held: AtomicBool,
     /// Woken at the end of a pause, and at shutdown.
     pub changes: WaitQueue,
 }
@@ -103,6 +108,8 @@ impl Shared {
             generated_password: SpinLock::new(None),
             alerts: AtomicU32::new(0),
             pause: SpinLock::default(),
+            paused_clients: AtomicUsize::new(0),
+            are_writes_held: AtomicBool::new(false),
             changes: WaitQueue::new(),
         }
     }
@@ -268,16 +275,25 @@ impl Shared {
         let mut pause = self.pause.lock();
         let old = if runtime().now() < pause.until { *pause } else { Pause::default() };
         *pause = new.map(|new| stronger(old, new)).unwrap_or_default();
-        self.set_alert(alert::PAUSED, new.is_some());
+        self.set_alert(alert::PAUSED, new.is_some() || self.are_writes_held.load(Relaxed));
+        self.changes.wake_all();
+    }
+
+    pub fn hold_writes(&self, are_held: bool) {
+        let _pause = self.pause.lock();
+        self.are_writes_held.store(are_held, Relaxed);
+        self.set_alert(alert::PAUSED, true);
         self.changes.wake_all();
     }
 
     #[cold]
     fn pause(&self) -> Option<Pause> {
-        let pause = self.pause.lock();
-        let is_on = runtime().now() < pause.until && !self.is_stopping();
-        self.set_alert(alert::PAUSED, is_on);
-        is_on.then_some(*pause)
+        let (pause, now) = (self.pause.lock(), runtime().now());
+        let held =
+            self.are_writes_held.load(Relaxed).then(|| Pause { until: now + Duration::from_secs(60), is_total: false });
+        let in_force = Some(*pause).filter(|pause| now < pause.until).or(held).filter(|_| !self.is_stopping());
+        self.set_alert(alert::PAUSED, in_force.is_some());
+        in_force
     }
 
     /// A writer asks once it has its locks, so a pause that has since had the global lock alone sees no more writes.
@@ -286,6 +302,7 @@ impl Shared {
         self.alerts.load(Relaxed) & alert::PAUSED != 0
             && !writer.ignores_pauses
             && !writer.is_quiet
+            && !writer.only_reads
             && self.pause().is_some()
     }
 
@@ -296,12 +313,24 @@ impl Shared {
         }
     }
 
-    pub fn wait_while_paused(&self, client: &mut Client, row: &Row) {
-        if self.alerts.load(Relaxed) & alert::PAUSED != 0 && !client.is_quiet {
-            let has_queued_write = row.has(RUNS_QUEUE) && client.queue.as_ref().is_some_and(|queue| queue.may_write());
-            self.wait_out_pause(row.has(WRITE | MAY_WRITE) || has_queued_write);
-            client.clock = runtime().now();
+    /// Says whether the command only reads, and may run though writes are paused.
+    pub fn wait_while_paused(&self, client: &mut Client, row: &Row, args: Args) -> bool {
+        if self.alerts.load(Relaxed) & alert::PAUSED == 0 || client.is_quiet {
+            return false;
         }
+        let may_write = |row: &Row, args: Args| match row.has(SCRIPT) {
+            true => row.has(MAY_WRITE) && !self.scripts.declares_no_writes(row, &args[1]),
+            false => row.has(WRITE | MAY_WRITE | PAUSED_AS_WRITE),
+        };
+        let mut queued = client.queue.iter().filter(|_| row.has(RUNS_QUEUE)).flat_map(|queue| &queue.commands);
+        let is_write = may_write(row, args) || queued.any(|it| may_write(it.row, it.args.args()));
+        if self.pause().is_some_and(|pause| pause.is_total || is_write) {
+            self.paused_clients.fetch_add(1, Relaxed);
+            self.wait_out_pause(is_write);
+            self.paused_clients.fetch_sub(1, Relaxed);
+        }
+        client.clock = runtime().now();
+        !is_write
     }
 
     #[inline]

@@ -21,6 +21,7 @@ use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Instant, runtime};
 use pavo_data::codec::OFFSET_COUNTER;
 use pavo_data::db::identity::{Identity, require_whole};
+use pavo_data::rdb::Obstacle;
 use pavo_store::Store;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +44,17 @@ pub struct Link {
     pub error: Option<String>,
     /// The stream has a command that failed here. The link counts as down until it has got further.
     pub is_stuck: bool,
+    /// What the primary has sent that Pavo cannot take. Only a full sync gets past it.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A primary's handing of its role to a replica. It takes no writes meanwhile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Failover {
+    /// For a replica to have the whole stream. The number tells one failover from the next.
+    Waiting(u64),
+    /// This is a replica now, and has yet to hear that the other is a primary.
+    Switching,
 }
 
 #[derive(Default)]
@@ -62,6 +74,7 @@ pub struct State {
     /// Rises whenever the link is given up, so that work for an earlier one can tell.
     pub generation: u64,
     pub had_replica_at: Instant,
+    pub failover: Option<Failover>,
 }
 
 #[derive(Default)]
@@ -80,6 +93,10 @@ pub struct Replication {
     pub refused_partial_syncs: AtomicU64,
     /// Keys that syncs with another history have replaced, with no snapshot to keep them.
     pub unkept_keys: AtomicU64,
+    /// Replicas that do not know the newest words on streams. It rises before a moment with the global lock held alone.
+    pub older_replicas: AtomicU64,
+    /// Such a replica can resume only from here on.
+    pub newest_words_before: AtomicU64,
 }
 
 pub struct Replica {
@@ -89,6 +106,8 @@ pub struct Replica {
     /// The history is kept from here on.
     pub sent: AtomicU64,
     pub acknowledged: AtomicU64,
+    /// One more than the offset that it has said is on its disk, or 0.
+    pub flushed: AtomicU64,
     pub last_heard: AtomicU64,
     pub is_online: AtomicBool,
 }
@@ -130,9 +149,21 @@ impl Replication {
         self.lacks_data.load(Acquire)
     }
 
+    pub fn may_tell_of_newest_streams(&self) -> bool {
+        let may = self.older_replicas.load(Acquire) == 0;
+        if may {
+            self.newest_words_before.fetch_max(self.state.lock().history.end() + 1, Release);
+        }
+        may
+    }
+
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
+        let restarts = state.restarts;
         let result = change(&mut state);
+        if state.restarts != restarts {
+            self.newest_words_before.store(0, Release);
+        }
         self.is_replica.store(state.link.is_some(), Release);
         self.lacks_data.store(state.lacks_data, Release);
         self.is_involved.store(state.link.is_some() || state.identity.is_some() || state.lacks_data, Release);

@@ -12,12 +12,18 @@ pub type Sha = [u8; 40];
 
 pub struct Script {
     pub source: Vec<u8>,
+    /// Where its Lua begins.
+    pub body_start: usize,
     /// What the flags on its first line say, if it has such a line.
     pub declares_writes: Option<bool>,
     pub allows_oom: bool,
 }
 
 impl Script {
+    pub fn body(&self) -> &[u8] {
+        &self.source[self.body_start..]
+    }
+
     fn size(&self) -> usize {
         self.source.len() + ENTRY_BYTES
     }

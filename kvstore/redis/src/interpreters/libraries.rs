@@ -97,9 +97,8 @@ const SHEBANG_MAX_BYTES: usize = pavo_store::limits::NOTE_MAX_BYTES;
 pub fn split_shebang(source: &[u8]) -> Option<(impl Iterator<Item = &[u8]>, Option<&[u8]>)> {
     let rest = source.strip_prefix(b"#!")?;
     let end = rest.iter().take(SHEBANG_MAX_BYTES).position(|&byte| byte == b'\n');
-    let words = rest[..end.unwrap_or(rest.len().min(SHEBANG_MAX_BYTES))]
-        .split(u8::is_ascii_whitespace)
-        .filter(|word| !word.is_empty());
+    let mut words = rest[..end.unwrap_or(rest.len().min(SHEBANG_MAX_BYTES))].split(u8::is_ascii_whitespace);
+    let words = words.next().into_iter().chain(words.filter(|word| !word.is_empty()));
     Some((words, end.map(|end| &rest[end..])))
 }
 
@@ -110,6 +109,10 @@ pub fn name_of(code: &[u8]) -> Result<(String, &[u8])> {
     for word in words {
         let given = word.split_at_checked(5).filter(|(key, _)| key.eq_ignore_ascii_case(b"name="));
         let (_, given) = given.ok_or_else(|| format!("ERR Invalid metadata value given: {}", lossy(word)))?;
+        let given = match given {
+            [b'"', quoted @ .., b'"'] | [b'\'', quoted @ .., b'\''] => quoted,
+            _ => given,
+        };
         if name.replace(given).is_some() {
             return Err("ERR Invalid metadata value, name argument was given multiple times".into());
         }

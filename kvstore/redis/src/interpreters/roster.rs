@@ -1,5 +1,6 @@
 //! The scripts that are running.
 
+use crate::prelude::OwnedArgs;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -13,8 +14,8 @@ use pavo_lua::Passing;
 pub struct Running {
     pub passing: Passing,
     pub started: Instant,
-    /// Of the function, once it is known.
-    pub name: spin::Once<String>,
+    /// Once it is known: the function's name, and the start of the command that called it.
+    pub function: spin::Once<(String, OwnedArgs)>,
     pub is_busy: AtomicBool,
     pub has_written: AtomicBool,
     /// It changes libraries. That makes the server busy only after a while, and is not killed before.

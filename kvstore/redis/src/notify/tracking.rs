@@ -5,8 +5,9 @@
 
 use crate::clients::{Client, Tracker, TrackingMode};
 use crate::prelude::*;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
+use core::slice;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::SpinLock;
@@ -16,6 +17,8 @@ use pavo_resp::{Aggregate, Protocol};
 use pavo_store::Lsn;
 
 const ENTRY_BYTES: usize = 96;
+/// Of the names in one message.
+const MESSAGE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct State {
@@ -24,6 +27,8 @@ struct State {
     broadcast: Arc<Vec<Arc<Tracker>>>,
     /// The ids of the clients that have read each key. Some may have gone.
     readers: BTreeMap<Vec<u8>, Vec<u64>>,
+    /// How many ids that is in all.
+    reads: usize,
     bytes: usize,
 }
 
@@ -34,8 +39,12 @@ pub struct Tracking {
 }
 
 impl Tracker {
-    /// `None` stands for every key.
-    fn invalidate(&self, key: Option<&[u8]>, lsn: Lsn) {
+    fn hears_of(&self, writer: u64) -> bool {
+        !self.skips_own_writes || self.peer.id != writer
+    }
+
+    /// No keys stands for all of them.
+    fn invalidate(&self, keys: &[Vec<u8>], lsn: Lsn) {
         turn::step();
         let mut message = Reply::new(Arc::new(pavo_resp::Unlimited));
         let target = self.redirect.as_ref().filter(|target| !target.is_killed()).unwrap_or(&self.peer);
@@ -60,8 +69,11 @@ impl Tracker {
             // RESP2 has no way to tell a message from a reply.
             _ => return,
         }
-        key.inspect(|_| message.array(1));
-        message.bulk_or_null(key);
+        match keys.len() {
+            0 => message.null(),
+            len => message.array(len),
+        }
+        keys.iter().for_each(|key| message.bulk(key));
         target.post(&[message.bytes()], lsn);
     }
 }
@@ -70,6 +82,7 @@ impl State {
     /// Those to tell, of a key that has been taken out of `readers`.
     fn forget(&mut self, key: &[u8], ids: &[u64]) -> Vec<Arc<Tracker>> {
         self.bytes -= ENTRY_BYTES + key.len() + size_of_val(ids);
+        self.reads -= ids.len();
         let trackers = ids.iter().filter_map(|id| self.trackers.get(id));
         trackers.filter(|each| each.mode != TrackingMode::Broadcast).cloned().collect()
     }
@@ -101,18 +114,66 @@ impl Tracking {
         (client.tracker, client.is_caching_flipped) = (tracker, false);
     }
 
-    pub fn invalidate(&self, key: &[u8], writer: u64, lsn: Lsn) {
+    /// The keys that are remembered, the reads of them, and the prefixes.
+    pub fn totals(&self) -> [usize; 3] {
+        let state = self.state.lock();
+        [state.readers.len(), state.reads, state.broadcast.iter().map(|tracker| tracker.prefixes.len()).sum()]
+    }
+
+    /// Tells those who have read a key that it has changed.
+    pub fn tell_readers(&self, key: &Vec<u8>, writer: u64, lsn: Lsn) {
         let mut state = self.state.lock();
         let readers = state.readers.remove(key).map(|ids| state.forget(key, &ids)).unwrap_or_default();
-        let broadcast = state.broadcast.clone();
         drop(state);
-        let has_prefix = |tracker: &&Arc<Tracker>| {
-            tracker.prefixes.iter().inspect(|prefix| turn::spend(16 + prefix.len())).any(|start| key.starts_with(start))
-        };
-        for tracker in readers.iter().chain(broadcast.iter().filter(has_prefix)) {
-            if !tracker.skips_own_writes || tracker.peer.id != writer {
-                tracker.invalidate(Some(key), lsn);
+        for tracker in readers.iter().filter(|tracker| tracker.hears_of(writer)) {
+            tracker.invalidate(slice::from_ref(key), lsn);
+        }
+    }
+
+    /// Tells those who track prefixes of all the keys that a batch has changed, in few messages.
+    #[cold]
+    pub fn broadcast(&self, keys: Vec<Vec<u8>>, writer: u64, lsn: Lsn) {
+        let trackers = self.state.lock().broadcast.clone();
+        if trackers.is_empty() {
+            return;
+        }
+        let mut sorted = BTreeSet::new();
+        for key in keys {
+            turn::spend(turn::STEP_WORK + key.len());
+            sorted.insert(key);
+        }
+        let keys: Vec<_> = sorted.into_iter().collect();
+        for tracker in trackers.iter().filter(|tracker| tracker.hears_of(writer)) {
+            for prefix in &tracker.prefixes {
+                turn::spend(16 + prefix.len());
+                let rest = &keys[keys.partition_point(|key| key < prefix)..];
+                let mut rest = &rest[..rest.partition_point(|key| key.starts_with(prefix))];
+                while !rest.is_empty() {
+                    let mut bytes = 0;
+                    let fitting = rest.iter().take_while(|key| {
+                        bytes += key.len() + 8;
+                        bytes <= MESSAGE_BYTES
+                    });
+                    let (message, later) = rest.split_at(fitting.count().max(1));
+                    tracker.invalidate(message, lsn);
+                    rest = later;
+                }
             }
+        }
+    }
+
+    /// Invalidates keys until the table is within its limits. A `keys_max` of 0 is none.
+    #[cold]
+    pub fn shrink_to(&self, keys_max: usize) {
+        let mut state = self.state.lock();
+        while (state.bytes > limits::TRACKED_MAX_BYTES || (1..state.readers.len()).contains(&keys_max))
+            && let Some((old, ids)) = state.readers.pop_first()
+        {
+            let readers = state.forget(&old, &ids);
+            drop(state);
+            turn::step();
+            readers.iter().for_each(|tracker| tracker.invalidate(slice::from_ref(&old), Lsn(0)));
+            state = self.state.lock();
         }
     }
 
@@ -120,15 +181,15 @@ impl Tracking {
         let mut state = self.state.lock();
         let (_readers, trackers): (_, Vec<_>) =
             (core::mem::take(&mut state.readers), state.trackers.values().cloned().collect());
-        state.bytes = 0;
+        (state.bytes, state.reads) = (0, 0);
         drop(state);
-        trackers.iter().for_each(|tracker| tracker.invalidate(None, lsn));
+        trackers.iter().for_each(|tracker| tracker.invalidate(&[], lsn));
     }
 }
 
 /// Notes that a tracking client has looked up `key`.
 #[cold]
-pub fn note_read(tracking: &Tracking, client: &Client, key: &[u8]) {
+pub fn note_read(tracking: &Tracking, client: &Client, key: &[u8], keys_max: usize) {
     let is_wanted = |tracker: &Arc<Tracker>| match tracker.mode {
         TrackingMode::Reads => true,
         TrackingMode::OptIn => client.is_caching_flipped,
@@ -138,20 +199,13 @@ pub fn note_read(tracking: &Tracking, client: &Client, key: &[u8]) {
     if !client.tracker.as_ref().is_some_and(is_wanted) || key.len() > KEY_MAX_BYTES {
         return;
     }
-    let mut guard = tracking.state.lock();
-    while guard.bytes > limits::TRACKED_MAX_BYTES
-        && let Some((old, ids)) = guard.readers.pop_first()
-    {
-        let readers = guard.forget(&old, &ids);
-        drop(guard);
-        readers.iter().for_each(|tracker| tracker.invalidate(Some(&old), Lsn(0)));
-        guard = tracking.state.lock();
-    }
-    let state = &mut *guard;
+    tracking.shrink_to(keys_max);
+    let state = &mut *tracking.state.lock();
     // The table has a limit of its own.
     let ids = memory::unmetered(|| state.readers.entry(key.into()).or_default());
     if !ids.contains(&client.peer.id) {
         state.bytes += size_of::<u64>() + if ids.is_empty() { ENTRY_BYTES + key.len() } else { 0 };
+        state.reads += 1;
         ids.push(client.peer.id);
     }
 }

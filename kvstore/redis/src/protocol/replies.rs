@@ -4,17 +4,13 @@ use pavo_data::Result;
 use pavo_data::number::format_double;
 use pavo_data::types::Sink;
 use pavo_decimal::Digits;
+use pavo_decimal::as_integer;
 use pavo_resp::Reply;
 
-/// Below this, `%.17g` writes a whole number as an integer.
-const PLAIN_INTEGER_MAX: f64 = 1e17;
-
 pub fn reply_double(out: &mut Reply, value: f64) {
-    let whole = value as i64;
-    if value.abs() < PLAIN_INTEGER_MAX && (whole as f64).to_bits() == value.to_bits() {
-        out.double(&*Digits::new(whole));
-    } else {
-        out.double(format_double(value));
+    match as_integer(value) {
+        Some(whole) => out.double(&*Digits::new(whole)),
+        None => out.double(format_double(value)),
     }
 }
 

@@ -21,12 +21,13 @@ use core::convert::Infallible;
 use pavo_api::{log, memory, runtime};
 use pavo_data::db::identity::Identity;
 use pavo_data::limits::{DATABASES, STEP_RECORDS};
+use pavo_data::rdb::Obstacle;
 use pavo_data::rdb::input::Input;
 use pavo_store::Error::{BatchTooLarge, TooManySnapshots};
 
 /// The row of a command that is not just part of the stream's framing. A read has one too: Redis sends those that change
 /// what it stores, such as `PFCOUNT`.
-fn row_of(args: Args) -> Result<Option<&'static Row>> {
+pub fn row_of(args: Args) -> Result<Option<&'static Row>> {
     if matches!(&*args.word(0), "multi" | "exec" | "select" | "ping" | "replconf") {
         return Ok(None);
     }
@@ -38,23 +39,37 @@ fn row_of(args: Args) -> Result<Option<&'static Row>> {
     if is_data && !row.has(ADMIN | IMMEDIATE) { Ok(Some(row)) } else { Err("ERR it is not a command on data".into()) }
 }
 
-pub fn blame(args: Args, error: Error) -> Error {
-    if matches!(error, Error::Memory | Error::Store(_)) {
-        return error;
-    }
-    let shown = |index| lossy(args.get(index).unwrap_or_default()).into_owned();
-    format!("ERR the primary's {} of '{}' cannot be applied: {}", shown(0), shown(1), error.cause()).into()
+/// Names a command that has no row.
+pub fn lacking(args: Args, database: usize) -> Obstacle {
+    let (name, cause) = (lossy(&args[0]).to_uppercase(), crate::table::lacking(args));
+    let what = format!(
+        "the command {}{}",
+        name.escape_debug(),
+        cause.map(|it| format!(" (it has no {it})")).unwrap_or_default()
+    );
+    Obstacle { what, key: args.get(1).map(|key| (database as u64, key.into())) }
 }
 
-pub fn run_order(c: &mut Batch, order: &mut Order) -> Result {
+/// For a command that has failed in this database.
+pub fn blame(primary: &Primary, args: Args, database: usize, error: Error) -> Error {
+    if error.is_fatal() {
+        return error;
+    }
+    let mut key = None;
+    table().find(args).inspect(|row| row.each_key(args, |index| _ = key.get_or_insert(index)));
+    let what = format!("this {} ({})", lossy(&args[0]).to_uppercase(), error.cause());
+    primary.stop_at(Obstacle { what, key: key.map(|index| (database as u64, args[index].into())) })
+}
+
+pub fn run_order(c: &mut Batch, primary: &Primary, order: &mut Order) -> Result {
     let args = order.args.args();
     c.client.uploads = core::mem::take(&mut order.uploads);
     let result = run_command(c, args);
     c.client.uploads.clear();
-    result.map_err(|error| blame(args, error))
+    result.map_err(|error| blame(primary, args, c.client.db, error))
 }
 
-fn run_command(c: &mut Batch, args: Args) -> Result {
+pub fn run_command(c: &mut Batch, args: Args) -> Result {
     if args.is(0, "select") {
         let db = usize::try_from(args.int(1)?).ok().filter(|&db| db < DATABASES);
         c.select(db.ok_or("ERR Pavo has 16 databases")?);
@@ -84,7 +99,7 @@ fn apply_at_once(env: &mut Env, primary: &Primary, group: &mut Group) -> Result 
     let (mut plan, mut keys) = (Plan::new(Mode::Shared, Mode::Alone), Vec::new());
     for order in &orders {
         let args = order.args.args();
-        let Some(row) = row_of(args).map_err(|error| blame(args, error))? else { continue };
+        let Ok(Some(row)) = row_of(args) else { continue };
         extend_plan(row, args, &mut plan);
         row.each_key(args, |index| keys.push(args.at(index)));
         if row.has(OPTIMISTIC | DANGEROUS | SCRIPT) {
@@ -94,7 +109,7 @@ fn apply_at_once(env: &mut Env, primary: &Primary, group: &mut Group) -> Result 
     prefetch(env, keys.into_iter(), false);
     transact(env, &mut plan, |c| {
         primary.socket.require_wanted()?;
-        orders.drain(..).try_for_each(|mut order| run_order(c, &mut order))?;
+        orders.drain(..).try_for_each(|mut order| run_order(c, primary, &mut order))?;
         // The parts are needed again if the commit is refused memory.
         conclude(c, group.parts.clone(), false)
     })
@@ -121,21 +136,21 @@ fn apply(env: &mut Env, primary: &mut Primary, group: &mut Group) -> Result {
     Ok(())
 }
 
-/// `was_stuck` says that the last attempt met a command that failed. This one then goes a command at a time, to get as
-/// far as that command.
-pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>, was_stuck: bool) -> Result<Infallible> {
+/// If the last attempt met a command that failed, this one starts by stepping, to get as far as that command.
+pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>) -> Result<Infallible> {
     let mut client = server.internal_client();
     client.db = server.replication.state.lock().identity.as_ref().map_or(0, |identity| identity.database);
     client.follows_primary = true;
     let peer = client.peer.clone();
     let mut out = Reply::new(peer.clone());
-    let mut single_steps = if was_stuck { STEP_RECORDS } else { 0 };
+    let mut single_steps = if input.source.is_stepping { STEP_RECORDS } else { 0 };
     loop {
         if server.waiters.has_ready() {
             blocking::serve(server);
         }
+        input.source.is_stepping = single_steps > 0;
         let most = if single_steps > 0 { 1 } else { STEP_RECORDS };
-        let applied = group::receive(server, &peer, input, most).and_then(|mut group| {
+        let applied = group::receive(server, (&peer, client.db), input, most).and_then(|mut group| {
             let env = &mut Env { server, client: &mut client, out: &mut out };
             apply(env, &mut input.source, &mut group).inspect_err(|_| input.source.note_stuck())?;
             if single_steps > 0 {

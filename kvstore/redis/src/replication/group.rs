@@ -6,7 +6,6 @@
 use super::offload::Offloader;
 use super::replica::Primary;
 use super::socket::Lines;
-use super::translate;
 use crate::clients::{Charge, Peer};
 use crate::execute::Shared;
 use crate::history::{OFFLOADED_TOGETHER, PART_MAX_BYTES, Part};
@@ -53,6 +52,8 @@ struct Receiver<'r, 'p> {
     peer: &'r Arc<Peer>,
     input: &'r mut Input<Primary<'p>>,
     group: Group,
+    /// What the stream has selected.
+    database: usize,
 }
 
 impl Group {
@@ -137,20 +138,29 @@ impl Receiver<'_, '_> {
         let (mut name, mut row, mut refused) = (Word::new(b""), None, Some(OwnedArgs::default()));
         self.argument(None, 0, |bytes| {
             (name, row) = (Word::new(bytes), table().named(bytes));
-            refused = (row.is_none() && !translate::knows(&name)).then(|| OwnedArgs::new([bytes]));
+            refused = row.is_none().then(|| OwnedArgs::new([bytes]));
         })?;
         for index in 1..if refused.is_some() { count.min(2) } else { count } {
-            self.argument(row, index, |bytes| refused.iter_mut().for_each(|words| words.push(bytes)))?;
+            let mut selected = None;
+            self.argument(row, index, |bytes| {
+                refused.iter_mut().for_each(|words| words.push(bytes));
+                selected = (&*name == "select").then(|| parse_integer(bytes)).flatten();
+            })?;
+            self.database = selected.map_or(self.database, |database| database as usize);
         }
         let Some(words) = refused else { return Ok(name) };
-        self.input.source.note_stuck();
-        Err(super::apply::blame(words.args(), "ERR Pavo has no such command".into()))
+        Err(self.input.source.stop_at(super::apply::lacking(words.args(), self.database)))
     }
 }
 
 /// Takes what has arrived whole, but outside a transaction no more than `most` commands.
-pub fn receive(server: &Arc<Shared>, peer: &Arc<Peer>, input: &mut Input<Primary>, most: usize) -> Result<Group> {
-    let mut receiver = Receiver { server, peer, input, group: Group::default() };
+pub fn receive(
+    server: &Arc<Shared>,
+    (peer, database): (&Arc<Peer>, usize),
+    input: &mut Input<Primary>,
+    most: usize,
+) -> Result<Group> {
+    let mut receiver = Receiver { server, peer, input, group: Group::default(), database };
     let (mut count, mut is_in_transaction) = (0, false);
     loop {
         match &*receiver.command()? {

@@ -1,17 +1,18 @@
 //! Replication with Redis, Valkey and other Pavos, by Redis's protocol.
 
-mod apply;
+pub mod apply;
+pub mod failover;
 mod group;
 pub mod kept;
+mod obstacles;
 mod offload;
 pub mod primary;
 mod replay;
 mod replica;
 mod room;
-mod socket;
+pub mod socket;
 mod steps;
 mod threat;
-mod translate;
 
 use crate::execute::{Batch, Shared, on_own_behalf};
 use crate::history::{Argument, Link, Phase};
@@ -20,7 +21,8 @@ use crate::prelude::*;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use pavo_api::net::Network;
+use core::time::Duration;
+use pavo_api::net::{Network, Stream};
 use pavo_api::runtime;
 use pavo_api::runtime::OutOfMemory;
 use pavo_data::db::identity::Identity;
@@ -32,10 +34,24 @@ pub fn parse_primary(host: &[u8], port: &[u8]) -> Result<Option<(String, u16)>> 
     if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
         return Ok(None);
     }
-    let port = parse_integer(port).and_then(|port| u16::try_from(port).ok()).ok_or("ERR Invalid master port")?;
+    parse_integer(port).and_then(|port| u16::try_from(port).ok()).ok_or("ERR Invalid master port")?;
+    parse_address(host, port).map(Some)
+}
+
+pub fn parse_address(host: &[u8], port: &[u8]) -> Result<(String, u16)> {
+    let port = parse_integer(port).and_then(|port| u16::try_from(port).ok()).ok_or("ERR Invalid port")?;
     let host = lossy(host).into_owned();
     address_of(&host).ok_or_else(|| format!("ERR '{host}' is not an IPv4 address, and Pavo looks up no names"))?;
-    Ok(Some((host, port)))
+    Ok((host, port))
+}
+
+/// To a server whose address has been parsed.
+pub fn connect(server: &Shared, host: &str, port: u16, patience: Duration) -> Result<Box<dyn Stream>> {
+    let network = server.replication.network.lock().clone().ok_or("ERR this server has no network")?;
+    let ip = address_of(host).expect("it was checked when it was parsed");
+    let forward = host_forward(server).filter(|_| ip.is_loopback());
+    let address = SocketAddr::from((forward.map_or(ip, |host| *host.ip()), port));
+    network.connect(address, runtime().now() + patience).map_err(socket::broken)
 }
 
 fn address_of(host: &str) -> Option<Ipv4Addr> {
@@ -55,7 +71,17 @@ fn set_link(server: &Shared, primary: Option<(String, u16)>) {
     server.settings.lock().set("replicaof", text.as_bytes()).expect("the setting takes any text");
     let link = primary.map(|(host, port)| {
         let phase = Phase::Connecting;
-        Link { host, port, phase, last_heard: None, down_since: None, synced_bytes: 0, error: None, is_stuck: false }
+        Link {
+            host,
+            port,
+            phase,
+            last_heard: None,
+            down_since: None,
+            synced_bytes: 0,
+            error: None,
+            is_stuck: false,
+            obstacle: None,
+        }
     });
     server.replication.change(|state| (state.link, state.generation) = (link, state.generation + 1));
 }

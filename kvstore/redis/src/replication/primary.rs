@@ -2,7 +2,7 @@
 
 use super::socket::Socket;
 use super::{announce, outside_ip};
-use crate::clients::{Client, Introduction};
+use crate::clients::{Client, Introduction, Wait};
 use crate::execute::{Shared, on_own_behalf};
 use crate::history::{Phase, Replica};
 use crate::locks::Mode;
@@ -13,16 +13,20 @@ use core::time::Duration;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, log, runtime};
 use pavo_data::codec::OFFSET_COUNTER;
+use pavo_data::codec::listpack::Form;
 use pavo_data::db::identity::{Identity, random_hex};
 use pavo_data::rdb::export::Export;
+use pavo_data::rdb::{Dialect, SHARED_VERSION};
 use pavo_resp::Value;
 
 const ACK_MAX_BYTES: usize = 256;
 
-/// How many replicas have the stream up to `offset`.
-pub fn count_caught_up(server: &Shared, offset: u64) -> i64 {
-    let has_it =
-        |replica: &&Arc<Replica>| replica.is_online.load(SeqCst) && replica.acknowledged.load(SeqCst) >= offset;
+/// How many replicas have the stream up to `offset`, as `wait` wants it.
+pub fn count_caught_up(server: &Shared, offset: u64, wait: &Wait) -> i64 {
+    let has_it = |replica: &&Arc<Replica>| match wait.is_flushed_here {
+        None => replica.is_online.load(SeqCst) && replica.acknowledged.load(SeqCst) >= offset,
+        Some(_) => replica.flushed.load(SeqCst) > offset,
+    };
     server.replication.state.lock().replicas.iter().filter(has_it).count() as i64
 }
 
@@ -41,11 +45,43 @@ impl Drop for Enlisted<'_> {
     }
 }
 
+/// Counts among the older replicas until it is dropped.
+struct Older<'a>(&'a Shared);
+
+impl<'a> Older<'a> {
+    fn new(server: &'a Shared) -> Self {
+        server.replication.older_replicas.fetch_add(1, SeqCst);
+        // Commands that have chosen their words already end first.
+        drop(server.locks.hold_global());
+        Self(server)
+    }
+}
+
+impl Drop for Older<'_> {
+    fn drop(&mut self) {
+        self.0.replication.older_replicas.fetch_sub(1, SeqCst);
+    }
+}
+
+fn dialect_of(server: &Shared, introduction: &Introduction) -> Dialect {
+    let setting = server.setting(Id::DumpListpackForm);
+    match introduction.dialect {
+        _ if introduction.is_pavo => Dialect { version: SHARED_VERSION, ..Dialect::of_family(false) },
+        // Only the setting tells Redis 8.0 to 8.6 from 8.8.
+        Some(dialect) if dialect.listpack_form.or_configured(setting) == Form::Old => {
+            Dialect { has_newest_streams: false, ..dialect }
+        }
+        Some(dialect) => dialect,
+        None if introduction.wants_dump_only => Dialect::configured(&server.data),
+        None => Dialect::default(),
+    }
+}
+
 /// Returns when the connection is to be closed.
 pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id: Option<&[u8]>, offset: Option<u64>) {
     let (peer, introduction) = (&client.peer, client.introduction.as_deref().cloned().unwrap_or_default());
     let ip = introduction.ip.clone().unwrap_or_else(|| outside_ip(server, stream.peer_address()));
-    let mut socket = Socket { server, stream, is_wanted: &|| !peer.is_killed() };
+    let mut socket = Socket { server, stream, is_wanted: &|| !peer.is_killed(), patience: None };
     peer.details.lock().is_replica = true;
     let result = if introduction.wants_dump_only {
         Export::with(
@@ -54,9 +90,9 @@ pub fn serve(server: &Arc<Shared>, client: &Client, stream: &mut dyn Stream, id:
             |export| send_dump(&mut socket, export, &introduction, id.is_some()),
         )
     } else {
-        let (sent, acknowledged, last_heard, is_online) = Default::default();
+        let (sent, acknowledged, flushed, last_heard, is_online) = Default::default();
         let (ip, port) = (ip.clone(), introduction.port);
-        let replica = Replica { peer: peer.clone(), ip, port, sent, acknowledged, last_heard, is_online };
+        let replica = Replica { peer: peer.clone(), ip, port, sent, acknowledged, flushed, last_heard, is_online };
         follow(server, &mut socket, Arc::new(replica), &introduction, (id, offset))
     };
     if let Err(error) = result {
@@ -72,6 +108,7 @@ fn follow(
     (id, offset): (Option<&[u8]>, Option<u64>),
 ) -> Result {
     let replication = &server.replication;
+    let older = (!dialect_of(server, introduction).has_newest_streams).then(|| Older::new(server));
     let mut state = replication.state.lock();
     if state.identity.is_none() {
         drop(state);
@@ -90,7 +127,8 @@ fn follow(
     }
     let is_following = state.link.as_ref().is_none_or(|link| link.phase == Phase::Following);
     let identity = state.identity.clone().filter(|_| is_following).ok_or("ERR this replica has lost its primary")?;
-    let kept = state.history.start()..=state.history.end();
+    let readable_from = older.as_ref().map_or(0, |_| replication.newest_words_before.load(SeqCst));
+    let kept = state.history.start().max(readable_from)..=state.history.end();
     let resumed = id.zip(offset).filter(|&(id, offset)| identity.continues(id, offset) && kept.contains(&offset));
     replica.sent.store(resumed.map_or(*kept.end(), |(_, offset)| offset), SeqCst);
     replica.last_heard.store(runtime().now().0, Relaxed);
@@ -129,7 +167,7 @@ fn send_dump(socket: &mut Socket, export: &Export, introduction: &Introduction, 
         socket
             .send(format!("+FULLRESYNC {} {}\r\n", id.as_ref().unwrap_or(&server.run_id), export.offset).as_bytes())?;
     }
-    export.listpack_form.set(introduction.listpack_form);
+    export.dialect.set(dialect_of(server, introduction));
     let has_keys = !introduction.wants_functions_only;
     let end_mark = if introduction.takes_end_mark { random_hex(40) } else { String::new() };
     if introduction.takes_end_mark {
@@ -164,10 +202,17 @@ fn take_acknowledgements(socket: &mut Socket, replica: &Replica, unread: &mut Ve
             let left = if command.is_some() { rest.len() } else { unread.trim_ascii_start().len() };
             unread.drain(..unread.len() - left);
             let Some(Value::Array(words)) = command else { break };
-            if let [_, Value::Bulk(kind), Value::Bulk(offset), ..] = &words[..]
+            if let [_, Value::Bulk(kind), Value::Bulk(offset), more @ ..] = &words[..]
                 && kind.eq_ignore_ascii_case(b"ack")
             {
                 replica.acknowledged.fetch_max(parse_integer(offset).unwrap_or(0).max(0) as u64, SeqCst);
+                if let [Value::Bulk(kind), Value::Bulk(offset)] = more
+                    && kind.eq_ignore_ascii_case(b"fack")
+                {
+                    replica
+                        .flushed
+                        .fetch_max(parse_integer(offset).map_or(0, |it| it.max(-1).wrapping_add(1) as u64), SeqCst);
+                }
                 replica.is_online.store(true, SeqCst);
                 socket.server.replication.acknowledged.wake_all();
             }

@@ -1,7 +1,6 @@
 //! Reads the commands of a group back: whole, or cut into ones that each need little memory.
 
 use super::group::{ARGUMENT_WEIGHT_BYTES, is_uploaded};
-use super::translate;
 use crate::clients::Uploaded;
 use crate::execute::{Batch, Shared};
 use crate::history::Part;
@@ -105,6 +104,15 @@ fn cut_of(args: Args) -> Option<Cut> {
     (table().named(args.get(0)?)?.cut)(args)
 }
 
+/// The words before a [`Cut::Bytes`], for the piece that comes after `done` bytes. A third is where the bytes go.
+fn moved_on(head: Args, done: usize) -> Result<OwnedArgs> {
+    let mut args = OwnedArgs::new(head.from(0).take(2));
+    if head.len() > 2 {
+        args.push(&Digits::new(head.int(2)?.saturating_add(done as i64)));
+    }
+    Ok(args)
+}
+
 pub struct Order {
     pub args: OwnedArgs,
     pub uploads: Vec<Uploaded>,
@@ -143,9 +151,7 @@ impl<'g> Orders<'g> {
             Some((head, Rest::Bytes { left, done })) => self.bytes(head, left, done)?,
         };
         let args = order.args.args();
-        if let Some(own) =
-            translate::into_own(args).or_else(|| (table().find(args).filter(|_| self.may_cut)?.unanswered)(args))
-        {
+        if let Some(own) = table().find(args).filter(|_| self.may_cut).and_then(|row| (row.unanswered)(args)) {
             order.args = own;
         }
         Ok(Some(order))
@@ -184,7 +190,7 @@ impl<'g> Orders<'g> {
     }
 
     fn bytes(&mut self, head: OwnedArgs, left: usize, done: usize) -> Result<Order> {
-        let (mut args, len) = (translate::moved_on(head.args(), done)?, left.min(STEP_BYTES));
+        let (mut args, len) = (moved_on(head.args(), done)?, left.min(STEP_BYTES));
         self.reader.word(len, &mut args)?;
         match left - len {
             0 => self.reader.skip(2)?,

@@ -1,23 +1,25 @@
 //! The fiber that follows a primary: it connects, syncs, applies the stream, and starts over when that fails.
 
-use super::socket::{Lines, Socket, broken, encode};
+use super::socket::{Lines, Socket, encode};
 use super::threat::Threat;
-use super::{address_of, apply, host_forward, kept, room};
+use super::{apply, connect, failover, host_forward, kept, obstacles, room};
 use crate::clients::Client;
 use crate::execute::{Env, Shared, on_own_behalf, unlocked};
-use crate::history::{Link, Phase};
+use crate::history::{Failover, Link, Phase};
 use crate::locks::Mode;
 use crate::prelude::*;
 use crate::scripting::libraries;
 use alloc::sync::Arc;
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::Ipv4Addr;
 use core::time::Duration;
 use pavo_api::net::Interest;
 use pavo_api::{Instant, log, runtime};
 use pavo_data::codec::OFFSET_COUNTER;
 use pavo_data::db::identity::{ID_BYTES, Identity};
+use pavo_data::rdb::Obstacle;
 use pavo_data::rdb::import::Import;
 use pavo_data::rdb::input::{Input, Pull};
+use pavo_store::Lsn;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ACK_EVERY: Duration = Duration::from_secs(1);
@@ -36,6 +38,11 @@ pub struct Primary<'a> {
     is_cramped: bool,
     /// Of the latest full sync.
     threat: Threat,
+    /// An offset that is on flash, and a later one that will be with this LSN.
+    flushed: u64,
+    flushing: (u64, Lsn),
+    /// Whether it applies one command at a time, so that all before a failure is applied.
+    pub is_stepping: bool,
 }
 
 impl Primary<'_> {
@@ -46,7 +53,7 @@ impl Primary<'_> {
     pub fn note_up(&self) {
         self.update(|link| {
             if core::mem::replace(&mut link.phase, Phase::Following) != Phase::Following {
-                (link.error, link.is_stuck) = (None, false);
+                (link.error, link.is_stuck, link.obstacle) = (None, false, None);
                 log!("following {}:{}", link.host, link.port);
             }
         });
@@ -54,6 +61,13 @@ impl Primary<'_> {
 
     pub fn note_stuck(&self) {
         self.update(|link| link.is_stuck = true);
+    }
+
+    /// For a command that cannot be applied. Gives the error that ends the link.
+    pub fn stop_at(&self, obstacle: Obstacle) -> Error {
+        let refusal = obstacles::refusal(&obstacle);
+        self.update(|link| (link.is_stuck, link.obstacle) = (true, self.is_stepping.then_some(obstacle)));
+        refusal
     }
 
     /// Acknowledges, if the primary has heard nothing for a while.
@@ -72,7 +86,12 @@ impl Primary<'_> {
             server.store.wait_durable(lsn)?;
         }
         self.next_ack = Some(runtime().now() + ACK_EVERY);
-        self.socket.send(&encode(&[b"REPLCONF", b"ACK", &Digits::new(offset as i64)]))
+        if self.flushing.1 <= server.store.durable_lsn() {
+            self.flushed = core::mem::replace(&mut self.flushing, (offset, lsn)).0;
+        }
+        let flushed = if lsn <= server.store.durable_lsn() { offset } else { self.flushed };
+        let [offset, flushed] = [offset, flushed].map(|offset| Digits::new(offset as i64));
+        self.socket.send(&encode(&[b"REPLCONF", b"ACK", &offset, b"FACK", &flushed]))
     }
 }
 
@@ -104,6 +123,11 @@ impl Pull for Primary<'_> {
 
     fn expect_keys(&mut self, db: usize, keys: u64) {
         self.threat.expect_keys(db, keys);
+    }
+
+    fn meet(&mut self, obstacle: Obstacle) -> Result {
+        self.is_stepping = true;
+        Err(self.stop_at(obstacle))
     }
 }
 
@@ -150,23 +174,29 @@ pub fn run(server: &Arc<Shared>) {
 }
 
 fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::convert::Infallible> {
-    let network = server.replication.network.lock().clone().ok_or("ERR this server has no network")?;
-    let ip = address_of(&link.host).expect("it was checked when it was set");
-    let forward = host_forward(server).filter(|_| ip.is_loopback());
-    let address = SocketAddr::from((forward.map_or(ip, |host| *host.ip()), link.port));
-    let mut stream = network.connect(address, runtime().now() + CONNECT_TIMEOUT).map_err(broken)?;
+    let mut stream = connect(server, &link.host, link.port, CONNECT_TIMEOUT)?;
     let is_wanted = &|| server.replication.state.lock().generation == generation;
-    let socket = Socket { server, stream: &mut *stream, is_wanted };
-    let input =
-        &mut Input::new(Primary { socket, generation, next_ack: None, is_cramped: false, threat: Threat::default() });
+    let socket = Socket { server, stream: &mut *stream, is_wanted, patience: None };
+    let (threat, flushed, flushing) = Default::default();
+    let input = &mut Input::new(Primary {
+        socket,
+        generation,
+        next_ack: None,
+        is_cramped: false,
+        threat,
+        flushed,
+        flushing,
+        is_stepping: false,
+    });
 
     introduce(input)?;
+    link.obstacle.as_ref().map_or(Ok(()), |obstacle| obstacles::require_gone(input, obstacle))?;
     let (known, offset) = {
         let state = server.replication.state.lock();
-        (state.identity.clone(), state.history.end())
+        (state.identity.clone().filter(|_| link.obstacle.is_none()), state.history.end())
     };
     let (id, next) = known.as_ref().map_or(("?", -1), |identity| (&identity.id, offset as i64 + 1));
-    let answer = request(input, &[b"PSYNC", id.as_bytes(), &Digits::new(next)])?;
+    let answer = ask_for_stream(input, id, next)?;
     let is_id = |id: &str| id.len() == ID_BYTES && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
     match (&answer.split(' ').collect::<Vec<_>>()[..], known) {
         (["+FULLRESYNC", id, offset], _) if is_id(id) => {
@@ -180,14 +210,38 @@ fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::c
         _ => return Err(format!("ERR the primary answered PSYNC with {answer}").into()),
     }
     let is_stuck = link.is_stuck && answer.starts_with("+CONTINUE");
+    input.source.is_stepping = is_stuck;
     if !is_stuck {
         input.source.note_up();
     }
     input.source.acknowledge()?;
-    apply::run(server, input, is_stuck)
+    apply::run(server, input)
 }
 
-fn request(input: &mut Input<Primary>, words: &[&[u8]]) -> Result<String> {
+/// In a failover, that also makes the other server a primary.
+fn ask_for_stream(input: &mut Input<Primary>, id: &str, next: i64) -> Result<String> {
+    let (server, next) = (input.source.socket.server, Digits::new(next));
+    let words: [&[u8]; 4] = [b"PSYNC", id.as_bytes(), &next, b"FAILOVER"];
+    if server.replication.state.lock().failover != Some(Failover::Switching) {
+        return request(input, &words[..3]);
+    }
+    let mut answer = request(input, &words)?;
+    // An earlier request has made it one, and its answer was lost.
+    if answer.contains("can't be sent to a") {
+        answer = request(input, &words[..3])?;
+    }
+    on_own_behalf(server, Mode::Alone, |c| {
+        input.source.socket.require_wanted()?;
+        if answer.starts_with('+') {
+            failover::end(server, "the replica has taken over");
+            return Ok(());
+        }
+        failover::call_off(c, &format!("the replica answered {}", answer.escape_debug()))
+    })?;
+    Ok(answer)
+}
+
+pub fn request(input: &mut Input<Primary>, words: &[&[u8]]) -> Result<String> {
     input.source.socket.send(&encode(words))?;
     Ok(String::from_utf8_lossy(&input.line()?).into())
 }
@@ -218,7 +272,9 @@ fn introduce(input: &mut Input<Primary>) -> Result {
     // A primary that does not know one of these does without it.
     request(input, &[b"REPLCONF", b"listening-port", &Digits::new(port)])?;
     ip.map(|ip| request(input, &[b"REPLCONF", b"ip-address", &ip])).transpose()?;
-    request(input, &[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"]).map(drop)
+    // Valkey sends fields that expire only to a replica of such a version.
+    request(input, &[b"REPLCONF", b"version", b"9.0.0"])?;
+    request(input, &[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2", b"capa", b"pavo"]).map(drop)
 }
 
 /// Stores the stream's new name, or with `None` sees to it that the next sync is a full one.

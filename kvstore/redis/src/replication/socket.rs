@@ -1,4 +1,4 @@
-//! Either end of a replication link: a socket that gives up when the other side is silent for `repl-timeout`.
+//! A socket to another server, which gives up when that is silent for too long.
 
 use crate::execute::Shared;
 use crate::prelude::*;
@@ -17,6 +17,8 @@ pub struct Socket<'a> {
     pub server: &'a Arc<Shared>,
     pub stream: &'a mut dyn Stream,
     pub is_wanted: &'a dyn Fn() -> bool,
+    /// In place of `repl-timeout`.
+    pub patience: Option<Duration>,
 }
 
 pub fn broken(error: NetError) -> Error {
@@ -44,10 +46,11 @@ impl Socket<'_> {
     pub fn wait(&mut self, interest: Interest, since: Instant) -> Result {
         self.require_wanted()?;
         let now = runtime().now();
-        if now.since(since) > Duration::from_secs(self.server.setting(Id::ReplTimeout) as u64) {
-            return Err(TIMED_OUT);
+        let patience = self.patience.unwrap_or(Duration::from_secs(self.server.setting(Id::ReplTimeout) as u64));
+        if now.since(since) >= patience {
+            return Err(if self.patience.is_some() { "ERR the other side was silent".into() } else { TIMED_OUT });
         }
-        self.stream.wait(interest, Some(now + POLL));
+        self.stream.wait(interest, Some((now + POLL).min(since + patience)));
         Ok(())
     }
 
@@ -72,6 +75,18 @@ impl Socket<'_> {
             Ok(len) => Ok(len),
             Err(NetError::WouldBlock) => Ok(0),
             Err(error) => Err(broken(error)),
+        }
+    }
+}
+
+impl Pull for Socket<'_> {
+    fn pull(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        let since = runtime().now();
+        loop {
+            match self.receive(buffer)? {
+                0 => self.wait(Interest::Read, since)?,
+                len => return Ok(len),
+            }
         }
     }
 }

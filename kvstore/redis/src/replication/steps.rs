@@ -44,7 +44,7 @@ fn run_batches(env: &mut Env, primary: &mut Primary, group: &mut Group, snapshot
     let mut has_more = true;
     while has_more {
         memory::metered(&peer.account, || {
-            unlocked(env, Mode::Alone, |c| run_some(c, &mut orders).map(|more| has_more = more))
+            unlocked(env, Mode::Alone, |c| run_some(c, primary, &mut orders).map(|more| has_more = more))
         })?;
         if server.is_stopping() {
             return Err(pavo_store::Error::Closed.into());
@@ -57,17 +57,20 @@ fn run_batches(env: &mut Env, primary: &mut Primary, group: &mut Group, snapshot
 }
 
 /// Says whether there may be more.
-fn run_some(c: &mut Batch, orders: &mut Orders) -> Result<bool> {
+fn run_some(c: &mut Batch, primary: &Primary, orders: &mut Orders) -> Result<bool> {
     for _ in 0..STEP_RECORDS {
         let Some(mut order) = orders.next()? else { return Ok(false) };
         if let Some(payload) = order.payload {
             let head = order.args.args();
-            match orders.restore(c, head, payload).map_err(|error| super::apply::blame(head, error))? {
+            match orders
+                .restore(c, head, payload)
+                .map_err(|error| super::apply::blame(primary, head, c.client.db, error))?
+            {
                 Some(deadline) => order.args = deadline,
                 None => break,
             }
         }
-        run_order(c, &mut order)?;
+        run_order(c, primary, &mut order)?;
         // A large removal is finished between batches, in little memory.
         if c.db.has_unfinished() || c.db.txn.bytes() >= STEP_BYTES.min(c.server.store.batch_max_bytes() / 8) {
             break;

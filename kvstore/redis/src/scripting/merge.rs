@@ -24,7 +24,10 @@ impl Supervisor for Until {
     }
 }
 
-fn load(code: &[u8]) -> Result<Library> {
+pub fn load(code: &[u8]) -> Result<Library> {
+    if code.len() > NOTE_MAX_BYTES {
+        return Err(too_large());
+    }
     let (name, body) = name_of(code)?;
     let mut lua = Lua::new(runtime().stats().memory_bytes as usize / limits::SCRIPT_MEMORY_DIVISOR);
     let (loading, until) = (&mut Loading { is_first: false }, &Until(runtime().now() + LOAD_TIMEOUT));
@@ -50,7 +53,7 @@ pub fn merge_libraries(stored: Vec<Vec<u8>>, new: Vec<Vec<u8>>) -> Result<Vec<Ve
         }
     }
     for code in new {
-        let library = if code.len() > NOTE_MAX_BYTES { Err(too_large()) } else { load(&code) }?;
+        let library = load(&code)?;
         all.remove(library.name.as_bytes());
         all.insert(&Arc::new(library))?;
     }

@@ -3,16 +3,14 @@
 //! A script that fails keeps its writes, as in Redis, but an error of the store, or a kill, undoes them all.
 
 pub mod libraries;
-mod merge;
+pub mod merge;
 mod supervision;
 
-use crate::acl::Denial;
 use crate::clients::Nesting;
 use crate::execute::{Batch, check_rules, reply_nested_error, run_nested};
 use crate::prelude::*;
 use crate::table::table;
 use core::sync::atomic::Ordering::Relaxed;
-pub use merge::merge_libraries;
 use pavo_api::turn;
 use pavo_lua::{Failure, Host, Invocation, Lua};
 use pavo_resp::Protocol;
@@ -49,18 +47,12 @@ impl Runner<'_, '_> {
         let row = table().find(args).ok_or("ERR Unknown Redis command called from script")?;
         let client = &mut *self.batch.client;
         let denial = client.user.check(row, args).err();
-        let refusal = match denial {
-            _ if !row.accepts(args.len()) => "ERR Wrong number of args calling Redis command from script",
-            _ if row.has(NOSCRIPT) => "ERR This Redis command is not allowed from script",
-            Some(Denial::Command) => "ERR The user executing the script can't run this command or subcommand",
-            Some(Denial::Key(_)) => {
-                "ERR The user executing the script can't access at least one of the keys mentioned in the command arguments"
-            }
-            Some(Denial::Channel(_)) => {
-                "ERR The user executing the script can't publish to the channel mentioned in the command"
-            }
-            None if row.has(WRITE | MAY_WRITE) && !self.may_write => {
-                "ERR Write commands are not allowed from read-only scripts."
+        let refusal: Error = match denial {
+            _ if !row.accepts(args.len()) => "ERR Wrong number of args calling Redis command from script".into(),
+            _ if row.has(NOSCRIPT) => "ERR This Redis command is not allowed from script".into(),
+            Some(denial) => format!("ERR ACL failure in script: {}", denial.explain(&client.user.name, row)).into(),
+            None if row.has(WRITE | MAY_WRITE) && (!self.may_write || client.only_reads) => {
+                "ERR Write commands are not allowed from read-only scripts.".into()
             }
             None => return Ok(row),
         };
@@ -71,7 +63,7 @@ impl Runner<'_, '_> {
             }
             self.batch.server.stats.of(row).rejected.add(1);
         }
-        Err(refusal.into())
+        Err(refusal)
     }
 
     fn run(&mut self, words: &mut dyn Iterator<Item = &[u8]>) -> Result {

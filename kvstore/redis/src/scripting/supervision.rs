@@ -82,7 +82,7 @@ impl<'a> Supervision<'a> {
         let running = Arc::new(Running {
             passing,
             started,
-            name: spin::Once::new(),
+            function: spin::Once::new(),
             is_busy: AtomicBool::new(false),
             // A replica must apply whatever its primary did.
             has_written: AtomicBool::new(c.client.follows_primary),

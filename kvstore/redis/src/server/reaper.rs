@@ -1,4 +1,4 @@
-//! Deletes keys whose deadline has passed, and tells subscribers and replicas.
+//! Deletes keys and fields whose deadline has passed, and tells subscribers and replicas.
 
 use super::background::{PASS_GAP, RETRY, rest};
 use crate::clients::Client;
@@ -9,7 +9,8 @@ use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::runtime;
 use pavo_data::db::{Due, unix_millis};
-use pavo_data::limits::DATABASES;
+use pavo_data::limits::{DATABASES, STEP_BYTES};
+use pavo_data::types::keys::reap;
 
 /// The clock of deadlines may be set, so no sleep is trusted for longer.
 const SLEEP_MAX_MS: i64 = 10_000;
@@ -20,14 +21,14 @@ pub fn run(server: &Arc<Shared>) {
     let mut out = Reply::new(client.peer.clone());
     let mut has_failed = false;
     loop {
-        let mut gap = PASS_GAP;
+        let (mut gap, mut has_more) = (PASS_GAP, false);
         for db in 0..DATABASES {
             let Some(from) = deadlines.take(db) else { continue };
             client.db = db;
             if server.replication.is_replica() {
                 continue;
             }
-            if let Err(error) = pass(&mut Env { server, client: &mut client, out: &mut out }, from) {
+            if let Err(error) = pass(&mut Env { server, client: &mut client, out: &mut out }, from, &mut has_more) {
                 if !core::mem::replace(&mut has_failed, true) && !server.is_stopping() {
                     pavo_api::log!("expired keys could not be deleted, which will be tried again: {}", error.message());
                 }
@@ -35,7 +36,9 @@ pub fn run(server: &Arc<Shared>) {
                 gap = RETRY;
             }
         }
-        if !rest(server, gap) {
+        if has_more && gap == PASS_GAP && !server.is_stopping() {
+            continue;
+        } else if !rest(server, gap) {
             return;
         }
         let next = deadlines.next();
@@ -45,33 +48,44 @@ pub fn run(server: &Arc<Shared>) {
     }
 }
 
-/// Deletes all that has expired in the selected database. A key that cannot be read does not hold up the others.
-fn pass(env: &mut Env, from: i64) -> Result {
-    let mut resume = Some((from, Vec::new()));
-    let mut outcome = Ok(());
-    while let Some((deadline, name)) = resume.take() {
+/// Deletes the keys of the selected database that have expired, and a step's worth of each one's fields. If that leaves
+/// any, it sets `has_more`. A key that cannot be read does not hold up the others.
+fn pass(env: &mut Env, from: i64, has_more: &mut bool) -> Result {
+    let (mut due, mut outcome) = (Due { keys: Vec::new(), resume: Some((from, Vec::new())) }, Ok(()));
+    while let Some((deadline, name)) = due.resume.take() {
         env.server.wait_out_pause(true);
-        let mut due = Due::default();
         transact(env, &mut Plan::new(Mode::Shared, Mode::Shared), |c| {
             c.db.due(deadline, &name).map(|found| due = found)
         })?;
-        resume = due.resume;
-        transact(env, &mut Plan::new(Mode::Shared, Mode::Alone), |c| {
-            // It may have become a replica meanwhile, whose keys only the primary deletes.
-            for key in due.keys.iter().filter(|_| !c.server.replication.is_replica()) {
-                if !c.locks.is_none_or(|locks| locks.try_add(key)) {
-                    // To wait for a slow command would hold up the other keys, so this one is left for the next pass.
-                    c.server.data.deadlines.expect(c.client.db, deadline);
-                } else if let Err(error) = c.nested(|c| c.db.reap(key)) {
-                    outcome = Err(error);
+        let mut keys = due.keys.iter();
+        while keys.len() > 0 {
+            transact(env, &mut Plan::new(Mode::Shared, Mode::Alone), |c| {
+                let most_bytes = STEP_BYTES.min(c.server.store.batch_max_bytes() / 8);
+                while c.db.txn.bytes() < most_bytes
+                    && let Some(key) = keys.next()
+                {
+                    let mut is_left = false;
+                    if c.server.replication.is_replica() {
+                        // It has become one meanwhile, and only the primary deletes its keys.
+                    } else if !c.locks.is_none_or(|locks| locks.try_add(key)) {
+                        // To wait for a slow command would hold up the other keys.
+                        is_left = true;
+                    } else if let Err(error) = c.nested(|c| reap(&mut c.db, key).map(|more| is_left = more)) {
+                        outcome = Err(error);
+                    } else {
+                        *has_more |= is_left;
+                    }
+                    if is_left {
+                        c.server.data.deadlines.expect(c.client.db, deadline);
+                    }
                 }
+                Ok(())
+            })?;
+            if env.server.waiters.has_ready() {
+                blocking::serve(env.server);
             }
-            Ok(())
-        })?;
-        if env.server.waiters.has_ready() {
-            blocking::serve(env.server);
+            runtime().yield_now();
         }
-        runtime().yield_now();
     }
     outcome
 }

@@ -41,6 +41,11 @@ impl Settings {
             Setting::StreamNodeMaxEntries => Id::StreamNodeMaxEntries,
             Setting::HllSparseMaxBytes => Id::HllSparseMaxBytes,
             Setting::DumpListpackForm => Id::DumpListpackForm,
+            Setting::DumpDialect => Id::DumpDialect,
+            Setting::SetMaxListpackEntries => Id::SetMaxListpackEntries,
+            Setting::SetMaxListpackValue => Id::SetMaxListpackValue,
+            Setting::StreamIdmpDuration => Id::StreamIdmpDuration,
+            Setting::StreamIdmpMaxsize => Id::StreamIdmpMaxsize,
         })
     }
 }

@@ -103,6 +103,9 @@ settings! {
     DumpListpackForm: Setting::new("dump-listpack-form", Choice(&["auto", "old", "new"]), Fixed("auto"),
         "How dumps hold the [few lengths](replication.md#two-forms-of-listpack) that Redis 8.8 and Valkey 9.1 changed. \
          `auto` is `new` for a replica that is Redis 8, or Valkey from 9.1 on, and otherwise `old`.");
+    DumpDialect: Setting::new("dump-dialect", Choice(&["redis", "valkey"]), Fixed("redis"),
+        "[For whom](migrating.md#versions-of-dumps) `DUMP` and backups are written, if the data needs more than Redis 7.0 had. \
+         A replica gets its own.");
     HostForward: Setting::new("host-forward", Text, Fixed(""),
         "Set by `pavo run`: the guest's address for the host's 127.0.0.1, a colon, and the port that leads to the guest there. \
          So replication can use the host's addresses.").at_boot();
@@ -110,8 +113,17 @@ settings! {
         "Which changes to keys are published, in Redis's letters.");
     SlowlogLogSlowerThan: Setting::new("slowlog-log-slower-than", Integer(-1, i32::MAX as i64), Fixed("10000"),
         "Microseconds from which a command enters the slow log. Waits for locks and reads count, and the wait for a \
-         flush does not. -1 turns it off.");
-    SlowlogMaxLen: Setting::new("slowlog-max-len", Integer(0, 1024), Fixed("128"), "Entries that the slow log keeps.");
+         flush does not. -1 turns it off.").alias("commandlog-execution-slower-than");
+    SlowlogMaxLen: Setting::new("slowlog-max-len", Integer(0, 1024), Fixed("128"), "Entries that the slow log keeps.")
+        .alias("commandlog-slow-execution-max-len");
+    LargeRequestBytes: Setting::new("commandlog-request-larger-than", Integer(-1, i64::MAX), Fixed("1048576"),
+        "Bytes from which a request enters `COMMANDLOG`. -1 turns that off.");
+    LargeRequestMaxLen: Setting::new("commandlog-large-request-max-len", Integer(0, 1024), Fixed("128"),
+        "How many of those it keeps.");
+    LargeReplyBytes: Setting::new("commandlog-reply-larger-than", Integer(-1, i64::MAX), Fixed("1048576"),
+        "Bytes of reply from which a command enters `COMMANDLOG`. -1 turns that off.");
+    LargeReplyMaxLen: Setting::new("commandlog-large-reply-max-len", Integer(0, 1024), Fixed("128"),
+        "How many of those it keeps.");
     LatencyMonitorThreshold: Setting::new("latency-monitor-threshold", COUNT, Fixed("0"),
         "Milliseconds from which a command is an event for `LATENCY`. 0 turns it off.");
     BusyReplyThreshold: Setting::new("busy-reply-threshold", COUNT, Fixed("5000"),
@@ -125,6 +137,10 @@ settings! {
         "A hash with a longer field or value is no longer packed.").alias("hash-max-ziplist-value");
     SetMaxIntsetEntries: Setting::new("set-max-intset-entries", COUNT, Fixed("512"),
         "A set of integers with more members is no longer packed.");
+    SetMaxListpackEntries: Setting::new("set-max-listpack-entries", COUNT, Fixed("128"),
+        "Any other set with more members is no longer packed.");
+    SetMaxListpackValue: Setting::new("set-max-listpack-value", COUNT, Fixed("64"),
+        "A set with a longer member is no longer packed.");
     ZsetMaxListpackEntries: Setting::new("zset-max-listpack-entries", COUNT, Fixed("128"),
         "A sorted set with more members is no longer packed.").alias("zset-max-ziplist-entries");
     ZsetMaxListpackValue: Setting::new("zset-max-listpack-value", COUNT, Fixed("64"),
@@ -137,8 +153,16 @@ settings! {
         "The step in which `~` trims a stream.");
     StreamNodeMaxBytes: Setting::new("stream-node-max-bytes", COUNT, Fixed("4096"),
         "For tools that set it. Streams are laid out for flash whatever it says.");
+    StreamIdmpDuration: Setting::new("stream-idmp-duration", Integer(1, 86_400), Fixed("100"),
+        "Seconds for which a stream knows a message of `XADD IDMP` again. A stream keeps the value that its first one met.");
+    StreamIdmpMaxsize: Setting::new("stream-idmp-maxsize", Integer(1, 10_000), Fixed("100"),
+        "How many messages of each producer it knows again, likewise.");
     HllSparseMaxBytes: Setting::new("hll-sparse-max-bytes", COUNT, Fixed("3000"),
         "A larger HyperLogLog takes the dense form, of 12 KiB.");
+    TrackingTableMaxKeys: Setting::new("tracking-table-max-keys", Integer(0, i64::MAX), Fixed("1000000"),
+        "Keys that are remembered for client-side caching. Past it, some are invalidated. 0 leaves only the limit in bytes.");
+    SanitizeDumpPayload: Setting::new("sanitize-dump-payload", Only("payloads are always checked in full"), Fixed("yes"),
+        "For tools that ask. Every payload of `RESTORE` is checked in full.");
     AppendOnly: Setting::new("appendonly", Only("every write goes to the log; see appendfsync"), Fixed("yes"),
         "For tools that ask. Every write goes to the log.");
     Save: Setting::new("save", Only("the volume is always up to date, so there are no timed dumps"), Fixed(""),

@@ -1,5 +1,6 @@
 //! What the server counts: commands, errors, latencies and slow commands.
 
+mod command_log;
 mod tally;
 
 use crate::clients::Client;
@@ -9,6 +10,7 @@ use crate::settings::{Live, Settings};
 use crate::table::{Row, table};
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
+pub use command_log::{CommandLogs, Excess};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
@@ -136,23 +138,6 @@ impl Traffic {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct SlowCommand {
-    pub id: u64,
-    pub unix_seconds: i64,
-    pub micros: u64,
-    pub words: Vec<Vec<u8>>,
-    pub address: String,
-    pub name: Vec<u8>,
-}
-
-#[derive(Default)]
-pub(crate) struct SlowLog {
-    /// Newest first.
-    pub entries: VecDeque<SlowCommand>,
-    next_id: u64,
-}
-
 /// The worst time in each second that had one over the threshold, in milliseconds, oldest first.
 #[derive(Clone, Default)]
 pub(crate) struct Spikes {
@@ -166,6 +151,7 @@ pub(crate) struct Stats {
     pub connections: AtomicU64,
     pub rejected_connections: AtomicU64,
     pub expired_keys: AtomicU64,
+    pub expired_fields: AtomicU64,
     pub commands_per_second: AtomicU64,
     pub last_save_unix_seconds: AtomicU64,
     pub saves_running: AtomicU64,
@@ -174,7 +160,7 @@ pub(crate) struct Stats {
     pub errors: SpinLock<BTreeMap<String, u64>>,
     /// A command that takes this long is of interest to the slow log or to `LATENCY`.
     pub slow_nanos: AtomicU64,
-    pub slow_log: SpinLock<SlowLog>,
+    pub logs: CommandLogs,
     pub spikes: SpinLock<BTreeMap<&'static str, Spikes>>,
 }
 
@@ -187,13 +173,14 @@ impl Stats {
             connections: zero(),
             rejected_connections: zero(),
             expired_keys: zero(),
+            expired_fields: zero(),
             commands_per_second: zero(),
             last_save_unix_seconds: AtomicU64::new(runtime().unix_micros() / 1_000_000),
             saves_running: zero(),
             last_tick: SpinLock::default(),
             errors: SpinLock::default(),
             slow_nanos: AtomicU64::new(u64::MAX),
-            slow_log: SpinLock::default(),
+            logs: CommandLogs::default(),
             spikes: SpinLock::default(),
         }
     }
@@ -243,7 +230,7 @@ impl Stats {
         traffic.reset(|core| &core.output_bytes);
         traffic.reset(|core| &core.keyspace_hits);
         traffic.reset(|core| &core.keyspace_misses);
-        for counter in [&self.connections, &self.rejected_connections, &self.expired_keys] {
+        for counter in [&self.connections, &self.rejected_connections, &self.expired_keys, &self.expired_fields] {
             counter.store(0, Relaxed);
         }
         self.errors.lock().clear();
@@ -263,7 +250,7 @@ impl Stats {
         let slow = u64::try_from(settings.number(Id::SlowlogLogSlowerThan)).map_or(u64::MAX, |micros| micros * 1000);
         let spike = Some(settings.number(Id::LatencyMonitorThreshold) as u64 * 1_000_000).filter(|&nanos| nanos > 0);
         self.slow_nanos.store(slow.min(spike.unwrap_or(u64::MAX)), Relaxed);
-        self.slow_log.lock().entries.truncate(settings.number(Id::SlowlogMaxLen) as usize);
+        self.logs.configure(settings);
     }
 
     #[cold]
@@ -279,26 +266,8 @@ impl Stats {
             spikes.samples.push_back((unix_seconds, millis.max(earlier)));
             spikes.worst = spikes.worst.max(millis);
         }
-        if (0..=micros as i64).contains(&settings.number(Id::SlowlogLogSlowerThan)) {
-            let address = client.peer.addresses.map(|(address, _)| address.to_string()).unwrap_or_default();
-            let (name, words) = (client.peer.details.lock().name.clone(), abridge(row, args));
-            let mut log = self.slow_log.lock();
-            let id = log.next_id;
-            log.next_id += 1;
-            log.entries.push_front(SlowCommand { id, unix_seconds, micros, words, address, name });
-            log.entries.truncate(settings.number(Id::SlowlogMaxLen) as usize);
-        }
+        self.logs.note(Excess::Time, micros, settings, client, row, args);
     }
-}
-
-fn abridge(row: &Row, args: Args) -> Vec<Vec<u8>> {
-    let kept = if args.len() > SLOWLOG_ARGUMENTS_MAX { SLOWLOG_ARGUMENTS_MAX - 1 } else { args.len() };
-    let shorten = |word: &[u8]| match word.split_at_checked(SLOWLOG_ARGUMENT_MAX_BYTES) {
-        Some((start, rest @ [_, ..])) => [start, format!("... ({} more bytes)", rest.len()).as_bytes()].concat(),
-        _ => word.into(),
-    };
-    let rest = (kept < args.len()).then(|| format!("... ({} more arguments)", args.len() - kept).into_bytes());
-    (0..kept).map(|index| shorten(row.shown(args, index))).chain(rest).collect()
 }
 
 #[cfg(test)]

@@ -40,3 +40,8 @@ pub const AMENDS: u32 = 1 << 22;
 pub const KEEPS_CACHING: u32 = 1 << 23;
 /// What it changes is stored apart from its batch. So after a power cut a replica may be sent it a second time.
 pub const STORED_APART: u32 = 1 << 24;
+/// A pause of writes holds it up, as in Redis, though it only reads.
+pub const PAUSED_AS_WRITE: u32 = 1 << 25;
+/// What the first argument of a command that runs a script is, if not its source.
+pub const BY_SHA: u32 = 1 << 26;
+pub const BY_FUNCTION_NAME: u32 = 1 << 27;

@@ -21,9 +21,11 @@ pub const DELETE: u16 = 1 << 7;
 pub const NOT_KEY: u16 = 1 << 8;
 /// The other flags are the most that the command's options can ask for.
 pub const VARIABLE: u16 = 1 << 9;
+/// It finds the keys only of some forms of the command.
+pub const INCOMPLETE: u16 = 1 << 10;
 /// By bit, lowest first.
-pub const KEY_FLAG_NAMES: [&str; 10] =
-    ["RO", "RW", "OW", "RM", "access", "update", "insert", "delete", "not_key", "variable_flags"];
+pub const KEY_FLAG_NAMES: [&str; 11] =
+    ["RO", "RW", "OW", "RM", "access", "update", "insert", "delete", "not_key", "variable_flags", "incomplete"];
 
 /// The rights that a user can have to a key.
 pub const MAY_READ: u8 = 1;
@@ -33,8 +35,8 @@ pub const BOTH_RIGHTS: u8 = MAY_READ | MAY_CHANGE;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Begin {
     Index(usize),
-    /// After this word, which is looked for from an index on.
-    Keyword(&'static str, usize),
+    /// After this word, which is looked for from an index on, or backwards from one that is negative.
+    Keyword(&'static str, isize),
     Unknown,
 }
 
@@ -47,7 +49,9 @@ pub enum Find {
         limit: usize,
     },
     /// Their number comes first.
-    Counted,
+    Counted {
+        step: usize,
+    },
     Unknown,
 }
 
@@ -85,15 +89,15 @@ pub const fn keys_from(first: usize, flags: u16) -> KeySpec {
 }
 
 pub const fn counted_keys(index: usize, flags: u16) -> KeySpec {
-    KeySpec::new(Begin::Index(index), Find::Counted, flags)
+    KeySpec::new(Begin::Index(index), Find::Counted { step: 1 }, flags)
 }
 
-pub const fn key_after(word: &'static str, from: usize, flags: u16) -> KeySpec {
+pub const fn key_after(word: &'static str, from: isize, flags: u16) -> KeySpec {
     KeySpec::new(Begin::Keyword(word, from), Find::Range { last: 0, step: 1, limit: 0 }, flags)
 }
 
 /// The first half of the arguments after a word.
-pub const fn half_after(word: &'static str, from: usize, flags: u16) -> KeySpec {
+pub const fn half_after(word: &'static str, from: isize, flags: u16) -> KeySpec {
     KeySpec::new(Begin::Keyword(word, from), Find::Range { last: -1, step: 1, limit: 2 }, flags)
 }
 
@@ -133,9 +137,9 @@ pub(super) fn each_key(specs: &[KeySpec], locate: Option<Locate>, args: Args, vi
                 let end = if last < 0 { len.saturating_add_signed(last + 1) } else { first + last as usize + 1 };
                 (first..end).step_by(step).for_each(|index| visit(index, spec));
             }
-            (Begin::Index(at), Find::Counted) => {
+            (Begin::Index(at), Find::Counted { step }) => {
                 let count = args.get(at).and_then(parse_integer).and_then(|count| usize::try_from(count).ok());
-                (at + 1..len).take(count.unwrap_or(0)).for_each(|index| visit(index, spec));
+                (at + 1..len).step_by(step).take(count.unwrap_or(0)).for_each(|index| visit(index, spec));
             }
             _ => {}
         }

@@ -2,6 +2,7 @@
 
 pub mod flag;
 pub mod keys;
+mod lacking;
 mod row;
 
 use crate::protocol::Args;
@@ -9,6 +10,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Write;
+pub use lacking::lacking;
 use pavo_data::{Error, lossy};
 pub use row::{CATEGORIES, ChannelArguments, Cut, Description, Propagation, Row};
 
@@ -108,7 +110,9 @@ impl CommandTable {
 
     /// The error for a request that [`Self::find`] does not know.
     pub fn unknown(&self, args: Args) -> Error {
-        if let Some(container) = self.top(&args[0]) {
+        if let Some(what) = lacking(args) {
+            return format!("ERR unknown command '{}': Pavo has no {what}", lossy(&args[0])).into();
+        } else if let Some(container) = self.top(&args[0]) {
             return format!("ERR unknown subcommand '{}'. Try {} HELP.", lossy(&args[1]), container.title()).into();
         }
         let mut quoted = String::new();

@@ -15,7 +15,7 @@ pub const CATEGORIES: [&str; 21] = [
 /// What replicas are sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Propagation {
-    /// The command, if it has written anything.
+    /// The command, if it has written anything and its function has stated nothing.
     Verbatim,
     /// The command, though its batch is empty.
     Always,
@@ -200,6 +200,7 @@ impl Row {
         self.has(UPLOADS)
             && match self.keys {
                 [KeySpec { find: Find::Range { step: 2, .. }, .. }] => index.is_multiple_of(2),
+                [KeySpec { find: Find::Counted { step: 2 }, .. }] => index > 1 && !index.is_multiple_of(2),
                 _ => index == self.arity.unsigned_abs() as usize - 1,
             }
     }

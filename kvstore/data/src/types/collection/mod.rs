@@ -8,8 +8,8 @@ pub(super) mod tree;
 pub(super) mod walk;
 
 use super::unfinished;
-use crate::codec::UNFINISHED;
 use crate::codec::fields::{Fields, damaged, put_numbers};
+use crate::codec::{HAS_DUE, NEED_SHIFT, UNFINISHED};
 use crate::prelude::*;
 use removal::Choice;
 use space::{Space, Tag};
@@ -43,26 +43,41 @@ pub struct Summary {
     pub expanded: bool,
     /// Each name has a record of its own.
     pub indexed: bool,
+    /// A set that has had a member that is no integer.
+    pub is_mixed: bool,
+    /// As [`Head::due`].
+    pub due: Option<i64>,
+    pub need: Need,
 }
 
+const EXPANDED: u8 = 1;
+const INDEXED: u8 = 2;
+const MIXED: u8 = 64;
+
 /// ```text
-/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go
+/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go | due time
 /// ```
 impl Summary {
     pub(super) fn decode(entry: &Entry) -> Result<(Self, u64, u64)> {
-        let mut fields = Fields(entry.extra());
+        let head = entry.head();
+        let mut fields = Fields(head.extra);
         let [flags, len, next_number] = fields.numbers()?;
-        let owed = if flags & u64::from(UNFINISHED) == 0 { 0 } else { fields.number()? };
-        Ok((Self { len, expanded: flags & 1 != 0, indexed: flags & 2 != 0 }, next_number, owed))
+        let [expanded, indexed, is_mixed] = [EXPANDED, INDEXED, MIXED].map(|flag| flags as u8 & flag != 0);
+        let owed = if head.is_unfinished() { fields.number()? } else { 0 };
+        Ok((Self { len, expanded, indexed, is_mixed, due: head.due(), need: head.need() }, next_number, owed))
     }
 
     pub(super) fn encode(self, next_number: u64, owed: u64) -> Vec<u8> {
-        let mut extra = Vec::with_capacity(16);
-        let flags = u8::from(self.expanded) | u8::from(self.indexed) << 1 | if owed > 0 { UNFINISHED } else { 0 };
+        let mut extra = Vec::with_capacity(24);
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let form = flag(self.expanded, EXPANDED) | flag(self.indexed, INDEXED) | flag(self.is_mixed, MIXED);
+        let flags =
+            form | flag(owed > 0, UNFINISHED) | flag(self.due.is_some(), HAS_DUE) | (self.need as u8) << NEED_SHIFT;
         put_numbers(&mut extra, [flags.into(), self.len, next_number]);
         if owed > 0 {
             put_numbers(&mut extra, [owed]);
         }
+        extra.extend(self.due.into_iter().flat_map(i64::to_le_bytes));
         extra
     }
 }
@@ -136,13 +151,15 @@ pub fn len_of(entry: &Entry) -> Result<u64> {
 }
 
 pub(super) fn encoding(entry: &Entry) -> &'static str {
-    match (entry.kind, Summary::decode(entry).is_ok_and(|(summary, ..)| summary.expanded)) {
-        (Kind::List, _) => "quicklist",
+    let summary = Summary::decode(entry).map(|(summary, ..)| summary).unwrap_or_default();
+    match (entry.kind, summary.expanded) {
+        (Kind::List, _) if entry.id.is_some() => "quicklist",
         (Kind::Stream, _) => "stream",
-        (Kind::Set, false) => "intset",
+        (Kind::Set, false) if !summary.is_mixed => "intset",
+        (Kind::Hash, false) if summary.due.is_some() => "listpackex",
         (Kind::SortedSet, true) => "skiplist",
-        (_, true) => "hashtable",
-        (_, false) => "listpack",
+        (Kind::Set | Kind::Hash, true) => "hashtable",
+        _ => "listpack",
     }
 }
 

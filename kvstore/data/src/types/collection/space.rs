@@ -2,11 +2,11 @@
 //!
 //! ```text
 //! key    id | tag | rest
-//! head   ordinal | if the value is longer than a chunk: its length | the number of its chunks     (LEB128)
+//! head   ordinal | if the value is longer than a chunk: its length | the number of its chunks | its deadline, if any
 //! body   the value, unless it is in chunks
 //! ```
 //!
-//! Nodes, chunks and whatever else needs a name take numbers from one counter, so no number is used twice.
+//! The head's numbers are LEB128. Nodes, chunks and whatever else needs a name take numbers from one counter, so no number is used twice.
 
 use super::prepare;
 use crate::codec::fields::{Fields, damaged, put_number, put_numbers};
@@ -50,6 +50,7 @@ impl Blob {
 pub struct Stored {
     /// A number that the writer keeps in the index.
     pub ordinal: u64,
+    pub deadline: Option<i64>,
     blob: Option<Blob>,
     record: Record,
 }
@@ -58,8 +59,20 @@ impl Stored {
     fn decode(record: Record) -> Result<Self> {
         let mut head = Fields(record.head());
         let ordinal = head.number()?;
-        let blob = if head.0.is_empty() { None } else { Some(Blob { len: head.number()?, number: head.number()? }) };
-        Ok(Self { ordinal, blob, record })
+        let mut more = || (!head.0.is_empty()).then(|| head.number()).transpose();
+        let (blob, deadline) = match (more()?, more()?) {
+            (Some(len), Some(number)) => (Some(Blob { len, number }), more()?),
+            (deadline, _) => (None, deadline),
+        };
+        Ok(Self { ordinal, deadline: deadline.map(u64::cast_signed), blob, record })
+    }
+
+    fn head(ordinal: u64, blob: Option<Blob>, deadline: Option<i64>) -> Vec<u8> {
+        let mut head = Vec::with_capacity(32);
+        put_number(&mut head, ordinal);
+        blob.inspect(|blob| put_numbers(&mut head, [blob.len, blob.number]));
+        deadline.inspect(|deadline| put_number(&mut head, deadline.cast_unsigned()));
+        head
     }
 
     pub fn has_chunks(&self) -> bool {
@@ -256,14 +269,33 @@ impl Space {
 
     /// If this replaces a record, [`Self::release`] that one first.
     pub fn write(&mut self, db: &mut Db, tag: Tag, rest: &[u8], ordinal: u64, value: &[u8]) -> Result {
-        let mut head = Vec::with_capacity(24);
-        put_number(&mut head, ordinal);
-        if value.len() <= ELEMENT_CHUNK_BYTES {
-            return self.put(db, tag, rest, &head, value);
-        }
-        let blob = self.write_blob(db, value)?;
-        put_numbers(&mut head, [blob.len, blob.number]);
-        self.put(db, tag, rest, &head, &[])
+        self.write_until(db, (tag, rest), ordinal, value, None)
+    }
+
+    /// As [`Self::write`], with a deadline that is only kept.
+    pub fn write_until(
+        &mut self,
+        db: &mut Db,
+        (tag, rest): (Tag, &[u8]),
+        ordinal: u64,
+        value: &[u8],
+        deadline: Option<i64>,
+    ) -> Result {
+        let blob = (value.len() > ELEMENT_CHUNK_BYTES).then(|| self.write_blob(db, value)).transpose()?;
+        self.put(db, tag, rest, &Stored::head(ordinal, blob, deadline), if blob.is_some() { &[] } else { value })
+    }
+
+    /// Gives a record another deadline, and leaves its chunks as they are.
+    pub fn set_deadline(
+        &mut self,
+        db: &mut Db,
+        (tag, rest): (Tag, &[u8]),
+        stored: &Stored,
+        deadline: Option<i64>,
+    ) -> Result {
+        let mut body = Vec::new();
+        self.append_body(db, &stored.record, &mut body)?;
+        self.put(db, tag, rest, &Stored::head(stored.ordinal, stored.blob, deadline), &body)
     }
 
     /// Deletes a record's chunks.

@@ -6,7 +6,7 @@ use super::collection::{self, Replaced, Walk, keep};
 use super::sorted_set::SortedSet;
 use crate::db::pace_comparison;
 use crate::prelude::*;
-pub use sphere::{Area, Place, Shape};
+pub use sphere::{Area, Place, Shape, centroid};
 
 pub struct Search {
     pub area: Area,

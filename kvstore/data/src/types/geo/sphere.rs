@@ -2,8 +2,9 @@
 //!
 //! The constants, and the order in which each sum is rounded, are those that Redis's replies show.
 
+use alloc::vec::Vec;
 use core::ops::Range;
-use libm::{asin, cos, sin, sqrt};
+use libm::{asin, atan2, cos, sin, sqrt};
 
 pub const LATITUDE_MAX: f64 = 85.05112878;
 const LONGITUDE_MAX: f64 = 180.0;
@@ -98,13 +99,40 @@ impl Place {
 }
 
 /// In the search's unit.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Shape {
-    Circle { radius: f64 },
-    Box { width: f64, height: f64 },
+    Circle {
+        radius: f64,
+    },
+    Box {
+        width: f64,
+        height: f64,
+    },
+    /// Its edges are straight in longitude and latitude.
+    Polygon(Vec<Place>),
 }
 
-#[derive(Clone, Copy)]
+/// Where the sum of the directions from the Earth's centre points.
+pub fn centroid(corners: &[Place]) -> Place {
+    let [x, y, z] = corners.iter().fold([0.0; 3], |[x, y, z], corner| {
+        pavo_api::turn::step();
+        let (longitude, latitude) = (corner.longitude * RADIANS_PER_DEGREE, corner.latitude * RADIANS_PER_DEGREE);
+        [x + cos(latitude) * cos(longitude), y + cos(latitude) * sin(longitude), z + sin(latitude)]
+    });
+    Place { longitude: atan2(y, x) / RADIANS_PER_DEGREE, latitude: atan2(z, sqrt(x * x + y * y)) / RADIANS_PER_DEGREE }
+}
+
+/// Whether a line from the place to the east crosses an odd number of edges.
+fn encloses(corners: &[Place], place: Place) -> bool {
+    let edges = corners.iter().zip(corners.last().into_iter().chain(corners));
+    let crosses = |(to, from): &(&Place, &Place)| {
+        pavo_api::turn::spend(16);
+        let rise = (from.longitude - to.longitude) * (place.latitude - to.latitude) / (from.latitude - to.latitude);
+        (to.latitude > place.latitude) != (from.latitude > place.latitude) && place.longitude < rise + to.longitude
+    };
+    edges.filter(crosses).count() % 2 == 1
+}
+
 pub struct Area {
     pub centre: Place,
     pub shape: Shape,
@@ -124,37 +152,54 @@ impl Area {
                     && place.metres_to(abeam) <= width * self.unit_metres / 2.0;
                 inside.then(|| self.centre.metres_to(place))
             }
+            Shape::Polygon(ref corners) => encloses(corners, place).then(|| self.centre.metres_to(place)),
         }
     }
 
-    /// Ranges of scores that between them cover the area: its centre's cell, and those neighbours that it reaches.
-    pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> + use<> {
-        const AROUND: [(i64, i64); 9] = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
+    /// The area's west, east, south and north, and the metres from its centre to the farthest of those corners.
+    fn extent(&self) -> ([f64; 4], f64) {
         let Place { longitude, latitude } = self.centre;
         let (across, along, reach) = match self.shape {
             Shape::Circle { radius } => (radius, radius, radius),
             Shape::Box { width, height } => {
                 (width / 2.0, height / 2.0, sqrt(width * width / 4.0 + height * height / 4.0))
             }
+            Shape::Polygon(ref corners) => {
+                let widen = |[west, east, south, north]: [f64; 4], it: &Place| {
+                    [west.min(it.longitude), east.max(it.longitude), south.min(it.latitude), north.max(it.latitude)]
+                };
+                let sides = corners.iter().fold([f64::MAX, f64::MIN, f64::MAX, f64::MIN], widen);
+                let to = |corner: usize| Place { longitude: sides[corner % 2], latitude: sides[2 + corner / 2] };
+                return (sides, (0..4).map(|corner| self.centre.metres_to(to(corner))).fold(0.0, f64::max));
+            }
         };
         let rise = along * self.unit_metres / EARTH_RADIUS_METRES / RADIANS_PER_DEGREE;
         let poleward = if latitude < 0.0 { latitude - rise } else { latitude + rise };
         let run =
             across * self.unit_metres / EARTH_RADIUS_METRES / cos(poleward * RADIANS_PER_DEGREE) / RADIANS_PER_DEGREE;
-        let (west, east, south, north) = (longitude - run, longitude + run, latitude - rise, latitude + rise);
+        ([longitude - run, longitude + run, latitude - rise, latitude + rise], reach * self.unit_metres)
+    }
 
-        let mut cell = Cell::of(self.centre, bits_for(reach * self.unit_metres, latitude), LATITUDE_MAX);
+    /// Ranges of scores that between them cover the area: its centre's cell, and those neighbours that it reaches.
+    pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> + use<> {
+        const AROUND: [(i64, i64); 9] = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
+        let ([west, east, south, north], reach_metres) = self.extent();
+        // A polygon's centre may be nearer a pole than any place, and a wide one may lie on the far side of the grid.
+        let is_wide = matches!(self.shape, Shape::Polygon(_)) && (east - west > 90.0 || !self.centre.is_valid());
+        let centre = if is_wide { Place::default() } else { self.centre };
+        let mut cell =
+            Cell::of(centre, if is_wide { 1 } else { bits_for(reach_metres, centre.latitude) }, LATITUDE_MAX);
         let falls_short = cell.beside(0, 1).latitudes().end < north
             || cell.beside(0, -1).latitudes().start > south
             || cell.beside(1, 0).longitudes().end < east
             || cell.beside(-1, 0).longitudes().start > west;
         if falls_short && cell.bits > 1 {
-            cell = Cell::of(self.centre, cell.bits - 1, LATITUDE_MAX);
+            cell = Cell::of(centre, cell.bits - 1, LATITUDE_MAX);
         }
         let reaches = |step: i64, edges: Range<f64>, low: f64, high: f64| {
             cell.bits < 2 || !((step < 0 && edges.start < low) || (step > 0 && edges.end > high))
         };
-        let mut numbers = alloc::vec::Vec::new();
+        let mut numbers = Vec::new();
         for (x, y) in AROUND {
             let number = cell.beside(x, y).number();
             let wanted = reaches(x, cell.longitudes(), west, east) && reaches(y, cell.latitudes(), south, north);

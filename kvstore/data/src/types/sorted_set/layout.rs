@@ -186,9 +186,10 @@ impl SortedSet {
         })
     }
 
-    pub fn rank(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<u64>> {
+    /// With its score.
+    pub fn rank(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<(u64, f64)>> {
         let score = self.score(db, member)?;
-        score.map(|score| self.tree.rank(db, &mut self.space, &tree_key(score, member))).transpose()
+        score.map(|score| Ok((self.tree.rank(db, &mut self.space, &tree_key(score, member))?, score))).transpose()
     }
 
     /// How many scores are below `score`, or equal to it too if `inclusive`.

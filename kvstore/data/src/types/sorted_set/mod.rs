@@ -70,9 +70,10 @@ pub fn scores<'n>(db: &mut Db, key: &[u8], members: impl Names<'n>, mut visit: i
     each_name(db, &mut set, members, |db, set, member| set.score(db, member).map(&mut visit))
 }
 
-pub fn rank(db: &mut Db, key: &[u8], member: &[u8], reverse: bool) -> Result<Option<u64>> {
+/// With the member's score.
+pub fn rank(db: &mut Db, key: &[u8], member: &[u8], reverse: bool) -> Result<Option<(u64, f64)>> {
     let mut set: SortedSet = open(db, key)?;
-    Ok(set.rank(db, member)?.map(|rank| if reverse { set.len() - 1 - rank } else { rank }))
+    Ok(set.rank(db, member)?.map(|(rank, score)| (if reverse { set.len() - 1 - rank } else { rank }, score)))
 }
 
 fn give(db: &mut Db, set: &mut SortedSet, ranks: Range<u64>, reverse: bool, sink: &mut impl Sink<f64>) -> Result {

@@ -30,8 +30,6 @@ pub struct Claimed {
     /// Entries that were pending, and are no longer in the stream.
     pub dropped: Vec<EntryId>,
     pub is_new_consumer: bool,
-    /// Whether the consumer exists now.
-    pub has_consumer: bool,
 }
 
 enum Outcome {
@@ -44,25 +42,18 @@ enum Outcome {
 struct Claimant<'a> {
     terms: Terms<'a>,
     group: Group,
-    /// It is looked up, or started, at the first claim.
+    /// Always there. It is an option because [`Group::acknowledge`] takes one.
     consumer: Option<Consumer>,
-    /// Whether `consumer` is the claimant, and not just the owner of an entry that was dropped.
-    is_met: bool,
     claimed: Claimed,
     value: Vec<u8>,
 }
 
 impl<'a> Claimant<'a> {
-    fn open(db: &mut Db, stream: &Stream, terms: Terms<'a>) -> Result<Option<Self>> {
-        let new = |group| Self {
-            terms,
-            group,
-            consumer: None,
-            is_met: false,
-            claimed: Claimed::default(),
-            value: Vec::new(),
-        };
-        Ok(stream.group(db, terms.group)?.map(new))
+    fn open(db: &mut Db, stream: &mut Stream, terms: Terms<'a>) -> Result<Option<Self>> {
+        let Some(mut group) = stream.group(db, terms.group)? else { return Ok(None) };
+        let (consumer, is_new_consumer) = group.meet(db, stream, terms.consumer)?;
+        let claimed = Claimed { is_new_consumer, ..Claimed::default() };
+        Ok(Some(Self { terms, group, consumer: Some(consumer), claimed, value: Vec::new() }))
     }
 
     fn claim(
@@ -84,23 +75,17 @@ impl<'a> Claimant<'a> {
             return Ok(Outcome::Dropped);
         }
         let now = db.now();
-        let is_due = |pending: Pending| terms.least_idle_ms <= now.saturating_sub(pending.delivered_ms).max(0);
+        let is_due =
+            |it: Pending| it.is_released() || terms.least_idle_ms <= now.saturating_sub(it.delivered_ms).max(0);
         if !pending.map_or(terms.force, is_due) {
             return Ok(Outcome::Left);
         }
-        let mut consumer = match self.consumer.take() {
-            Some(consumer) if self.is_met => consumer,
-            other => {
-                other.map_or(Ok(()), |other| other.save(db, stream))?;
-                let (consumer, is_new) = self.group.meet(db, stream, terms.consumer)?;
-                (self.is_met, self.claimed.is_new_consumer) = (true, is_new);
-                consumer
-            }
-        };
-        let counted = pending.map_or(1, |pending| pending.deliveries).wrapping_add((!terms.only_ids).into());
+        let consumer = self.consumer.as_mut().expect("it was met at the start");
+        let before = pending.map_or(1, |pending| pending.deliveries);
+        let counted = if terms.only_ids { before } else { Pending::one_more(before) };
         let delivery = (terms.delivered_ms, terms.deliveries.unwrap_or(counted));
-        self.group.assign(db, stream, (id, pending.map(|pending| pending.consumer)), &mut consumer, delivery)?;
-        self.consumer = Some(consumer);
+        self.group.assign(db, stream, (id, pending.map(|pending| pending.consumer)), consumer, delivery)?;
+        consumer.active_ms = now;
         if terms.only_ids {
             sink.put(&[], id);
         } else if stream.read(db, id, &mut self.value)? {
@@ -110,15 +95,9 @@ impl<'a> Claimant<'a> {
         Ok(Outcome::Claimed)
     }
 
-    fn save(self, db: &mut Db, stream: &mut Stream, group_changed: bool) -> Result<Claimed> {
-        if let Some(consumer) = &self.consumer {
-            consumer.save(db, stream)?;
-        }
-        if group_changed || self.consumer.is_some() {
-            self.group.save(db, stream)?;
-        }
-        let has_consumer = self.is_met || self.group.consumer(db, stream, self.terms.consumer)?.is_some();
-        Ok(Claimed { has_consumer, ..self.claimed })
+    fn save(self, db: &mut Db, stream: &mut Stream) -> Result<Claimed> {
+        self.consumer.map_or(Ok(()), |consumer| consumer.save(db, stream))?;
+        self.group.save(db, stream).map(|()| self.claimed)
     }
 }
 
@@ -143,7 +122,7 @@ pub fn claim(
             let pending = claimant.group.pending(db, stream, id)?;
             claimant.claim(db, stream, id, pending, sink)?;
         }
-        claimant.save(db, stream, advances).map(Some)
+        claimant.save(db, stream).map(Some)
     })
 }
 
@@ -171,6 +150,36 @@ pub fn claim_idle(
             attempts -= 1;
         }
         let next = at(db, stream, &claimant.group, rank)?.map(|(id, _)| id);
-        claimant.save(db, stream, false).map(|claimed| Some((claimed, next)))
+        claimant.save(db, stream).map(|claimed| Some((claimed, next)))
+    })
+}
+
+#[derive(Clone, Copy)]
+pub struct Release {
+    /// The count of deliveries that an entry gets, from the one that it has.
+    pub recount: fn(u64) -> u64,
+    /// In place of that.
+    pub deliveries: Option<u64>,
+    /// Whether an entry that is not pending is released too.
+    pub force: bool,
+}
+
+/// Leaves these entries pending for nobody, so that any consumer can claim them at once. Gives each that it has released,
+/// with its count of deliveries. The group must exist.
+#[cold]
+pub fn release(db: &mut Db, key: &[u8], group: &[u8], ids: &[EntryId], terms: Release) -> Result<Vec<(EntryId, u64)>> {
+    edit(db, key, |db, stream: &mut Stream| {
+        let mut group = stream.group(db, group)?.ok_or(Error::damaged("a consumer group"))?;
+        let mut released = db.buffer(ids.len())?;
+        for &id in ids {
+            db.pace()?;
+            let pending = group.pending(db, stream, id)?;
+            if pending.is_some() || terms.force && stream.contains(db, id)? {
+                let deliveries = terms.deliveries.unwrap_or((terms.recount)(pending.map_or(0, |it| it.deliveries)));
+                group.release(db, stream, (id, pending.map(|it| it.consumer)), deliveries)?;
+                released.push((id, deliveries));
+            }
+        }
+        if released.is_empty() { Ok(released) } else { group.save(db, stream).map(|()| released) }
     })
 }

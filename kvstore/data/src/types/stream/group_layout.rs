@@ -2,11 +2,15 @@
 //!
 //! ```text
 //! Group | name                          ->  its number, last id | entries read + 1 | consumers | tree of pending
+//!                                           | if it has a timeline: released entries | turns | the timeline's tree
 //! ConsumerName | group's number | name  ->  the consumer's number
-//! Consumer | number                     ->  last seen | length, name | tree of pending ids
-//! pending                                   key: the entry's id; value: consumer's number | delivered at | deliveries
+//! Consumer | number                     ->  last seen | length, name | tree of pending ids | last active + 1
+//! pending    key: the entry's id; value: consumer's number | delivered at | deliveries | with a timeline: its turn
 //! ```
+//!
+//! A consumer of format 1 has no time of its last activity, and counts as active when it was last seen.
 
+use super::timeline::Timeline;
 use super::{EntryId, Stream};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_number, put_numbers};
 use crate::prelude::*;
@@ -23,6 +27,18 @@ pub struct Pending {
 }
 
 impl Pending {
+    /// Stands for the consumer of an entry that has been released.
+    pub const NOBODY: u64 = 0;
+
+    pub fn is_released(self) -> bool {
+        self.consumer == Self::NOBODY
+    }
+
+    /// The count after one more delivery. It stops at the number that marks an entry as hopeless.
+    pub(super) fn one_more(deliveries: u64) -> u64 {
+        deliveries.saturating_add(1).min(i64::MAX as u64)
+    }
+
     pub(super) fn decode(value: &[u8]) -> Result<Self> {
         let [consumer, delivered_ms, deliveries] = Fields(value).numbers()?;
         Ok(Self { consumer, delivered_ms: delivered_ms as i64, deliveries })
@@ -33,6 +49,8 @@ pub struct Consumer {
     pub number: u64,
     pub name: Vec<u8>,
     pub seen_ms: i64,
+    /// When it last got an entry, or -1.
+    pub active_ms: i64,
     pending: Tree,
 }
 
@@ -47,7 +65,9 @@ impl Consumer {
         stream.space.read(db, &stored, &mut value)?;
         let mut fields = Fields(&value);
         let (seen_ms, name) = (fields.number()? as i64, fields.bytes()?.to_vec());
-        Ok(Self { number, name, seen_ms, pending: Tree::decode(&mut fields)? })
+        let pending = Tree::decode(&mut fields)?;
+        let active_ms = if fields.0.is_empty() { seen_ms } else { (fields.number()? as i64).wrapping_sub(1) };
+        Ok(Self { number, name, seen_ms, active_ms, pending })
     }
 
     pub fn save(&self, db: &mut Db, stream: &mut Stream) -> Result {
@@ -55,6 +75,7 @@ impl Consumer {
         put_number(&mut value, self.seen_ms as u64);
         put_bytes(&mut value, &self.name);
         self.pending.encode(&mut value);
+        put_number(&mut value, self.active_ms.wrapping_add(1) as u64);
         overwrite(db, &mut stream.space, Tag::Consumer, &self.number.to_be_bytes(), 0, &value)
     }
 }
@@ -74,6 +95,7 @@ pub struct Group {
     pub entries_read: Option<u64>,
     pub consumers: u64,
     pub(super) pending: Tree,
+    pub(super) timeline: Option<Timeline>,
 }
 
 impl Stream {
@@ -83,7 +105,8 @@ impl Stream {
         let mut fields = Fields(&value);
         let (last, [read, consumers]) = (EntryId::from_halves(fields.numbers()?), fields.numbers()?);
         let (number, pending) = (stored.ordinal, Tree::decode(&mut fields)?);
-        Ok(Group { number, name: name.to_vec(), last, entries_read: read.checked_sub(1), consumers, pending })
+        let timeline = (!fields.0.is_empty()).then(|| Timeline::decode(&mut fields)).transpose()?;
+        Ok(Group { number, name: name.to_vec(), last, entries_read: read.checked_sub(1), consumers, pending, timeline })
     }
 
     pub fn group(&self, db: &mut Db, name: &[u8]) -> Result<Option<Group>> {
@@ -106,7 +129,15 @@ impl Stream {
         self.create();
         self.groups += 1;
         let number = self.space.new_number(db);
-        Ok(Group { number, name: name.to_vec(), last, entries_read, consumers: 0, pending: Tree::default() })
+        Ok(Group {
+            number,
+            name: name.to_vec(),
+            last,
+            entries_read,
+            consumers: 0,
+            pending: Tree::default(),
+            timeline: None,
+        })
     }
 }
 
@@ -116,6 +147,7 @@ impl Group {
         put_numbers(&mut value, self.last.halves());
         put_numbers(&mut value, [self.entries_read.map_or(0, |read| read.saturating_add(1)), self.consumers]);
         self.pending.encode(&mut value);
+        self.timeline.as_ref().inspect(|timeline| timeline.encode(&mut value));
         stream.space.write(db, Tag::Group, &self.name, self.number, &value)
     }
 
@@ -126,6 +158,7 @@ impl Group {
             self.forget_consumer(db, stream, consumer)?;
         }
         self.pending.clear(db, &mut stream.space)?;
+        self.timeline.take().map_or(Ok(()), |timeline| timeline.destroy(db, stream))?;
         stream.create();
         stream.groups -= 1;
         stream.space.delete(db, Tag::Group, &self.name)
@@ -169,7 +202,10 @@ impl Group {
         let number = stream.space.new_number(db);
         stream.space.write(db, Tag::ConsumerName, &self.consumer_key(name), number, &[])?;
         self.consumers += 1;
-        Ok((Consumer { number, name: keep(db, name)?, seen_ms: db.now(), pending: Tree::default() }, true))
+        Ok((
+            Consumer { number, name: keep(db, name)?, seen_ms: db.now(), active_ms: -1, pending: Tree::default() },
+            true,
+        ))
     }
 
     /// In the order of their names.
@@ -188,7 +224,7 @@ impl Group {
     pub fn remove_consumer(&mut self, db: &mut Db, stream: &mut Stream, consumer: Consumer) -> Result {
         let mut walk = Walk::new(0..consumer.pending.len(), false);
         while let Some((key, _)) = walk.next(db, &mut (&consumer.pending, &mut stream.space))? {
-            self.pending.remove(db, &mut stream.space, key)?;
+            self.take_pending(db, stream, EntryId::from_key(key)?)?;
         }
         self.forget_consumer(db, stream, consumer)
     }
@@ -243,7 +279,31 @@ impl Group {
     pub fn put_pending(&mut self, db: &mut Db, stream: &mut Stream, id: EntryId, pending: Pending) -> Result {
         let mut value = Vec::with_capacity(30);
         put_numbers(&mut value, [pending.consumer, pending.delivered_ms as u64, pending.deliveries]);
+        if let Some(timeline) = &mut self.timeline {
+            let old = self.pending.get(db, &mut stream.space, &id.key())?;
+            timeline.replace(db, stream, id, old.as_deref(), Some(&mut value))?;
+        }
         self.pending.put(db, &mut stream.space, &id.key(), &value)
+    }
+
+    /// Touches no consumer.
+    fn take_pending(&mut self, db: &mut Db, stream: &mut Stream, id: EntryId) -> Result<Option<Pending>> {
+        let old = self.pending.remove(db, &mut stream.space, &id.key())?;
+        self.timeline.as_mut().map_or(Ok(()), |timeline| timeline.replace(db, stream, id, old.as_deref(), None))?;
+        old.as_deref().map(Pending::decode).transpose()
+    }
+
+    /// Makes an entry pending for nobody, and takes it from the consumer numbered `previous`, if there is one.
+    pub fn release(
+        &mut self,
+        db: &mut Db,
+        stream: &mut Stream,
+        (id, previous): (EntryId, Option<u64>),
+        deliveries: u64,
+    ) -> Result {
+        self.start_timeline(db, stream)?;
+        previous.map_or(Ok(()), |previous| take_from(db, stream, previous, id))?;
+        self.put_pending(db, stream, id, Pending { consumer: Pending::NOBODY, delivered_ms: 0, deliveries })
     }
 
     /// Makes an entry pending for `owner`, and takes it from the consumer numbered `previous`, if there is one.
@@ -270,8 +330,10 @@ impl Group {
         id: EntryId,
         open: &mut Option<Consumer>,
     ) -> Result<bool> {
-        let Some(value) = self.pending.remove(db, &mut stream.space, &id.key())? else { return Ok(false) };
-        let number = Pending::decode(&value)?.consumer;
+        let Some(Pending { consumer: number, .. }) = self.take_pending(db, stream, id)? else { return Ok(false) };
+        if number == Pending::NOBODY {
+            return Ok(true);
+        }
         if open.is_none() {
             *open = Some(Consumer::load(db, stream, number)?);
         }
@@ -284,6 +346,9 @@ impl Group {
 }
 
 fn take_from(db: &mut Db, stream: &mut Stream, number: u64, id: EntryId) -> Result {
+    if number == Pending::NOBODY {
+        return Ok(());
+    }
     let mut consumer = Consumer::load(db, stream, number)?;
     consumer.pending.remove(db, &mut stream.space, &id.key())?;
     consumer.save(db, stream)

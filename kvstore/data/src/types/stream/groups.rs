@@ -21,6 +21,12 @@ pub struct Position {
     pub entries_read: Option<u64>,
 }
 
+impl Position {
+    fn read_of(&self, stream: &Stream) -> Option<u64> {
+        self.entries_read.map(|count| count.min(stream.added))
+    }
+}
+
 /// Says whether the name was free.
 pub fn create(db: &mut Db, key: &[u8], name: &[u8], position: Position, may_create_stream: bool) -> Changed<bool> {
     edit(db, key, |db, stream: &mut Stream| {
@@ -29,7 +35,7 @@ pub fn create(db: &mut Db, key: &[u8], name: &[u8], position: Position, may_crea
         } else if stream.group(db, name)?.is_some() {
             return Ok(Ok(false));
         }
-        let group = stream.new_group(db, name, position.last.unwrap_or(stream.last), position.entries_read)?;
+        let group = stream.new_group(db, name, position.last.unwrap_or(stream.last), position.read_of(stream))?;
         group.save(db, stream).map(|()| Ok(true))
     })
 }
@@ -61,7 +67,7 @@ pub fn check(db: &mut Db, key: &[u8], name: &[u8]) -> Changed<()> {
 
 pub fn set_position(db: &mut Db, key: &[u8], name: &[u8], position: Position) -> Changed<()> {
     edit_group(db, key, name, |_, stream, group| {
-        (group.last, group.entries_read) = (position.last.unwrap_or(stream.last), position.entries_read);
+        (group.last, group.entries_read) = (position.last.unwrap_or(stream.last), position.read_of(stream));
         Ok(())
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! body        last id | first id | greatest deleted id | entries ever added | groups | the open run | the oldest run
+//!             | if there are any: released entries | producers
 //! Entry | id  ->  the number of its run, (length, field | length, value)*
 //! ```
 //!
@@ -10,6 +11,7 @@
 //! Redis keeps entries in nodes, and `~` trims only whole ones. A run is the entries that would share a node there, so
 //! that the same entries go here.
 
+use super::producers::Producers;
 use super::{EntryId, References};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
 use crate::codec::listpack;
@@ -61,6 +63,9 @@ pub struct Stream {
     pub max_deleted: EntryId,
     pub added: u64,
     pub groups: u64,
+    /// Entries that are pending for no consumer, over all groups.
+    pub(super) released: u64,
+    pub producers: Option<Producers>,
     open: OpenRun,
     /// How many entries the oldest run has and the last of them, if it is closed and has been counted.
     oldest: Option<(u64, EntryId)>,
@@ -77,8 +82,12 @@ impl Collection for Stream {
         let [added, groups, oldest_live, number, live, open_added, bytes, names] = fields.numbers()?;
         let open = OpenRun { number, live, added: open_added, bytes, first: open_first, names };
         let oldest = (oldest_live > 0).then_some((oldest_live, oldest_last));
+        let released = if fields.0.is_empty() { 0 } else { fields.number()? };
+        let producers = (!fields.0.is_empty()).then(|| Producers::decode(&mut fields, summary.due)).transpose()?;
         Ok(Self {
             space,
+            released,
+            producers,
             exists: !body.is_empty(),
             len: summary.len,
             last,
@@ -99,11 +108,20 @@ impl Collection for Stream {
         }
         put_numbers(&mut body, [self.added, self.groups, oldest_live]);
         put_numbers(&mut body, [open.number, open.live, open.added, open.bytes, open.names]);
+        if self.released > 0 || self.producers.is_some() {
+            put_numbers(&mut body, [self.released]);
+            self.producers.as_ref().inspect(|producers| producers.encode(&mut body));
+        }
         body
     }
 
     fn summary(&self) -> Summary {
-        Summary { len: self.len, ..Summary::default() }
+        let need = match &self.producers {
+            _ if self.released > 0 => Need::ReleasedEntries,
+            Some(producers) if producers.matter() => Need::Producers,
+            _ => Need::Nothing,
+        };
+        Summary { len: self.len, due: self.producers.as_ref().and_then(|it| it.due), need, ..Summary::default() }
     }
 
     fn space(&mut self) -> &mut Space {
@@ -172,6 +190,11 @@ impl Stream {
         (self.last, self.len, self.added) = (id, self.len + 1, self.added + 1);
         self.create();
         Ok(())
+    }
+
+    /// Makes the next entry start a run.
+    pub fn close_run(&mut self) {
+        self.open.live = 0;
     }
 
     fn join_run<'a>(
@@ -257,19 +280,21 @@ impl Stream {
 
     /// Removes the oldest entries as a [`Removal`] does, and says how many.
     pub fn trim(&mut self, db: &mut Db, trim: Trim) -> Result<u64> {
-        if trim.references != References::Kept && self.groups > 0 {
-            return self.trim_with_groups(db, trim);
-        }
         let count = match (trim.approximate, trim.threshold) {
             (Some(limit), threshold) => self.count_in_runs(db, threshold, limit)?,
             (None, Threshold::MaxLen(len)) => self.len.saturating_sub(len),
             (None, Threshold::MinId(id)) => self.count_below(db, id)?,
         };
-        if count > 0 && count == self.len && self.groups == 0 && self.space.abandon() {
+        self.remove_first(db, count).map(|()| count)
+    }
+
+    /// The stream is then good only for saving.
+    pub(super) fn remove_first(&mut self, db: &mut Db, count: u64) -> Result {
+        if count > 0 && count == self.len && self.groups == 0 && self.producers.is_none() && self.space.abandon() {
             (self.len, self.first, self.open.live, self.oldest) = (0, EntryId::MIN, 0, None);
-            return Ok(count);
+            return Ok(());
         }
-        Removal { left: count, choice: Choice::From(0) }.run(db, self).map(|()| count)
+        Removal { left: count, choice: Choice::From(0) }.run(db, self)
     }
 
     fn count_below(&self, db: &mut Db, id: EntryId) -> Result<u64> {
@@ -309,7 +334,7 @@ impl Stream {
     }
 
     /// How many entries the first run from an id on has, and the last of them.
-    fn run_from(&self, db: &mut Db, from: EntryId) -> Result<(u64, EntryId)> {
+    pub(super) fn run_from(&self, db: &mut Db, from: EntryId) -> Result<(u64, EntryId)> {
         let (mut records, mut number, mut run) = (self.records(from..=EntryId::MAX, false), None, (0, from));
         while let Some((key, stored)) = records.next(db, &self.space)?
             && *number.get_or_insert(stored.ordinal) == stored.ordinal
@@ -338,9 +363,9 @@ impl Stream {
         Ok(count)
     }
 
-    /// Whether an entry at `id` or later has been deleted from among those that remain.
+    /// Whether an entry at `id` or later has been deleted.
     pub fn has_gap_from(&self, id: EntryId) -> bool {
-        self.len > 0 && self.max_deleted != EntryId::MIN && self.max_deleted >= self.first.max(id)
+        self.len > 0 && self.max_deleted != EntryId::MIN && self.max_deleted >= id
     }
 
     /// How many entries have ever been added up to `id`, if that can be told.
@@ -349,7 +374,9 @@ impl Stream {
         match id {
             _ if self.added == 0 => Some(0),
             id if id > self.last => None,
-            id if id == self.last || self.len == 0 => Some(self.added),
+            _ if self.len == 0 => Some(self.added),
+            id if id != EntryId::MIN && id < self.max_deleted => None,
+            id if id == self.last => Some(self.added),
             id if gapless && id <= self.first => Some(self.added - self.len + u64::from(id == self.first)),
             _ => None,
         }

@@ -6,19 +6,22 @@ mod group_layout;
 pub mod groups;
 mod id;
 mod layout;
-mod references;
+pub mod producers;
+pub mod references;
 mod salvage;
+mod timeline;
 
 use super::collection::removal::remove_names;
-use super::collection::{Collection, Removed, edit};
+use super::collection::{Collection, edit};
 use crate::prelude::*;
-pub use claim::{Claimed, Terms, claim, claim_idle};
+pub use claim::{Claimed, Release, Terms, claim, claim_idle, release};
 use core::ops::RangeInclusive;
-pub use delivery::{Delivered, Reader, acknowledge, deliver};
+pub use delivery::{Delivered, Delivery, Reader, acknowledge, deliver};
 pub use group_layout::{Consumer, Group, Pending};
 pub use id::EntryId;
 pub use layout::{Stream, Threshold, Trim, entry_parts};
-pub use references::References;
+use producers::Message;
+pub use references::{References, Traces};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewId {
@@ -42,31 +45,70 @@ fn choose_id(db: &mut Db, wanted: NewId, last: EntryId) -> Result<EntryId> {
     }
 }
 
-/// Adds an entry of these fields and values, then trims. Gives `None` if the stream is missing and may not be created.
+#[derive(Default)]
+pub struct Trimmed {
+    pub count: u64,
+    pub left: u64,
+    pub traces: Traces,
+}
+
+impl Trim {
+    fn run(self, db: &mut Db, stream: &mut Stream) -> Result<Trimmed> {
+        let before = stream.len();
+        let (count, traces) = match self.references {
+            References::Kept => (stream.trim(db, self)?, Traces::default()),
+            _ => stream.trim_with_groups(db, self)?,
+        };
+        Ok(Trimmed { count, left: before - count, traces })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Addition<'a> {
+    pub id: NewId,
+    pub message: Option<Message<'a>>,
+    pub trim: Option<Trim>,
+    pub may_create: bool,
+}
+
+pub enum Added {
+    NoStream,
+    /// Its producer has sent it before, and it became this entry then.
+    Repeat(EntryId),
+    New(EntryId, Trimmed),
+}
+
+/// Adds an entry of these fields and values, then trims.
 pub fn add<'p>(
     db: &mut Db,
     key: &[u8],
-    (id, parts): (NewId, impl Iterator<Item = &'p [u8]> + Clone),
-    trim: Option<Trim>,
-    may_create: bool,
-) -> Result<Option<(EntryId, Removed)>> {
+    addition: Addition,
+    parts: impl Iterator<Item = &'p [u8]> + Clone,
+) -> Result<Added> {
     edit(db, key, |db, stream: &mut Stream| {
-        if !stream.exists && !may_create {
-            return Ok(None);
+        if !stream.exists && !addition.may_create {
+            return Ok(Added::NoStream);
         }
-        let id = choose_id(db, id, stream.last)?;
+        let repeated = match addition.message {
+            // A primary gives an id to each entry that it has added.
+            Some(_) if db.follows_primary() => (addition.id == NewId::Any).then_some(stream.last),
+            Some(message) => stream.entry_of(db, message)?,
+            None => None,
+        };
+        if let Some(id) = repeated {
+            stream.count_repeat();
+            return Ok(Added::Repeat(id));
+        }
+        let id = choose_id(db, addition.id, stream.last)?;
         stream.append(db, id, parts.clone())?;
-        let before = stream.len();
-        Ok(Some((id, Removed::of(trim.map_or(Ok(0), |trim| stream.trim(db, trim))?, before))))
+        addition.message.map_or(Ok(()), |message| stream.remember(db, message, id))?;
+        Ok(Added::New(id, addition.trim.map(|trim| trim.run(db, stream)).transpose()?.unwrap_or_default()))
     })
 }
 
 /// Unlike other collections, a stream outlasts its last entry.
-pub fn trim(db: &mut Db, key: &[u8], trim: Trim) -> Result<Removed> {
-    edit(db, key, |db, stream: &mut Stream| {
-        let before = stream.len();
-        stream.trim(db, trim).map(|count| Removed::of(count, before))
-    })
+pub fn trim(db: &mut Db, key: &[u8], trim: Trim) -> Result<Trimmed> {
+    edit(db, key, |db, stream: &mut Stream| trim.run(db, stream))
 }
 
 /// Says how many of the entries were there.

@@ -1,5 +1,6 @@
 //! What can still be read of a damaged stream: entries, groups, consumers and pending entries.
 
+use super::producers::Producers;
 use super::{Consumer, EntryId, Group, Pending, Stream, entry_parts};
 use crate::prelude::*;
 use crate::types::collection::space::Tag;
@@ -15,12 +16,16 @@ impl Stream {
             self.space.records_with_prefix(Tag::ConsumerName, &prefix, &[], Direction::Forward).past_damage();
         while let Some((key, stored)) = names.next(db, &self.space)? {
             let (mut consumer, _) = group.meet(db, into, &key[prefix.len()..])?;
-            consumer.seen_ms =
-                readable(Consumer::load(db, self, stored.ordinal))?.map_or(consumer.seen_ms, |it| it.seen_ms);
+            if let Some(old) = readable(Consumer::load(db, self, stored.ordinal))? {
+                (consumer.seen_ms, consumer.active_ms) = (old.seen_ms, old.active_ms);
+            }
             consumers.insert(stored.ordinal, consumer);
         }
         old.pending.each_readable(db, &mut self.space, &mut |db, key, value| {
             let Pending { consumer, delivered_ms, deliveries } = Pending::decode(value)?;
+            if consumer == Pending::NOBODY {
+                return group.release(db, into, (EntryId::from_key(key)?, None), deliveries);
+            }
             let Some(owner) = consumers.get_mut(&consumer) else { return Ok(()) };
             group.assign(db, into, (EntryId::from_key(key)?, None), owner, (delivered_ms, deliveries))
         })?;
@@ -44,6 +49,7 @@ impl Salvage for Stream {
         // A group's lag cannot be told across missing entries.
         into.max_deleted = if into.len < self.len { self.last } else { self.max_deleted };
         (into.last, into.added) = (self.last, self.added);
+        into.producers = self.producers.as_ref().map(|old| Producers::new(old.window));
 
         let (mut groups, mut whole) = (readable_records(&self.space, Tag::Group), 0);
         while let Some((name, stored)) = groups.next(db, &self.space)? {
@@ -52,6 +58,9 @@ impl Salvage for Stream {
             }
         }
         let harmed = self.groups.saturating_sub(whole);
-        Ok((harmed > 0).then(|| format!("all or part of {harmed} of its {} groups", self.groups)))
+        let groups = (harmed > 0).then(|| format!("all or part of {harmed} of its {} groups", self.groups));
+        let ids =
+            self.producers.as_ref().filter(|it| it.messages() > 0).map(|_| "the ids of its producers' messages".into());
+        Ok(groups.into_iter().chain(ids).reduce(|groups, ids| format!("{groups}, and {ids}")))
     }
 }

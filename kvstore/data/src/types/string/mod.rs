@@ -2,6 +2,7 @@
 
 pub mod bitfield;
 pub mod bitmap;
+pub mod bounded;
 pub mod hyperloglog;
 mod layout;
 pub mod lcs;
@@ -9,6 +10,7 @@ pub mod lcs;
 use crate::prelude::*;
 use core::ops::Range;
 pub use layout::*;
+use xxhash_rust::xxh3::Xxh3Default;
 
 /// No integer is longer, and no floating-point number that can be added to.
 const NUMBER_MAX_BYTES: usize = 5 << 10;
@@ -78,10 +80,22 @@ pub fn clamp_range(start: i64, end: i64, len: u64) -> Range<u64> {
     if range.is_empty() { 0..0 } else { range }
 }
 
+fn integer_of(string: &Entry) -> Result<i64> {
+    // Every integer is short enough to be in the index.
+    string.record.inline_body().and_then(parse_integer).ok_or(NOT_INTEGER)
+}
+
+fn float_text_of(db: &mut Db, string: Option<&Entry>) -> Result<Vec<u8>> {
+    match string {
+        Some(entry) if len(entry) > NUMBER_MAX_BYTES => Err(NOT_FLOAT),
+        Some(entry) => read_all(db, entry),
+        None => Ok(b"0".into()),
+    }
+}
+
 pub fn add_integer(db: &mut Db, key: &[u8], amount: i64) -> Result<i64> {
     let (old, deadline) = match db.find_as(key, Kind::String)? {
-        // Every integer is short enough to be in the index.
-        Some(entry) => (entry.record.inline_body().and_then(parse_integer).ok_or(NOT_INTEGER)?, entry.deadline),
+        Some(entry) => (integer_of(&entry)?, entry.deadline),
         None => (0, None),
     };
     let sum = old.checked_add(amount).ok_or("ERR increment or decrement would overflow")?;
@@ -90,11 +104,37 @@ pub fn add_integer(db: &mut Db, key: &[u8], amount: i64) -> Result<i64> {
 
 /// Gives the sum as it is stored.
 pub fn add_float(db: &mut Db, key: &[u8], amount: &[u8]) -> Result<String> {
-    let (old, deadline) = match db.find_as(key, Kind::String)? {
-        Some(entry) if len(&entry) > NUMBER_MAX_BYTES => return Err(NOT_FLOAT),
-        Some(entry) => (read_all(db, &entry)?, entry.deadline),
-        None => (b"0".into(), None),
-    };
-    let sum = number::add_long_doubles(&old, amount)?;
-    put(db, key, sum.as_bytes(), deadline).map(|()| sum)
+    let old = db.find_as(key, Kind::String)?;
+    let sum = number::add_long_doubles(&float_text_of(db, old.as_ref())?, amount)?;
+    put(db, key, sum.as_bytes(), old.and_then(|old| old.deadline)).map(|()| sum)
+}
+
+/// Shows `visit` the string in pieces, each with where it starts, for as long as it says to go on.
+fn all_pieces(db: &mut Db, string: &Entry, visit: &mut dyn FnMut(usize, &[u8]) -> bool) -> Result<bool> {
+    const PIECE_BYTES: usize = 4 * limits::CHUNK_BYTES;
+    let mut piece = Vec::new();
+    for start in (0..len(string)).step_by(PIECE_BYTES) {
+        piece.clear();
+        read(db, string, start..len(string).min(start + PIECE_BYTES), &mut piece)?;
+        pavo_api::turn::spend(piece.len());
+        if !visit(start, &piece) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+pub fn equals(db: &mut Db, string: &Entry, bytes: &[u8]) -> Result<bool> {
+    Ok(len(string) == bytes.len() && all_pieces(db, string, &mut |start, piece| bytes[start..].starts_with(piece))?)
+}
+
+/// Its 64-bit XXH3, in hexadecimal.
+#[cold]
+pub fn digest(db: &mut Db, string: &Entry) -> Result<String> {
+    let mut hasher = Xxh3Default::new();
+    all_pieces(db, string, &mut |_, piece| {
+        hasher.update(piece);
+        true
+    })?;
+    Ok(format!("{:016x}", hasher.digest()))
 }

@@ -21,7 +21,9 @@ pub static COMMANDS: &[Command] = &[
         "key member member [M|KM|FT|MI]", "Gets the distance between two members."),
     Command::data(("geosearch", "6.2.0", -7), READ, READS, |c, a| search(c, a, Form::Search, false),
         "key FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS radius unit|BYBOX width height unit [ASC|DESC] \
-         [COUNT count [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]", "Finds the members in a circle or a box."),
+         [COUNT count [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]",
+        "Finds the members in a circle or a box, or with `BYPOLYGON corners longitude latitude ...` in place of the \
+         centre and the shape, in a polygon."),
     Command::data(("geosearchstore", "6.2.0", -8), WRITE, &[key(1, OW | UPDATE), key(2, RO | ACCESS)],
         |c, a| search(c, a, Form::Search, true),
         "destination source FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS radius unit|BYBOX width height unit \
@@ -59,7 +61,7 @@ fn parse_unit(options: &mut Options) -> Result<f64> {
 fn reply_place(out: &mut Reply, place: Place) {
     out.array(2);
     for degrees in [place.longitude, place.latitude] {
-        out.double(format!("{degrees:.17}").trim_end_matches('0').trim_end_matches('.'));
+        reply_double(out, degrees);
     }
 }
 

@@ -5,7 +5,7 @@ use crate::commands::outcomes::reply_replaced;
 use crate::commands::prelude::*;
 use crate::commands::restate;
 use pavo_data::types::collection::{Collection, open};
-use pavo_data::types::geo::{Area, Found, Place, Search, Shape};
+use pavo_data::types::geo::{Area, Found, Place, Search, Shape, centroid};
 use pavo_data::types::sorted_set::SortedSet;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +59,17 @@ fn parse_box(options: &mut Options) -> Result<(Shape, f64)> {
     Ok((Shape::Box { width, height }, parse_unit(options)?))
 }
 
+#[cold]
+fn parse_polygon(db: &mut Db, options: &mut Options) -> Result<Vec<Place>> {
+    let count = options.int_or("ERR invalid number of vertices")?;
+    if count < 3 || count as usize > options.left() / 2 {
+        return Err("ERR GEOSEARCH BYPOLYGON must have at least 3 vertices".into());
+    }
+    let mut corners = db.buffer(count as usize)?;
+    (0..count).try_for_each(|_| parse_place(options).map(|corner| corners.push(corner)))?;
+    Ok(corners)
+}
+
 fn member_place(db: &mut Db, set: &SortedSet, member: &[u8]) -> Result<(Place, bool)> {
     let score = if set.is_empty() { Some(0.0) } else { set.score(db, member)? };
     Ok((Place::from_score(score.ok_or("ERR could not decode requested zset member")?), true))
@@ -79,8 +90,15 @@ impl<'a> Query<'a> {
         }
         while let Some(option) = options.next() {
             let from_member = query.centre.map(|(_, from_member)| from_member);
-            let is_box = query.shape.map(|(shape, _)| matches!(shape, Shape::Box { .. }));
+            let is_box = query.shape.as_ref().map(|(shape, _)| matches!(shape, Shape::Box { .. }));
+            let is_search =
+                is_search && !(matches!(query.shape, Some((Shape::Polygon(_), _))) && option.starts_with(['b', 'f']));
             match (&*option, options.left()) {
+                ("bypolygon", 2..) if is_search && from_member.is_none() && is_box.is_none() => {
+                    let corners = parse_polygon(db, options)?;
+                    (query.centre, query.shape) =
+                        (Some((centroid(&corners), false)), Some((Shape::Polygon(corners), 1.0)));
+                }
                 ("withdist", _) => query.with_distance = true,
                 ("withhash", _) => query.with_score = true,
                 ("withcoord", _) => query.with_place = true,
@@ -130,7 +148,7 @@ impl<'a> Query<'a> {
     /// Only a search of a set that is empty lacks its area, and finds nothing in any.
     fn search(&self) -> Search {
         let (centre, _) = self.centre.unwrap_or_default();
-        let (shape, unit_metres) = self.shape.unwrap_or((Shape::Circle { radius: 0.0 }, 1.0));
+        let (shape, unit_metres) = self.shape.clone().unwrap_or((Shape::Circle { radius: 0.0 }, 1.0));
         Search {
             area: Area { centre, shape, unit_metres },
             descending: self.descending,

@@ -14,9 +14,9 @@ use pavo_data::types::sorted_set::{self, Adding};
 use range::{By, count, range, range_store, remove_range};
 
 const POPS: u32 = WRITE | FREES;
-const WAITS: u32 = POPS | FAST | BLOCKING | NOSCRIPT;
-const STORE_USAGE: &str = "destination numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM|MIN|MAX]";
-const COMBINE_USAGE: &str = "numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]";
+const WAITS: u32 = POPS | FAST | BLOCKING;
+const STORE_USAGE: &str = "destination numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM|MIN|MAX|COUNT]";
+const COMBINE_USAGE: &str = "numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM|MIN|MAX|COUNT] [WITHSCORES]";
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -32,10 +32,10 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("zscore", "1.2.0", 3), READ | FAST, READS, scores, "key member", "Gets a member's score."),
     Command::data(("zmscore", "6.2.0", -3), READ | FAST, READS, zmscore,
         "key member [member ...]", "Gets several members' scores."),
-    Command::data(("zrank", "2.0.0", 3), READ | FAST, READS, |c, a| rank(c, a, false),
-        "key member", "Gets a member's rank, from the lowest score."),
-    Command::data(("zrevrank", "2.0.0", 3), READ | FAST, READS, |c, a| rank(c, a, true),
-        "key member", "Gets a member's rank, from the highest score."),
+    Command::data(("zrank", "2.0.0", -3), READ | FAST, READS, |c, a| rank(c, a, false),
+        "key member [WITHSCORE]", "Gets a member's rank, from the lowest score."),
+    Command::data(("zrevrank", "2.0.0", -3), READ | FAST, READS, |c, a| rank(c, a, true),
+        "key member [WITHSCORE]", "Gets a member's rank, from the highest score."),
     Command::data(("zcount", "2.0.0", 4), READ | FAST, READS, |c, a| count(c, a, By::Score),
         "key min max", "Counts the members between two scores."),
     Command::data(("zlexcount", "2.8.9", 4), READ | FAST, READS, |c, a| count(c, a, By::Member),
@@ -83,7 +83,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("zrandmember", "6.2.0", -2), READ, READS, zrandmember,
         "key [count [WITHSCORES]]", "Gets random members."),
     Command::data(("zscan", "2.8.0", -3), READ, READS, |c, a| scan_collection(c, a, Kind::SortedSet),
-        "key cursor [MATCH pattern] [COUNT count]", "Goes through the members in steps."),
+        "key cursor [MATCH pattern] [COUNT count] [NOSCORES]", "Goes through the members in steps."),
     Command::data(("zunion", "6.2.0", -3), READ, &[counted_keys(1, RO | ACCESS)],
         |c, a| sorted(c, a, "zunion", Operation::Union, Output::Reply), COMBINE_USAGE,
         "Gets the members that any of the inputs has."),
@@ -208,8 +208,19 @@ fn zmscore(c: &mut Call, a: Args) -> Result {
 }
 
 fn rank(c: &mut Call, a: Args, reverse: bool) -> Result {
+    let with_score = match a.len() {
+        5.. => return Err(wrong_arity(&a.word(0))),
+        4 if !a.is(3, "withscore") => return Err(SYNTAX),
+        len => len == 4,
+    };
     match sorted_set::rank(c.db, &a[1], &a[2], reverse)? {
-        Some(rank) => c.out.integer(rank as i64),
+        Some((rank, score)) if with_score => {
+            c.out.array(2);
+            c.out.integer(rank as i64);
+            reply_double(c.out, score);
+        }
+        Some((rank, _)) => c.out.integer(rank as i64),
+        None if with_score => c.out.null_array(),
         None => c.out.null(),
     }
     Ok(())

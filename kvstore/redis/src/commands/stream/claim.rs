@@ -1,11 +1,13 @@
 //! Moving pending entries from one consumer to another.
 
-use super::{no_such_key_or_group, parse_id, parse_start, reply_entry, reply_id};
+use super::{
+    announce_consumer, no_such_key_or_group, parse_id, parse_ids, parse_start, propagate_claim, reply_entry, reply_id,
+};
 use crate::commands::prelude::*;
 use core::cell::RefCell;
 use pavo_data::types::Sink;
 use pavo_data::types::collection::open;
-use pavo_data::types::stream::{self, Claimed, EntryId, Stream, Terms};
+use pavo_data::types::stream::{self, Claimed, EntryId, Release, Stream, Terms};
 
 fn parse_terms<'a>(db: &mut Db, a: Args<'a>, bad_time: &'static str) -> Result<Terms<'a>> {
     let (group, consumer, least_idle_ms) = (a.at(2), a.at(3), a.int_or(4, bad_time)?);
@@ -39,9 +41,9 @@ fn entries<'s>(out: &'s mut Reply, only_ids: bool, ids: &'s RefCell<Vec<EntryId>
 /// Names the entries that were claimed, and those that were found deleted, with no idle time to judge.
 fn conclude<'a>(c: &mut Call, a: Args<'a>, claimed: &Claimed, ids: &[EntryId], options: impl Names<'a>) -> Result {
     if claimed.is_new_consumer {
-        c.notify(event::STREAM, "xgroup-createconsumer", &a[1]);
+        announce_consumer(c, [&a[1], &a[2], &a[3]])?;
     }
-    if !c.propagates() || !c.has_written() {
+    if !c.propagates() || claimed.count == 0 && claimed.dropped.is_empty() && options.len() < 2 {
         return Ok(());
     }
     // No entry has the id 0-0. It keeps the command well formed when only `LASTID` has an effect.
@@ -50,9 +52,7 @@ fn conclude<'a>(c: &mut Call, a: Args<'a>, claimed: &Claimed, ids: &[EntryId], o
         words.push_affordably(&id.text());
         c.db.pace()?;
     }
-    c.propagate_words(words.args().from(0).chain(options.map(|word| word as &[u8])))?;
-    // From Redis 7.2 on, that starts the consumer even if it claims nothing.
-    if claimed.has_consumer { Ok(()) } else { c.propagate_words([&b"XGROUP"[..], b"DELCONSUMER", &a[1], &a[2], &a[3]]) }
+    c.propagate_words(words.args().from(0).chain(options.map(|word| word as &[u8])))
 }
 
 /// Gives the terms and `LASTID`.
@@ -119,4 +119,48 @@ pub fn xautoclaim(c: &mut Call, a: Args) -> Result {
     c.out.array(claimed.dropped.len());
     claimed.dropped.iter().try_for_each(|&id| c.db.pace().map(|()| reply_id(c.out, id)))?;
     conclude(c, a, &claimed, &ids.take(), terms.only_ids.then_some(&b"JUSTID"[..]).into_iter())
+}
+
+#[cold]
+fn parse_release(db: &mut Db, a: Args) -> Result<(Release, Vec<EntryId>)> {
+    type Recount = fn(u64) -> u64;
+    const MODES: &[(&str, Recount)] =
+        &[("silent", |count| count.saturating_sub(1)), ("fail", |count| count), ("fatal", |_| i64::MAX as u64)];
+    let mut options = a.options(3);
+    let recount = options.choice(MODES).ok_or("ERR mode must be SILENT, FAIL, or FATAL")?;
+    let (mut terms, mut words) = (Release { recount, deliveries: None, force: false }, None);
+    while let Some(option) = options.next() {
+        match (&*option, options.left()) {
+            ("ids", 1..) => {
+                let count = options.at_least(1, "ERR numids must be a positive integer")? as usize;
+                words = Some(options.several(count).map_err(|_| "ERR number of IDs doesn't match numids")?);
+            }
+            ("retrycount", 1..) => {
+                terms.deliveries =
+                    Some(options.int()?.try_into().map_err(|_| "ERR Invalid RETRYCOUNT value, must be >= 0")?);
+            }
+            ("force", _) => terms.force = true,
+            _ => return Err(format!("ERR Unrecognized XNACK option '{}'", lossy(options.last())).into()),
+        }
+    }
+    Ok((terms, parse_ids(db, words.ok_or("ERR syntax error, expected IDS keyword")?)?))
+}
+
+#[cold]
+pub fn xnack(c: &mut Call, a: Args) -> Result {
+    let (key, group) = (a.at(1), a.at(2));
+    open::<Stream>(c.db, key)?.group(c.db, group)?.ok_or_else(|| no_such_key_or_group(key, group, ""))?;
+    let (terms, ids) = parse_release(c.db, a)?;
+    let released = stream::release(c.db, key, group, &ids, terms)?;
+    c.out.integer(released.len() as i64);
+    if released.is_empty() {
+        return Ok(());
+    }
+    c.signal(key);
+    if c.may_tell_of_newest_streams() {
+        return c.propagate_words(a.from(0));
+    }
+    released
+        .into_iter()
+        .try_for_each(|(id, count)| c.db.pace().and(propagate_claim(c, [key, group, b""], id, 0, count)))
 }

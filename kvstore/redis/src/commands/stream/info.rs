@@ -31,6 +31,7 @@ fn progress(out: &mut Reply, stream: &Stream, group: &Group) {
     number(out, "lag", group.lag(stream).map(|lag| lag as u64));
 }
 
+#[cold]
 pub fn stream(c: &mut Call, a: Args) -> Result {
     let mut stream = open_existing(c, &a[2])?;
     let mut options = a.options(3);
@@ -44,7 +45,7 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
     }
     options.end().map_err(|_| subcommand_syntax(a))?;
     let runs = stream.runs(c.db)?;
-    c.out.map(if full.is_some() { 9 } else { 10 });
+    c.out.map(if full.is_some() { 9 } else { 10 } + if stream.producers.is_some() { 6 } else { 0 });
     number(c.out, "length", stream.len());
     number(c.out, "radix-tree-keys", runs);
     number(c.out, "radix-tree-nodes", runs + 1);
@@ -52,6 +53,11 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
     text(c.out, "max-deleted-entry-id", &stream.max_deleted.text());
     number(c.out, "entries-added", stream.added);
     text(c.out, "recorded-first-entry-id", &stream.first.text());
+    if let Some(it) = &stream.producers {
+        let names = ["idmp-duration", "idmp-maxsize", "pids-tracked", "iids-tracked", "iids-added", "iids-duplicates"];
+        let values = [it.window.seconds, it.window.most, it.count, it.messages(), it.added, it.repeated];
+        names.into_iter().zip(values).for_each(|(name, value)| number(c.out, name, value));
+    }
     let Some(most) = full else {
         number(c.out, "groups", stream.groups);
         for (name, reverse) in [("first-entry", false), ("last-entry", true)] {
@@ -69,7 +75,7 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
     c.out.array(stream.groups as usize);
     for group in stream.all_groups(c.db)? {
         c.db.pace()?;
-        c.out.map(7);
+        c.out.map(7 + usize::from(group.released_count() > 0));
         text(c.out, "name", &group.name);
         progress(c.out, &stream, &group);
         pending(c, &mut stream, &group, None, most)?;
@@ -77,9 +83,10 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
         c.out.array(group.consumers as usize);
         for consumer in group.consumer_numbers(c.db, &stream)? {
             let consumer = Consumer::load(c.db, &stream, consumer)?;
-            c.out.map(4);
+            c.out.map(5);
             text(c.out, "name", &consumer.name);
             number(c.out, "seen-time", consumer.seen_ms as u64);
+            number(c.out, "active-time", consumer.active_ms as u64);
             pending(c, &mut stream, &group, Some(&consumer), most)?;
         }
     }
@@ -89,6 +96,9 @@ pub fn stream(c: &mut Call, a: Args) -> Result {
 fn pending(c: &mut Call, stream: &mut Stream, group: &Group, consumer: Option<&Consumer>, most: u64) -> Result {
     let count = consumer.map_or(group.pending_count(), Consumer::pending_count);
     number(c.out, "pel-count", count);
+    if consumer.is_none() && group.released_count() > 0 {
+        number(c.out, "nacked-count", group.released_count());
+    }
     c.out.bulk("pending");
     c.out.array(count.min(most) as usize);
     let (mut walk, mut names) = (Walk::new(0..count.min(most), false), ConsumerNames::default());
@@ -124,10 +134,12 @@ pub fn consumers(c: &mut Call, a: Args) -> Result {
     c.out.array(group.consumers as usize);
     for consumer in group.consumer_numbers(c.db, &stream)? {
         let consumer = Consumer::load(c.db, &stream, consumer)?;
-        c.out.map(3);
+        c.out.map(4);
         text(c.out, "name", &consumer.name);
         number(c.out, "pending", consumer.pending_count());
         number(c.out, "idle", now.saturating_sub(consumer.seen_ms).max(0) as u64);
+        let inactive_ms = if consumer.active_ms < 0 { -1 } else { now.saturating_sub(consumer.active_ms).max(0) };
+        number(c.out, "inactive", inactive_ms as u64);
         c.db.pace()?;
     }
     Ok(())

@@ -4,7 +4,9 @@ mod claim;
 mod group;
 mod info;
 mod pending;
+mod producers;
 mod read;
+mod remove;
 mod write;
 
 use super::outcomes::reply_len;
@@ -15,12 +17,22 @@ use pavo_data::types::stream::{EntryId, Stream, entry_parts};
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     Command::data(("xadd", "5.0.0", -5), WRITE | FAST, UPDATES, write::xadd,
-        "key [NOMKSTREAM] [MAXLEN|MINID [=|~] threshold [LIMIT count]] *|id field value [field value ...]",
+        "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [IDMP producer message|IDMPAUTO producer] \
+         [MAXLEN|MINID [=|~] threshold [LIMIT count]] *|id field value [field value ...]",
         "Adds an entry, and may trim the stream.").stated(),
     Command::data(("xtrim", "5.0.0", -4), WRITE | FREES, DELETES, write::xtrim,
-        "key MAXLEN|MINID [=|~] threshold [LIMIT count]", "Removes the oldest entries.").stated(),
-    Command::data(("xdel", "5.0.0", -3), WRITE | FAST | FREES, DELETES, write::xdel,
+        "key MAXLEN|MINID [=|~] threshold [LIMIT count] [KEEPREF|DELREF|ACKED]", "Removes the oldest entries.").stated(),
+    Command::data(("xdel", "5.0.0", -3), WRITE | FAST | FREES, DELETES, remove::xdel,
         "key id [id ...]", "Removes entries.").cut(|_| Cut::items(2, 1)),
+    Command::data(("xdelex", "8.2.0", -5), WRITE | FAST | FREES, DELETES, |c, a| remove::with_references(c, a, None),
+        "key [KEEPREF|DELREF|ACKED] IDS numids id [id ...]", "Removes entries, with regard to the groups.").stated(),
+    Command::data(("xackdel", "8.2.0", -6), WRITE | FAST | FREES, &[key(1, RW | UPDATE | DELETE)],
+        |c, a| remove::with_references(c, a, a.get(2)), "key group [KEEPREF|DELREF|ACKED] IDS numids id [id ...]",
+        "Acknowledges entries and removes them.").stated(),
+    Command::data(("xcfgset", "8.6.0", -2), WRITE | AMENDS | FAST, UPDATES, producers::xcfgset,
+        "key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]", "Sets for how long a stream knows a message again.").stated(),
+    Command::data(("xidmprecord", "8.6.2", 5), WRITE | FAST, UPDATES, producers::xidmprecord,
+        "key producer message id", "Notes which message an entry came from.").stated(),
     Command::data(("xsetid", "5.0.0", -3), WRITE | FAST, UPDATES, write::xsetid,
         "key id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets a stream's last id."),
     Command::data(("xlen", "5.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::Stream),
@@ -30,15 +42,19 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("xrevrange", "5.0.0", -4), READ, READS, |c, a| read::range(c, a, true),
         "key end start [COUNT count]", "Gets the entries between two ids, newest first."),
     Command::data(("xread", "5.0.0", -4), READ | BLOCKING, &[half_after("STREAMS", 1, RO | ACCESS)],
-        |c, a| read::read(c, a, false), "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id [id ...]",
+        |c, a| read::read(c, a, false), "[COUNT count] [BLOCK milliseconds] STREAMS key [key ...] id|$|+ [id ...]",
         "Gets the entries after some ids, or waits for them.").located_by(read::locate),
     Command::data(("xreadgroup", "5.0.0", -7), WRITE | AMENDS | BLOCKING,
         &[half_after("STREAMS", 4, RO | ACCESS).needing(BOTH_RIGHTS)], |c, a| read::read(c, a, true),
-        "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] id [id ...]",
+        "GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-time] [NOACK] STREAMS key [key ...] \
+         id [id ...]",
         "Delivers a group's new entries to a consumer, or those that are pending for it.").stated()
         .located_by(read::locate),
     Command::data(("xack", "5.0.0", -4), WRITE | FAST | FREES, UPDATES, group::xack,
         "key group id [id ...]", "Marks entries as no longer pending.").cut(|_| Cut::items(3, 1)),
+    Command::data(("xnack", "8.8.0", -7), WRITE | AMENDS | FAST, UPDATES, claim::xnack,
+        "key group SILENT|FAIL|FATAL IDS numids id [id ...] [RETRYCOUNT count] [FORCE]",
+        "Hands pending entries back, so that any consumer can claim them at once.").stated(),
     Command::data(("xpending", "5.0.0", -3), READ, READS, pending::xpending,
         "key group [[IDLE milliseconds] start end count [consumer]]", "Sums up or lists a group's pending entries."),
     Command::data(("xclaim", "5.0.0", -6), WRITE | AMENDS | FAST, &[key(1, RW | UPDATE).needing(BOTH_RIGHTS)],
@@ -105,12 +121,54 @@ fn parse_end(text: &[u8]) -> Result<EntryId> {
     }
 }
 
+#[cold]
+fn parse_ids<'a>(db: &mut Db, words: impl Names<'a>) -> Result<Vec<EntryId>> {
+    let mut ids = db.buffer(words.len())?;
+    words.into_iter().try_for_each(|id| db.pace().and(parse_id(id, 0)).map(|id| ids.push(id)))?;
+    Ok(ids)
+}
+
+/// Tells replicas a command that ends in ids, if there are any.
+#[cold]
+fn propagate_ids(c: &mut Call, start: &[&[u8]], ids: &[EntryId]) -> Result {
+    if ids.is_empty() || !c.propagates() {
+        return Ok(());
+    }
+    let mut words = OwnedArgs::new(start);
+    ids.iter().try_for_each(|id| c.db.pace().map(|()| words.push_affordably(&id.text())))?;
+    c.propagate_words(words.args().from(0))
+}
+
+/// Tells replicas that an entry is pending for a consumer, since a time and with a count of deliveries.
+#[cold]
+fn propagate_claim(
+    c: &mut Call,
+    [key, group, consumer]: [&[u8]; 3],
+    id: EntryId,
+    time: i64,
+    deliveries: u64,
+) -> Result {
+    let (id, time, deliveries) = (id.text(), Digits::new(time), Digits::new(deliveries as i64));
+    let options: [&[u8]; 6] = [b"TIME", &time, b"RETRYCOUNT", &deliveries, b"FORCE", b"JUSTID"];
+    c.propagate_words([b"XCLAIM", key, group, consumer, b"0", &id].into_iter().chain(options))
+}
+
+/// Tells subscribers and replicas.
+fn announce_consumer(c: &mut Call, [key, group, consumer]: [&[u8]; 3]) -> Result {
+    c.notify(event::STREAM, "xgroup-createconsumer", key);
+    c.propagate_words([b"XGROUP", b"CREATECONSUMER".as_slice(), key, group, consumer])
+}
+
 fn reply_id(out: &mut Reply, id: EntryId) {
     out.bulk(id.text());
 }
 
 fn reply_entry(out: &mut Reply, id: EntryId, value: &[u8]) {
     out.array(2);
+    reply_id_and_parts(out, id, value);
+}
+
+fn reply_id_and_parts(out: &mut Reply, id: EntryId, value: &[u8]) {
     reply_id(out, id);
     out.array(entry_parts(value).count());
     entry_parts(value).for_each(|part| out.bulk(part));

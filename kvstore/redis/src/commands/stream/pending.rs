@@ -3,7 +3,7 @@
 use super::{no_such_key_or_group, parse_end, parse_start, reply_id};
 use crate::commands::prelude::*;
 use pavo_data::types::collection::{Walk, open};
-use pavo_data::types::stream::{Consumer, EntryId, Group, Stream};
+use pavo_data::types::stream::{Consumer, EntryId, Group, Pending, Stream};
 
 fn open_group(c: &mut Call, a: Args) -> Result<(Stream, Group)> {
     let stream: Stream = open(c.db, &a[1])?;
@@ -35,11 +35,11 @@ pub fn xpending(c: &mut Call, a: Args) -> Result {
             && let Some((id, pending)) = group.next_pending(c.db, &mut stream, only, &mut walk)?
         {
             let idle_ms = now.saturating_sub(pending.delivered_ms).max(0);
-            if idle_ms >= least_idle_ms {
+            if idle_ms >= least_idle_ms || pending.is_released() {
                 out.array(4);
                 reply_id(out, id);
                 out.bulk(names.of(c.db, &stream, pending.consumer)?);
-                out.integer(idle_ms);
+                out.integer(if pending.is_released() { -1 } else { idle_ms });
                 out.integer(pending.deliveries as i64);
                 count += 1;
             }
@@ -55,6 +55,9 @@ pub struct ConsumerNames(Option<Consumer>);
 
 impl ConsumerNames {
     pub fn of(&mut self, db: &mut Db, stream: &Stream, number: u64) -> Result<&[u8]> {
+        if number == Pending::NOBODY {
+            return Ok(&[]);
+        }
         let known = self.0.take().filter(|consumer| consumer.number == number);
         let consumer = known.map_or_else(|| Consumer::load(db, stream, number), Ok)?;
         Ok(&self.0.insert(consumer).name)

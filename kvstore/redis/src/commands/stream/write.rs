@@ -1,17 +1,14 @@
-//! Adding and removing entries.
+//! Adding entries, and trimming.
 
-use super::{parse_half, parse_id};
+use super::remove::{REFERENCES, propagate_traces};
+use super::{parse_half, parse_id, producers};
 use crate::commands::prelude::*;
 use pavo_data::Setting;
-use pavo_data::types::stream::{self, EntryId, NewId, References, Threshold, Trim};
+use pavo_data::types::stream::producers::{Message, id_of_contents};
+use pavo_data::types::stream::{self, Added, Addition, EntryId, NewId, References, Threshold, Trim, Trimmed};
 
-struct Adding {
-    trim: Option<Trim>,
-    may_create: bool,
-    id: NewId,
-    /// A primary has known the entry as one that its producer sent before, and so has given it no id.
-    is_repeat: bool,
-}
+/// With the producer, and the message's id unless its contents give that.
+type Parsed<'a> = (Addition<'a>, Option<(&'a [u8], Option<&'a [u8]>)>);
 
 fn not_negative(options: &mut Options, option: &str) -> Result<u64> {
     u64::try_from(options.int()?).map_err(|_| format!("ERR The {option} argument must be >= 0.").into())
@@ -25,10 +22,19 @@ fn parse_new_id(text: &[u8]) -> Result<NewId> {
     })
 }
 
+#[cold]
+fn parse_message<'a>(option: &str, options: &mut Options<'a>) -> Result<(&'a [u8], Option<&'a [u8]>)> {
+    let mut filled = |what| {
+        let refusal = || format!("ERR syntax error, {} requires a non-empty {what} ID", option.to_uppercase()).into();
+        options.value().and_then(|word| if word.is_empty() { Err(refusal()) } else { Ok(word) })
+    };
+    Ok((filled("producer")?, (option == "idmp").then(|| filled("idempotent")).transpose()?))
+}
+
 /// If it `adds`, it stops after the id.
-fn parse_options(db: &Db, options: &mut Options, adds: bool) -> Result<Adding> {
+fn parse_options<'a>(db: &Db, options: &mut Options<'a>, adds: bool) -> Result<Parsed<'a>> {
     let (mut threshold, mut approximate, mut limit, mut may_create, mut id) = (None, false, None, true, NewId::Any);
-    let (mut references, mut has_producer, is_primary) = (References::Kept, false, db.follows_primary());
+    let (mut references, mut message, is_primary) = (None, None, db.follows_primary());
     while let Some(option) = options.next() {
         match (&*option, options.left()) {
             ("maxlen" | "minid", 1..) if threshold.is_some() => {
@@ -43,13 +49,18 @@ fn parse_options(db: &Db, options: &mut Options, adds: bool) -> Result<Adding> {
             }
             ("limit", 1..) => limit = Some(not_negative(options, "LIMIT")?),
             ("nomkstream", _) if adds => may_create = false,
-            ("keepref", _) if is_primary => {}
-            ("delref", _) if is_primary => references = References::Dropped,
-            ("acked", _) if is_primary => references = References::Respected,
-            ("idmp", _) if is_primary && adds => has_producer = options.several(2).map(|_| true)?,
-            ("idmpauto", _) if is_primary && adds => has_producer = options.value().map(|_| true)?,
+            ("keepref" | "delref" | "acked", _) if references.is_none() => {
+                references = REFERENCES.iter().find(|(name, _)| *name == &*option).map(|it| it.1);
+            }
+            ("idmp", 2..) | ("idmpauto", 1..) if adds && message.is_some() => {
+                return Err("ERR syntax error, IDMP/IDMPAUTO specified multiple times".into());
+            }
+            ("idmp", 2..) | ("idmpauto", 1..) if adds => message = Some(parse_message(&option, options)?),
             _ if adds => {
                 id = parse_new_id(options.last())?;
+                if message.is_some() && id != NewId::Any && !is_primary {
+                    return Err("ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs".into());
+                }
                 break;
             }
             _ => return Err(SYNTAX),
@@ -68,62 +79,62 @@ fn parse_options(db: &Db, options: &mut Options, adds: bool) -> Result<Adding> {
             entries => entries.min(10_000) as u64 * 100,
         }),
     }?;
+    let references = references.unwrap_or(References::Kept);
     let trim = threshold.map(|threshold| Trim { threshold, approximate: approximate.then_some(limit), references });
-    let is_repeat = has_producer && matches!(id, NewId::Any);
-    Ok(Adding { trim, may_create, id, is_repeat })
+    Ok((Addition { id, message: None, trim, may_create }, message))
 }
 
-/// A replica is told the length, since its runs may end elsewhere.
-fn propagate_length(c: &mut Call, key: &[u8], len: u64) -> Result {
-    c.propagate(&[Bytes(b"XTRIM"), Bytes(key), Bytes(b"MAXLEN"), Number(len as i64)])
+/// A replica is told what has gone, since its runs may end elsewhere.
+fn propagate_trim(c: &mut Call, key: &[u8], trimmed: &Trimmed) -> Result {
+    // `XDEL` would leave a replica with another greatest deleted id.
+    if let Some(end) = trimmed.traces.deleted.last().and_then(|last| last.next())
+        && c.may_tell_of_newest_streams()
+    {
+        return c.propagate_words([b"XTRIM", key, b"MINID", &end.text(), b"ACKED"]);
+    }
+    propagate_traces(c, key, &trimmed.traces)?;
+    c.propagate(&[Bytes(b"XTRIM"), Bytes(key), Bytes(b"MAXLEN"), Number(trimmed.left as i64)])
 }
 
 pub fn xadd(c: &mut Call, a: Args) -> Result {
     let (key, mut options) = (a.at(1), a.options(2));
-    let (Adding { trim, may_create, id, is_repeat }, parts) =
-        (parse_options(c.db, &mut options, true)?, options.rest());
+    let ((addition, message), parts) = (parse_options(c.db, &mut options, true)?, options.rest());
     if parts.len() == 0 || !parts.len().is_multiple_of(2) {
         return Err(wrong_arity("xadd"));
     }
-    if id == NewId::Exactly(EntryId::MIN) {
+    if addition.id == NewId::Exactly(EntryId::MIN) {
         return Err("ERR The ID specified in XADD must be greater than 0-0".into());
     }
-    let added = if is_repeat { None } else { stream::add(c.db, key, (id, parts.clone()), trim, may_create)? };
-    let Some((id, trimmed)) = added else {
-        c.out.null();
-        return Ok(());
+    let own_id = if let Some((_, None)) = message { id_of_contents(parts.clone()) } else { Default::default() };
+    let message = message.map(|(producer, id)| Message { producer, id: id.unwrap_or(&own_id) });
+    let (id, trimmed) = match stream::add(c.db, key, Addition { message, ..addition }, parts.clone())? {
+        Added::New(id, trimmed) => (id.text(), trimmed),
+        unadded => {
+            c.out.bulk_or_null(if let Added::Repeat(id) = unadded { Some(id.text()) } else { None });
+            return Ok(());
+        }
     };
     c.changed(event::STREAM, "xadd", key);
-    if trimmed.count > 0 {
-        c.notify(event::STREAM, "xtrim", key);
-    }
-    let id = id.text();
     c.out.bulk(&id);
     c.propagate_words([b"XADD", key, &id].into_iter().chain(parts.map(|part| part as &[u8])))?;
-    trim.map_or(Ok(()), |_| propagate_length(c, key, trimmed.left))
-}
-
-fn reply_removed(c: &mut Call, name: &str, key: &[u8], count: u64) {
-    if count > 0 {
-        c.changed(event::STREAM, name, key);
+    message
+        .map_or(Ok(()), |message| producers::propagate(c, &[b"XIDMPRECORD", key, message.producer, message.id, &id]))?;
+    if trimmed.count == 0 {
+        return Ok(());
     }
-    c.out.integer(count as i64);
+    c.notify(event::STREAM, "xtrim", key);
+    propagate_trim(c, key, &trimmed)
 }
 
 pub fn xtrim(c: &mut Call, a: Args) -> Result {
-    let trim = parse_options(c.db, &mut a.options(2), false)?.trim.ok_or(SYNTAX)?;
+    let trim = parse_options(c.db, &mut a.options(2), false)?.0.trim.ok_or(SYNTAX)?;
     let trimmed = stream::trim(c.db, &a[1], trim)?;
-    reply_removed(c, "xtrim", &a[1], trimmed.count);
-    if trimmed.count > 0 { propagate_length(c, &a[1], trimmed.left) } else { Ok(()) }
-}
-
-pub fn xdel(c: &mut Call, a: Args) -> Result {
-    let mut ids = c.db.buffer(a.len() - 2)?;
-    // The ids of a stream that is missing are never looked at.
-    if c.db.find_as(&a[1], Kind::Stream)?.is_some() {
-        a.from(2).try_for_each(|id| c.db.pace().and(parse_id(id, 0)).map(|id| ids.push(id)))?;
+    c.out.integer(trimmed.count as i64);
+    if trimmed.count == 0 {
+        return Ok(());
     }
-    stream::remove(c.db, &a[1], &ids).map(|count| reply_removed(c, "xdel", &a[1], count))
+    c.changed(event::STREAM, "xtrim", &a[1]);
+    propagate_trim(c, &a[1], &trimmed)
 }
 
 pub fn xsetid(c: &mut Call, a: Args) -> Result {

@@ -1,18 +1,24 @@
-//! Hashes.
+//! Hashes. A field that has expired counts as missing at once, whenever it is removed.
+
+mod expiry;
 
 use super::Sink;
-use super::collection::removal::remove_from;
+use super::collection::removal::remove_names;
 use super::collection::space::Tag;
-use super::collection::{Collection, Names, Removed, each_name, edit, keep, open};
+use super::collection::{self, Collection, Names, Removed, each_name, keep, open, open_entry};
 use super::dictionary::Hash;
 use super::sample::Sample;
 use crate::limits::UNIFORM_HASH_MAX_FIELDS;
 use crate::prelude::*;
 use alloc::collections::BTreeSet;
+use core::iter::once;
+use expiry::edit;
+pub(super) use expiry::reap;
+pub use expiry::{Condition, Lifetime, Outcome, deadlines, expire, set_expiring, take};
 
-/// Gives each field the value in the same place, and says how many of the fields are new.
+/// Gives each field the value in the same place and no deadline, and says how many of the fields are new.
 pub fn set<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>, values: impl Names<'n>) -> Result<u64> {
-    edit(db, key, |db, hash: &mut Hash| {
+    edit(db, key, fields.clone(), |db, hash| {
         let (before, mut values) = (hash.len(), values.clone());
         each_name(db, hash, fields.clone(), |db, hash, field| {
             hash.put(db, field, values.next().expect("each field has a value")).map(drop)
@@ -23,37 +29,60 @@ pub fn set<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>, values: impl Nam
 
 /// Says whether the field was missing.
 pub fn set_if_missing(db: &mut Db, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
-    edit(db, key, |db, hash: &mut Hash| Ok(!hash.contains(db, field)? && hash.put(db, field, value)?))
+    edit(db, key, once(field), |db, hash| Ok(!hash.contains(db, field)? && hash.put(db, field, value)?))
 }
 
-pub fn add_integer(db: &mut Db, key: &[u8], field: &[u8], amount: i64) -> Result<i64> {
-    edit(db, key, |db, hash: &mut Hash| {
+/// Gives a field a value, and gives the deadline that it keeps.
+fn amend(db: &mut Db, hash: &mut Hash, field: &[u8], value: &[u8]) -> Result<Option<i64>> {
+    let deadline = if hash.summary().due.is_some() { hash.describe(db, field)?.and_then(|it| it.1) } else { None };
+    hash.put_until(db, field, value, deadline).map(|_| deadline)
+}
+
+/// Gives the sum, and the field's deadline.
+pub fn add_integer(db: &mut Db, key: &[u8], field: &[u8], amount: i64) -> Result<(i64, Option<i64>)> {
+    edit(db, key, once(field), |db, hash| {
         let old = hash.get(db, field, &mut Vec::new())?.map_or(Some(0), parse_integer);
         let old = old.ok_or("ERR hash value is not an integer")?;
         let sum = old.checked_add(amount).ok_or("ERR increment or decrement would overflow")?;
-        hash.put(db, field, &Digits::new(sum)).map(|_| sum)
+        amend(db, hash, field, &Digits::new(sum)).map(|deadline| (sum, deadline))
     })
 }
 
-/// Gives the sum as it is stored.
-pub fn add_float(db: &mut Db, key: &[u8], field: &[u8], amount: &[u8]) -> Result<String> {
+/// Gives the sum as it is stored, and the field's deadline.
+pub fn add_float(db: &mut Db, key: &[u8], field: &[u8], amount: &[u8]) -> Result<(String, Option<i64>)> {
     if !number::is_long_double(amount) {
         return Err(NOT_FLOAT);
     }
     number::add_long_doubles(b"0", amount).map_err(|_| "ERR value is NaN or Infinity")?;
-    edit(db, key, |db, hash: &mut Hash| {
+    edit(db, key, once(field), |db, hash| {
         let mut buffer = Vec::new();
         let old = hash.get(db, field, &mut buffer)?.unwrap_or(b"0");
         if !number::is_long_double(old) {
             return Err("ERR hash value is not a float".into());
         }
         let sum = number::add_long_doubles(old, amount)?;
-        hash.put(db, field, sum.as_bytes()).map(|_| sum)
+        amend(db, hash, field, sum.as_bytes()).map(|deadline| (sum, deadline))
     })
 }
 
 pub fn remove<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>) -> Result<Removed> {
-    remove_from::<Hash>(db, key, fields)
+    edit(db, key, fields.clone(), |db, hash| {
+        let before = hash.len();
+        remove_names(db, hash, fields.clone()).map(|count| Removed::of(count, before))
+    })
+}
+
+pub fn len(db: &mut Db, key: &[u8]) -> Result<u64> {
+    match db.find_as(key, Kind::Hash)? {
+        Some(entry) if db.has_passed(entry.head().due()) => {
+            open_entry(db, &entry).and_then(|mut it| alive(db, &mut it))
+        }
+        entry => entry.map_or(Ok(0), |entry| collection::len_of(&entry)),
+    }
+}
+
+fn alive(db: &mut Db, hash: &mut Hash) -> Result<u64> {
+    Ok(hash.len() - hash.expired_count(db)?)
 }
 
 /// Shows `visit` the value of each field.
@@ -63,13 +92,13 @@ pub fn get<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>, mut visit: impl 
 }
 
 pub fn value_len(db: &mut Db, key: &[u8], field: &[u8]) -> Result<Option<usize>> {
-    open::<Hash>(db, key)?.value_len(db, field)
+    Ok(open::<Hash>(db, key)?.describe_alive(db, field)?.map(|(len, _)| len))
 }
 
 /// Gives `sink` each field with its value. Unless `with_values`, those may be left empty.
 pub fn all(db: &mut Db, key: &[u8], with_values: bool, sink: &mut impl for<'v> Sink<&'v [u8]>) -> Result {
-    let hash: Hash = open(db, key)?;
-    sink.start(hash.len());
+    let mut hash: Hash = open(db, key)?;
+    sink.start(alive(db, &mut hash)?);
     let mut fields = hash.names(db, with_values)?;
     while let Some((field, value)) = fields.next(db, &hash)? {
         sink.put(field, value);
@@ -86,7 +115,8 @@ pub fn sample(
     sink: &mut impl for<'v> Sink<&'v [u8]>,
 ) -> Result {
     let (mut hash, mut buffer): (Hash, _) = (open(db, key)?, Vec::new());
-    let (len, count) = (hash.len(), sample.count(hash.len()));
+    let len = alive(db, &mut hash)?;
+    let count = sample.count(len);
     sink.start(count);
     let mut give = |db: &mut Db, hash: &Hash, field: &[u8]| {
         let value = if with_values { hash.get(db, field, &mut buffer)? } else { None };
@@ -101,7 +131,9 @@ pub fn sample(
                 break;
             }
             let field = wander(db, &mut hash)?;
-            fields.insert((if sample.may_repeat { turn } else { 0 }, keep(db, &field)?));
+            if len == hash.len() || hash.contains(db, &field)? {
+                fields.insert((if sample.may_repeat { turn } else { 0 }, keep(db, &field)?));
+            }
         }
         if fields.len() as u64 == count {
             return fields.iter().try_for_each(|(_, field)| db.pace().and_then(|()| give(db, &hash, field)));

@@ -1,0 +1,246 @@
+//! What hashes and sets share: names with values, packed into the metadata record while they are small.
+//!
+//! ```text
+//! packed   body: see `packed`
+//! indexed  body: the tree of deadlines, if there are any
+//!          Name | name  ->  ordinal, deadline, value
+//!          Slot | slot  ->  name                      sets only
+//! ```
+//!
+//! A field's ordinal gives its age. A member's is its slot. Slots have no gaps, since the last member moves into a
+//! slot that is freed, so a random member is one lookup.
+
+mod deadlines;
+mod packed;
+mod pairs;
+
+use super::collection::node::splice;
+use super::collection::removal::{Choice, Named, remove_listed};
+use super::collection::space::{Space, Tag};
+use super::collection::tree::Tree;
+use super::collection::{Collection, Summary, check_name};
+use crate::codec::fields::{Fields, damaged};
+use crate::limits::PACKED_MAX_BYTES;
+use crate::prelude::*;
+use alloc::borrow::ToOwned;
+use core::ops::Range;
+pub use pairs::{Field, Pairs};
+
+pub type Hash = Dictionary<false>;
+pub type Set = Dictionary<true>;
+
+pub struct Dictionary<const IS_SET: bool> {
+    space: Space,
+    summary: Summary,
+    packed: Vec<u8>,
+    deadlines: Option<Tree>,
+}
+
+impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
+    const KIND: Kind = if IS_SET { Kind::Set } else { Kind::Hash };
+
+    fn decode(space: Space, summary: Summary, mut packed: Vec<u8>) -> Result<Self> {
+        let has_tree = !IS_SET && summary.indexed && !packed.is_empty();
+        let deadlines = has_tree.then(|| Tree::decode(&mut Fields(&core::mem::take(&mut packed)))).transpose()?;
+        Ok(Self { space, summary, packed, deadlines })
+    }
+
+    fn take_body(&mut self) -> Vec<u8> {
+        self.deadlines.as_ref().inspect(|tree| tree.encode(&mut self.packed));
+        core::mem::take(&mut self.packed)
+    }
+
+    fn summary(&self) -> Summary {
+        self.summary
+    }
+
+    fn space(&mut self) -> &mut Space {
+        &mut self.space
+    }
+
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
+        match choice {
+            Choice::Drawn(draw) => {
+                let mut member = Vec::new();
+                self.member_at(db, draw.next(most).ok_or_else(damaged)?, &mut member)?;
+                self.remove(db, &member).map(u64::from)
+            }
+            Choice::Listed(group) => remove_listed(db, self, group),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn abandon(&mut self) -> bool {
+        (self.summary.len, self.space.changed) = (0, true);
+        true
+    }
+}
+
+impl<const IS_SET: bool> Named for Dictionary<IS_SET> {
+    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        self.contains(db, name)
+    }
+
+    fn remove_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        self.remove(db, name)
+    }
+}
+
+impl<const IS_SET: bool> Dictionary<IS_SET> {
+    #[inline]
+    fn pairs(&self) -> impl Iterator<Item = (Range<usize>, Field<'_>)> {
+        packed::pairs(&self.packed, !IS_SET && self.summary.due.is_some())
+    }
+
+    fn find_packed(&self, name: &[u8]) -> Option<(Range<usize>, Field<'_>)> {
+        self.pairs().find(|(_, field)| field.name == name)
+    }
+
+    /// The length of a name's value, and its deadline, though that may have passed.
+    pub fn describe(&self, db: &mut Db, name: &[u8]) -> Result<Option<(usize, Option<i64>)>> {
+        if self.summary.indexed {
+            Ok(self.space.find(db, Tag::Name, name)?.map(|stored| (stored.len(), stored.deadline)))
+        } else {
+            Ok(self.find_packed(name).map(|(_, field)| (field.value.len(), field.deadline)))
+        }
+    }
+
+    /// As [`Self::describe`], unless it has expired.
+    pub fn describe_alive(&self, db: &mut Db, name: &[u8]) -> Result<Option<(usize, Option<i64>)>> {
+        Ok(self.describe(db, name)?.filter(|&(_, deadline)| !db.has_passed(deadline)))
+    }
+
+    pub fn contains(&self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        Ok(self.describe_alive(db, name)?.is_some())
+    }
+
+    /// The value is in the dictionary or in `buffer`.
+    pub fn get<'a>(&'a self, db: &mut Db, name: &[u8], buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>> {
+        if !self.summary.indexed {
+            return Ok(self.find_packed(name).filter(|(_, it)| !db.has_passed(it.deadline)).map(|(_, it)| it.value));
+        }
+        let Some(stored) = self.space.find(db, Tag::Name, name)?.filter(|it| !db.has_passed(it.deadline)) else {
+            return Ok(None);
+        };
+        self.space.read(db, &stored, buffer)?;
+        Ok(Some(buffer))
+    }
+
+    /// Says whether the name is new. It has no deadline afterwards.
+    pub fn put(&mut self, db: &mut Db, name: &[u8], value: &[u8]) -> Result<bool> {
+        self.put_until(db, name, value, None)
+    }
+
+    pub fn put_until(&mut self, db: &mut Db, name: &[u8], value: &[u8], deadline: Option<i64>) -> Result<bool> {
+        check_name(name)?;
+        let field = &Field { name, value, deadline: deadline.filter(|_| !IS_SET) };
+        field.deadline.inspect(|&deadline| self.expect(deadline));
+        let packed = if self.summary.indexed { None } else { self.put_packed(db, field)? };
+        let added = packed.map_or_else(|| self.put_indexed(db, field), Ok)?;
+        self.summary.len += u64::from(added);
+        if !self.summary.expanded {
+            self.summary.is_mixed |= IS_SET && parse_integer(name).is_none();
+            self.summary.expanded = (added || !IS_SET) && !self.stays_compact(db, name, value);
+            self.space.changed |= self.summary.expanded;
+        }
+        self.space.changed |= added;
+        Ok(added)
+    }
+
+    fn stays_compact(&self, db: &Db, name: &[u8], value: &[u8]) -> bool {
+        let within = |size: u64, limit| size as i64 <= db.setting(limit);
+        let (len, longest) = (self.summary.len, name.len().max(value.len()) as u64);
+        match (IS_SET, self.summary.is_mixed) {
+            (true, false) => within(len, Setting::SetMaxIntsetEntries),
+            (true, true) => {
+                within(len, Setting::SetMaxListpackEntries) && within(longest, Setting::SetMaxListpackValue)
+            }
+            _ => within(len, Setting::HashMaxListpackEntries) && within(longest, Setting::HashMaxListpackValue),
+        }
+    }
+
+    /// If the pair does not fit, gives every name a record and answers `None`.
+    fn put_packed(&mut self, db: &mut Db, field: &Field) -> Result<Option<bool>> {
+        let (end, has_deadlines) = (self.packed.len(), self.summary.due.is_some());
+        let (old, old_deadline) = self.find_packed(field.name).map_or((end..end, None), |(at, old)| (at, old.deadline));
+        if IS_SET && !old.is_empty() {
+            return Ok(Some(false));
+        }
+        self.space.changed = true;
+        if end - old.len() + field.name.len() + field.value.len() <= PACKED_MAX_BYTES {
+            let mut pair = Vec::new();
+            packed::append(&mut pair, field, has_deadlines);
+            splice(&mut self.packed, old.clone(), &pair);
+            self.note_deadline(db, field.name, old_deadline, field.deadline)?;
+            return Ok(Some(old.is_empty()));
+        }
+        self.summary.indexed = true;
+        for (slot, (_, field)) in (0..).zip(packed::pairs(&core::mem::take(&mut self.packed), has_deadlines)) {
+            self.add_records(db, slot, &field)?;
+        }
+        Ok(None)
+    }
+
+    fn put_indexed(&mut self, db: &mut Db, field: &Field) -> Result<bool> {
+        match self.space.find(db, Tag::Name, field.name)? {
+            None => self.add_records(db, self.summary.len, field).map(|()| true),
+            Some(_) if IS_SET => Ok(false),
+            Some(old) => {
+                self.space.release(db, &old)?;
+                self.space.write_until(db, (Tag::Name, field.name), old.ordinal, field.value, field.deadline)?;
+                self.note_deadline(db, field.name, old.deadline, field.deadline).map(|()| false)
+            }
+        }
+    }
+
+    fn add_records(&mut self, db: &mut Db, slot: u64, &Field { name, value, deadline }: &Field) -> Result {
+        let ordinal = if IS_SET { slot } else { self.space.new_number(db) };
+        self.space.write_until(db, (Tag::Name, name), ordinal, value, deadline)?;
+        self.note_deadline(db, name, None, deadline)?;
+        if IS_SET { self.space.write(db, Tag::Slot, &slot.to_be_bytes(), 0, name) } else { Ok(()) }
+    }
+
+    /// Says whether the name was there, expired or not.
+    pub fn remove(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
+        let deadline = if self.summary.indexed {
+            let Some(stored) = self.space.find(db, Tag::Name, name)? else { return Ok(false) };
+            self.space.remove(db, Tag::Name, name, &stored)?;
+            if IS_SET {
+                self.free_slot(db, stored.ordinal)?;
+            }
+            stored.deadline
+        } else {
+            let Some((place, Field { deadline, .. })) = self.find_packed(name) else { return Ok(false) };
+            splice(&mut self.packed, place, &[]);
+            deadline
+        };
+        (self.summary.len, self.space.changed) = (self.summary.len - 1, true);
+        self.note_deadline(db, name, deadline, None).map(|()| true)
+    }
+
+    fn free_slot(&mut self, db: &mut Db, slot: u64) -> Result {
+        let (last, space) = (self.summary.len - 1, &mut self.space);
+        let moved = space.find(db, Tag::Slot, &last.to_be_bytes())?.ok_or_else(damaged)?;
+        if slot == last {
+            return space.remove(db, Tag::Slot, &last.to_be_bytes(), &moved);
+        }
+        let mut name = core::mem::take(&mut space.scratch);
+        space.read(db, &moved, &mut name)?;
+        space.remove(db, Tag::Slot, &last.to_be_bytes(), &moved)?;
+        let freed = space.find(db, Tag::Slot, &slot.to_be_bytes())?.ok_or_else(damaged)?;
+        space.release(db, &freed)?;
+        self.add_records(db, slot, &Field { name: &name, value: &[], deadline: None })?;
+        self.space.scratch = name;
+        Ok(())
+    }
+
+    /// Reads a set's member in a slot below the length.
+    pub fn member_at(&self, db: &mut Db, slot: u64, member: &mut Vec<u8>) -> Result {
+        if !self.summary.indexed {
+            self.pairs().nth(slot as usize).ok_or_else(damaged)?.1.name.clone_into(member);
+            return Ok(());
+        }
+        let stored = self.space.find(db, Tag::Slot, &slot.to_be_bytes())?.ok_or_else(damaged)?;
+        self.space.read(db, &stored, member)
+    }
+}
