@@ -14,8 +14,8 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 PREFIX ?= /usr/local
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TRIPLE := x86_64-unknown-linux-gnu
-# These keep the kernel under 4 MiB. What every command runs is inlined by its own attributes.
-SMALL_CODE := -C llvm-args=-inlinedefault-threshold=130 -C llvm-args=-unroll-runtime=false
+# These keep the kernel under 4 MiB, with SPDK too. What every command runs is inlined by its own attributes.
+SMALL_CODE := -C llvm-args=-inlinedefault-threshold=90 -C llvm-args=-unroll-runtime=false
 KERNEL_CARGO := RUSTFLAGS="--cfg pavo_kernel -C relocation-model=static $(SMALL_CODE)" cargo
 KERNEL_FLAGS := --locked -p pavo-appliance --profile kernel --target $(TRIPLE)
 CLI_FLAGS := --release -p pavo-cli

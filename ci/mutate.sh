@@ -37,8 +37,8 @@ mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == fi
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
 mutate "the collector's pointer check" write.rs 'write.is_void = is_collector;' 'let _ = is_collector;'
 mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
-mutate "a lookup's look at the gaps" version.rs 'gap.level <= depth && gap.covers(key)' 'gap.level == 0' damage_gives
-PAVO_SIM_CUTS=1 mutate "a compaction's look at the gaps" engine/merge.rs 'gap.level == level && gap.covers(key)' 'gap.level == 0' damage_gives
+mutate "a lookup's look at the gaps" version.rs 'gap.depth <= depth && gap.covers(key)' 'gap.depth == Depth::TOP' damage_gives
+PAVO_SIM_CUTS=1 mutate "a compaction's look at the gaps" engine/compaction.rs '!is_over_gap &&' '' damage_gives
 mutate "the removal of entries in doubt" engine/repair.rs 'if is_in_doubt || record' 'if record' damage_gives
 mutate "the rescue" engine/schedule.rs 'survey.stuck > 0' 'false' damaged_bodies
 exit $status

@@ -1,14 +1,16 @@
 """The rows that compare servers. Within a group, a setup's reads come before its writes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from random import Random
 
-from bench import work
+from bench import wear, work
 from bench.comparison import Figure, Row, group
 from bench.group import Group, Options
 from bench.load import MEMTIER, Load
 from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, REDIS, VALKEY, Setup, System
 from bench.work import Steady
-from harness import KIB
+from harness import KIB, MIB
 
 PIPELINES = (1, 16)
 CACHED_KEYS = 100_000
@@ -18,6 +20,7 @@ IDLE_CONNECTIONS = 5000
 IDLE_CONNECTION_BYTES = 100 * KIB
 GROWN_KEYS = 10_000_000
 GROWN_KEYS_SHORT = 1_000_000
+WEAR_MEMORY_BYTES = 128 * MIB
 EMPTY = Setup(PAVO_SYSTEM, 0, KIB)
 
 
@@ -165,6 +168,22 @@ RANGE = Row(
 )
 
 
+def _wear(short: bool) -> list[Row]:
+    """Setups that differ in the size of their values each get a new volume."""
+
+    def row(name: str, title: str, make: Callable[[Random], wear.Write], size: int, count: int) -> Row:
+        setup, writes = replace(EMPTY, value_bytes=size), wear.Writes(make, count // 10 if short else count)
+        ours, stored = Figure(setup, writes, "device"), Figure(setup, writes, "user", "keys and values")
+        title = f"Written to the device by {writes.count:,} {title}"
+        return Row(f"wear-{name}", title, " MB", "itself", ours, (stored,), lower_is_better=True)
+
+    return [
+        row("small", "random keys with values of 100 B", wear.small_value, 100, 2_000_000),
+        row("json", "JSON values of about 1 KB", wear.document, KIB, 200_000),
+        row("zadd", "`ZADD`s with random scores into one set", wear.member, 32, 200_000),
+    ]
+
+
 def groups(options: Options) -> list[Group]:
     # These loads take minutes, and average over that time.
     once = replace(options, rounds=1)
@@ -175,4 +194,5 @@ def groups(options: Options) -> list[Group]:
         group("range", [RANGE], options),
         group("keys", _growth(GROWN_KEYS_SHORT if options.short else GROWN_KEYS), once),
         group("amplification", [AMPLIFICATION], once),
+        group("wear", _wear(options.short), replace(once, memory_bytes=WEAR_MEMORY_BYTES)),
     ]

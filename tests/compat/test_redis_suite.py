@@ -6,8 +6,8 @@ from compat.redis_suite import OF_COMMANDS, UNITS, expected_failures, run_unit
 from harness.appliance import Appliance
 from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 
-# They are slow, and say little of Pavo.
-FOR_SOAK = ("latency-monitor", "lazyfree")
+# Each sends tens of thousands of commands one at a time, which takes minutes under emulation.
+FOR_SOAK = ("geo", "hyperloglog", "latency-monitor", "lazyfree")
 
 
 @pytest.mark.parametrize("unit", [pytest.param(u, marks=[pytest.mark.soak] if u in FOR_SOAK else []) for u in UNITS])

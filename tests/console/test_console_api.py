@@ -84,7 +84,7 @@ def test_keys_of_any_bytes_and_size_are_listed_in_order_and_shown(boot):
 
 
 def test_a_full_volume_is_reported_until_it_is_emptied(boot):
-    appliance = boot("--size", "64M")
+    appliance = boot("--size", "64M", "--set", "compression=no")
     console, redis = Console(appliance), appliance.connect()
     numbers = itertools.count()
 

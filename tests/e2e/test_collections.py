@@ -135,7 +135,7 @@ def test_waiting_clients_are_served_in_turn_and_changes_are_announced(boot):
         ),
         (
             ["XREADGROUP", "GROUP", "g", "bob", "BLOCK", 0, "STREAMS", "feed", ">"],
-            Error("UNBLOCKED the stream key no longer exists"),
+            Error("NOGROUP No such key 'feed' or consumer group 'g' in XREADGROUP with GROUP option"),
         ),
     ]
     with appliance.connect() as client, appliance.connect() as listener:
@@ -156,5 +156,5 @@ def test_waiting_clients_are_served_in_turn_and_changes_are_announced(boot):
         for waiter, (_, reply) in zip(waiters, waits, strict=True):
             with waiter:
                 assert waiter.reply() == reply
-        events = b"lpush lpush rpop lpop del zadd zpopmin del xadd xgroup-createconsumer del"
+        events = b"lpush lpush rpop lpop del zadd zpopmin del xadd del"
         assert b" ".join(listener.reply()[2].partition(b":")[2] for _ in events.split()) == events

@@ -63,7 +63,7 @@ def test_a_snapshot_outlasts_overwrites_collection_and_a_kill_and_rolls_back(boo
 
 
 def test_dropping_a_snapshot_frees_its_space(boot):
-    appliance = boot("--size", "128M")
+    appliance = boot("--size", "128M", "--set", "compression=no")
     client = appliance.connect()
     data = DataSet(4500, 16 * KIB)
     data.write(appliance.connect)

@@ -78,7 +78,7 @@ def test_a_bad_dump_changes_nothing(redis_at, tmp_path):
     cases = [(whole[: rng.randrange(len(whole))], "cut short") for _ in range(5)] + [(flip, "") for flip in flips]
     for data, cause in [
         *cases,
-        (b"", "cut short"),
+        (b"", "it is empty"),
         (b"not a dump at all", "not a Redis dump"),
         (b"REDIS0099", "newer"),
     ]:

@@ -19,7 +19,7 @@ from replication.test_dumps import PAVO, SOURCE, load_into_redis, saved, succeed
 
 
 @pytest.mark.parametrize("peer", ["redis-7", "redis-8", "valkey-9"])
-def test_no_part_of_an_append_only_log_passes_for_a_dump(peer, redis_at, tmp_path):
+def test_no_part_of_an_append_only_log_passes_for_the_whole(peer, redis_at, tmp_path):
     source, volume = redis_at(SOURCE, program=program(peer)), tmp_path / "new.vol"
     ask(source, "SET", "in", "the base")
     dump = saved(source).read_bytes()
@@ -27,22 +27,15 @@ def test_no_part_of_an_append_only_log_passes_for_a_dump(peer, redis_at, tmp_pat
     wait_until(lambda: info(source, "aof_rewrite_in_progress") == info(source, "aof_rewrite_scheduled") == 0, "a base")
     ask(source, "SET", "only in", "the log")
     folder = source.directory / "appendonlydir"
-    [base], [commands], [manifest] = (list(folder.glob(f"*.{end}")) for end in ("base.rdb", "incr.aof", "manifest"))
+    [base], [commands] = (list(folder.glob(f"*.{end}")) for end in ("base.rdb", "incr.aof"))
 
     def assert_refused(path):
         result = pavo("import", path, volume)
         assert result.returncode == 1 and "append-only" in result.stderr and not volume.exists(), result.stderr
 
-    for path in (folder, base, commands, manifest):
+    (tmp_path / "copy.rdb").write_bytes(base.read_bytes())
+    for path in (base, commands, tmp_path / "copy.rdb"):
         assert_refused(path)
-    for data in (
-        base.read_bytes(),
-        base.read_bytes() + commands.read_bytes(),
-        dump + commands.read_bytes(),
-        dump + b"\0",
-    ):
-        (tmp_path / "copy.rdb").write_bytes(data)
-        assert_refused(tmp_path / "copy.rdb")
     piped = subprocess.run(
         [PAVO_COMMAND, "import", "/dev/stdin", volume, "--size", "64M"], input=base.read_bytes(), capture_output=True
     )

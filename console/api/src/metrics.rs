@@ -21,6 +21,7 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("network_sent_bytes_total", "total_net_output_bytes", "Bytes of replies"),
     ("keyspace_hits_total", "keyspace_hits", "Lookups of keys that existed"),
     ("keyspace_misses_total", "keyspace_misses", "Lookups of keys that did not exist"),
+    ("evicted_keys_total", "evicted_keys", "Keys removed to make room"),
     ("expired_keys_total", "expired_keys", "Keys removed at their deadline"),
     ("memory_bytes", "total_system_memory", "The machine's memory"),
     ("heap_used_bytes", "used_memory", "Memory in use outside the cache"),

@@ -14,7 +14,7 @@
 //! - `prelude.rs`: what those need.
 //! - `db/`: keys, deadlines, the staging of large values, and reclaiming.
 //! - `codec/`: how keys, heads and fields lie in the store.
-//! - `number/`: floating-point numbers as text.
+//! - `number.rs`: floating-point numbers as text.
 //! - `error.rs`, `limits.rs`: why work is refused.
 
 #![no_std]

@@ -4,6 +4,7 @@ use crate::codec::{FEATURES, Spaces, family_bytes};
 use crate::db::undo;
 use crate::prelude::*;
 use crate::repair::{self, Judge, RepairReport};
+use crate::types::is_compressible;
 use alloc::sync::Arc;
 use pavo_api::{Mapping, log};
 use pavo_store::{LogLoss, OpenError, Options, Store};
@@ -18,7 +19,7 @@ pub struct Opened {
 impl Opened {
     /// Tells the store what it must know of the data.
     pub fn options(options: Options) -> Options {
-        Options { features: FEATURES, family_bytes, ..options }
+        Options { features: FEATURES, family_bytes, is_compressible, ..options }
     }
 
     /// With `may_repair`, damage that would keep the volume from opening is given up.

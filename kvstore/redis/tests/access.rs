@@ -169,7 +169,7 @@ fn a_change_that_cannot_be_stored_is_refused_and_not_made() {
 #[test]
 fn a_full_volume_takes_a_password() {
     let mut sim = machine(1);
-    boot(&mut sim, &[OPEN], |server| {
+    boot(&mut sim, &[OPEN, ("compression", "no")], |server| {
         let (session, value) = (&mut server.session(), "v".repeat(60_000));
         assert!((0..2000).any(|key| ask(session, &format!("SET {key} {value}")).starts_with("-OOM")));
         expect(session, "CONFIG SET requirepass a => OK");

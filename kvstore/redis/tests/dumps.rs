@@ -159,7 +159,8 @@ fn an_import_that_fails_at_its_end_is_undone() {
     boot(&mut sim, &[], |server| {
         fill_version(server, 0);
         let old = data(server);
-        let error = import(server, &mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n*1\r\n$4"].concat())).unwrap_err();
+        let error =
+            import(server, &mut reader(&[&dump[..], b"*1\r\n$8\r\nFLUSHALL\r\n*1\r\n$4"].concat())).unwrap_err();
         assert!(error.contains("cut short"), "{error}");
         assert!(data(server) == old);
         expect(&mut server.session(), "FCALL both 0 => 0 \n FCALL new 0 => -ERR Function not found");

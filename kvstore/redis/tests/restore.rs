@@ -44,7 +44,7 @@ fn payloads_of_each_version_give_their_values() {
                     "1-1 a 1 b v 1-3 a 3 b v 900-0 other -7 2 1-1 1-3 ann 2 0".into(),
                 ),
                 "producer-stream" => (&["XLEN k"], "1".into()),
-                "released-stream" => (&["XLEN k", "XPENDING k g - + 9"], "1 1-1  -1 1".into()),
+                "released-stream" => (&["XLEN k", "XPENDING k g - + 1"], "3 1-1  -1 1".into()),
                 "small-expiring-hash" | "expiring-hash" => {
                     (&["HLEN k", "HPEXPIRETIME k FIELDS 2 a b"], "2 5000000000000 -1".into())
                 }

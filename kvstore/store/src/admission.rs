@@ -7,7 +7,7 @@ use crate::address::Geometry;
 use crate::batch::Batch;
 use crate::error::Error;
 use crate::options::Options;
-use crate::space::Survey;
+use crate::space::{Survey, Usage};
 use crate::store::State;
 use pavo_api::block::BLOCK_BYTES;
 
@@ -80,6 +80,9 @@ const LARGE_FILL_MAX_PERMILLE: u64 = 875;
 /// What amendments may add to each record: about a deadline and its entry in an index.
 const AMENDMENT_BYTES: u64 = 64;
 
+/// Writers leave the background fiber so many of the segments that can be allocated at once. It loads more between steps.
+const ENGINE_SEGMENTS: u64 = 16;
+
 /// The floors and limits that follow from the volume's size and contents.
 pub(crate) struct Reserve {
     segment_bytes: u64,
@@ -88,6 +91,8 @@ pub(crate) struct Reserve {
     wanted_span_bytes: u64,
     pub l0_bytes: usize,
     span_blocks: u64,
+    /// The most segments that one batch takes in the log.
+    batch: u64,
     /// Segments for one commit.
     commit: u64,
     /// Segments that the levels may yet take without gaining an entry.
@@ -105,6 +110,7 @@ impl Reserve {
             wanted_span_bytes: options.log_span_bytes,
             l0_bytes: 0,
             span_blocks: 0,
+            batch: 2 + 2 * options.batch_max_bytes as u64 / geometry.segment_bytes(),
             commit: 1,
             slack: 0,
             margin: 0,
@@ -121,15 +127,20 @@ impl Reserve {
     }
 
     /// `growth` is what the levels may need besides garbage that is spread too thinly to collect, in segments.
-    pub fn update(&mut self, total: u64, manifest_pages: u64, growth: u64, records: u64, survey: &Survey) {
+    pub fn update(&mut self, total: u64, commit_pages: u64, growth: u64, records: u64, survey: &Survey) {
         self.total = total;
         self.set_l0_bytes(self.wanted_l0_bytes);
-        self.commit = 1 + (2 * manifest_pages * BLOCK_BYTES as u64) / self.segment_bytes;
-        let at_worst = survey.leaves.live_bytes * 6 / 5 + survey.index.live_bytes * 2;
-        self.slack =
-            growth + (at_worst / self.segment_bytes).saturating_sub(survey.leaves.segments + survey.index.segments);
+        self.commit = 1 + (2 * commit_pages * BLOCK_BYTES as u64) / self.segment_bytes;
+        let (leaves, index) = (survey.of(Usage::Leaves), survey.of(Usage::Index));
+        let at_worst = leaves.live_bytes * 6 / 5 + index.live_bytes * 2;
+        self.slack = growth + (at_worst / self.segment_bytes).saturating_sub(leaves.segments + index.segments);
         self.margin = records.saturating_mul(AMENDMENT_BYTES).div_ceil(self.segment_bytes).min(total / 16);
         assert!(Tier::ALL.map(|tier| self.floor(tier)).is_sorted_by(|lower, higher| lower < higher));
+    }
+
+    /// How many free segments are kept ready to be allocated.
+    pub fn segments_at_hand(&self) -> u64 {
+        2 * (self.batch + self.commit + ENGINE_SEGMENTS)
     }
 
     /// How many segments this kind of work must leave free.
@@ -158,7 +169,7 @@ impl State {
     /// The bytes that this kind of work may still write, allowing for the spill of what is in L0.
     #[inline]
     pub fn headroom(&self, tier: Tier) -> i64 {
-        let in_l0 = self.active.bytes + self.frozen.as_ref().map_or(0, |frozen| frozen.bytes);
+        let in_l0 = self.active.size.bytes + self.frozen.as_ref().map_or(0, |frozen| frozen.size.bytes);
         let segments = self.space.free() as i64 - self.reserve.floor(tier) as i64;
         segments * self.reserve.segment_bytes as i64 - 2 * in_l0 as i64
     }
@@ -179,12 +190,12 @@ impl State {
     /// How full the active L0 table is, in thousandths.
     fn fill_permille(&self) -> u64 {
         let by_log = (self.tail.sealed - self.active.first_block) * 1000 / self.reserve.span_blocks;
-        by_log.max(self.active.bytes as u64 * 1000 / self.reserve.l0_bytes as u64)
+        by_log.max(self.active.size.bytes as u64 * 1000 / self.reserve.l0_bytes as u64)
     }
 
     #[inline]
     pub fn is_active_full(&self) -> bool {
-        self.active.bytes >= self.reserve.l0_bytes
+        self.active.size.bytes >= self.reserve.l0_bytes
             || self.tail.sealed - self.active.first_block >= self.reserve.span_blocks
     }
 
@@ -209,7 +220,10 @@ impl State {
         let is_flooded = self.tail.queued.len() >= crate::limits::QUEUED_MAX_BLOCKS / 4 * quarters;
         if tier == Tier::LogCollector {
             // It runs in the fiber that spills and frees, so it cannot wait for either.
-            return match (headroom < 0, is_flooded) {
+            return match (
+                headroom < 0 || self.space.awaits_table(2 + cost_bytes / self.reserve.segment_bytes),
+                is_flooded,
+            ) {
                 (true, _) => Verdict::Refuse(Error::Full),
                 (_, true) => Verdict::Busy,
                 _ => Verdict::Admit { pause_permille: 0 },
@@ -222,7 +236,7 @@ impl State {
                 Some(error) => Verdict::Refuse(error.clone()),
             };
         }
-        match (headroom < 0, is_flooded) {
+        match (headroom < 0, is_flooded || self.space.awaits_table(self.reserve.segments_at_hand() / 2)) {
             (true, _) if self.is_full_for(tier) => Verdict::Refuse(Error::Full),
             (true, _) => Verdict::NoSpace,
             (_, true) => Verdict::Busy,

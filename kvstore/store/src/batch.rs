@@ -4,14 +4,15 @@
 //! until [`Batch::drop_replaced`]. It takes memory until then, but does not count towards the batch's limit.
 //!
 //! - Until the commit, a key has one write that is not void: its last.
-//! - The writes lie one after another in `bytes`, and `replaced_bytes` is the size of the void ones.
+//! - Until they are packed, the writes lie one after another in `bytes`, and `replaced_bytes` is the size of the void ones.
 //! - Buffers change hands only while they are empty.
 
 use crate::address::Geometry;
 use crate::direction::Direction;
 use crate::limits::INLINE_MAX_BYTES;
-use crate::log::record::{FRAMING_MAX_BYTES, NewValue};
+use crate::log::record::{FRAMING_MAX_BYTES, Form, NewValue};
 use crate::memtable::KeyHash;
+use crate::packing::Packer;
 use crate::tree;
 use crate::value::{Body, Pointer, Record};
 use alloc::boxed::Box;
@@ -60,8 +61,7 @@ pub(crate) struct Write {
     replaces: Option<u32>,
     /// Replaced by a later write, or overtaken. It is not committed.
     pub is_void: bool,
-    /// Its body says that the old one is given up. Only the engine writes these.
-    pub is_loss: bool,
+    pub form: Form,
     pub hash: KeyHash,
     pub old: Old,
     pub advice: Option<CacheAdvice>,
@@ -212,6 +212,20 @@ impl Batch {
         2 * self.writes.iter().filter(|write| write.has_effect()).map(cost).sum::<usize>() as u64
     }
 
+    /// Compresses the bodies that `is_wanted` by their keys and heads. After this the batch can only be committed.
+    pub fn pack(&mut self, packer: &mut Packer, is_wanted: fn(&[u8], &[u8]) -> bool) {
+        for write in self.writes.iter_mut().filter(|write| !write.is_void && write.has_logged_body()) {
+            let (key, rest) = self.bytes[write.start..][..write.len()].split_at_mut(write.key_len as usize);
+            let (head, body) = rest.split_at_mut(write.value.map_or(0, |(head, _)| head.into()));
+            if is_wanted(key, head) {
+                turn::spend(4 * body.len());
+                if let Some(len) = packer.pack(body) {
+                    (write.value, write.form) = (Some((head.len() as u8, len as u32)), Form::Packed);
+                }
+            }
+        }
+    }
+
     fn update_index(&mut self) {
         for (number, write) in self.writes.iter().enumerate().skip(self.indexed) {
             self.index.insert(write.key(&self.bytes).into(), number as u32);
@@ -266,7 +280,7 @@ impl Batch {
             value: value.map(|_| (head.len() as u8, body.len() as u32)),
             replaces: replaces.map(|number| number as u32),
             is_void: false,
-            is_loss: false,
+            form: Form::Plain,
             hash,
             old,
             advice: None,

@@ -83,6 +83,28 @@ impl Blob {
         Ok(bytes)
     }
 
+    fn first_copy(&self) -> impl Iterator<Item = Link> {
+        self.links().take(self.len.div_ceil(PART_BYTES))
+    }
+
+    pub fn prefetch(&self, mapping: &Mapping) {
+        self.first_copy().for_each(|link| mapping.prefetch(link.page(), 1));
+    }
+
+    /// As [`Self::read`], after [`Self::prefetch`].
+    pub fn read_prefetched(&self, mapping: &Mapping) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.len + PART_BYTES);
+        for link in self.first_copy() {
+            let Ok(part) = link.read(mapping, |payload| Some(payload[STAMP_BYTES..].to_vec())) else {
+                return self.read(mapping);
+            };
+            bytes.extend(part);
+            mapping.release(link.page());
+        }
+        bytes.truncate(self.len);
+        Ok(bytes)
+    }
+
     /// What is wrong with each bad block of either copy.
     pub fn faults(&self, mapping: &Mapping) -> impl Iterator<Item = Error> {
         self.links().filter_map(|link| read_linked(mapping, link, class::META).err())

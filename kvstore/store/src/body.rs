@@ -3,6 +3,7 @@
 use crate::address::Link;
 use crate::error::{Error, Result};
 use crate::log::{DATA_BYTES, HEADER_BYTES};
+use crate::packing;
 use crate::store::Store;
 use crate::value::Pointer;
 use alloc::sync::Arc;
@@ -21,7 +22,7 @@ impl Store {
 
     /// Says whether the first block was missing.
     pub(crate) fn prefetch_range(&self, pointer: Pointer, range: Range<usize>) -> bool {
-        let (first, count) = pointer.blocks(&range);
+        let (first, count) = pointer.blocks(&pointer.plain_len.map_or(range, |_| 0..pointer.len as usize));
         let is_missing = !self.mapping.is_resident(first.page());
         if is_missing {
             self.note_miss(true);
@@ -35,7 +36,25 @@ impl Store {
     }
 
     /// Appends a part of the body to `out`, or leaves `out` as it was.
+    #[inline]
     pub(crate) fn read_body(
+        &self,
+        pointer: Pointer,
+        range: Range<usize>,
+        advice: Option<CacheAdvice>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        if pointer.plain_len.is_none() {
+            return self.read_stored(pointer, range, advice, out);
+        }
+        let mut packed = Vec::new();
+        self.read_stored(pointer, 0..pointer.len as usize, advice, &mut packed)?;
+        let unpacked = packing::unpack(&packed, pointer.body_len(), range, out);
+        unpacked.ok_or_else(|| pointer.link.damaged("the compressed value that starts there is malformed"))
+    }
+
+    /// The same for the bytes as they lie in the log.
+    pub(crate) fn read_stored(
         &self,
         pointer: Pointer,
         range: Range<usize>,
@@ -100,7 +119,7 @@ impl Held {
     pub fn len(&self) -> usize {
         match &self.0 {
             Source::Memory(bytes) => bytes.len(),
-            Source::Log { pointer, .. } => pointer.len as usize,
+            Source::Log { pointer, .. } => pointer.body_len(),
             Source::Lost { len, .. } => *len as usize,
         }
     }

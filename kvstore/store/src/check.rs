@@ -8,9 +8,10 @@ use crate::limits::PROBLEMS_LISTED_MAX;
 use crate::log::{self, Witness, read_raw_body};
 use crate::manifest::{Manifest, REPAIR_NOTE, Snapshot};
 use crate::memtable::{KeyHash, Memtable};
+use crate::options::Options;
 use crate::pairs::Pairs;
 use crate::recovery::{load_space, lost_batches};
-use crate::space::SegmentTable;
+use crate::space::{SegmentTable, Space};
 use crate::superblock::{Copies, Superblock};
 use crate::tree::inspect::{Fault, Inspector, inspect, shown};
 use crate::tree::{Root, Roots};
@@ -60,7 +61,8 @@ pub(crate) struct Audit<'a> {
     mapping: &'a Mapping,
     geometry: Geometry,
     version: &'a Version,
-    level: usize,
+    /// What has been found of the run that is being read.
+    run: Root,
     body: Vec<u8>,
     on_entry: &'a mut dyn FnMut(),
     pub reads_bodies: bool,
@@ -72,24 +74,19 @@ pub(crate) struct Audit<'a> {
 impl<'a> Audit<'a> {
     /// The version's L0 tables must be empty, or hashed as [`check`] does.
     pub fn new(mapping: &'a Mapping, geometry: Geometry, version: &'a Version, on_entry: &'a mut dyn FnMut()) -> Self {
-        let uncounted = |Root { link, mirror, height, .. }| Root { link, mirror, height, ..Root::default() };
-        let (roots, report, live_bytes) = (version.roots.map(uncounted), Report::default(), BTreeMap::new());
-        let (level, body, reads_bodies) = (0, Vec::new(), true);
-        Self { mapping, geometry, version, level, body, on_entry, reads_bodies, report, roots, live_bytes }
+        let (roots, report, live_bytes) = (Roots::default(), Report::default(), BTreeMap::new());
+        let (run, body, reads_bodies) = (Root::default(), Vec::new(), true);
+        Self { mapping, geometry, version, run, body, on_entry, reads_bodies, report, roots, live_bytes }
     }
 
     pub fn read_levels(&mut self) -> Result<()> {
-        for (root, level) in self.version.roots.iter().zip(1..) {
-            self.level = level;
-            self.report.blocks += inspect(self.mapping, (level, root), (&[], u64::MAX), self)?.blocks;
+        for root in self.version.roots.iter() {
+            self.run = Root { link: root.link, mirror: root.mirror, height: root.height, ..Root::empty(root.depth) };
+            self.report.blocks += inspect(self.mapping, root, (&[], u64::MAX), self)?.blocks;
+            self.roots.set(self.run);
         }
         for gap in &self.version.gaps {
-            self.report.note(format_args!(
-                "level {}, the keys from {}: {}",
-                gap.level,
-                shown(gap.lower()),
-                gap.error()
-            ));
+            self.report.note(format_args!("{}, the keys from {}: {}", gap.depth, shown(gap.lower()), gap.error()));
         }
         Ok(())
     }
@@ -99,8 +96,8 @@ impl<'a> Audit<'a> {
         if self.report.problems_total > 0 {
             return;
         }
-        for (level, _) in (1..).zip(self.roots.iter().zip(&self.version.roots)).filter(|(_, (ours, its))| ours != its) {
-            self.report.note(format_args!("level {level}: its counts do not match its nodes"));
+        for (root, _) in self.roots.iter().zip(self.version.roots.iter()).filter(|(ours, its)| ours != its) {
+            self.report.note(format_args!("{}: its counts do not match its nodes", root.depth));
         }
         table.entries().for_each(|(segment, _, live)| *self.live_bytes.entry(segment).or_default() -= i64::from(live));
         for (segment, bytes) in self.live_bytes.iter().filter(|&(_, &bytes)| bytes != 0) {
@@ -132,22 +129,22 @@ impl Inspector for Audit<'_> {
     fn blocks(&mut self, first: Link, count: u32) {
         let bytes = i64::from(count) * BLOCK_BYTES as i64;
         *self.live_bytes.entry(self.geometry.segment_of(first.page())).or_default() += bytes;
-        self.roots[self.level - 1].pages += u64::from(count);
+        self.run.pages += u64::from(count);
     }
 
     fn entry(&mut self, key: &[u8], record: &Record, shadows: bool) -> Result<u64> {
-        let counts = &mut self.roots[self.level - 1];
+        let counts = &mut self.run;
         counts.entries += 1;
         counts.tombstones += u64::from(!record.is_live());
         counts.shadowing += u64::from(shadows);
         (self.on_entry)();
         turn::spend(turn::STEP_WORK + key.len());
-        let is_newest = self.version.is_newest_at(self.mapping, self.level, key, KeyHash::new(key, SEED))?;
+        let is_newest = self.version.is_newest_at(self.mapping, self.run.depth, key, KeyHash::new(key, SEED))?;
         if is_newest == Some(true) { self.newest_version(key, record) } else { Ok(0) }
     }
 
     fn fault(&mut self, fault: Fault<'_>) {
-        fault.describe(self.level).into_iter().for_each(|problem| self.report.note(problem));
+        fault.describe(self.run.depth).into_iter().for_each(|problem| self.report.note(problem));
     }
 }
 
@@ -164,12 +161,19 @@ pub(crate) fn audit_snapshot(
     Ok(audit.report)
 }
 
-fn check_metadata(mapping: &Mapping, copies: &Copies, superblock: &Superblock, manifest: &Manifest, to: &mut Report) {
+fn check_metadata(
+    mapping: &Mapping,
+    copies: &Copies,
+    superblock: &Superblock,
+    (manifest, space): (&Manifest, &Space),
+    to: &mut Report,
+) {
     let witnesses = (superblock.format > 1).then(|| Witness::read(mapping, superblock.id)).into_iter().flatten();
     for page in copies.bad().chain(witnesses.filter(|(_, lsn)| lsn.is_none()).map(|(page, _)| page)) {
         to.note(format_args!("superblock: the copy in block {page} is damaged"));
     }
-    for blob in manifest.catalog.snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]) {
+    let tables = manifest.catalog.snapshots.iter().map(|snapshot| &snapshot.table);
+    for blob in tables.chain(space.table.blobs().map(|(_, blob)| blob)).chain([&superblock.manifest]) {
         to.blocks += blob.pages();
         blob.faults(mapping).for_each(|error| to.note(format_args!("one of the metadata's two copies: {error}")));
     }
@@ -183,9 +187,11 @@ pub fn check(mapping: &Mapping, features: &[&str], progress: Progress<'_>) -> Re
     let copies = Copies::read(mapping);
     let superblock = copies.newest()?.require_known(features)?;
     let (geometry, manifest) = (superblock.geometry, Manifest::read(mapping, &superblock)?);
-    let (space, snapshots) = (load_space(mapping, &superblock, &manifest)?, &manifest.catalog.snapshots);
+    let mut space = load_space(mapping, &superblock, &manifest, Options::for_memory(0).table_page_segments)?;
+    space.table.load_all(mapping)?;
+    let snapshots = &manifest.catalog.snapshots;
     let all_roots = snapshots.iter().map(|snapshot| &snapshot.roots).chain([&manifest.roots]);
-    let (mut done, total) = (0_u64, all_roots.flatten().map(|root| root.entries).sum());
+    let (mut done, total) = (0_u64, all_roots.map(|roots| roots.sum(|root| root.entries)).sum());
     let on_entry = &mut || {
         done += 1;
         if done.is_multiple_of(1024) {
@@ -194,9 +200,9 @@ pub fn check(mapping: &Mapping, features: &[&str], progress: Progress<'_>) -> Re
     };
 
     let mut replayed = log::replay(mapping, geometry, &manifest.base, Lsn(u64::MAX), SEED)?;
-    let lost = lost_batches(mapping, &superblock, &manifest, &space, &replayed)?;
+    let lost = lost_batches(mapping, &superblock, &manifest, &mut space, &replayed)?;
     let active = Arc::new(Memtable(ReadMostly::new(core::mem::take(&mut replayed.table))));
-    let version = Version { active, roots: manifest.roots, gaps: manifest.gaps.clone(), ..Version::default() };
+    let version = Version { active, roots: manifest.roots.clone(), gaps: manifest.gaps.clone(), ..Version::default() };
     let mut audit = Audit::new(mapping, geometry, &version, on_entry);
     (audit.report.snapshots, audit.report.blocks) = (snapshots.len() as u64, 4 + replayed.blocks);
     if lost > 0 {
@@ -213,9 +219,9 @@ pub fn check(mapping: &Mapping, features: &[&str], progress: Progress<'_>) -> Re
         audit.newest_version(key, &record)?;
     }
     audit.read_levels()?;
-    audit.compare_counts(&manifest.table);
+    audit.compare_counts(&space.whole_table());
     let mut report = audit.report;
-    check_metadata(mapping, &copies, &superblock, &manifest, &mut report);
+    check_metadata(mapping, &copies, &superblock, (&manifest, &space), &mut report);
 
     for snapshot in snapshots {
         let found = audit_snapshot(mapping, geometry, snapshot, on_entry)?;

@@ -5,7 +5,7 @@ use alloc::string::String;
 use pavo_api::Class;
 use pavo_api::volume::Priority;
 
-/// Levels on the volume, numbered from 1.
+/// A level is the runs of about one size. They are numbered from 1, the smallest.
 pub const LEVELS: usize = 6;
 
 pub(crate) const SUPERBLOCK: Class = Class(1);
@@ -25,6 +25,11 @@ pub const fn leaf(level: usize) -> Class {
 
 pub(crate) const fn node(level: usize, height: u8) -> Class {
     if height == 0 { leaf(level) } else { index(level) }
+}
+
+/// A run grows and shrinks, so its nodes may be of several levels.
+pub(crate) fn are_alike(one: Class, other: Class) -> bool {
+    one == other || one.0 >= 0x10 && one.0 >> 4 == other.0 >> 4
 }
 
 pub fn all() -> impl Iterator<Item = Class> {

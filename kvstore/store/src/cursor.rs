@@ -1,17 +1,17 @@
-//! Merges a transaction's batch, L0 and the levels into one ordered view.
+//! Merges a transaction's batch, L0 and the runs into one ordered view.
 //!
-//! A level's walk goes round damaged blocks. The cursor fails only when it comes to keys that one of them may have held.
+//! A run's walk goes round damaged blocks. The cursor fails only when it comes to keys that one of them may have held.
 //!
 //! - A source is queued at most once, and the nearest is passed only if there is one.
-//! - The order of a level's keys comes from the volume, so it is never asserted.
+//! - The order of a run's keys comes from the volume, so it is never asserted.
 
 use crate::address::Lsn;
-use crate::class::LEVELS;
 use crate::codec::compare;
 use crate::direction::Direction;
 use crate::error::{Error, Result};
+use crate::limits::RUNS_MAX;
 use crate::memtable::{Memtable, Place};
-use crate::tree::{Detour, Gap, Gaps, Walker};
+use crate::tree::{Depth, Detour, Gap, Gaps, Walker};
 use crate::txn::{Txn, pace};
 use crate::value::Record;
 use alloc::collections::BTreeSet;
@@ -22,12 +22,14 @@ use core::ops::Bound;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::{Mapping, PageNo};
 
-const SOURCES_MAX: usize = 2 + LEVELS;
+const SOURCES_MAX: usize = 2 + RUNS_MAX;
+/// What starting a walk costs, in lookups.
+const SEARCHES_PER_START: u32 = 4;
 
-/// A table or a level, at the entry that it has next.
+/// A table or a run, at the entry that it has next.
 enum Source {
     Memtable { table: Arc<Memtable>, place: Place, key: Vec<u8>, record: Record, lsn: Lsn },
-    Level { walker: Walker, level: usize },
+    Run { walker: Walker, depth: Depth },
 }
 
 /// Where a cursor reads, and the bound at which it stops.
@@ -75,7 +77,7 @@ impl Source {
     fn key(&self) -> &[u8] {
         match self {
             Self::Memtable { key, .. } => key,
-            Self::Level { walker, .. } => walker.key(),
+            Self::Run { walker, .. } => walker.key(),
         }
     }
 
@@ -86,10 +88,10 @@ impl Source {
             Self::Memtable { table, place, key, record, lsn } => {
                 Ok(table.step(*place, direction, key, record).map(|found| (*place, *lsn) = found).is_some())
             }
-            Self::Level { walker, level } => {
+            Self::Run { walker, depth } => {
                 walker
                     .advance(mapping)
-                    .or_else(|_| walker.detour(mapping, None, Detour { level: *level, end, gaps }))?;
+                    .or_else(|_| walker.detour(mapping, None, Detour { depth: *depth, end, gaps }))?;
                 Ok(walker.leaf().is_some())
             }
         }
@@ -103,7 +105,7 @@ impl Source {
                 txn.saw(*lsn);
                 record.encoded()
             }
-            Self::Level { walker, .. } => {
+            Self::Run { walker, .. } => {
                 if let Some((advice, leaf)) = txn.advice.zip(walker.leaf()) {
                     txn.store.mapping.advise(leaf, advice);
                 }
@@ -208,7 +210,7 @@ impl Cursor {
 
     fn open(&self, txn: &mut Txn<'_>) -> Result<Merge> {
         let (version, mapping, direction) = (txn.version().clone(), &*txn.store.mapping, self.direction);
-        let (sources, queue, spills) = (Vec::with_capacity(4), [0; SOURCES_MAX], version.spills);
+        let (sources, queue, spills) = (Vec::with_capacity(2 + version.roots.len()), [0; SOURCES_MAX], version.spills);
         let gaps = version.gaps.iter().filter(|gap| self.meets(gap)).cloned().collect();
         let mut merge = Merge { direction, sources, queue, queued: 0, is_nearest_passed: false, spills, gaps };
         let (scope, end) = (Scope { mapping, end: self.end.as_deref() }, self.end.as_deref());
@@ -220,13 +222,18 @@ impl Cursor {
         }
         let start = (self.has_start || self.has_moved).then_some(&self.key[..]);
         let ahead = txn.store.read_ahead_pages.load(Relaxed);
-        for (root, level) in version.roots.iter().zip(1..).filter(|(root, _)| root.link.is_some()) {
+        txn.store.cores.local().count_searches(SEARCHES_PER_START);
+        for root in version.roots.iter() {
             let mut walker = Walker::new(root, direction, ahead as usize);
             if walker.start(mapping, root, start).is_err() {
-                walker.detour(mapping, Some((root, start)), Detour { level, end, gaps: &mut merge.gaps })?;
+                walker.detour(
+                    mapping,
+                    Some((root, start)),
+                    Detour { depth: root.depth, end, gaps: &mut merge.gaps },
+                )?;
             }
             let mut has_entry = walker.leaf().is_some();
-            let mut source = Source::Level { walker, level };
+            let mut source = Source::Run { walker, depth: root.depth };
             if has_entry && self.has_moved && source.key() == self.key {
                 has_entry = source.advance(scope, direction, &mut merge.gaps)?;
             }
@@ -267,7 +274,7 @@ impl Cursor {
     /// Deals with the gaps that begin before the next entry, or before the end if there is none. Says whether that entry
     /// is under one.
     #[cold]
-    fn pass_gaps(&mut self, txn: &Txn<'_>, next: Option<(&[u8], usize)>, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
+    fn pass_gaps(&mut self, txn: &Txn<'_>, next: Option<(&[u8], Depth)>, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
         let is_reached = |gap: &Gap| match (next, self.direction) {
             (None, _) => true,
             (Some((key, _)), Direction::Forward) => gap.lower() <= key,
@@ -280,7 +287,7 @@ impl Cursor {
                 on_gap.as_mut().ok_or(gap.error())?(gap);
             }
         }
-        Ok(next.is_some_and(|(key, level)| gaps.iter().any(|gap| gap.level < level && gap.covers(key))))
+        Ok(next.is_some_and(|(key, depth)| gaps.iter().any(|gap| gap.depth < depth && gap.covers(key))))
     }
 
     #[inline]
@@ -312,11 +319,13 @@ impl Cursor {
             self.key.extend_from_slice(key);
             merge.is_nearest_passed = own_order.is_ge();
         } else {
-            let level =
-                if let (Some(&Source::Level { level, .. }), true) = (nearest, own_order.is_gt()) { level } else { 0 };
+            let depth = match nearest {
+                Some(&Source::Run { depth, .. }) if own_order.is_gt() => depth,
+                _ => Depth::TOP,
+            };
             let key = key.to_vec();
             merge.is_nearest_passed = own_order.is_ge();
-            if self.pass_gaps(txn, Some((&key, level)), on_gap)? {
+            if self.pass_gaps(txn, Some((&key, depth)), on_gap)? {
                 *into = Record::TOMBSTONE;
             }
             self.key = key;

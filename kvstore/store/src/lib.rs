@@ -1,7 +1,7 @@
 //! An ordered, transactional key-value store on a mapped volume.
 //!
-//! A batch goes to the log and to L0, a table in memory. One background fiber spills L0 into levels of copy-on-write
-//! B-trees, compacts and commits them, and collects garbage. `docs/format.md` has the layout, and `docs/durability.md`
+//! A batch goes to the log and to L0, a table in memory. One background fiber spills L0 into runs, which are
+//! copy-on-write B-trees, compacts and commits them, and collects garbage. `docs/format.md` has the layout, and `docs/durability.md`
 //! the reasons why it survives a power cut.
 //!
 //! The store has no key locks. Its caller sees to it that two open transactions never write the same key.
@@ -10,6 +10,7 @@
 //!
 //! - `open.rs`: starts the store on a volume.
 //! - `stats.rs`: figures for `INFO` and the console.
+//! - `sampling.rs`: keys at random.
 //! - `txn.rs`, `cursor.rs`: transactions, and their ordered view of the keys.
 //! - `store.rs`, `engine/`, `write.rs`, `admission.rs`, `flusher.rs`, `lookup.rs`, `body.rs`, `local.rs`,
 //!   `findings.rs`: the running store. Readers, writers, the flusher and the background fiber share one state.
@@ -20,9 +21,10 @@
 //! - `version.rs`: L0 and the levels at one time.
 //! - `batch.rs`: writes that are not yet committed.
 //! - `log/`: every batch in order, and the bodies too large for a leaf.
+//! - `packing.rs`: compresses bodies.
 //! - `memtable/`: L0.
-//! - `tree/`: one level.
-//! - `space.rs`: what each segment is used for, and how much of it is live.
+//! - `tree/`: one run.
+//! - `space/`: what each segment is used for, and how much of it is live.
 //! - `blob.rs`: metadata that is written twice.
 //! - `raw.rs`: reads past the cache.
 //! - `insist.rs`: tells damage from a read that failed in passing.
@@ -64,9 +66,11 @@ mod manifest;
 mod memtable;
 mod open;
 mod options;
+mod packing;
 mod pairs;
 mod raw;
 mod recovery;
+mod sampling;
 mod space;
 mod stats;
 mod store;
@@ -89,7 +93,7 @@ pub use error::{Error, OpenError};
 pub use log::{Salvage, Stranded};
 pub use options::Options;
 pub use recovery::{LogLoss, read_note};
-pub use stats::{LevelStats, SnapshotInfo, StoreStats};
+pub use stats::{Fill, LevelStats, SnapshotInfo, StoreStats};
 pub use store::Store;
 pub use superblock::{Contents, format, probe, probe_device};
 pub use tree::Gap;

@@ -24,6 +24,8 @@ pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
 /// A node holds this much of a key. With the largest filter, three such cells still fit.
 pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
 pub(crate) const FILTER_MAX_BYTES: usize = 256;
+/// With so many runs, a spill goes into the top one whatever that costs.
+pub(crate) const RUNS_MAX: usize = 32;
 /// Writers wait while this many log blocks have yet to be handed to the volume.
 pub(crate) const QUEUED_MAX_BLOCKS: usize = 512;
 /// A writer that has waited this long for space is told that the volume is full.

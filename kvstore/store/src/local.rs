@@ -4,11 +4,14 @@
 //! changes. So a view that is present is the newest, and an idle core keeps nothing old alive.
 
 use crate::batch::Batch;
+use crate::packing::Packer;
 use crate::space::Epoch;
 use crate::store::{State, Store};
 use crate::version::Version;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::SpinLock;
 
 /// A version, and the epoch that keeps its segments from being reused. Its count of holders has a line to itself.
@@ -22,13 +25,29 @@ pub(crate) struct Local {
     view: SpinLock<Option<Arc<View>>>,
     /// Counts down with each lookup that needs no device, and is wound up by one that does.
     pub coldness: AtomicU32,
+    /// Of the runs, since boot. It wraps.
+    pub searches: AtomicU32,
     /// Empty buffers, so that a small batch allocates nothing.
     pub spare_batch: SpinLock<Batch>,
+    pub spare_packer: SpinLock<Option<Box<Packer>>>,
 }
 
 impl Default for Local {
     fn default() -> Self {
-        Self { view: SpinLock::new(None), coldness: AtomicU32::new(1), spare_batch: SpinLock::default() }
+        Self {
+            view: SpinLock::new(None),
+            coldness: AtomicU32::new(1),
+            searches: AtomicU32::new(0),
+            spare_batch: SpinLock::default(),
+            spare_packer: SpinLock::new(None),
+        }
+    }
+}
+
+impl Local {
+    #[inline]
+    pub fn count_searches(&self, count: u32) {
+        self.searches.store(self.searches.load(Relaxed).wrapping_add(count), Relaxed);
     }
 }
 
@@ -57,12 +76,12 @@ impl Store {
                 return Some(None);
             }
             if state.frozen.is_none() && state.active.batches > 0 {
-                self.freeze(&mut state, true);
+                self.freeze(&mut state);
             }
             let is_whole = state.active.batches == 0 || state.frozen.as_ref().is_some_and(|it| it.end.lsn >= last);
             is_whole.then(|| {
                 let version = Version { active: Arc::default(), ..Version::clone(&state.version) };
-                let table_bytes = state.frozen.as_ref().map_or(0, |frozen| frozen.bytes);
+                let table_bytes = state.frozen.as_ref().map_or(0, |frozen| frozen.size.bytes);
                 Some((Arc::new(View { epoch: state.space.epoch.clone(), version }), table_bytes))
             })
         })

@@ -2,11 +2,11 @@
 
 use crate::address::Lsn;
 use crate::batch::Old;
-use crate::class::LEVELS;
 use crate::error::Result;
 use crate::insist::insist;
 use crate::memtable::KeyHash;
 use crate::store::Store;
+use crate::tree::Depth;
 use crate::tree::search::Found;
 use crate::value::Record;
 use crate::version::Version;
@@ -16,7 +16,7 @@ use pavo_api::volume::CacheAdvice;
 
 /// After a miss, prefetching stays on until this many lookups in a row have hit.
 const COLD_LOOKUPS: u32 = 1024;
-/// Enough for an index node and a leaf in each of three levels.
+/// Enough for an index node and a leaf in each of three runs.
 const PREFETCH_ROUNDS: usize = 6;
 
 impl Store {
@@ -58,9 +58,10 @@ impl Store {
         into: &mut Record,
     ) -> Result<()> {
         let faults = self.mapping.fiber_faults();
-        let found = version.find_in_levels::<false>(&self.mapping, LEVELS, key, into);
+        let found = version.find_in_levels::<false>(&self.mapping, Depth::BOTTOM, key, into);
         let found = found.inspect_err(|error| self.note_error(error))?;
         self.note_faults(faults);
+        self.cores.local().count_searches(1);
         match (found, advice) {
             (Found::In(leaf), Some(advice)) => self.mapping.advise(leaf, advice),
             (Found::In(_), None) => {}
@@ -103,7 +104,7 @@ impl Store {
         for _ in 0..PREFETCH_ROUNDS {
             keys.retain(|&(index, key)| {
                 if version.get_in_l0(key, self.hash(key), &mut record).is_none() {
-                    match version.find_in_levels::<true>(&self.mapping, LEVELS, key, &mut record) {
+                    match version.find_in_levels::<true>(&self.mapping, Depth::BOTTOM, key, &mut record) {
                         Ok(Found::In(_)) => {}
                         Ok(Found::Needs(page)) => {
                             self.mapping.prefetch(page, 1);
@@ -115,7 +116,7 @@ impl Store {
                     }
                 }
                 if let Some(pointer) = record.pointer().filter(|_| bodies)
-                    && self.prefetch_range(pointer, 0..pointer.len as usize)
+                    && self.prefetch_range(pointer, 0..pointer.body_len())
                 {
                     on_miss(index);
                 }

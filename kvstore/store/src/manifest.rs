@@ -3,9 +3,9 @@
 //! ```text
 //! manifest:  point | durable LSN | next unique id | mid-spill u8 | roots | gaps | table | notes | snapshots
 //! point:     LSN | 64 signed counters | log segment | the one after it | salt u64 | page
-//! roots:     6 * (link u64 or 0 | mirror u64 | height u8 | pages | entries | tombstones | shadowing entries)
+//! roots:     as `tree/roots.rs` draws them
 //! gaps:      count | count * gap, as `tree/gap.rs` draws it
-//! table:     count | count * (live bytes u24 | usage u8: 0 log, 1 leaves, 2 index nodes)
+//! table:     as `space/stored.rs` draws it
 //! notes:     count | count * (name | value), each a length and bytes
 //! snapshots: count | count * (name | slot u8 | created, in microseconds since 1970 | point | roots | gaps
 //!            | known problems | its table's blob)
@@ -22,9 +22,9 @@ use crate::codec::{Reader, Writer};
 use crate::error::Result;
 use crate::limits::SNAPSHOTS_MAX;
 use crate::log::{Counters, Point, Position};
-use crate::space::{Epoch, SegmentTable};
+use crate::space::{Epoch, SegmentTable, StoredTable};
 use crate::superblock::Superblock;
-use crate::tree::{Gap, Gaps, Root, Roots};
+use crate::tree::{Gap, Gaps, Roots};
 use crate::version::Version;
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -73,7 +73,7 @@ pub(crate) struct Manifest {
     pub is_mid_spill: bool,
     pub roots: Roots,
     pub gaps: Gaps,
-    pub table: SegmentTable,
+    pub table: StoredTable,
     pub catalog: Arc<Catalog>,
 }
 
@@ -102,29 +102,15 @@ impl Point {
 }
 
 fn encode_levels(roots: &Roots, gaps: &Gaps, out: &mut Vec<u8>) {
-    roots.iter().for_each(|root| root.encode(out));
+    roots.encode(out);
     out.length(gaps.len());
     gaps.iter().for_each(|gap| gap.encode(out));
 }
 
 fn decode_levels(from: &mut Reader<'_>, format: u32) -> Option<(Roots, Gaps)> {
-    let mut roots = Roots::default();
-    for root in &mut roots {
-        *root = Root::decode(from, format)?;
-    }
+    let roots = Roots::decode(from, format)?;
     let count = if format > 1 { from.length()? } else { 0 };
     Some((roots, (0..count).map(|_| Gap::decode(from).map(Arc::new)).collect::<Option<_>>()?))
-}
-
-impl SegmentTable {
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.length(self.0.len());
-        self.0.iter().for_each(|entry| out.bytes(&entry.to_le_bytes()));
-    }
-
-    fn decode(from: &mut Reader<'_>) -> Option<Self> {
-        (0..from.length()?).map(|_| from.u32()).collect::<Option<_>>().map(Self)
-    }
 }
 
 impl Snapshot {
@@ -160,11 +146,11 @@ impl Snapshot {
     }
 
     pub fn version(&self) -> Version {
-        Version { roots: self.roots, gaps: self.gaps.clone(), ..Version::default() }
+        Version { roots: self.roots.clone(), gaps: self.gaps.clone(), ..Version::default() }
     }
 
     pub fn read_table(&self, mapping: &Mapping) -> Result<SegmentTable> {
-        SegmentTable::decode(&mut Reader(&self.table.read(mapping)?)).ok_or_else(|| self.table.malformed())
+        SegmentTable::read(mapping, &self.table)
     }
 }
 
@@ -216,7 +202,7 @@ impl Manifest {
     fn decode(from: &mut Reader<'_>, format: u32) -> Option<Self> {
         let (base, durable, next_id) = (Point::decode(from)?, Lsn(from.varint()?), from.varint()?);
         let (is_mid_spill, (roots, gaps)) = (from.u8()? != 0, decode_levels(from, format)?);
-        let (table, catalog) = (SegmentTable::decode(from)?, Arc::new(Catalog::decode(from, format)?));
+        let (table, catalog) = (StoredTable::decode(from, format)?, Arc::new(Catalog::decode(from, format)?));
         Some(Self { base, durable, next_id, is_mid_spill, roots, gaps, table, catalog })
     }
 

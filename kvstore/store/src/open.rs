@@ -47,19 +47,25 @@ impl Store {
         let superblock = copies.newest()?.require_known(options.features)?;
         let (geometry, seed) = (superblock.geometry, runtime().random_u64());
         let mut manifest = Manifest::read(&mapping, &superblock)?;
-        let mut space = load_space(&mapping, &superblock, &manifest)?;
-        let (replayed, loss) = recover_log((&mapping, &options, seed), (&superblock, &manifest, &space), judge)?;
+        let mut space = load_space(&mapping, &superblock, &manifest, options.table_page_segments)?;
+        let (replayed, loss) = recover_log((&mapping, &options, seed), (&superblock, &manifest, &mut space), judge)?;
         if loss.is_some() {
             Arc::make_mut(&mut manifest.catalog).notes.insert(REPAIR_NOTE.into(), Vec::new());
         }
 
         let (last_lsn, next_id) = (replayed.end.lsn, manifest.next_id.max(replayed.next_id).max(1));
+        let gaining = replayed.live_changes.iter().filter(|(_, bytes)| **bytes > 0).map(|(&segment, _)| segment);
+        space.load_for(&mapping, replayed.segments.iter().copied().chain(gaining))?;
         replayed.segments.iter().for_each(|&segment| space.open(segment, Usage::Log));
         let active = Active::default();
         for (&segment, &bytes) in &replayed.live_changes {
             if let Err(error) = space.add_replayed(1 - active.parity, segment, bytes) {
                 pavo_api::log!("{error}; its space will not be reused");
             }
+        }
+        let reserve = Reserve::new(geometry, space.total(), &options);
+        while let Some(page) = space.table.tend(usize::MAX, reserve.segments_at_hand()) {
+            space.table.load(&mapping, page)?;
         }
         let salt = runtime().random_u64();
         let mut tail = Tail::start(geometry, &mut space, salt, &replayed.segments, last_lsn).ok_or(Error::Full)?;
@@ -75,19 +81,18 @@ impl Store {
 
         let frozen = Frozen {
             end: Point { position: tail.cut(), ..replayed.end.clone() },
-            bytes: replayed.table.size().bytes,
-            is_untypical: true,
+            size: replayed.table.size(),
             spilled_permille: 0,
         };
         let unwritten = Unwritten::new(geometry, frozen.end.position, options.batch_max_bytes);
         let table = Arc::new(Memtable(ReadMostly::new(replayed.table)));
-        let (roots, gaps) = (manifest.roots, manifest.gaps.clone());
+        let (roots, gaps) = (manifest.roots.clone(), manifest.gaps.clone());
         let state = State {
             version: Arc::new(Version { frozen: Some(table), roots, gaps, ..Version::default() }),
             active,
             frozen: Some(frozen),
             tail,
-            reserve: Reserve::new(geometry, space.total(), &options),
+            reserve,
             space,
             catalog: manifest.catalog.clone(),
             counters: replayed.end.counters,
@@ -125,6 +130,7 @@ impl Store {
             has_ended: AtomicBool::new(false),
             unwritten: Padded(unwritten),
             next_id: Padded(AtomicU64::new(next_id)),
+            compresses: AtomicBool::new(false),
             read_ahead_pages: AtomicU32::new(READ_AHEAD_PAGES),
             log_work: Padded::default(),
             engine_work: Padded::default(),

@@ -23,11 +23,13 @@ impl Pairs {
         self.bounds.clear();
     }
 
-    pub fn push(&mut self, key: &[u8], data: &[u8]) {
+    /// Gives the copy of the data.
+    pub fn push(&mut self, key: &[u8], data: &[u8]) -> &mut [u8] {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(data);
         self.bounds.push([start, start + key.len(), self.bytes.len()].map(|at| at as u32));
+        &mut self.bytes[start + key.len()..]
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! pages out of the cache nor count as damage.
 
 use crate::address::{Geometry, Link, SegmentId, stamp_of};
+use crate::class;
 use crate::error::Error;
 use crate::insist::insist;
 use alloc::vec;
@@ -85,7 +86,7 @@ pub(crate) fn read_linked_run(mapping: &Mapping, first: Link, count: u64, class:
             read_patiently(mapping, page, block).map_err(|error| ReadError::Device(page, error))?;
         }
         let found = block::verify(block, page).ok_or(ReadError::Checksum(page))?;
-        if found != class || stamp_of(block::payload(block)) != link.stamp() {
+        if !class::are_alike(found, class) || stamp_of(block::payload(block)) != link.stamp() {
             return Err(link.damaged("it is not the block that was written there"));
         }
     }

@@ -19,13 +19,16 @@ pub(crate) fn lost_batches(
     mapping: &Mapping,
     superblock: &Superblock,
     manifest: &Manifest,
-    space: &Space,
+    space: &mut Space,
     replayed: &Replayed,
 ) -> Result<u64, Error> {
     let witnesses = Witness::read(mapping, superblock.id);
     let witnessed = witnesses.iter().filter_map(|&(_, lsn)| lsn).max().filter(|_| superblock.format > 1);
     let strays = match witnessed {
-        None => Strays::find(mapping, superblock.geometry, (space, replayed.end.position.salt), 1)?,
+        None => {
+            space.table.load_all(mapping)?;
+            Strays::find(mapping, superblock.geometry, (space, replayed.end.position.salt), 1)?
+        }
         Some(_) => Strays::default(),
     };
     let marked = log::highest_mark(mapping, superblock.geometry, replayed.end.position, &strays)?;
@@ -33,21 +36,26 @@ pub(crate) fn lost_batches(
 }
 
 /// Finds which segments are in use.
-pub(crate) fn load_space(mapping: &Mapping, superblock: &Superblock, manifest: &Manifest) -> Result<Space, OpenError> {
-    let geometry = superblock.geometry;
-    let mut space = Space::new(geometry, geometry.whole_segments(mapping.pages()));
-    space.restore(&manifest.table);
-    let snapshots = &manifest.catalog.snapshots;
+pub(crate) fn load_space(
+    mapping: &Mapping,
+    superblock: &Superblock,
+    manifest: &Manifest,
+    page_segments: u32,
+) -> Result<Space, OpenError> {
+    let (geometry, snapshots) = (superblock.geometry, &manifest.catalog.snapshots);
+    let cut_short = |used| OpenError::CutShort { bytes: mapping.pages() * BLOCK_BYTES as u64, used };
+    let mut space = Space::read(mapping, geometry, &manifest.table, page_segments)?;
     for snapshot in snapshots {
+        space.table.load_all(mapping)?;
         space.pin(snapshot.slot, &snapshot.read_table(mapping)?);
     }
-    let blobs = snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]);
-    space.set_meta(blobs.flat_map(|blob| blob.links()).map(|link| geometry.segment_of(link.page())));
+    let meta = space.meta_segments(snapshots.iter().map(|snapshot| &snapshot.table).chain([&superblock.manifest]));
+    space.load_for(mapping, meta.iter().copied())?;
+    space.set_meta(meta);
     let position = manifest.base.position;
     let extent = space.extent().max(u64::from(position.segment.max(position.next).0) + 1);
     if extent > space.total() {
-        let (bytes, used) = (mapping.pages() * BLOCK_BYTES as u64, extent * geometry.segment_bytes());
-        return Err(OpenError::CutShort { bytes, used });
+        return Err(cut_short(extent * geometry.segment_bytes()));
     }
     Ok(space)
 }
@@ -63,7 +71,7 @@ pub struct LogLoss {
 
 pub(crate) fn recover_log(
     (mapping, options, seed): (&Mapping, &Options, u64),
-    (superblock, manifest, space): (&Superblock, &Manifest, &Space),
+    (superblock, manifest, space): (&Superblock, &Manifest, &mut Space),
     salvage: Option<Salvage<'_>>,
 ) -> Result<(Replayed, Option<LogLoss>), OpenError> {
     let geometry = superblock.geometry;
@@ -85,6 +93,7 @@ pub(crate) fn recover_log(
     replayed.end.lsn.0 += lost;
     match salvage {
         Some(judge) => {
+            space.table.load_all(mapping)?;
             let strays =
                 Strays::find(mapping, geometry, (space, replayed.end.position.salt), geometry.segment_pages())?;
             let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), judge)?;

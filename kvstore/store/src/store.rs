@@ -13,6 +13,7 @@ use crate::flusher::Flushes;
 use crate::local::Local;
 use crate::log::{Counters, Point, Tail, Unwritten};
 use crate::manifest::Catalog;
+use crate::memtable::Size;
 use crate::options::Options;
 use crate::space::Space;
 use crate::version::Version;
@@ -27,16 +28,14 @@ use pavo_api::{Mapping, log};
 /// What goes with the L0 table that is being spilled.
 pub(crate) struct Frozen {
     pub end: Point,
-    pub bytes: usize,
-    /// Whether it was cut short because nothing was happening, and so says nothing about the workload.
-    pub is_untypical: bool,
+    pub size: Size,
     pub spilled_permille: u32,
 }
 
 /// What the active L0 table has taken so far.
 #[derive(Default)]
 pub(crate) struct Active {
-    pub bytes: usize,
+    pub size: Size,
     pub batches: u64,
     /// Log bytes that its writes made garbage.
     pub dead_bytes: u64,
@@ -50,6 +49,7 @@ pub(crate) struct Active {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Totals {
     pub batches: u64,
+    pub writes: u64,
     pub user_bytes: u64,
     pub moved_bytes: u64,
     pub spills: u64,
@@ -122,6 +122,7 @@ pub struct Store {
     pub(crate) has_ended: AtomicBool,
     pub(crate) unwritten: Padded<Unwritten>,
     pub(crate) next_id: Padded<AtomicU64>,
+    pub(crate) compresses: AtomicBool,
     pub(crate) read_ahead_pages: AtomicU32,
     pub(crate) log_work: Padded<WaitQueue>,
     pub(crate) engine_work: Padded<WaitQueue>,
@@ -191,10 +192,9 @@ impl Store {
     }
 
     /// Sets the active table aside to be spilled. No other may be waiting.
-    pub(crate) fn freeze(&self, state: &mut State, is_untypical: bool) {
+    pub(crate) fn freeze(&self, state: &mut State) {
         assert!(state.frozen.is_none() && state.version.frozen.is_none(), "a table is frozen already");
-        state.frozen =
-            Some(Frozen { end: state.point(), bytes: state.active.bytes, is_untypical, spilled_permille: 0 });
+        state.frozen = Some(Frozen { end: state.point(), size: state.active.size, spilled_permille: 0 });
         state.restart_active();
         self.revise(state, |version| version.frozen = Some(core::mem::take(&mut version.active)));
         self.kick(state);

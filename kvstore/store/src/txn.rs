@@ -196,7 +196,7 @@ impl<'s> Txn<'s> {
 
     pub fn prefetch_body(&self, record: &Record) {
         if let Some(pointer) = record.pointer() {
-            self.store.prefetch_range(pointer, 0..pointer.len as usize);
+            self.store.prefetch_range(pointer, 0..pointer.body_len());
         }
     }
 
@@ -407,6 +407,7 @@ impl<'s> Txn<'s> {
         }
         memory::check()?;
         let tier = Tier::of(&self.batch, self.growth);
+        memory::unmetered(|| self.store.pack(&mut self.batch));
         // A writer that waits for space must not be what keeps it from being freed.
         self.view = None;
         // The log and L0 have limits of their own.

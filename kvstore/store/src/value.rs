@@ -1,17 +1,19 @@
 //! What the index holds for a key, in L0 and in leaves alike.
 //!
 //! ```text
-//! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32
+//! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32, and if it is packed
+//!                                                      its plain length u32
 //! ```
 //!
 //! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log. An offset of
 //! 0xffff says that the body was lost, to damage in the block of the link.
 //! Bit 2, *shadows*, says that the next older version of the key may be a live one. A tombstone without it hides
-//! nothing and is dropped, so a key that comes and goes within one level leaves no trace in the deeper ones.
+//! nothing and is dropped, so a key that comes and goes within one run leaves no trace in the deeper ones.
 
 use crate::address::{Geometry, Link, SegmentId};
 use crate::codec::Reader;
 use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
+use core::num::NonZeroU32;
 use pavo_api::PageNo;
 
 const TOMBSTONE: u8 = 0;
@@ -24,6 +26,7 @@ const SHADOWS: u8 = 4;
 
 const LOST_OFFSET: u16 = u16::MAX;
 const POINTER_BYTES: usize = 14;
+const PACKED_POINTER_BYTES: usize = POINTER_BYTES + 4;
 const VALUE_MAX_BYTES: usize = 2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES;
 /// About what a log record takes besides its key, head and body.
 const RECORD_OVERHEAD_BYTES: usize = 8;
@@ -33,7 +36,17 @@ const RECORD_OVERHEAD_BYTES: usize = 8;
 pub(crate) struct Pointer {
     pub link: Link,
     pub offset: u16,
+    /// As it lies in the log.
     pub len: u32,
+    /// Only if it is packed.
+    pub plain_len: Option<NonZeroU32>,
+}
+
+impl Pointer {
+    #[inline]
+    pub fn body_len(self) -> usize {
+        self.plain_len.map_or(self.len, NonZeroU32::get) as usize
+    }
 }
 
 /// The bytes of a log segment that one record keeps alive.
@@ -62,7 +75,8 @@ pub(crate) fn is_well_formed(value: &[u8]) -> bool {
     let [flags, head_len, after @ ..] = value else { return false };
     let Some(rest) = after.len().checked_sub(usize::from(*head_len)) else { return false };
     value.len() <= VALUE_MAX_BYTES
-        && (matches!(flags & KIND, TOMBSTONE | INLINE) || flags & KIND == LOGGED && rest == POINTER_BYTES)
+        && (matches!(flags & KIND, TOMBSTONE | INLINE)
+            || flags & KIND == LOGGED && matches!(rest, POINTER_BYTES | PACKED_POINTER_BYTES))
 }
 
 pub(crate) fn is_tombstone(value: &[u8]) -> bool {
@@ -105,6 +119,10 @@ impl Record {
         record.bytes[2..][..head.len()].copy_from_slice(head);
         record.bytes[2 + head.len()..][..rest.len()].copy_from_slice(rest);
         record.len = (2 + head.len() + rest.len()) as u8;
+        if let Body::Logged(Pointer { plain_len: Some(len), .. }) = body {
+            record.bytes[usize::from(record.len)..][..4].copy_from_slice(&len.get().to_le_bytes());
+            record.len += 4;
+        }
         record
     }
 
@@ -134,12 +152,13 @@ impl Record {
         let rest = &self.encoded()[2 + usize::from(self.bytes[1])..];
         let pointer = || {
             let mut rest = Reader(rest);
-            Some(Pointer { link: Link(rest.u64()?), offset: rest.u16()?, len: rest.u32()? })
+            let (link, offset, len) = (Link(rest.u64()?), rest.u16()?, rest.u32()?);
+            Some(Pointer { link, offset, len, plain_len: rest.u32().and_then(NonZeroU32::new) })
         };
         match self.bytes[0] & KIND {
             TOMBSTONE | INLINE => Body::Inline(rest),
             kind => match pointer().expect("the length was checked") {
-                Pointer { link, offset: LOST_OFFSET, len } => Body::Lost { page: link.page(), len },
+                Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
                 pointer if kind == LOGGED => Body::Logged(pointer),
                 pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
             },
@@ -170,7 +189,7 @@ impl Record {
     pub fn body_len(&self) -> usize {
         match self.body() {
             Body::Inline(bytes) => bytes.len(),
-            Body::Logged(pointer) => pointer.len as usize,
+            Body::Logged(pointer) => pointer.body_len(),
             Body::Pending { len, .. } => len,
             Body::Lost { len, .. } => len as usize,
         }

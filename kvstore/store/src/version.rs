@@ -1,4 +1,4 @@
-//! The tables and levels that hold the keys at one time.
+//! The tables and runs that hold the keys at one time.
 //!
 //! A version never changes but for writes to its active table. Each one, taken alone, has every batch that was
 //! committed before it was replaced.
@@ -9,7 +9,7 @@ use crate::insist::insist;
 use crate::memtable::{KeyHash, Memtable};
 use crate::tree::filter::FilterHash;
 use crate::tree::search::{self, Found};
-use crate::tree::{Gaps, Roots};
+use crate::tree::{Depth, Gaps, Roots};
 use crate::value::Record;
 use alloc::sync::Arc;
 use pavo_api::Mapping;
@@ -33,18 +33,18 @@ impl Version {
         newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
     }
 
-    /// Looks in the first so many levels, and under them.
+    /// Looks in the runs down to this depth, and under them.
     #[inline]
     pub fn find_in_levels<const CACHED_ONLY: bool>(
         &self,
         mapping: &Mapping,
-        depth: usize,
+        depth: Depth,
         key: &[u8],
         into: &mut Record,
     ) -> Result<Found> {
-        let gap = self.gaps.iter().filter(|gap| gap.level <= depth && gap.covers(key)).min_by_key(|gap| gap.level);
-        let mut hash = None;
-        for root in self.roots[..gap.map_or(depth, |gap| gap.level)].iter().filter(|root| root.link.is_some()) {
+        let gap = self.gaps.iter().filter(|gap| gap.depth <= depth && gap.covers(key)).min_by_key(|gap| gap.depth);
+        let (depth, mut hash) = (gap.map_or(depth, |gap| gap.depth), None);
+        for root in self.roots.iter().take_while(|root| root.depth <= depth) {
             let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
             match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
                 Found::Nothing => {}
@@ -54,13 +54,13 @@ impl Version {
         gap.map_or(Ok(Found::Nothing), |gap| Err(gap.error()))
     }
 
-    /// Whether a reader gets as far as the key's entry in this level, or `None` if damage that has no gap yet hides that.
-    pub fn is_newest_at(&self, mapping: &Mapping, level: usize, key: &[u8], hash: KeyHash) -> Result<Option<bool>> {
+    /// Whether a reader gets as far as the key's entry in this run, or `None` if damage that has no gap yet hides that.
+    pub fn is_newest_at(&self, mapping: &Mapping, depth: Depth, key: &[u8], hash: KeyHash) -> Result<Option<bool>> {
         let newer = &mut { Record::TOMBSTONE };
         if self.get_in_l0(key, hash, newer).is_some() {
             return Ok(Some(false));
         }
-        let found = insist(mapping, || self.find_in_levels::<false>(mapping, level - 1, key, newer))?;
+        let found = insist(mapping, || self.find_in_levels::<false>(mapping, depth.above(), key, newer))?;
         Ok(found.map_or_else(
             |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
             |found| Some(matches!(found, Found::Nothing)),

@@ -20,6 +20,21 @@ use pavo_api::{Instant, runtime};
 const PAUSE_PERIOD_NS: u64 = 4_000_000;
 
 impl Store {
+    pub fn set_compression(&self, is_on: bool) {
+        self.compresses.store(is_on, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn pack(&self, batch: &mut Batch) {
+        if batch.writes.iter().any(Write::has_logged_body) && self.compresses.load(Ordering::Relaxed) {
+            // Other fibers may run meanwhile, and make another.
+            let spare = self.cores.local().spare_packer.lock().take();
+            let mut packer = spare.unwrap_or_default();
+            batch.pack(&mut packer, self.options.is_compressible);
+            let _other = self.cores.local().spare_packer.lock().replace(packer);
+        }
+    }
+
     /// `spills` is what the version said before the batch's first lookup.
     pub(crate) fn write(
         &self,
@@ -49,6 +64,9 @@ impl Store {
                     return Ok(lsn);
                 }
                 Verdict::Busy => {
+                    if state.space.awaits_table(state.reserve.segments_at_hand()) {
+                        self.kick(&mut state);
+                    }
                     drop(state);
                     self.log_work.wake_all();
                     let is_busy = || matches!(self.state.lock().judge(tier, cost_bytes), Verdict::Busy);
@@ -136,16 +154,18 @@ impl Store {
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
             let dead = dead_of(write);
-            let record = tail.append(space, key, (value, write.is_loss), dead, write.advice);
+            let record = tail.append(space, key, (value, write.form), dead, write.advice);
             table.insert(key, write.hash, &record, write.old.is_live, lsn);
             active.dead_bytes += dead.map_or(0, |dead| dead.bytes.into());
             if let Some(charge) = record.charge(key, self.geometry) {
                 space.add_live(part, charge);
             }
-            *written += (key.len() + value.map_or(0, |(head, body)| head.len() + body.len())) as u64;
+            let body_len = if is_collector { value.map_or(0, |(_, body)| body.len()) } else { record.body_len() };
+            *written += (key.len() + record.head().len() + body_len) as u64;
         }
-        active.bytes = table.size().bytes;
+        active.size = table.size();
         active.batches += 1;
+        totals.writes += batch.writes.len() as u64;
         drop(table);
 
         let next_id = self.next_id.load(Ordering::Relaxed);
@@ -169,7 +189,7 @@ impl Store {
     fn after_batch(&self, state: &mut State) {
         self.nudge_flusher(state.tail.queued.len());
         if state.frozen.is_none() && state.is_active_full() {
-            self.freeze(state, false);
+            self.freeze(state);
         }
         // Each time the log moves to a new segment, the background fiber may find that it is time to collect.
         if state.tail.window.len() != state.totals.window_segments {

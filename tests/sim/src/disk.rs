@@ -25,7 +25,8 @@ struct Change {
 /// A clone shares its blocks, so one image can be booted in many ways.
 #[derive(Clone, Default)]
 pub struct Disk {
-    /// What a read sees.
+    pages: u64,
+    /// What a read sees, as far as anything has been written.
     blocks: Vec<Contents>,
     unflushed: VecDeque<Change>,
     flushed_changes: u64,
@@ -34,25 +35,32 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(pages: u64) -> Self {
-        Self { blocks: vec![None; pages as usize], ..Self::default() }
+        Self { pages, ..Self::default() }
     }
 
     pub fn pages(&self) -> u64 {
-        self.blocks.len() as u64
+        self.pages
     }
 
     pub fn grow(&mut self, pages: u64) {
         assert!(pages >= self.pages(), "a disk never shrinks");
-        self.blocks.resize(pages as usize, None);
+        self.pages = pages;
     }
 
     pub fn block(&self, page: PageNo) -> &Block {
-        self.blocks[page.0 as usize].as_deref().unwrap_or(ZEROS)
+        assert!(page.0 < self.pages);
+        self.blocks.get(page.0 as usize).and_then(Option::as_deref).unwrap_or(ZEROS)
+    }
+
+    fn slot(&mut self, page: PageNo) -> &mut Contents {
+        assert!(page.0 < self.pages);
+        self.blocks.resize(self.blocks.len().max(page.0 as usize + 1), None);
+        &mut self.blocks[page.0 as usize]
     }
 
     /// Changes the medium behind the machine's back.
     pub fn block_mut(&mut self, page: PageNo) -> &mut Block {
-        Arc::make_mut(self.blocks[page.0 as usize].get_or_insert_with(|| Arc::new(*ZEROS)))
+        Arc::make_mut(self.slot(page).get_or_insert_with(|| Arc::new(*ZEROS)))
     }
 
     pub fn flip_bit(&mut self, page: PageNo, bit: usize) {
@@ -61,7 +69,7 @@ impl Disk {
 
     /// The pages that have been written and not zeroed by a deallocation since.
     pub fn written_pages(&self) -> Vec<PageNo> {
-        (0..self.pages()).filter(|&page| self.blocks[page as usize].is_some()).map(PageNo).collect()
+        (0..self.blocks.len() as u64).filter(|&page| self.blocks[page as usize].is_some()).map(PageNo).collect()
     }
 
     /// Makes every read that includes the page fail, until it is written again.
@@ -75,7 +83,7 @@ impl Disk {
 
     pub(crate) fn write(&mut self, page: PageNo, after: Contents) {
         self.unreadable.remove(&page);
-        let before = std::mem::replace(&mut self.blocks[page.0 as usize], after.clone());
+        let before = std::mem::replace(self.slot(page), after.clone());
         if before.is_some() || after.is_some() {
             self.unflushed.push_back(Change { page, before, after });
         }

@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-/// A simulated disk can grow to 1 GiB. The system backs only the pages that are used.
+/// A simulated disk may be larger, but only its first 1 GiB can be used. The system backs only the pages that are used.
 const WINDOW_PAGES: usize = 1 << 18;
 
 thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
@@ -133,7 +133,7 @@ unsafe impl Memory for SimMemory {
     }
 
     fn window_pages(&self) -> u64 {
-        WINDOW_PAGES as u64
+        u64::MAX
     }
 
     fn window(&self, _: Arc<Readers>) -> Window {

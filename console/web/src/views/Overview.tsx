@@ -137,6 +137,11 @@ export function Overview({ stats }: { stats: Stats }) {
         />
         <Tile title="Keys" value={exact(figure(stats, "keys"))}>
           <p class="label">{exact(figure(stats, "keys_expiring"))} with an expiry</p>
+          {stats.info.maxmemory_policy !== "noeviction" && (
+            <p class="label">
+              {exact(figure(stats, "evicted_keys"))} evicted to stay within {bytes(figure(stats, "data_limit_bytes"))}
+            </p>
+          )}
         </Tile>
         <Tile title="Clients" value={exact(figure(stats, "connected_clients"))}>
           <p class="label">of at most {exact(figure(stats, "maxclients"))}</p>

@@ -1,6 +1,6 @@
 //! All the databases of one volume: what is kept of them in memory between batches.
 
-use super::{Deadlines, PrefixRules, Removals, Sweeper};
+use super::{Deadlines, PrefixRules, Recency, Removals, Sweeper};
 use crate::codec::{Keyspace, Spaces};
 use crate::error::Result;
 use crate::limits::{DATABASES, KEY_MAX_BYTES, READ_AHEAD_CHUNKS, STEP_BYTES};
@@ -29,10 +29,13 @@ pub enum Setting {
     DumpDialect,
     StreamIdmpDuration,
     StreamIdmpMaxsize,
+    Compression,
+    MaxMemory,
+    MaxMemoryPolicy,
 }
 
 impl Setting {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 19] = [
         Self::ProtoMaxBulkLen,
         Self::ReadAhead,
         Self::HashMaxListpackEntries,
@@ -49,6 +52,9 @@ impl Setting {
         Self::DumpDialect,
         Self::StreamIdmpDuration,
         Self::StreamIdmpMaxsize,
+        Self::Compression,
+        Self::MaxMemory,
+        Self::MaxMemoryPolicy,
     ];
 }
 
@@ -58,6 +64,8 @@ pub struct Dataset {
     pub sweeper: Sweeper,
     pub removals: Removals,
     pub priorities: PrefixRules,
+    /// Made when a policy first needs it.
+    pub(super) recency: spin::Once<Recency>,
     settings: [AtomicI64; Setting::ALL.len()],
     spaces: [AtomicU32; DATABASES],
     /// The batch that last changed which keyspace a database names.
@@ -75,6 +83,7 @@ impl Dataset {
             sweeper: Sweeper::default(),
             removals: Removals::default(),
             priorities: PrefixRules::default(),
+            recency: spin::Once::new(),
             settings: Default::default(),
             spaces: Default::default(),
             spaces_lsn: AtomicU64::new(0),
@@ -84,7 +93,10 @@ impl Dataset {
     }
 
     pub fn configure(&self, value_of: impl Fn(Setting) -> i64) {
+        let order = self.policy().map(|policy| policy.order);
         Setting::ALL.into_iter().for_each(|setting| self.settings[setting as usize].store(value_of(setting), Relaxed));
+        self.store.set_compression(value_of(Setting::Compression) != 0);
+        self.recency.get().filter(|_| order != self.policy().map(|policy| policy.order)).inspect(|it| it.clear());
     }
 
     #[inline]

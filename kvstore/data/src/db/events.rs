@@ -18,6 +18,7 @@ pub enum What {
     FoundExpired,
     /// The batch has removed or replaced a key whose deadline had passed.
     Expired,
+    Evicted,
     /// The batch has removed so many fields whose deadlines had passed. Without their names, they were all that the key had.
     FieldsExpired(u64, Option<Vec<Vec<u8>>>),
 }

@@ -18,6 +18,7 @@ pub mod stream;
 pub mod string;
 pub(crate) mod unfinished;
 
+use crate::codec::{ELEMENT_PREFIX_BYTES, Head, Kind};
 use alloc::vec::Vec;
 
 /// Takes the items of a result that may be too large to return: each is some bytes, and what goes with them.
@@ -36,5 +37,15 @@ impl<With> Sink<With> for Vec<(Vec<u8>, With)> {
 
     fn put(&mut self, bytes: &[u8], with: With) {
         self.push((bytes.into(), with));
+    }
+}
+
+/// Whether a record's body is users' bytes. A collection's own record and its nodes are read and written by most of its
+/// commands, which compression would slow.
+pub fn is_compressible(key: &[u8], head: &[u8]) -> bool {
+    match key {
+        [b'k', ..] => Head::decode(head).is_ok_and(|head| head.kind == Kind::String),
+        [b'e', ..] => key.get(ELEMENT_PREFIX_BYTES) != Some(&(collection::space::Tag::Node as u8)),
+        _ => false,
     }
 }

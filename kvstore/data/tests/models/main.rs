@@ -35,7 +35,7 @@ fn open(volume: Arc<dyn Volume>) -> Arc<Dataset> {
     // Low limits make collections outgrow their compact forms early.
     dataset.configure(|setting| match setting {
         Setting::ProtoMaxBulkLen => 512 << 20,
-        Setting::ReadAhead | Setting::DumpListpackForm => 0,
+        Setting::ReadAhead | Setting::DumpListpackForm | Setting::MaxMemory | Setting::MaxMemoryPolicy => 0,
         Setting::StreamNodeMaxBytes | Setting::HllSparseMaxBytes => 3000,
         _ => 16,
     });

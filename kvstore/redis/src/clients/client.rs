@@ -47,6 +47,9 @@ pub struct Client {
     pub ignores_pauses: bool,
     /// The running command has been let through a pause, on its word that it writes nothing.
     pub only_reads: bool,
+    /// The data was over `maxmemory` when the running command began.
+    pub is_over_limit: bool,
+    pub no_touch: bool,
     /// Its commands are left out of the statistics, the slow log and monitors.
     pub is_quiet: bool,
     /// Ends the connection once the replies so far are sent.
@@ -99,6 +102,8 @@ impl Client {
             is_internal: false,
             ignores_pauses: false,
             only_reads: false,
+            is_over_limit: false,
+            no_touch: false,
             is_quiet: false,
             is_closing: false,
             replies: Replies::On,

@@ -170,7 +170,10 @@ fn no_evict(env: &mut Env, a: Args) -> Result {
 }
 
 fn no_touch(env: &mut Env, a: Args) -> Result {
-    is_on(a).map(|is_on| env.client.peer.details.lock().no_touch = is_on).map(|()| env.out.ok())
+    env.client.no_touch = is_on(a)?;
+    env.client.peer.details.lock().no_touch = env.client.no_touch;
+    env.out.ok();
+    Ok(())
 }
 
 #[cold]

@@ -118,7 +118,7 @@ fn reset(env: &mut Env, _: Args) -> Result {
     client.peer.take_mail();
     client.select(0);
     client.set_protocol(env.out, Protocol::Resp2);
-    client.replies = Replies::On;
+    (client.replies, client.no_touch) = (Replies::On, false);
     client.log_in(env.server.users.default.clone());
     client.is_authenticated = client.peer.addresses.is_none_or(|(peer, _)| env.server.admits_without_password(peer));
     let mut details = client.peer.details.lock();

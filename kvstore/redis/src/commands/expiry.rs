@@ -3,7 +3,7 @@
 use super::prelude::*;
 use pavo_data::types::keys;
 
-const PEEK: u32 = READ | FAST | HEAD_ONLY;
+const PEEK: u32 = READ | FAST | HEAD_ONLY | NO_TOUCH;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[

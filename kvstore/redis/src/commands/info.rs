@@ -10,6 +10,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::runtime;
 use pavo_data::codec::{deadlines_counter, keys_counter};
+use pavo_data::db::Policy;
 use pavo_data::limits::DATABASES;
 use pavo_data::rdb::REDIS_VERSION;
 
@@ -125,8 +126,9 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.size("used_memory_rss", machine.heap_used_bytes + server.store.mapping().stats().cache_used_bytes);
     fields.put("allocator_allocated", machine.heap_used_bytes);
     fields.size("total_system_memory", machine.memory_bytes);
-    fields.size("maxmemory", 0);
-    fields.put("maxmemory_policy", "noeviction");
+    fields.put("used_memory_dataset", server.store.fill().data_bytes);
+    fields.size("maxmemory", server.setting(Id::MaxMemory) as u64);
+    fields.put("maxmemory_policy", Policy::NAMES[server.setting(Id::MaxMemoryPolicy) as usize]);
     fields.put("mem_clients_normal", server.peers.all().iter().map(|peer| peer.used_bytes()).sum::<usize>());
     let budget = server.peers.budget.stats();
     fields.put("mem_budget", budget.total_bytes);
@@ -169,7 +171,7 @@ fn stats(server: &Shared, fields: &mut Fields) {
     fields.count("rejected_connections", &stats.rejected_connections);
     fields.count("expired_subkeys", &stats.expired_fields);
     fields.count("expired_keys", &stats.expired_keys);
-    fields.put("evicted_keys", 0);
+    fields.count("evicted_keys", &stats.evicted_keys);
     fields.count("evicted_clients", &server.peers.evicted);
     fields.count("sync_full", &server.replication.full_syncs);
     fields.count("sync_partial_ok", &server.replication.partial_syncs);
@@ -272,6 +274,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
         ("volume_used_bytes", store.volume_used_bytes),
         ("volume_available_bytes", store.volume_available_bytes),
         ("live_bytes", store.live_bytes),
+        ("data_limit_bytes", server.data.excess_bytes().map_or(0, |(_, limit)| limit)),
         ("garbage_bytes", store.garbage_bytes),
         ("log_bytes", store.log_bytes),
         ("log_live_bytes", store.log_live_bytes),
@@ -299,8 +302,8 @@ fn pavo(server: &Shared, fields: &mut Fields) {
     ];
     numbers.iter().for_each(|(name, number)| fields.put(name, number));
     for (number, level) in (1..).zip(store.levels).filter(|(_, level)| level.entries > 0) {
-        let pavo_store::LevelStats { bytes, entries, tombstones, height } = level;
-        let text = format!("bytes={bytes},entries={entries},tombstones={tombstones},height={height}");
+        let pavo_store::LevelStats { runs, bytes, entries, tombstones, height } = level;
+        let text = format!("bytes={bytes},entries={entries},tombstones={tombstones},height={height},runs={runs}");
         fields.put(&format!("level{number}"), text);
     }
 }

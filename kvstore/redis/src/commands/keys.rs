@@ -1,10 +1,12 @@
 //! Commands on keys of any type, and on whole databases.
 
 use super::prelude::*;
+use pavo_api::runtime;
+use pavo_data::db::Order;
 use pavo_data::limits::DATABASES;
 use pavo_data::types::keys;
 
-const PEEK: u32 = READ | HEAD_ONLY;
+const PEEK: u32 = READ | HEAD_ONLY | NO_TOUCH;
 const EMPTIES: u32 = WRITE | FREES | ALONE | DANGEROUS;
 const SAME_OBJECT: Error = Error::text("ERR source and destination objects are the same");
 pub const BAD_DB: Error = Error::text("ERR DB index is out of range");
@@ -17,7 +19,7 @@ pub static COMMANDS: &[Command] = &[
         "key [key ...]", "The same as `DEL`.").cut(|_| Cut::items(1, 1)),
     Command::data(("exists", "1.0.0", -2), PEEK | FAST, &[keys_from(1, RO)], exists,
         "key [key ...]", "Counts the keys that exist."),
-    Command::data(("touch", "3.2.1", -2), PEEK | FAST, &[keys_from(1, RO)], exists,
+    Command::data(("touch", "3.2.1", -2), READ | HEAD_ONLY | FAST | TOUCHES, &[keys_from(1, RO)], exists,
         "key [key ...]", "The same as `EXISTS`."),
     Command::data(("type", "1.0.0", 2), PEEK | FAST, PEEKS, type_of, "key", "Returns a key's type."),
     Command::data(("rename", "1.0.0", 3), WRITE | AMENDS,
@@ -34,10 +36,10 @@ pub static COMMANDS: &[Command] = &[
         "key", "Returns the name of the form that Redis would give a value."),
     Command::data(("object|refcount", "2.2.3", 3), PEEK, &[key(2, RO)], |c, a| constant(c, a, 1),
         "key", "Returns 1, since values are never shared."),
-    Command::data(("object|idletime", "2.2.3", 3), PEEK, &[key(2, RO)], |c, a| constant(c, a, 0),
-        "key", "Returns 0, since reads leave no trace on the volume."),
+    Command::data(("object|idletime", "2.2.3", 3), PEEK, &[key(2, RO)], idle_time,
+        "key", "Estimates the seconds since a key was used, under an LRU policy. Otherwise it is 0."),
     Command::data(("object|freq", "4.0.0", 3), PEEK, &[key(2, RO)], frequency,
-        "key", "Fails, as in Redis without an LFU policy."),
+        "key", "Estimates how often a key is used, under an LFU policy."),
     Command::data(("dbsize", "1.0.0", 1), READ | FAST, &[], dbsize, "", "Returns the exact number of keys."),
     Command::data(("flushdb", "1.0.0", -1), EMPTIES, &[], |c, a| flush(c, a, c.db.selected()..c.db.selected() + 1),
         "[ASYNC|SYNC]", "Empties the database at once, and frees its space in the background."),
@@ -148,12 +150,18 @@ fn constant(c: &mut Call, a: Args, value: i64) -> Result {
     Ok(())
 }
 
+fn idle_time(c: &mut Call, a: Args) -> Result {
+    let recency = c.db.dataset().recency(Order::LeastRecent);
+    constant(c, a, recency.map_or(0, |it| it.idle_seconds(c.db.keyspace(), &a[2], runtime().now())).into())
+}
+
 fn frequency(c: &mut Call, a: Args) -> Result {
-    if c.db.find(&a[2])?.is_some() {
-        return Err("ERR An LFU maxmemory policy is not selected, access frequency not tracked.".into());
+    match c.db.dataset().recency(Order::LeastFrequent) {
+        None if c.db.find(&a[2])?.is_some() => {
+            Err("ERR An LFU maxmemory policy is not selected, access frequency not tracked.".into())
+        }
+        recency => constant(c, a, recency.map_or(0, |it| it.frequency(c.db.keyspace(), &a[2], runtime().now())).into()),
     }
-    c.out.null();
-    Ok(())
 }
 
 fn dbsize(c: &mut Call, _: Args) -> Result {

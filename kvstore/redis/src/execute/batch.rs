@@ -106,6 +106,9 @@ impl<'a> Batch<'a> {
     fn run_inline(&mut self, row: &Row, args: Args) -> Result {
         let counts_lookups = row.has(READ) && !self.client.is_quiet;
         self.call().watch_for(counts_lookups);
+        if self.server.is_limited() {
+            self.mind_limit(row, args)?;
+        }
         if row.has(WRITE) {
             self.db.growth = self.db.growth.max(Some(self.growth(row)));
             self.db.may_start_over = !self.client.is_internal && self.client.uploads.is_empty();

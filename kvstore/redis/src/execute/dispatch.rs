@@ -1,7 +1,9 @@
 //! From a request to its reply: who may run what, under which locks, and what is counted.
 
 use super::batch::{plan_of, transact_one};
-use super::{BUSY, Batch, Env, Run, Shared, blocking, check_rules, prefetch, transact, transact_or_alone, transaction};
+use super::{
+    BUSY, Batch, Env, Run, Shared, blocking, check_rules, limit, prefetch, transact, transact_or_alone, transaction,
+};
 use crate::clients::{Client, Nesting, Replies};
 use crate::locks::Mode;
 use crate::prelude::*;
@@ -105,7 +107,10 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
         env.client.is_closing = true;
         return Ok(());
     }
-    let row = match admit(env, found, args) {
+    let admitted = admit(env, found, args);
+    let row = match admitted
+        .and_then(|row| if env.server.is_limited() { limit::make_room(env, row).map(|()| row) } else { Ok(row) })
+    {
         Ok(row) => row,
         Err(error) => {
             found.inspect(|row| env.server.stats.of(row).rejected.add(1));
@@ -122,7 +127,7 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
         env.server.channels.show_monitors(env.client, row, args);
     }
     let result = run(env, row, args);
-    env.client.only_reads = false;
+    (env.client.only_reads, env.client.is_over_limit) = (false, false);
     env.client.is_caching_flipped &= env.client.queue.is_some() || row.has(KEEPS_CACHING);
     if !is_script {
         env.server.channels.show_monitors(env.client, row, args);

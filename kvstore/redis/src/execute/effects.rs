@@ -13,6 +13,7 @@ use pavo_data::db::{Event, Interest, What};
 
 pub enum Effect {
     Expired,
+    Evicted,
     FieldsExpired(u64),
     DatabasesChanged,
     /// A key changed, for `WATCH`.
@@ -155,6 +156,10 @@ impl Call<'_, '_> {
                     self.notify(event::GENERIC, "del", key);
                 }
             }
+            What::Evicted => {
+                self.pending.effects.push(Effect::Evicted);
+                self.changed(event::EVICTED, "evicted", key);
+            }
             What::Expired => {
                 self.pending.effects.push(Effect::Expired);
                 self.notify(event::EXPIRED, "expired", key);
@@ -171,7 +176,7 @@ impl Call<'_, '_> {
                 );
             }
             // A replica goes by its primary's word, not by the clock. If this is refused memory, so is the commit.
-            What::FoundExpired | What::Expired | What::FieldsExpired(_, None) => {
+            What::FoundExpired | What::Expired | What::Evicted | What::FieldsExpired(_, None) => {
                 _ = self.feed(&[Argument::Bytes(b"DEL"), Argument::Bytes(key)]);
             }
             What::FieldsExpired(_, Some(names)) => {
@@ -227,6 +232,7 @@ pub fn apply(server: &Shared, client: &mut Client, effects: Vec<Effect>) {
         turn::spend(turn::STEP_WORK / 8);
         match effect {
             Effect::Expired => _ = server.stats.expired_keys.fetch_add(1, Relaxed),
+            Effect::Evicted => _ = server.stats.evicted_keys.fetch_add(1, Relaxed),
             Effect::FieldsExpired(count) => _ = server.stats.expired_fields.fetch_add(count, Relaxed),
             Effect::DatabasesChanged => {
                 server.waiters.signal_all();

@@ -8,6 +8,7 @@ mod call;
 mod command;
 mod dispatch;
 mod effects;
+mod limit;
 mod permissions;
 mod priorities;
 mod propagation;
@@ -20,6 +21,7 @@ pub use batch::{BUSY, Batch, Env, extend_plan, on_own_behalf, prefetch, transact
 pub use call::Call;
 pub use command::{Command, Group, Run, install};
 pub use dispatch::{dispatch, permit, read_as, reply_error, reply_nested_error, run_nested};
+pub use limit::Eviction;
 pub use permissions::{authenticate, check_rules};
 pub use priorities::Rule;
 pub use propagation::{READ_ONLY, trim_history};

@@ -33,6 +33,8 @@ const PASSWORD_NOTE: &str = "password";
 pub mod alert {
     pub const BUSY: u32 = 1;
     pub const PAUSED: u32 = 2;
+    /// There is a `maxmemory`, or a policy of eviction.
+    pub const LIMITED: u32 = 1 << 8;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +54,7 @@ pub struct Shared {
     pub watchers: Watchers,
     pub waiters: Waiters,
     pub tracking: Tracking,
+    pub eviction: super::Eviction,
     pub cursors: Cursors,
     pub scripts: Scripts,
     pub priorities: Priorities,
@@ -93,6 +96,7 @@ impl Shared {
             watchers: Watchers::default(),
             waiters: Waiters::default(),
             tracking: Tracking::default(),
+            eviction: super::Eviction::default(),
             cursors: Cursors::new(),
             scripts: Scripts::default(),
             priorities: Priorities::default(),
@@ -149,6 +153,8 @@ impl Shared {
         if let Some(bytes) = changed(Id::ScrubRate) {
             self.store.set_scrub_rate(bytes as u64);
         }
+        self.set_alert(alert::LIMITED, self.setting(Id::MaxMemory) != 0 || self.data.policy().is_some());
+        self.eviction.ask();
         self.priorities.rank_classes(&self.data, &settings);
         self.stats.set_thresholds(&settings);
     }
@@ -333,6 +339,11 @@ impl Shared {
         !is_write
     }
 
+    #[inline(always)]
+    pub fn is_limited(&self) -> bool {
+        self.alerts.load(Relaxed) & alert::LIMITED != 0
+    }
+
     #[inline]
     pub fn is_stopping(&self) -> bool {
         self.data.is_stopping()
@@ -343,5 +354,7 @@ impl Shared {
         self.changes.wake_all();
         self.peers.budget.pressure.wake_all();
         self.replication.news.wake_all();
+        self.eviction.work.wake_all();
+        self.eviction.progress.wake_all();
     }
 }

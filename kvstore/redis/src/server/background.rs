@@ -1,6 +1,6 @@
 //! The server's own fibers. Each ends at shutdown.
 
-use super::{idlers, reaper};
+use super::{evictor, idlers, reaper};
 use crate::execute::Shared;
 use crate::locks::{LockId, Mode, Plan};
 use crate::prelude::*;
@@ -27,6 +27,7 @@ pub fn start(server: &Arc<Shared>) -> core::result::Result<(), OutOfMemory> {
     };
     start_finisher(server)?;
     spawn("redis-reaper", reaper::run)?;
+    spawn("redis-evictor", evictor::run)?;
     spawn("redis-sweeper", sweep)?;
     spawn("redis-relief", idlers::relieve)?;
     crate::replication::start(server)?;
@@ -42,6 +43,9 @@ fn tick(server: &Arc<Shared>) {
     while rest(server, TICK) {
         server.stats.tick();
         idlers::tend(server);
+        if server.is_limited() {
+            server.eviction.ask();
+        }
         if server.setting(Id::AppendFsync) == EVERY_SECOND {
             // A failure makes the store read-only, which the next writer hears of.
             let _ = server.store.wait_durable(server.store.last_lsn());

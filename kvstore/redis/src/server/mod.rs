@@ -1,6 +1,7 @@
 //! A running server, as the image, the console and tests hold it.
 
 mod background;
+mod evictor;
 mod idlers;
 mod reaper;
 mod start;

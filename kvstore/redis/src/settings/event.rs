@@ -7,6 +7,7 @@ pub const SET: u32 = 1 << 3;
 pub const HASH: u32 = 1 << 4;
 pub const ZSET: u32 = 1 << 5;
 pub const EXPIRED: u32 = 1 << 6;
+pub const EVICTED: u32 = 1 << 7;
 pub const STREAM: u32 = 1 << 8;
 pub const NEW_KEY: u32 = 1 << 10;
 pub const KEYSPACE: u32 = 1 << 11;

@@ -103,6 +103,8 @@ settings! {
     DumpListpackForm: Setting::new("dump-listpack-form", Choice(&["auto", "old", "new"]), Fixed("auto"),
         "How dumps hold the [few lengths](replication.md#two-forms-of-listpack) that Redis 8.8 and Valkey 9.1 changed. \
          `auto` is `new` for a replica that is Redis 8, or Valkey from 9.1 on, and otherwise `old`.");
+    Compression: Setting::new("compression", Choice(&["no", "lz4"]), Fixed("lz4"),
+        "How strings and elements of more than 128 bytes are stored from now on, where that saves an eighth.");
     DumpDialect: Setting::new("dump-dialect", Choice(&["redis", "valkey"]), Fixed("redis"),
         "[For whom](migrating.md#versions-of-dumps) `DUMP` and backups are written, if the data needs more than Redis 7.0 had. \
          A replica gets its own.");
@@ -169,8 +171,9 @@ settings! {
         "For tools that ask. There are no timed dumps.");
     Databases: Setting::new("databases", Only("the number of databases is fixed"), Fixed("16"),
         "The number of databases.");
-    MaxMemory: Setting::new("maxmemory", Only("data lives on the volume; see cache-size"), Fixed("0"),
-        "For tools that ask. Data is limited by the volume, not by memory.");
-    MaxMemoryPolicy: Setting::new("maxmemory-policy", Only("keys are never evicted"), Fixed("noeviction"),
-        "For tools that ask. Keys are never evicted: a full volume refuses writes.");
+    MaxMemory: Setting::new("maxmemory", Size(0, |_| i64::MAX), Fixed("0"),
+        "The most bytes that the data may take on the volume, before keys are [evicted](eviction.md) or writes refused. 0 means \
+         the whole volume.");
+    MaxMemoryPolicy: Setting::new("maxmemory-policy", Choice(pavo_data::db::Policy::NAMES), Fixed("noeviction"),
+        "[Which keys](eviction.md) go to make room. With `noeviction`, writes are refused instead.");
 }

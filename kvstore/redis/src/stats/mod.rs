@@ -151,6 +151,7 @@ pub(crate) struct Stats {
     pub connections: AtomicU64,
     pub rejected_connections: AtomicU64,
     pub expired_keys: AtomicU64,
+    pub evicted_keys: AtomicU64,
     pub expired_fields: AtomicU64,
     pub commands_per_second: AtomicU64,
     pub last_save_unix_seconds: AtomicU64,
@@ -173,6 +174,7 @@ impl Stats {
             connections: zero(),
             rejected_connections: zero(),
             expired_keys: zero(),
+            evicted_keys: zero(),
             expired_fields: zero(),
             commands_per_second: zero(),
             last_save_unix_seconds: AtomicU64::new(runtime().unix_micros() / 1_000_000),
@@ -230,7 +232,13 @@ impl Stats {
         traffic.reset(|core| &core.output_bytes);
         traffic.reset(|core| &core.keyspace_hits);
         traffic.reset(|core| &core.keyspace_misses);
-        for counter in [&self.connections, &self.rejected_connections, &self.expired_keys, &self.expired_fields] {
+        for counter in [
+            &self.connections,
+            &self.rejected_connections,
+            &self.expired_keys,
+            &self.evicted_keys,
+            &self.expired_fields,
+        ] {
             counter.store(0, Relaxed);
         }
         self.errors.lock().clear();

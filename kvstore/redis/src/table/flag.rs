@@ -45,3 +45,7 @@ pub const PAUSED_AS_WRITE: u32 = 1 << 25;
 /// What the first argument of a command that runs a script is, if not its source.
 pub const BY_SHA: u32 = 1 << 26;
 pub const BY_FUNCTION_NAME: u32 = 1 << 27;
+/// It does not count as a use of its keys.
+pub const NO_TOUCH: u32 = 1 << 28;
+/// It does, even after `CLIENT NO-TOUCH`.
+pub const TOUCHES: u32 = 1 << 29;

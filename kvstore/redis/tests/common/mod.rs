@@ -75,5 +75,6 @@ pub fn records(server: &Server) -> usize {
 }
 
 pub fn pattern(len: usize, seed: usize) -> Vec<u8> {
-    (0..len).map(|index| ((index * 31 + seed) % 251) as u8).collect()
+    let mix = |index: usize| ((index + seed * 7919) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (0..len).map(mix).map(|word| ((word ^ word >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 56) as u8).collect()
 }

@@ -180,6 +180,7 @@ fn a_repair_keeps_what_is_certain_from_beyond_damage_in_the_log() {
     let mut whole = machine(1, Some(&ORIGINAL.disk));
     let write = |server: &Server, session: &mut Session| {
         server.store().set_l0_bytes(1 << 20);
+        assert_eq!(ask(session, "CONFIG SET compression no"), "OK");
         let commands = format!(
             "SET before 1; HSET hash:0 before 1; SET in-the-hole {}; RENAME hash:1 renamed; SET after 1; HSET hash:0 after 1; \
              DEL string:1; DEL renamed; SET new:chunked {}; MOVE list:0 1",

@@ -34,7 +34,7 @@ impl Engine {
             let mut state = store.state.lock();
             state.ended.clone().map_or(Ok(()), Err)?;
             if state.frozen.is_none() {
-                store.freeze(&mut state, true);
+                store.freeze(&mut state);
             }
             let is_tight = state.is_tight();
             drop(state);
@@ -63,15 +63,16 @@ impl Engine {
         let slot = (0..SNAPSHOTS_MAX as u8).find(is_free).ok_or(Error::TooManySnapshots)?;
         self.checkpoint(store)?;
         assert!(!self.is_mid_spill, "a snapshot would have part of a batch");
-        let (table, mut bytes) = (store.state.lock().space.table(), Vec::new());
-        table.encode(&mut bytes);
+        self.load_table(store)?;
+        let table = store.state.lock().space.whole_table();
+        let bytes = table.encode();
         Self::require_room_for(store, bytes.len())?;
         catalog.snapshots.push(Arc::new(Snapshot {
             name: name.to_vec(),
             slot,
             created_unix_micros: runtime().unix_micros(),
             point: self.base.clone(),
-            roots: self.roots,
+            roots: self.roots.clone(),
             gaps: self.gaps.clone(),
             known_problems: 0,
             table: self.write_blob(store, &bytes)?,
@@ -98,6 +99,7 @@ impl Engine {
     pub(super) fn roll_back(&mut self, store: &Store, name: &[u8]) -> Result<()> {
         let snapshot = store.catalog().snapshot(name)?.clone();
         let table = snapshot.read_table(&store.mapping)?;
+        self.load_table(store)?;
         let last = {
             let mut state = store.state.lock();
             state.ended.clone().map_or(Ok(()), Err)?;
@@ -113,12 +115,12 @@ impl Engine {
         self.commit(store)
     }
 
-    /// The part of a rollback that is in memory. `table` is the snapshot's.
+    /// The part of a rollback that is in memory. `table` is the snapshot's, and the whole of the current one is at hand.
     pub(super) fn return_to(&mut self, store: &Store, snapshot: &Snapshot, table: &SegmentTable) {
         let mut guard = store.state.lock();
         let state = &mut *guard;
         self.base = Point { counters: snapshot.point.counters.clone(), ..state.point() };
-        (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots, false, true);
+        (self.roots, self.is_mid_spill, self.is_dirty) = (snapshot.roots.clone(), false, true);
         (self.spill, self.compactions) = Default::default();
         (self.gaps, self.losses) = (snapshot.gaps.clone(), self.losses + 1);
         self.scrub.start_over();
@@ -128,7 +130,7 @@ impl Engine {
         state.space.restore(table);
         state.tail.trim_window(self.base.position, &mut state.space);
         let old = store.revise(state, |version| {
-            (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots);
+            (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots.clone());
             (version.gaps, version.spills) = (snapshot.gaps.clone(), version.spills + 1);
         });
         drop(guard);

@@ -9,14 +9,14 @@ use crate::batch::{Batch, Old};
 use crate::class;
 use crate::error::{Error, Result};
 use crate::log::Header;
-use crate::log::record::{Assembler, Logged};
+use crate::log::record::{Assembler, Form, Logged};
 use crate::pairs::Pairs;
 use crate::raw::RawReader;
 use crate::space::{Usage, Victim};
 use crate::store::Store;
 use crate::tree::long_key::LongKey;
 use crate::tree::node::Node;
-use crate::tree::{Edit, search};
+use crate::tree::{Depth, Edit, search};
 use crate::value::Record;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
@@ -28,6 +28,7 @@ const TOUCH_MAX_BYTES: usize = 1 << 20;
 
 impl Engine {
     pub(super) fn collect(&mut self, store: &Store, victim: Victim) -> Result<()> {
+        self.load_pages_for(store, &mut [victim.segment].into_iter())?;
         let result = match victim.usage {
             Usage::Log => self.collect_log(store, victim.segment),
             _ => self.collect_nodes(store, victim),
@@ -56,12 +57,14 @@ impl Engine {
             }
             if let Some((header, data)) = block {
                 // Malformed records are passed over. If a live one is among them, the segment will not come out empty.
-                let _ = assembler.feed(store.geometry.page(segment, index), &header, data, |logged| match logged {
-                    Logged::Write { key, record, body, .. } if record.pointer().is_some() => {
+                let _ = assembler.feed(store.geometry.page(segment, index), &header, data, |logged| {
+                    if let Logged::Write { key, record, body, .. } = logged
+                        && let Some(pointer) = record.pointer()
+                    {
                         let old = Old::of(record, key, store.geometry);
-                        candidates.push(key, store.hash(key), Some((record.head(), body)), old, None);
+                        candidates.push(key, store.hash(key), Some((record.head(), body)), old, None).form =
+                            Form::of(pointer);
                     }
-                    _ => {}
                 });
             }
             if (index + 1) % (pages / 8) == 0 {
@@ -108,11 +111,12 @@ impl Engine {
             self.pace.pause();
             let Ok(Some((class, payload))) = reader.block(victim.segment, index) else { continue };
             let link = Link::new(store.geometry.page(victim.segment, index), stamp_of(payload));
-            // A dead node's long key may be gone, and a damaged level leaves the segment stuck. Neither stops the rest.
-            let Some(way) = Way::to(store, link, class, payload) else { continue };
-            if search::reaches(&store.mapping, self.root(way.level), &way.key, link) == Ok(true) {
-                bytes += way.key.len();
-                ways.insert(way);
+            // A dead node's long key may be gone, and a damaged run leaves the segment stuck. Neither stops the rest.
+            let Some((label, key, height)) = way_to(store, link, class, payload) else { continue };
+            let mut runs = self.roots.iter().filter(|root| root.depth.label() == label);
+            if let Some(root) = runs.find(|root| search::reaches(&store.mapping, root, &key, link) == Ok(true)) {
+                bytes += key.len();
+                ways.insert(Way { depth: root.depth, key, height });
             }
             if bytes > TOUCH_MAX_BYTES {
                 self.touch(store, core::mem::take(&mut ways))?;
@@ -124,37 +128,36 @@ impl Engine {
 
     fn touch(&mut self, store: &Store, ways: BTreeSet<Way>) -> Result<()> {
         let mut ways = Vec::from_iter(ways);
-        ways.dedup_by(|higher, lowest| (higher.level, &higher.key) == (lowest.level, &lowest.key));
-        for ways in ways.chunk_by(|a, b| a.level == b.level) {
-            let (mut edits, mut revision) = (Pairs::default(), self.begin_revision());
-            ways.iter().for_each(|way| edits.push(&way.key, &[way.height]));
-            self.rewrite(store, &mut revision, (ways[0].level, Edit::Touch), (&edits, edits.len()))?;
+        ways.dedup_by(|higher, lowest| (higher.depth, &higher.key) == (lowest.depth, &lowest.key));
+        for ways in ways.chunk_by(|a, b| a.depth == b.depth) {
+            let (mut edits, mut revision) = (Pairs::default(), self.begin_revision(store));
+            ways.iter().for_each(|way| _ = edits.push(&way.key, &[way.height]));
+            self.rewrite(store, &mut revision, (ways[0].depth, Edit::Touch), (&edits, edits.len()))?;
             self.adopt(store, revision)?;
         }
         Ok(())
     }
 }
 
-/// A search that would pass through a block, if the block is live.
+/// A search that passes through a block.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Way {
-    level: usize,
+    depth: Depth,
     key: Vec<u8>,
     height: u8,
 }
 
-impl Way {
-    fn to(store: &Store, link: Link, class: Class, payload: &Payload) -> Option<Self> {
-        let mut key = Vec::new();
-        let (level, height, long) = if class == class::LONG_KEY {
-            LongKey::starting_at(link, payload).map(|(long, level)| (level, 0, Some(long)))?
-        } else {
-            let node = Node::parse(payload)?;
-            let cell = node.cell(0)?;
-            node.copy_key(&cell, &mut key);
-            (node.level(), node.height, cell.long)
-        };
-        long.map_or(Ok(()), |long| long.load_raw(&store.mapping, &mut key)).ok()?;
-        (1..=class::LEVELS).contains(&level).then_some(Self { level, key, height })
-    }
+/// The label of a block's run, a key whose search would pass through it if it is live, and its height.
+fn way_to(store: &Store, link: Link, class: Class, payload: &Payload) -> Option<(u8, Vec<u8>, u8)> {
+    let mut key = Vec::new();
+    let (label, height, long) = if class == class::LONG_KEY {
+        LongKey::starting_at(link, payload).map(|(long, label)| (label, 0, Some(long)))?
+    } else {
+        let node = Node::parse(payload)?;
+        let cell = node.cell(0)?;
+        node.copy_key(&cell, &mut key);
+        (node.label(), node.height, cell.long)
+    };
+    long.map_or(Ok(()), |long| long.load_raw(&store.mapping, &mut key)).ok()?;
+    Some((label, key, height))
 }

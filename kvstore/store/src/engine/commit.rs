@@ -1,9 +1,10 @@
 //! Makes the levels durable, and frees what they no longer need.
 
-use super::Engine;
+use super::{Engine, level_of};
 use crate::address::Lsn;
 use crate::admission::Tier;
 use crate::blob::Blob;
+use crate::class::LEVELS;
 use crate::error::{Error, Result};
 use crate::log;
 use crate::manifest::{Catalog, Manifest};
@@ -35,9 +36,18 @@ impl Engine {
         catalog: Arc<Catalog>,
         then: impl FnOnce(&mut crate::space::Space),
     ) -> Result<()> {
-        for (stream, _) in self.streams[1..].iter_mut().zip(&self.roots).filter(|(_, root)| root.link.is_none()) {
-            stream.close(store);
+        let l0_bytes = store.state.lock().reserve.l0_bytes;
+        // A run that is being filled by a compaction has a level that it has yet to reach.
+        let highest = level_of(self.roots.sum(|root| root.pages), l0_bytes);
+        for level in (1..=LEVELS).filter(|&level| self.compactions.is_empty() || level > highest) {
+            if self.roots.iter().all(|root| level_of(root.pages, l0_bytes) != level)
+                && (level > 1 || self.roots.is_empty())
+            {
+                self.streams[level].close(store);
+            }
         }
+        store.state.lock().ended.clone().map_or(Ok(()), Err)?;
+        let table = self.write_table(store)?;
         let manifest = {
             let state = store.state.lock();
             state.ended.clone().map_or(Ok(()), Err)?;
@@ -47,9 +57,9 @@ impl Engine {
                 durable: state.tail.mark,
                 next_id: store.next_id.load(Ordering::Relaxed),
                 is_mid_spill: self.is_mid_spill,
-                roots: self.roots,
+                roots: self.roots.clone(),
                 gaps: self.gaps.clone(),
-                table: state.space.table(),
+                table,
                 catalog: catalog.clone(),
             }
         };
@@ -62,7 +72,8 @@ impl Engine {
 
         let mut state = store.state.lock();
         let blobs = catalog.snapshots.iter().map(|snapshot| &snapshot.table).chain([&self.superblock.manifest]);
-        state.space.set_meta(blobs.flat_map(Blob::links).map(|link| store.geometry.segment_of(link.page())));
+        let meta = state.space.meta_segments(blobs);
+        state.space.set_meta(meta);
         state.catalog = catalog;
         then(&mut state.space);
         state.space.retire_dead();
@@ -76,7 +87,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Deallocates and frees the retired segments that no reader can reach.
+    /// Deallocates and frees the retired segments that no reader can reach, and gets the next ones ready.
     pub(super) fn free_retired(&mut self, store: &Store) {
         let segments = store.state.lock().space.take_unreachable();
         for run in segments.chunk_by(|a, b| a.0 + 1 == b.0) {
@@ -89,6 +100,9 @@ impl Engine {
             (state.full_from, state.starved) = (None, None);
             drop(state);
             store.room.wake_all();
+        }
+        if let Err(error) = self.tend_table(store, store.options.table_pages_kept) {
+            store.state.lock().totals.last_error = Some(error);
         }
     }
 

@@ -5,16 +5,20 @@
 //!
 //! - The levels hold every batch up to the base, and only durable ones. They hold later writes only during a spill.
 //! - A spill ends when every entry of the frozen table is in the levels.
-//! - The last level is never compacted.
+//! - Entries only ever move to a deeper run, and never past another entry for their key.
 
 mod admin;
 mod collect;
 mod commit;
-mod merge;
+mod compaction;
+mod paging;
 mod pass;
 mod repair;
+mod revision;
 mod schedule;
 mod scrub;
+mod shape;
+mod spill;
 mod stream;
 mod tentative;
 
@@ -26,13 +30,17 @@ use crate::manifest::Manifest;
 use crate::superblock::Superblock;
 use crate::tree::{Gaps, Root, Roots};
 use alloc::boxed::Box;
+use alloc::vec::Vec;
+use compaction::Compaction;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU32, Ordering};
-use merge::{Compaction, Spill};
 use pavo_api::sync::{SpinLock, WaitQueue};
 pub use repair::{GivenUp, Isolated};
 use scrub::Scrub;
 pub use scrub::ScrubStatus;
+use shape::Reads;
+pub(crate) use shape::level_of;
+use spill::Spill;
 use stream::{Pace, Stream};
 
 pub(crate) struct Engine {
@@ -56,14 +64,12 @@ pub(crate) struct Engine {
     /// For index nodes, for each level's leaves, and for mirrors.
     streams: [Stream; LEVELS + 2],
     spill: Option<Spill>,
-    /// The compaction under way out of each level.
-    compactions: [Option<Compaction>; LEVELS],
-    /// Each level as the last whole compaction found it, for one of all entries and one of those that shadow. If it is
-    /// still the same, all that is left is over a gap, or exists only in the counts.
-    compacted: [[Root; 2]; LEVELS],
+    compactions: Vec<Compaction>,
+    /// Runs in which a compaction found nothing to move, and whether it looked only for entries that shadow. All that is
+    /// left in them is over a gap, or exists only in the counts.
+    immovable: Vec<(Root, bool)>,
+    reads: Reads,
     scrub: Scrub,
-    /// The size of a typical spill, once there has been one.
-    spill_pages: Option<u64>,
     /// Moving a node also moves its parents, which makes new garbage. So that this cannot go on for ever, the levels'
     /// collector takes only so many segments for each step of other work on the levels.
     level_victims_left: u64,
@@ -86,9 +92,9 @@ impl Engine {
             streams: Default::default(),
             spill: None,
             compactions: Default::default(),
-            compacted: Default::default(),
+            immovable: Vec::new(),
+            reads: Reads::default(),
             scrub: Scrub::default(),
-            spill_pages: None,
             level_victims_left: 0,
             pace: Pace::default(),
         }
@@ -101,7 +107,7 @@ impl Engine {
     }
 
     fn allow_level_victims(&mut self) {
-        let pages: u64 = self.roots.iter().map(|root| root.pages).sum();
+        let pages = self.roots.sum(|root| root.pages);
         self.level_victims_left = 8 + 2 * pages / u64::from(self.superblock.geometry.segment_pages());
     }
 }

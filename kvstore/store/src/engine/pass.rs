@@ -1,21 +1,20 @@
-//! A pass over the levels, a step at a time, that finds damage and takes it out of the way.
+//! A pass over the runs, a step at a time, that finds damage and takes it out of the way.
 //!
-//! Entries only ever move to a deeper level, and a pass goes through the levels from the top. So it meets every entry
+//! Entries only ever move to a deeper run, and a pass goes through the runs from the top. So it meets every entry
 //! and every node that was there when it began and still is.
 
 use super::Engine;
 use crate::address::{Link, SegmentId};
 use crate::admission::Tier;
 use crate::batch::{Batch, Old};
-use crate::class::LEVELS;
 use crate::error::{Error, Result};
 use crate::insist::{Damage, insist};
 use crate::log::read_raw_body;
-use crate::log::record::encode_loss;
+use crate::log::record::{Form, encode_loss};
 use crate::pairs::Pairs;
 use crate::store::Store;
-use crate::tree::Edit;
 use crate::tree::inspect::{Fault, Harm, Inspector, inspect, shown};
+use crate::tree::{Depth, Edit};
 use crate::value::{Body, Pointer, Record};
 use crate::version::Version;
 use alloc::collections::BTreeSet;
@@ -38,7 +37,7 @@ pub(super) enum Purpose {
 
 pub(super) struct Pass {
     purpose: Purpose,
-    level: usize,
+    depth: Depth,
     key: Vec<u8>,
     /// The segments that a rescue is for.
     pub stuck: BTreeSet<SegmentId>,
@@ -63,11 +62,19 @@ struct Step<'a> {
 
 impl Pass {
     pub fn new(purpose: Purpose) -> Self {
-        Self { purpose, level: 1, key: Vec::new(), stuck: BTreeSet::new(), entries: 0, mended: 0, lost_bodies: 0 }
+        Self {
+            purpose,
+            depth: Depth::TOP,
+            key: Vec::new(),
+            stuck: BTreeSet::new(),
+            entries: 0,
+            mended: 0,
+            lost_bodies: 0,
+        }
     }
 
     pub fn is_done(&self) -> bool {
-        self.level > LEVELS
+        self.depth == Depth::BOTTOM
     }
 }
 
@@ -93,7 +100,7 @@ impl Step<'_> {
             // The cache may still have it.
             Err(_) => {
                 self.body.clear();
-                let read = || store.read_body(pointer, 0..pointer.len as usize, None, &mut self.body);
+                let read = || store.read_stored(pointer, 0..pointer.len as usize, None, &mut self.body);
                 (insist(mapping, read)?, STEP_BLOCKS / 4)
             }
         };
@@ -102,10 +109,11 @@ impl Step<'_> {
             if self.pass.purpose == Purpose::Scrub {
                 return Ok(blocks);
             }
-            self.body = encode_loss(*page, pointer.len);
+            self.body = encode_loss(*page, pointer.body_len() as u32);
         }
         let old = Old::of(record, key, store.geometry);
-        self.moves.push(key, store.hash(key), Some((record.head(), &self.body)), old, None).is_loss = body.is_err();
+        self.moves.push(key, store.hash(key), Some((record.head(), &self.body)), old, None).form =
+            body.map_or(Form::Loss, |()| Form::of(pointer));
         Ok(blocks)
     }
 }
@@ -121,7 +129,7 @@ impl Inspector for Step<'_> {
         self.pass.entries += 1;
         turn::spend(turn::STEP_WORK + key.len());
         let reads_all = matches!(self.pass.purpose, Purpose::Scrub | Purpose::Repair);
-        let is_newest = || self.version.is_newest_at(&self.store.mapping, self.pass.level, key, self.store.hash(key));
+        let is_newest = || self.version.is_newest_at(&self.store.mapping, self.pass.depth, key, self.store.hash(key));
         match record.body() {
             Body::Logged(pointer) if reads_all || self.is_stuck(pointer.link) => match is_newest()? {
                 Some(true) => return self.body(key, record, pointer),
@@ -138,7 +146,7 @@ impl Inspector for Step<'_> {
     }
 
     fn fault(&mut self, fault: Fault<'_>) {
-        let description = fault.describe(self.pass.level).unwrap_or_default();
+        let description = fault.describe(self.pass.depth).unwrap_or_default();
         let is_mended = match &fault.harm {
             Harm::Unprotected => self.pass.purpose == Purpose::Scrub && self.store.state.lock().has_room_to_spare(),
             Harm::Copy(_) if self.snapshot.is_none() => {
@@ -175,22 +183,29 @@ impl Engine {
         if core::mem::take(&mut self.has_unwritten) {
             store.mapping.sync().map_err(Error::ReadOnly)?;
         }
-        let (level, from) = (pass.level, pass.key.clone());
+        let Some(&root) = version.roots.between(pass.depth, Depth::BOTTOM).first() else {
+            pass.depth = Depth::BOTTOM;
+            return Ok(0);
+        };
+        if core::mem::replace(&mut pass.depth, root.depth) != root.depth {
+            pass.key.clear();
+        }
+        let from = pass.key.clone();
         let (mended_nodes, moves, body) = (BTreeSet::new(), Batch::default(), Vec::new());
         let mut step = Step { store, version: &version, pass, snapshot, mended_nodes, healed_blocks: 0, moves, body };
-        let progress = inspect(&store.mapping, (level, &version.roots[level - 1]), (&from, STEP_BLOCKS), &mut step)?;
+        let progress = inspect(&store.mapping, &root, (&from, STEP_BLOCKS), &mut step)?;
         let Step { mended_nodes, healed_blocks, mut moves, .. } = step;
         let is_changed = !mended_nodes.is_empty();
         match self.mend(store, pass, (&mut moves, version.spills), mended_nodes) {
             // A node that the cache still had is whole again, and what is under it has yet to be seen.
             Ok(()) if is_changed && pass.purpose != Purpose::Scrub => {}
             result @ (Ok(()) | Err(Error::Full)) if result.is_ok() || pass.purpose == Purpose::Scrub => {
-                pass.level += usize::from(progress.rest.is_none());
+                pass.depth = if progress.rest.is_some() { root.depth } else { root.depth.below() };
                 pass.key = progress.rest.unwrap_or_default();
             }
             result => result?,
         }
-        if self.root(level) != &version.roots[level - 1] {
+        if self.roots.at(root.depth) != root {
             store.state.lock().findings.healed_blocks += healed_blocks;
         }
         Ok(progress.blocks)
@@ -206,22 +221,22 @@ impl Engine {
         if !moves.writes.is_empty() {
             // No table can leave L0 while this fiber holds the engine, so the check at commit sees every newer write.
             store.write(moves, Tier::LogCollector, spills, &mut |_| {})?;
-            let lost = moves.writes.iter().filter(|write| write.is_loss).count() as u64;
+            let lost = moves.writes.iter().filter(|write| write.form == Form::Loss).count() as u64;
             (pass.mended, pass.lost_bodies) = (pass.mended + moves.writes.len() as u64, pass.lost_bodies + lost);
             self.losses += lost;
         }
         if !nodes.is_empty() {
-            let mut revision = self.begin_revision();
+            let mut revision = self.begin_revision(store);
             (revision.mended, revision.is_repair) = (nodes, pass.purpose == Purpose::Repair);
-            self.rewrite(store, &mut revision, (pass.level, Edit::Touch), (&Pairs::default(), 0))?;
+            self.rewrite(store, &mut revision, (pass.depth, Edit::Touch), (&Pairs::default(), 0))?;
             self.adopt(store, revision)?;
             pass.mended += 1;
         }
         Ok(())
     }
 
-    /// For a step on this level, from this key on, that has failed. If damage was the cause, takes that out of the way.
-    pub(super) fn unblock(&mut self, store: &Store, level: usize, from: &[u8], error: Error) -> Result<()> {
+    /// For a step on this run, from this key on, that has failed. If damage was the cause, takes that out of the way.
+    pub(super) fn unblock(&mut self, store: &Store, depth: Depth, from: &[u8], error: Error) -> Result<()> {
         let mapping = &*store.mapping;
         let is_damage = match error {
             Error::Damaged { .. } => true,
@@ -230,8 +245,8 @@ impl Engine {
             }
             _ => false,
         };
-        let mut pass = Pass { level, key: from.to_vec(), ..Pass::new(Purpose::Unblock) };
-        while is_damage && pass.level == level && pass.mended == 0 {
+        let mut pass = Pass { depth, key: from.to_vec(), ..Pass::new(Purpose::Unblock) };
+        while is_damage && pass.depth == depth && pass.mended == 0 {
             self.pass_step(store, &mut pass, None)?;
         }
         if pass.mended > 0 { Ok(()) } else { Err(error) }

@@ -10,13 +10,12 @@ use super::Engine;
 use super::pass::{Pass, Purpose};
 use crate::admission::Tier;
 use crate::check::{Audit, Progress, audit_snapshot};
-use crate::class::LEVELS;
 use crate::direction::Direction;
 use crate::error::{Error, Result};
 use crate::manifest::{Catalog, REPAIR_NOTE, Snapshot};
 use crate::pairs::Pairs;
 use crate::store::Store;
-use crate::tree::{Gap, Walker};
+use crate::tree::{Depth, Edit, Gap, Walker};
 use crate::value::{self, Record};
 use crate::version::Version;
 use alloc::sync::Arc;
@@ -61,7 +60,7 @@ impl Engine {
     fn isolate_damage(&mut self, store: &Store, progress: Progress<'_>) -> Result<Isolated> {
         self.checkpoint(store)?;
         self.heal_metadata(store)?;
-        let (mut pass, total) = (Pass::new(Purpose::Repair), self.roots.iter().map(|root| root.entries).sum());
+        let (mut pass, total) = (Pass::new(Purpose::Repair), self.roots.sum(|root| root.entries));
         while !pass.is_done() {
             self.keep_room(store)?;
             self.pass_step(store, &mut pass, None)?;
@@ -71,14 +70,14 @@ impl Engine {
         Ok(Isolated { gaps: self.gaps.clone(), lost_bodies: pass.lost_bodies, losses: self.losses })
     }
 
-    /// The next entries that must go from a level, and where to go on.
+    /// The next entries that must go from a run, and where to go on.
     fn doomed_entries(
         &mut self,
         store: &Store,
-        (level, from): (usize, &[u8]),
+        (depth, from): (Depth, &[u8]),
         tell: &mut dyn FnMut(GivenUp<'_>),
     ) -> Result<(Pairs, Option<Vec<u8>>)> {
-        let (mapping, root) = (&*store.mapping, *self.root(level));
+        let (mapping, root) = (&*store.mapping, self.roots.at(depth));
         let version = Version { gaps: Vec::new(), ..Version::clone(&store.state.lock().version) };
         let (mut walker, mut edits) = (Walker::new(&root, Direction::Forward, READ_AHEAD_PAGES), Pairs::default());
         let (mut record, mut bytes, mut last_leaf) = (Record::TOMBSTONE, 0, None);
@@ -87,10 +86,10 @@ impl Engine {
             let Some(leaf) = walker.leaf().filter(|_| bytes < STEP_BYTES) else { break };
             let key = walker.key();
             record.set(walker.value());
-            let is_in_doubt = self.gaps.iter().any(|gap| gap.level < level && gap.covers(key));
+            let is_in_doubt = self.gaps.iter().any(|gap| gap.depth < depth && gap.covers(key));
             if is_in_doubt
                 && record.is_live()
-                && version.is_newest_at(mapping, level, key, store.hash(key))? == Some(true)
+                && version.is_newest_at(mapping, depth, key, store.hash(key))? == Some(true)
             {
                 tell(GivenUp::Key(key));
             }
@@ -108,15 +107,15 @@ impl Engine {
     }
 
     fn remove_doomed(&mut self, store: &Store, tell: &mut dyn FnMut(GivenUp<'_>)) -> Result<()> {
-        for level in 1..=LEVELS {
+        for depth in self.roots.clone().iter().map(|root| root.depth) {
             let mut next = Some(Vec::new());
             while let Some(from) = next {
-                let (edits, rest) = self.doomed_entries(store, (level, &from), tell)?;
+                let (edits, rest) = self.doomed_entries(store, (depth, &from), tell)?;
                 next = rest;
                 if !edits.is_empty() {
                     self.keep_room(store)?;
-                    let mut revision = self.begin_revision();
-                    let applied = self.rewrite(store, &mut revision, self.put_into(level), (&edits, edits.len()))?;
+                    let mut revision = self.begin_revision(store);
+                    let applied = self.rewrite(store, &mut revision, (depth, Edit::Put), (&edits, edits.len()))?;
                     self.adopt(store, revision)?;
                     next = (applied < edits.len()).then(|| edits.key(applied).to_vec()).or(next);
                 }
@@ -134,7 +133,7 @@ impl Engine {
             require_no_more(self)?;
         }
         store.mapping.sync().map_err(Error::ReadOnly)?;
-        let (version, on_entry) = (Version { roots: self.roots, ..Version::default() }, &mut || {});
+        let (version, on_entry) = (Version { roots: self.roots.clone(), ..Version::default() }, &mut || {});
         let mut audit = Audit::new(&store.mapping, store.geometry, &version, on_entry);
         audit.reads_bodies = false;
         audit.read_levels()?;
@@ -152,7 +151,8 @@ impl Engine {
                 *snapshot = Arc::new(Snapshot { known_problems, ..Snapshot::clone(snapshot) });
             }
         }
-        (self.roots, self.gaps, self.is_dirty, self.scrub.rescue) = (roots, Vec::new(), true, None);
+        self.load_table(store)?;
+        (self.roots, self.gaps, self.is_dirty, self.scrub.rescue) = (roots.clone(), Vec::new(), true, None);
         let mut state = store.state.lock();
         state.space.recount(&live_bytes);
         state.findings.begin_scrub();

@@ -2,15 +2,18 @@
 //!
 //! The volume is full only when a writer is waiting and no step is left that could free a segment.
 
-use super::Engine;
-use super::merge::Compaction;
+use super::compaction::Scope;
+use super::shape::TOMBSTONES_TOLERATED;
+use super::{Engine, level_of};
 use crate::admission::Tier;
 use crate::class::LEVELS;
 use crate::error::{Error, Result};
 use crate::limits::{IDLE_AFTER_MS, RETRY_AFTER_MS};
-use crate::space::{Survey, Victim};
+use crate::space::{Survey, Usage, Victim};
 use crate::store::Store;
+use crate::tree::Root;
 use core::time::Duration;
+use pavo_api::block::BLOCK_BYTES;
 use pavo_api::{Instant, log, runtime};
 
 /// A log segment is worth collecting if no more than this share of it must be kept, and likewise one of leaves.
@@ -22,8 +25,6 @@ const LOG_KEPT_LAST_RESORT: (u64, u64) = (31, 32);
 const LAST_RESORT_MAX_SEGMENTS: u64 = 128;
 /// The share for index nodes, whose moves make much new garbage, and for anything when space is not short.
 const HALF: (u64, u64) = (1, 2);
-/// Fewer tombstones than this cost a scan less than it would cost to remove them.
-const TOMBSTONES_TOLERATED: u64 = 64;
 const UNCOMMITTED_MAX_SEGMENTS: u64 = 32;
 const READER_POLL: Duration = Duration::from_millis(2);
 /// How long a waiting writer is asked to outlast the readers of retired segments.
@@ -33,9 +34,10 @@ const SIZE_POLL: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug)]
 enum Job {
     Spill,
-    Freeze { is_untypical: bool },
+    Freeze,
     Commit,
-    Compact { level: usize, shadowing_only: bool },
+    Compact(Scope),
+    CompactForReaders(Scope),
     Collect { victim: Victim, is_last_resort: bool },
     Scrub,
     Rescue,
@@ -44,6 +46,8 @@ enum Job {
 /// The state of things, taken under the lock.
 struct Outlook {
     survey: Survey,
+    /// Of the log, of leaves and of index nodes.
+    emptiest: [Option<Victim>; 3],
     segment_bytes: u64,
     free: u64,
     headroom: i64,
@@ -63,7 +67,6 @@ struct Outlook {
     starved: Option<Tier>,
     has_last_resort: bool,
     is_idle: bool,
-    l0_bytes: usize,
     batches: u64,
 }
 
@@ -90,12 +93,15 @@ struct Schedule {
     last_resorts: u64,
 }
 
+/// The [`Job::kind`] of the collector.
+const COLLECTING: usize = 2;
+
 impl Job {
     fn kind(self) -> usize {
         match self {
-            Self::Spill | Self::Freeze { .. } => 0,
-            Self::Compact { .. } => 1,
-            Self::Collect { .. } => 2,
+            Self::Spill | Self::Freeze => 0,
+            Self::Compact(_) | Self::CompactForReaders(_) => 1,
+            Self::Collect { .. } => COLLECTING,
             Self::Commit => 3,
             Self::Scrub => 4,
             Self::Rescue => 5,
@@ -116,21 +122,22 @@ impl Outlook {
     fn settle(&self) -> Option<Job> {
         match (self.has_frozen, self.can_freeze) {
             (true, _) => None,
-            (_, true) => Some(Job::Freeze { is_untypical: self.is_idle || self.starved.is_some() }),
+            (_, true) => Some(Job::Freeze),
             _ => (self.survey.doomed > 0).then_some(Job::Commit),
         }
     }
 }
 
 impl Engine {
-    /// A segment for each level that may yet open one, and room for a sparse spill to split level 1's full leaves.
-    fn growth_segments(&self) -> u64 {
-        let depth = self.roots.iter().rposition(|root| root.link.is_some()).map_or(1, |index| LEVELS.min(index + 2));
-        let unopened = self.streams[..=depth].iter().filter(|stream| !stream.has_room(0)).count() as u64;
-        unopened + self.root(1).pages / 4 / u64::from(self.superblock.geometry.segment_pages())
+    /// A segment for each level that may yet open one, and room for a sparse spill to split the top run's full leaves.
+    fn growth_segments(&self, l0_bytes: usize) -> u64 {
+        let levels = LEVELS.min(level_of(self.roots.sum(|root| root.pages), l0_bytes) + 1);
+        let unopened = self.streams[..=levels].iter().filter(|stream| !stream.has_room(0)).count() as u64;
+        let split_pages = self.roots.first().map_or(0, |top| top.pages / 4).min((2 * l0_bytes / BLOCK_BYTES) as u64);
+        unopened + split_pages / u64::from(self.superblock.geometry.segment_pages())
     }
 
-    fn look(&self, store: &Store, schedule: &mut Schedule, now: Instant) -> Outlook {
+    fn look(&mut self, store: &Store, schedule: &mut Schedule, now: Instant) -> Outlook {
         let is_scrub_due = self.scrub.due(store, schedule.opened).is_some_and(|due| due <= now);
         let mut state = store.state.lock();
         state.is_kicked = false;
@@ -139,8 +146,11 @@ impl Engine {
             (schedule.last_write, schedule.last_resorts) = (now, 0);
         }
         let (survey, total) = (state.space.survey(), state.space.total());
-        let records = self.roots.iter().map(|root| root.entries.saturating_sub(root.tombstones)).sum();
-        state.reserve.update(total, self.superblock.manifest.pages(), self.growth_segments(), records, &survey);
+        let records = self.roots.sum(|root| root.entries.saturating_sub(root.tombstones));
+        let growth = self.growth_segments(state.reserve.l0_bytes);
+        self.reads.update(store, state.totals.writes, self.roots.len());
+        let commit_pages = self.superblock.manifest.pages() + state.space.table.blocks_max();
+        state.reserve.update(total, commit_pages, growth, records, &survey);
         state.was_full &= state.headroom(Tier::Write) < state.reserve.band_bytes() / 2;
         let (segment_bytes, size) = (store.geometry.segment_bytes(), state.version.active.0.read().size());
         let has_frozen = state.frozen.is_some();
@@ -150,8 +160,9 @@ impl Engine {
             is_scrub_due: is_scrub_due && can_log,
             is_rescue_due: can_log && survey.stuck > 0 && now >= self.scrub.next_rescue,
             has_last_resort: state.starved.is_some_and(|tier| tier < Tier::Write)
-                && schedule.last_resorts < survey.log.segments.min(LAST_RESORT_MAX_SEGMENTS),
+                && schedule.last_resorts < survey.of(Usage::Log).segments.min(LAST_RESORT_MAX_SEGMENTS),
             survey,
+            emptiest: state.space.table.emptiest(),
             segment_bytes,
             free: state.space.free(),
             headroom: state.headroom(Tier::Write),
@@ -168,43 +179,31 @@ impl Engine {
                 || state.active.dead_bytes >= segment_bytes,
             starved: state.starved,
             is_idle: now.since(schedule.last_write) >= Duration::from_millis(IDLE_AFTER_MS),
-            l0_bytes: state.reserve.l0_bytes,
             batches: state.totals.batches,
         }
     }
 
     fn victim(&self, outlook: &Outlook, log_max: (u64, u64), leaves_max: (u64, u64)) -> Option<Job> {
-        let (Survey { log, leaves, index, .. }, may_touch) = (&outlook.survey, outlook.can_touch);
+        let ([log, leaves, index], may_touch) = (outlook.emptiest, outlook.can_touch);
         [(log, log_max, outlook.can_move), (leaves, leaves_max, may_touch), (index, HALF, may_touch)]
             .into_iter()
-            .filter_map(|(tally, (kept, of), is_allowed)| {
-                tally.emptiest.filter(|victim| is_allowed && victim.kept_bytes * of <= outlook.segment_bytes * kept)
+            .filter_map(|(emptiest, (kept, of), is_allowed)| {
+                emptiest.filter(|victim| is_allowed && victim.kept_bytes * of <= outlook.segment_bytes * kept)
             })
             .min_by_key(|victim| victim.kept_bytes)
             .map(|victim| Job::Collect { victim, is_last_resort: log_max == LOG_KEPT_LAST_RESORT })
-    }
-
-    /// A compaction of the deepest level that `wants` one.
-    fn compact_where(&self, shadowing_only: bool, wants: impl Fn(usize) -> bool) -> Option<Job> {
-        let can_move = |level: usize| {
-            self.compactions[level - 1].is_some()
-                || self.compacted[level - 1][usize::from(shadowing_only)] != *self.root(level)
-        };
-        (1..LEVELS)
-            .rev()
-            .find(|&level| wants(level) && can_move(level))
-            .map(|level| Job::Compact { level, shadowing_only })
     }
 
     /// Every job that is due, most pressing first.
     fn jobs(&self, store: &Store, outlook: &Outlook, has_scrubbed: bool) -> impl Iterator<Item = Job> + use<> {
         let (is_tight, is_idle, is_starved) = (outlook.is_tight, outlook.is_idle, outlook.starved.is_some());
         let when = |condition: bool, job: Option<Job>| job.filter(|_| condition);
-        let exceeds = |level, factor| self.root(level).pages > factor * self.budget_pages(level, outlook.l0_bytes);
-        let has_tombstones = |level, share: u64| {
-            let root = self.root(level);
-            root.tombstones >= TOMBSTONES_TOLERATED.max(root.entries / share)
+        let tombstones = self.roots.sum(|root| root.tombstones);
+        let has_tombstones = |root: &Root| {
+            tombstones >= TOMBSTONES_TOLERATED && root.tombstones > root.entries / if is_idle { 256 } else { 2 }
         };
+        let furthest_behind = self.compactions.iter().max_by_key(|compaction| compaction.debt_pages);
+        let compact = |scope: Option<Scope>| scope.map(Job::Compact);
         let uncommitted = self.pages_freed_since_commit / u64::from(store.geometry.segment_pages());
         let commit = when(self.is_dirty, Some(Job::Commit));
         let is_often_stuck = outlook.survey.stuck * 4 > outlook.free;
@@ -212,14 +211,15 @@ impl Engine {
         [
             when(is_tight && outlook.survey.doomed > 0 || uncommitted >= UNCOMMITTED_MAX_SEGMENTS, commit),
             when(is_tight, self.victim(outlook, (0, 1), LEAVES_KEPT_MAX)),
-            when(outlook.is_active_full && outlook.can_freeze, Some(Job::Freeze { is_untypical: false })),
+            when(outlook.is_active_full && outlook.can_freeze, Some(Job::Freeze)),
             // It takes turns with other work, so that neither can keep the other from being done.
             when(outlook.is_scrub_due && !has_scrubbed && !is_starved, Some(Job::Scrub)),
-            when(self.spill.is_none(), self.compact_where(false, |level| exceeds(level, 2))),
+            when(self.spill.is_none(), compact(self.due_merge(outlook.is_short()))),
+            compact(furthest_behind.filter(|compaction| compaction.debt_pages > 0).map(|compaction| compaction.scope)),
             // Tombstones that pile up in the reserve would leave no room for the compactions that remove them.
             when(
                 self.spill.is_none() && outlook.has_frozen && outlook.is_in_reserve,
-                self.compact_where(true, |level| self.root(level).tombstones > 0),
+                compact(self.moves_of_shadowing(|root| root.tombstones > 0).next_back()),
             ),
             when(outlook.has_frozen, Some(Job::Spill)),
             when(is_worth_settling, outlook.settle()),
@@ -228,10 +228,11 @@ impl Engine {
             when(outlook.is_short(), self.victim(outlook, LOG_KEPT_MAX, LEAVES_KEPT_MAX)),
             when(is_starved, outlook.settle().or(commit)),
             when(outlook.is_rescue_due && (outlook.is_short() || is_idle), Some(Job::Rescue)),
-            self.compact_where(false, |level| self.compactions[level - 1].is_some() || exceeds(level, 1)),
-            self.compact_where(true, |level| has_tombstones(level, if is_idle { 256 } else { 2 })),
-            when(is_starved, self.compact_where(true, |level| self.root(level).shadowing > 0)),
+            compact(self.compactions.iter().map(|compaction| compaction.scope).min_by_key(|scope| scope.top)),
+            compact(self.moves_of_shadowing(has_tombstones).next()),
+            when(is_starved, compact(self.moves_of_shadowing(|root| root.shadowing > 0).next_back())),
             when(outlook.has_last_resort, self.victim(outlook, LOG_KEPT_LAST_RESORT, LEAVES_KEPT_MAX)),
+            self.merge_for_readers().map(Job::CompactForReaders),
             when(is_idle, self.victim(outlook, HALF, HALF)),
             when(is_idle && (outlook.is_active_wasteful || outlook.survey.doomed > 0), outlook.settle()),
             when(is_idle, commit),
@@ -248,17 +249,17 @@ impl Engine {
             Job::Scrub => self.scrub_step(store),
             Job::Rescue => self.rescue_step(store),
             Job::Collect { victim, .. } => self.collect(store, victim),
-            Job::Freeze { is_untypical } => {
+            Job::Freeze => {
                 let mut state = store.state.lock();
                 if state.frozen.is_none() {
-                    store.freeze(&mut state, is_untypical);
+                    store.freeze(&mut state);
                 }
                 Ok(())
             }
-            Job::Compact { level, shadowing_only } => {
-                self.compactions[level - 1]
-                    .get_or_insert_with(|| Compaction::new(shadowing_only, self.roots[level - 1]));
-                self.compaction_step(store, level)
+            Job::Compact(scope) => self.compaction_step(store, scope),
+            Job::CompactForReaders(scope) => {
+                self.charge_readers(scope);
+                self.compaction_step(store, scope)
             }
         }
     }
@@ -278,7 +279,12 @@ impl Engine {
         let job = self.jobs(store, &outlook, schedule.has_scrubbed).find(may_try);
         schedule.has_scrubbed = matches!(job, Some(Job::Scrub));
         store.state.lock().is_reclaiming = job.is_some() && !schedule.has_scrubbed && outlook.headroom < outlook.band;
-        let Some(job) = job else { return self.rest(store, schedule, &outlook, now) };
+        let Some(job) = job else {
+            // One segment that could not be collected says nothing of the others, so the volume is not yet full.
+            let Setback { until, free } = schedule.setbacks[COLLECTING];
+            let is_put_off = outlook.starved.is_some() && now < until && free.is_none();
+            return if is_put_off { Some(until) } else { self.rest(store, schedule, &outlook, now) };
+        };
         schedule.readers_awaited_since = None;
         schedule.last_resorts += u64::from(matches!(job, Job::Collect { is_last_resort: true, .. }));
         match self.run(store, job) {

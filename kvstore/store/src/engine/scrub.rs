@@ -89,6 +89,14 @@ impl Engine {
                 damaged += faults;
             }
         }
+        let blobs: Vec<_> = store.state.lock().space.table.blobs().map(|(page, blob)| (page, blob.clone())).collect();
+        for (page, blob) in blobs {
+            if let faults @ 1.. = blob.faults(mapping).count() {
+                self.load_page(store, page)?;
+                store.state.lock().space.table.rewrite(page);
+                damaged += faults;
+            }
+        }
         store.renew_witness();
         if damaged > 0 {
             log!("rewriting {damaged} damaged copies of the superblock and the metadata");
@@ -101,7 +109,7 @@ impl Engine {
     pub(super) fn note_gaps(&self, store: &Store) {
         for gap in &self.gaps {
             let keys = shown(gap.lower());
-            store.note_damage(gap.page(), format_args!("level {}, the keys from {keys}: {}", gap.level, gap.error()));
+            store.note_damage(gap.page(), format_args!("{}, the keys from {keys}: {}", gap.depth, gap.error()));
         }
     }
 
@@ -117,7 +125,7 @@ impl Engine {
         Ok(Run {
             pass: Pass::new(Purpose::Scrub),
             snapshot: None,
-            entries: roots.flatten().map(|root| root.entries).sum(),
+            entries: roots.map(|roots| roots.sum(|root| root.entries)).sum(),
             snapshots: snapshots.map(|snapshot| snapshot.name.clone()).collect(),
             entries_done: 0,
             is_hasty,

@@ -57,6 +57,7 @@ impl Store {
         );
         match self.undo_tentative() {
             Err(Error::ReadOnly(_)) => self.with_engine(|engine| {
+                engine.load_table(self)?;
                 engine.return_to(self, &before, &before.read_table(&self.mapping)?);
                 let mut catalog = Catalog::clone(&self.catalog());
                 catalog.snapshots.retain(|snapshot| snapshot.slot != before.slot);

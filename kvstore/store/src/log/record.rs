@@ -4,6 +4,7 @@
 //! put:     1 | dead bytes, and if not 0 their segment | key length | head length | body length | key | head | body
 //! delete:  2 | dead bytes, and if not 0 their segment | key length | key
 //! lost:    4 | as a put, whose body is the damaged block u64 and the length u32 of a body that is given up
+//! packed:  5 | as a put, whose body is [packed](crate::packing) and stays in the log whatever its length
 //! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
 //! ```
 //!
@@ -14,16 +15,41 @@ use super::{DATA_BYTES, Header};
 use crate::address::{Link, SegmentId};
 use crate::codec::{Reader, Writer};
 use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, INLINE_MAX_BYTES, KEY_MAX_BYTES};
+use crate::packing;
 use crate::value::{Body, Charge, Pointer, Record};
 use alloc::vec::Vec;
+use core::num::NonZeroU32;
 use pavo_api::PageNo;
 
 const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const END: u8 = 3;
 const LOST: u8 = 4;
+const PACKED: u8 = 5;
 /// The most that a write takes besides its key, head and body.
 pub(crate) const FRAMING_MAX_BYTES: usize = 20;
+
+/// What the body of a put is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Form {
+    Plain = PUT,
+    Packed = PACKED,
+    /// It says that the old one is given up. Only the engine writes these.
+    Loss = LOST,
+}
+
+impl Form {
+    /// For a body that is written again as it lies in the log.
+    pub fn of(pointer: Pointer) -> Self {
+        if pointer.plain_len.is_some() { Self::Packed } else { Self::Plain }
+    }
+
+    #[inline]
+    pub fn plain_len(self, body: &[u8]) -> Option<NonZeroU32> {
+        (self == Self::Packed).then(|| packing::plain_len(body).and_then(NonZeroU32::new)).flatten()
+    }
+}
 
 /// A head and a body, or `None` for a delete.
 pub(crate) type NewValue<'a> = Option<(&'a [u8], &'a [u8])>;
@@ -38,8 +64,8 @@ pub(crate) fn decode_loss(body: &[u8]) -> Option<Body<'_>> {
     Some(Body::Lost { page: PageNo(from.u64()?), len: from.u32()? })
 }
 
-pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, is_loss: bool, dead: Option<Charge>) {
-    out.u8(value.map_or(DELETE, |_| if is_loss { LOST } else { PUT }));
+pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, form: Form, dead: Option<Charge>) {
+    out.u8(value.map_or(DELETE, |_| form as u8));
     out.varint(dead.map_or(0, |dead| dead.bytes.into()));
     if let Some(dead) = dead {
         out.varint(dead.segment.0.into());
@@ -99,6 +125,7 @@ impl Assembler {
             link: Link::new(PageNo(((end - from_end) / DATA_BYTES) as u64), header.salt as u16),
             offset: ((end - from_end) % DATA_BYTES) as u16,
             len: len as u32,
+            plain_len: None,
         };
         let mut rest = Reader(&self.partial);
         let result = loop {
@@ -141,7 +168,7 @@ fn parse(
     };
     let key_len = from.length()?;
     let (head_len, body_len) = if kind == DELETE { (0, 0) } else { (from.length()?, from.length()?) };
-    if !matches!(kind, PUT | DELETE | LOST)
+    if !matches!(kind, PUT | DELETE | LOST | PACKED)
         || key_len > KEY_MAX_BYTES
         || head_len > HEAD_MAX_BYTES
         || body_len > BODY_MAX_BYTES
@@ -154,6 +181,12 @@ fn parse(
         LOST => match decode_loss(body) {
             Some(loss) => Record::new(head, loss),
             None => return Some(Err(Malformed)),
+        },
+        PACKED => match Form::Packed.plain_len(body).filter(|len| len.get() as usize <= BODY_MAX_BYTES) {
+            None => return Some(Err(Malformed)),
+            plain_len => {
+                Record::new(head, Body::Logged(Pointer { plain_len, ..pointer(from.0.len() + body_len, body_len) }))
+            }
         },
         _ if body_len <= INLINE_MAX_BYTES => Record::new(head, Body::Inline(body)),
         _ => Record::new(head, Body::Logged(pointer(from.0.len() + body_len, body_len))),

@@ -128,7 +128,7 @@ pub(crate) fn salvage(
             replayed.segments.push(at.segment);
         }
         let take = |logged: Logged<'_>| match logged {
-            Logged::Write { key, record, .. } => writes.push(key, record.encoded()),
+            Logged::Write { key, record, .. } => _ = writes.push(key, record.encoded()),
             Logged::End { next_id, .. } => {
                 if core::mem::replace(&mut is_whole, true) {
                     let kept = judge(&Stranded { writes: &writes, new_ids_from });

@@ -7,7 +7,7 @@
 //! - The log is cut only between batches, so a replay can start at any position that a cut gave.
 //! - The window ends with the segment that is being filled.
 
-use super::record::{self, NewValue};
+use super::record::{self, Form, NewValue};
 use super::{DATA_BYTES, HEADER_BYTES, Header, Position};
 use crate::address::{Geometry, Link, Lsn, SegmentId};
 use crate::limits::INLINE_MAX_BYTES;
@@ -142,25 +142,30 @@ impl Tail {
         &mut self,
         space: &mut Space,
         key: &[u8],
-        (value, is_loss): (NewValue<'_>, bool),
+        (value, form): (NewValue<'_>, Form),
         dead: Option<Charge>,
         advice: Option<CacheAdvice>,
     ) -> Record {
         let mut framing = mem::take(&mut self.framing);
         framing.clear();
-        record::encode_write(&mut framing, key, value, is_loss, dead);
+        record::encode_write(&mut framing, key, value, form, dead);
         self.begin_record(framing.len() + key.len() + value.map_or(0, |(head, body)| head.len() + body.len()), space);
         self.push(&framing, None);
         self.framing = framing;
         self.push(key, None);
         let Some((head, body)) = value else { return Record::TOMBSTONE };
         self.push(head, None);
-        if body.len() <= INLINE_MAX_BYTES {
+        if body.len() <= INLINE_MAX_BYTES && form != Form::Packed {
             self.push(body, None);
-            let loss = is_loss.then(|| record::decode_loss(body).expect("the store encoded it"));
+            let loss = (form == Form::Loss).then(|| record::decode_loss(body).expect("the store encoded it"));
             return Record::new(head, loss.unwrap_or(Body::Inline(body)));
         }
-        let pointer = Pointer { link: self.link(), offset: self.used() as u16, len: body.len() as u32 };
+        let pointer = Pointer {
+            link: self.link(),
+            offset: self.used() as u16,
+            len: body.len() as u32,
+            plain_len: form.plain_len(body),
+        };
         self.push(body, advice);
         Record::new(head, Body::Logged(pointer))
     }

@@ -48,8 +48,17 @@ impl KeyHash {
 pub(crate) struct Size {
     pub entries: usize,
     pub tombstones: usize,
+    /// Entries that hide an older one.
+    pub shadowing: usize,
     /// Bounds both the memory used and the space that the entries will take in a level.
     pub bytes: usize,
+}
+
+impl Size {
+    /// About what the entries will take in leaves.
+    pub fn leaf_bytes(&self) -> usize {
+        self.bytes.saturating_sub(self.entries * (INDEX_BYTES + 12))
+    }
 }
 
 /// A memtable without its lock.
@@ -60,6 +69,7 @@ pub(crate) struct Entries {
     order: Order,
     unordered: VecDeque<EntryId>,
     tombstones: usize,
+    shadowing: usize,
     long_keys: usize,
 }
 
@@ -92,6 +102,7 @@ impl Entries {
                 self.index.insert_unique(hash.spread(), (hash, id), |(hash, _)| hash.spread());
                 self.unordered.push_back(id);
                 self.long_keys += usize::from(key.len() > SHORT_KEY_MAX_BYTES);
+                self.shadowing += usize::from(shadows);
                 (id, shadows)
             }
         };
@@ -102,7 +113,7 @@ impl Entries {
     pub fn size(&self) -> Size {
         let entries = self.index.len();
         let bytes = self.arena.bytes() + entries * INDEX_BYTES + self.long_keys * BLOCK_BYTES;
-        Size { entries, tombstones: self.tombstones, bytes }
+        Size { entries, tombstones: self.tombstones, shadowing: self.shadowing, bytes }
     }
 
     /// Orders up to `limit` more entries, and says how many are left.
@@ -169,6 +180,29 @@ impl Memtable {
         key.clear();
         key.extend_from_slice(table.arena.key(place.id));
         lsn
+    }
+
+    /// The number of entries, and the starts of up to so many keys, from a place in the hash table on.
+    pub fn draw(&self, count: usize, place: usize) -> (usize, Vec<Vec<u8>>) {
+        let table = self.0.read();
+        let buckets = table.index.num_buckets();
+        let entries = (0..buckets).filter_map(|step| table.index.get_bucket(place.wrapping_add(step) % buckets));
+        let keys = entries.take(count).map(|&(_, id)| table.arena.key(id));
+        (table.index.len(), keys.map(|key| key[..key.len().min(SHORT_KEY_MAX_BYTES)].into()).collect())
+    }
+
+    /// So many keys at random, each with the key that comes `apart` entries later. The table must be sorted.
+    pub fn sample(&self, count: usize, apart: usize) -> Pairs {
+        let (table, mut pairs) = (self.0.read(), Pairs::default());
+        let Entries { arena, order, index, .. } = &*table;
+        for key in index.iter().map(|&(_, id)| arena.key(id)).filter(|key| key.len() <= SHORT_KEY_MAX_BYTES).take(count)
+        {
+            let first = order.seek(arena, Bound::Included(key), Direction::Forward);
+            let places = core::iter::successors(first, |&place| order.step(arena, place, Direction::Forward));
+            let later = places.take(apart + 1).last().map_or(key, |place| arena.key(place.id));
+            pairs.push(key, &later[..later.len().min(SHORT_KEY_MAX_BYTES)]);
+        }
+        pairs
     }
 
     /// Copies the entries from `start` on, in order, until they weigh `bytes`. The table must be sorted.

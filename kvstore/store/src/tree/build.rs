@@ -1,6 +1,6 @@
-//! Packs a run of cells, in order, into the nodes of one height.
+//! Packs a series of cells, in order, into the nodes of one height.
 //!
-//! Up to two nodes' worth are held back. All nodes of a run but the last two come out full, and those two are evened
+//! Up to two nodes' worth are held back. All nodes of a series but the last two come out full, and those two are evened
 //! out, so that no node is left nearly empty.
 
 use super::filter::{self, Families, FilterHash};
@@ -87,7 +87,7 @@ impl Builder {
         &mut self.bytes[start + len - data.len()..]
     }
 
-    /// Whether the run should take in a neighbour rather than end here.
+    /// Whether the series should take in a neighbour rather than end here.
     pub fn is_underfull(&self) -> bool {
         let count = self.cells.len();
         count == 1 || count > 0 && self.last == 0 && self.size(&(0..count), self.prefix_len) < PAYLOAD_BYTES / 4
@@ -99,12 +99,12 @@ impl Builder {
         Some(&self.bytes[usize::from(cell.key_len) + cell.long.map_or(0, |_| LongKey::ENCODED_BYTES)..])
     }
 
-    /// How many cells to write now, while the run goes on.
+    /// How many cells to write now, while the series goes on.
     pub fn ready(&self) -> Option<usize> {
         Some(self.previous).filter(|&count| count > 0)
     }
 
-    /// How many cells to write next, now that the run has ended.
+    /// How many cells to write next, now that the series has ended.
     pub fn remaining(&self) -> Option<usize> {
         let (count, half) = (self.cells.len(), self.cells.len() / 2);
         match self.last {
@@ -114,16 +114,16 @@ impl Builder {
         }
     }
 
-    /// Takes the first `count` cells, and lays them out as a node with no stamp yet.
+    /// Takes the first `count` cells, and lays them out as a node with no stamp yet. `filter` also says whether the run is the deepest.
     pub fn take(
         &mut self,
         count: usize,
-        (child, level, height): (Child, usize, u8),
-        family_bytes: FamilyBytes,
+        (child, label, height): (Child, u8, u8),
+        filter: (FamilyBytes, bool),
         node: &mut Payload,
     ) -> Built {
         let prefix_len = self.prefix_len(&(0..count));
-        node[2..4].copy_from_slice(&[height, level as u8]);
+        node[2..4].copy_from_slice(&[height, label]);
         node[4..6].copy_from_slice(&(count as u16).to_le_bytes());
         node[6..8].copy_from_slice(&(prefix_len as u16).to_le_bytes());
         node[HEADER_BYTES..][..prefix_len].copy_from_slice(&self.key(0)[..prefix_len]);
@@ -141,7 +141,7 @@ impl Builder {
         node[at..].fill(0);
 
         let data = match height {
-            0 => self.link_and_filter(child, count, prefix_len, family_bytes),
+            0 => self.link_and_filter(child, count, prefix_len, filter),
             _ => [child.link, child.mirror].map(|link| link.0.to_le_bytes()).concat(),
         };
         let built = Built { key: self.key(0).to_vec(), long: self.cells[0].long, data };
@@ -149,7 +149,13 @@ impl Builder {
         built
     }
 
-    fn link_and_filter(&self, leaf: Child, count: usize, prefix_len: usize, family_bytes: FamilyBytes) -> Vec<u8> {
+    fn link_and_filter(
+        &self,
+        leaf: Child,
+        count: usize,
+        prefix_len: usize,
+        (family_bytes, is_deepest): (FamilyBytes, bool),
+    ) -> Vec<u8> {
         // The keys that may differ in their first so many bytes.
         let keys = |len: usize| (0..if len <= prefix_len { 1 } else { count }).map(|index| self.key(index));
         let firsts = keys(1).filter_map(<[u8]>::first);
@@ -158,7 +164,7 @@ impl Builder {
             families.lengths().flat_map(|len| keys(len).filter_map(move |key| key.get(..len))).collect();
         prefixes.dedup();
         let mut data = (leaf.link.0 | u64::from(families.0) << Families::SHIFT).to_le_bytes().to_vec();
-        data.resize(8 + filter::bytes_for(count + prefixes.len()), 0);
+        data.resize(8 + filter::bytes_for(count + prefixes.len(), is_deepest), 0);
         for member in (0..count).map(|index| self.key(index)).chain(prefixes) {
             FilterHash::new(member).add_to(&mut data[8..]);
         }

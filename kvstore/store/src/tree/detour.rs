@@ -1,8 +1,8 @@
 //! Takes a walk round damaged blocks, and notes which keys it has missed.
 
-use super::Root;
 use super::gap::{Gap, Gaps, Turn};
 use super::walk::{Step, Walker};
+use super::{Depth, Root};
 use crate::direction::Direction;
 use crate::error::Result;
 use crate::insist::insist;
@@ -10,7 +10,7 @@ use alloc::sync::Arc;
 use pavo_api::Mapping;
 
 pub(crate) struct Detour<'a> {
-    pub level: usize,
+    pub depth: Depth,
     /// The bound at which the walk's user stops.
     pub end: Option<&'a [u8]>,
     pub gaps: &'a mut Gaps,
@@ -31,7 +31,7 @@ impl Walker {
             let is_in_leaf = self.path.len() > usize::from(self.height);
             self.path.pop_if(|step| is_in_leaf && !self.excerpt.has_long_key(step.node.link, step.index));
             let turns = self.path.iter().map(|&Step { node, index, .. }| Turn { node, index });
-            let gap = Gap::at(mapping, (way.level, self.height), turns, damage.page)?;
+            let gap = Gap::at(mapping, (way.depth, self.height), turns, damage.page)?;
             let is_beyond = |end| match self.direction {
                 Direction::Forward => gap.lower() >= end,
                 Direction::Backward => gap.upper().is_some_and(|upper| upper <= end),

@@ -1,4 +1,5 @@
-//! A leaf's Bloom filter: ten bits and four probes for each key, so about one miss in 80 gets through.
+//! A leaf's Bloom filter, with four probes. In the deepest run, about one miss in 80 gets through. Most lookups pass all the
+//! other runs, so there it is one in 400.
 //!
 //! It also has the *families* of its keys, which are their prefixes of certain lengths. So if the leaf is lost, a scan of
 //! a family that was not in it can go on.
@@ -6,7 +7,8 @@
 use crate::limits::{FILTER_MAX_BYTES, SHORT_KEY_MAX_BYTES};
 use core::ops::RangeInclusive;
 
-const BITS_PER_KEY: usize = 10;
+const DEEPEST_BITS_PER_KEY: usize = 10;
+const UPPER_BITS_PER_KEY: usize = 16;
 const PROBES: u32 = 4;
 
 /// Covers only the part of a key that a node holds, so a filter can be built from the node alone.
@@ -60,8 +62,8 @@ impl FilterHash {
     }
 }
 
-pub(crate) fn bytes_for(keys: usize) -> usize {
-    (keys * BITS_PER_KEY).div_ceil(8).min(FILTER_MAX_BYTES)
+pub(crate) fn bytes_for(keys: usize, is_deepest: bool) -> usize {
+    (keys * if is_deepest { DEEPEST_BITS_PER_KEY } else { UPPER_BITS_PER_KEY }).div_ceil(8).min(FILTER_MAX_BYTES)
 }
 
 #[cfg(test)]
@@ -71,7 +73,7 @@ mod tests {
     #[test]
     fn members_pass_and_few_others_do() {
         let hash = |n: u32| FilterHash::new(&n.to_be_bytes());
-        let mut filter = alloc::vec![0; bytes_for(120)];
+        let mut filter = alloc::vec![0; bytes_for(120, true)];
         (0..120).for_each(|n| hash(n).add_to(&mut filter));
         assert!((0..120).all(|n| hash(n).may_be_in(&filter)));
         assert!((120..100_120).filter(|&n| hash(n).may_be_in(&filter)).count() < 2000);

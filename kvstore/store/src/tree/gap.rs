@@ -1,16 +1,16 @@
 //! The keys that a damaged block may have held.
 //!
 //! ```text
-//! gap:  level u8 | the block | lower | upper, or nothing | families u8 | filter      (strings are a length and bytes)
+//! gap:  depth | the block | lower | upper, or nothing | families u8 | filter      (strings are a length and bytes)
 //! ```
 //!
-//! A gap lies under its level's entries and over the deeper levels. A key that it covers, and that has no entry above
+//! A gap lies under its run's entries and over the deeper runs. A key that it covers, and that has no entry above
 //! it, gives an error: whatever is found below may be out of date. So a compaction leaves such keys' entries where they
 //! are.
 
+use super::Depth;
 use super::filter::{Families, FilterHash};
 use super::node::{Cell, Child, Node};
-use crate::class::LEVELS;
 use crate::codec::{Reader, Writer};
 use crate::error::{Error, Result};
 use alloc::sync::Arc;
@@ -19,7 +19,7 @@ use pavo_api::{Mapping, PageNo};
 
 #[derive(Clone, Debug)]
 pub struct Gap {
-    pub(crate) level: usize,
+    pub(crate) depth: Depth,
     page: PageNo,
     lower: Vec<u8>,
     upper: Option<Vec<u8>>,
@@ -51,12 +51,12 @@ impl Gap {
     /// For whatever the last turn leads to: a node, or in a leaf a long key. With no turn, that is the root.
     pub(crate) fn at(
         mapping: &Mapping,
-        (level, root_height): (usize, u8),
+        (depth, root_height): (Depth, u8),
         turns: impl Iterator<Item = Turn>,
         page: PageNo,
     ) -> Result<Self> {
         let mut gap =
-            Self { level, page, lower: Vec::new(), upper: None, families: Families::default(), filter: Vec::new() };
+            Self { depth, page, lower: Vec::new(), upper: None, families: Families::default(), filter: Vec::new() };
         for (turn, height) in turns.zip((0..=root_height).rev()) {
             turn.node.read(mapping, |payload| gap.narrow(Node::at_height(payload, height)?, turn.index))?;
         }
@@ -116,7 +116,7 @@ impl Gap {
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.u8(self.level as u8);
+        self.depth.encode(out);
         out.varint(self.page.0);
         out.string(&self.lower);
         out.string(self.upper().unwrap_or_default());
@@ -126,7 +126,7 @@ impl Gap {
 
     pub(crate) fn decode(from: &mut Reader<'_>) -> Option<Self> {
         Some(Self {
-            level: Some(usize::from(from.u8()?)).filter(|level| (1..=LEVELS).contains(level))?,
+            depth: Depth::decode(from)?,
             page: PageNo(from.varint()?),
             lower: from.string()?.to_vec(),
             upper: Some(from.string()?.to_vec()).filter(|upper| !upper.is_empty()),

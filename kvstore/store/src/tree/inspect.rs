@@ -1,9 +1,9 @@
-//! Reads a level's blocks from the device, past the cache, and shows what it finds. Damage does not stop it.
+//! Reads a run's blocks from the device, past the cache, and shows what it finds. Damage does not stop it.
 
-use super::Root;
 use super::filter::FilterHash;
 use super::long_key::LongKey;
 use super::node::{Cell, Child, NodeCopy};
+use super::{Depth, Root};
 use crate::address::Link;
 use crate::error::{Error, Result};
 use crate::insist::{Damage, insist};
@@ -43,7 +43,7 @@ pub(crate) fn shown(key: &[u8]) -> String {
 
 impl Fault<'_> {
     /// `None` if nothing is wrong.
-    pub fn describe(&self, level: usize) -> Option<String> {
+    pub fn describe(&self, depth: Depth) -> Option<String> {
         let (copy, error) = match &self.harm {
             Harm::Unprotected => return None,
             Harm::Copy(damage) => ("one of the two copies of ", &damage.cause),
@@ -51,12 +51,12 @@ impl Fault<'_> {
             Harm::Malformed(error) => ("", error),
         };
         let what = if self.height == 0 { "leaf" } else { "index node" };
-        Some(format!("level {level}, {copy}the {what} for the keys from {}: {error}", shown(self.first_key)))
+        Some(format!("{depth}, {copy}the {what} for the keys from {}: {error}", shown(self.first_key)))
     }
 }
 
 pub(crate) trait Inspector {
-    /// Whole blocks that the level uses. An inspection in steps shows index nodes more than once.
+    /// Whole blocks that the run uses. An inspection in steps shows index nodes more than once.
     fn blocks(&mut self, first: Link, count: u32);
 
     /// Says how many blocks it has read itself.
@@ -67,7 +67,6 @@ pub(crate) trait Inspector {
 
 struct Inspection<'a> {
     mapping: &'a Mapping,
-    level: usize,
     inspector: &'a mut dyn Inspector,
     from: &'a [u8],
     budget_blocks: u64,
@@ -79,7 +78,7 @@ struct Inspection<'a> {
 #[derive(Default)]
 pub(crate) struct Progress {
     pub blocks: u64,
-    /// Where to go on, unless the level's end was reached.
+    /// Where to go on, unless the run's end was reached.
     pub rest: Option<Vec<u8>>,
 }
 
@@ -95,13 +94,12 @@ struct Expected<'a> {
 /// or that the inspector has.
 pub(crate) fn inspect(
     mapping: &Mapping,
-    (level, root): (usize, &Root),
+    root: &Root,
     (from, budget_blocks): (&[u8], u64),
     inspector: &mut dyn Inspector,
 ) -> Result<Progress> {
     let (from, progress) = (held(from), Progress::default());
-    let mut it =
-        Inspection { mapping, level, inspector, from, budget_blocks, progress, way: Vec::new(), last_key: None };
+    let mut it = Inspection { mapping, inspector, from, budget_blocks, progress, way: Vec::new(), last_key: None };
     root.child().map_or(Ok(()), |child| it.subtree(child, root.height, None))?;
     Ok(it.progress)
 }
@@ -120,7 +118,7 @@ impl Inspection<'_> {
 
     fn load(&mut self, link: Link, height: u8) -> Result<Result<NodeCopy, Damage>> {
         self.progress.blocks += 1;
-        let loaded = insist(self.mapping, || NodeCopy::load_raw(self.mapping, link, self.level, height))?;
+        let loaded = insist(self.mapping, || NodeCopy::load_raw(self.mapping, link, height))?;
         Ok(loaded.inspect(|_| self.inspector.blocks(link, 1)))
     }
 

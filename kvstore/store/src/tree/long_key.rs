@@ -1,7 +1,7 @@
 //! A key too long for a node, whole, in consecutive blocks.
 //!
 //! ```text
-//! each block:  stamp u16 | level u8 | the key's length u32 in the first block, 0 in the others | part of the key
+//! each block:  stamp u16 | its run's label u8 | the key's length u32 in the first block, 0 in the others | part of the key
 //! ```
 //!
 //! The leaf's cell owns the blocks. Index cells for the same key borrow them, and are rewritten whenever it is.
@@ -44,21 +44,21 @@ impl LongKey {
         Some(Self { link: Link(from.u64()?), len: from.u32()? }).filter(|key| key.len as usize <= KEY_MAX_BYTES)
     }
 
-    /// The key that starts in this block, if one does, and its level.
-    pub fn starting_at(link: Link, payload: &Payload) -> Option<(Self, usize)> {
+    /// The key that starts in this block, if one does, and its run's label.
+    pub fn starting_at(link: Link, payload: &Payload) -> Option<(Self, u8)> {
         let len = Reader(&payload[3..]).u32()?;
-        (1..=KEY_MAX_BYTES).contains(&(len as usize)).then_some((Self { link, len }, payload[2].into()))
+        (1..=KEY_MAX_BYTES).contains(&(len as usize)).then_some((Self { link, len }, payload[2]))
     }
 
     pub fn pages(self) -> u32 {
         pages_for(self.len as usize)
     }
 
-    pub fn write(mapping: &Mapping, link: Link, level: usize, key: &[u8]) -> Result<Self> {
+    pub fn write(mapping: &Mapping, link: Link, label: u8, key: &[u8]) -> Result<Self> {
         for (index, part) in key.chunks(PART_BYTES).enumerate() {
             let mut payload = [0; PAYLOAD_BYTES];
             payload[..2].copy_from_slice(&link.stamp().to_le_bytes());
-            payload[2] = level as u8;
+            payload[2] = label;
             payload[3..HEADER_BYTES].copy_from_slice(&if index == 0 { key.len() as u32 } else { 0 }.to_le_bytes());
             payload[HEADER_BYTES..][..part.len()].copy_from_slice(part);
             mapping.put(link.page().plus(index as u64), class::LONG_KEY, &payload).map_err(Error::ReadOnly)?;

@@ -1,7 +1,7 @@
 //! A node's bytes.
 //!
 //! ```text
-//! node:  stamp u16 | height u8 | level u8 | cells u16 | prefix length u16 | prefix | offsets u16 * (cells + 1) | cells
+//! node:  stamp u16 | height u8 | its run's label u8 | cells u16 | prefix length u16 | prefix | offsets u16 * (cells + 1) | cells
 //! cell:  suffix length u16, top bit set for a long key | suffix | if long: link u64, length u32 | data
 //! data:  in a leaf, the value; at height 1, the leaf's link u64 and its filter; above, the child's link and mirror u64
 //! ```
@@ -134,8 +134,8 @@ impl<'a> Node<'a> {
         Self::parse(bytes).filter(|node| node.height == height)
     }
 
-    pub fn level(&self) -> usize {
-        self.bytes[3].into()
+    pub fn label(&self) -> u8 {
+        self.bytes[3]
     }
 
     pub fn cells(&self) -> usize {
@@ -242,8 +242,8 @@ impl NodeCopy {
     }
 
     /// One copy, past the cache.
-    pub fn load_raw(mapping: &Mapping, link: Link, level: usize, height: u8) -> Result<Self> {
-        let mut block = read_linked(mapping, link, class::node(level, height))?;
+    pub fn load_raw(mapping: &Mapping, link: Link, height: u8) -> Result<Self> {
+        let mut block = read_linked(mapping, link, class::node(1, height))?;
         block.truncate(PAYLOAD_BYTES);
         let bytes: Box<Payload> = block.try_into().expect("it was cut to that length");
         Node::at_height(&bytes, height).ok_or_else(|| link.damaged("it is not the block that was written there"))?;

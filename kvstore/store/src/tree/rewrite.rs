@@ -1,4 +1,4 @@
-//! Applies sorted edits to a level, writing new copies of just the nodes that they touch.
+//! Applies sorted edits to a run, writing new copies of just the nodes that they touch.
 //!
 //! The old tree stays whole. Nothing counts until the caller adopts the new root together with its [`Ledger`], so a
 //! rewrite that fails leaves only garbage. A damaged node that it needs is left out, and a [`Gap`] takes its place.
@@ -28,10 +28,8 @@ use pavo_api::{Mapping, PageNo};
 /// What to do with each of the given keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Edit {
-    /// Store its value. In the deepest level in use, nothing is left to shadow.
-    Put {
-        is_deepest: bool,
-    },
+    /// Store its value.
+    Put,
     Remove,
     /// Change nothing, but move the nodes on the way to it, down to the height that its one byte of data gives. At
     /// height 0 a long key's blocks move too.
@@ -66,7 +64,10 @@ pub(crate) struct Rewrite<'a> {
     pub mapping: &'a Mapping,
     pub pages: &'a mut dyn Pages,
     pub ledger: &'a mut Ledger,
+    /// For the class of the new blocks.
     pub level: usize,
+    /// If so, nothing is left to shadow.
+    pub is_deepest: bool,
     pub edit: Edit,
     pub edits: &'a Pairs,
     /// Once this many pages are written, no further leaf is started.
@@ -79,7 +80,7 @@ pub(crate) struct Rewrite<'a> {
     pub family_bytes: FamilyBytes,
 }
 
-struct Run<'a> {
+struct Rewriting<'a> {
     job: Rewrite<'a>,
     root: Root,
     /// The first edit not yet applied.
@@ -96,7 +97,7 @@ impl Rewrite<'_> {
     pub fn apply(self, root: Root, count: usize) -> Result<(Root, usize)> {
         let builders = (0..=root.height).map(|_| Builder::default()).collect();
         let scratch = Box::new([0; PAYLOAD_BYTES]);
-        let mut run = Run { job: self, root, next: 0, written_pages: 0, builders, scratch, turns: Vec::new() };
+        let mut run = Rewriting { job: self, root, next: 0, written_pages: 0, builders, scratch, turns: Vec::new() };
         match root.child() {
             Some(child) => run.merge(child, root.height, count)?,
             None => (0..count).try_for_each(|_| run.apply_next(None))?,
@@ -106,7 +107,7 @@ impl Rewrite<'_> {
     }
 }
 
-impl Run<'_> {
+impl Rewriting<'_> {
     /// Feeds the builders a subtree's contents, with the edits before `end` applied.
     fn merge(&mut self, child: Child, height: u8, end: usize) -> Result<()> {
         let mapping = self.job.mapping;
@@ -128,7 +129,7 @@ impl Run<'_> {
             return Err(damage.cause);
         }
         let turns = self.turns.iter().copied().chain(in_leaf);
-        let gap = Gap::at(self.job.mapping, (self.job.level, self.root.height), turns, damage.page)?;
+        let gap = Gap::at(self.job.mapping, (self.root.depth, self.root.height), turns, damage.page)?;
         self.job.ledger.gaps.push(Arc::new(gap));
         Ok(())
     }
@@ -176,12 +177,12 @@ impl Run<'_> {
             self.take_out(old);
         }
         let (data, shadows) = match (self.job.edit, old) {
-            (Edit::Put { is_deepest }, _) => (new, !is_deepest && value::shadows(old.map_or(new, |old| old.data))),
+            (Edit::Put, _) => (new, !self.job.is_deepest && value::shadows(old.map_or(new, |old| old.data))),
             (Edit::Touch, Some(old)) => (old.data, value::shadows(old.data)),
             _ => return Ok(()),
         };
         let mut gaps = self.job.gaps.iter().chain(&self.job.ledger.gaps);
-        let shadows = shadows || gaps.any(|gap| gap.level >= self.job.level && gap.covers(key));
+        let shadows = shadows || gaps.any(|gap| gap.depth >= self.root.depth && gap.covers(key));
         if value::is_tombstone(data) && !shadows { Ok(()) } else { self.put_in(key, data, shadows) }
     }
 
@@ -196,7 +197,7 @@ impl Run<'_> {
         let mut long = None;
         if key.len() > SHORT_KEY_MAX_BYTES {
             let link = self.take(Role::Leaf, long_key::pages_for(key.len()))?;
-            long = Some(LongKey::write(self.job.mapping, link, self.job.level, key)?);
+            long = Some(LongKey::write(self.job.mapping, link, self.root.depth.label(), key)?);
         }
         self.count(value::is_tombstone(data), shadows, 1);
         let held = &key[..key.len().min(SHORT_KEY_MAX_BYTES)];
@@ -243,7 +244,7 @@ impl Run<'_> {
                 self.next = end;
             }
             let child = copy.checked(cell.child(node.height))?;
-            if end > self.next || self.job.mended.contains(&child.link) || !self.end_runs_below(height)? {
+            if end > self.next || self.job.mended.contains(&child.link) || !self.end_series_below(height)? {
                 self.turns.push(Turn { node: here, index });
                 self.merge(child, node.height - 1, end)?;
                 self.turns.pop();
@@ -259,8 +260,8 @@ impl Run<'_> {
         edits.any(|edit| self.job.edit != Edit::Touch || self.job.edits.get(edit).1[0] < height)
     }
 
-    /// Writes out what is held below `height`, unless a run is too short and needs the next subtree.
-    fn end_runs_below(&mut self, height: usize) -> Result<bool> {
+    /// Writes out what is held below `height`, unless a series is too short and needs the next subtree.
+    fn end_series_below(&mut self, height: usize) -> Result<bool> {
         for below in 0..height {
             if self.builders[below].is_underfull() {
                 return Ok(false);
@@ -284,7 +285,7 @@ impl Run<'_> {
             height += 1;
         }
         // What a gap held is still in the counts.
-        self.root = Root::default();
+        self.root = Root::empty(self.root.depth);
         Ok(())
     }
 
@@ -305,8 +306,9 @@ impl Run<'_> {
             0 => Child { link: self.take(Role::Leaf, 1)?, mirror: Link(0) },
             _ => Child { link: self.take(Role::Index, 1)?, mirror: self.take(Role::Mirror, 1)? },
         };
-        let place = (child, self.job.level, height as u8);
-        let built = self.builders[height].take(count, place, self.job.family_bytes, &mut self.scratch);
+        let place = (child, self.root.depth.label(), height as u8);
+        let built =
+            self.builders[height].take(count, place, (self.job.family_bytes, self.job.is_deepest), &mut self.scratch);
         for link in [child.link].into_iter().chain(child.mirror()) {
             self.scratch[..STAMP_BYTES].copy_from_slice(&link.stamp().to_le_bytes());
             let class = class::node(self.job.level, height as u8);

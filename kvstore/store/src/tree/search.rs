@@ -1,11 +1,12 @@
-//! Looks up one key in one level.
+//! Looks up one key in one run.
 
 use super::Root;
 use super::filter::FilterHash;
-use super::node::{Child, with_rank};
+use super::node::{Child, Node, with_rank};
 use crate::address::Link;
 use crate::error::Result;
 use crate::value::Record;
+use alloc::vec::Vec;
 use pavo_api::{Mapping, PageNo};
 
 pub(crate) enum Found {
@@ -56,4 +57,44 @@ pub(crate) fn reaches(mapping: &Mapping, root: &Root, key: &[u8], block: Link) -
         })?;
     }
     Ok(next.as_ref().is_some_and(is_block))
+}
+
+/// The leaf where a key is or would be. It is not read.
+pub(crate) fn leaf_for(mapping: &Mapping, root: &Root, key: &[u8]) -> Result<Option<Link>> {
+    let Some(mut child) = root.child() else { return Ok(None) };
+    for height in (1..=root.height).rev() {
+        child =
+            with_rank(mapping, child, height, key, |node, rank| node.cell(rank.floor().unwrap_or(0))?.child(height))?;
+    }
+    Ok(Some(child.link))
+}
+
+/// About what share of the entries comes before a key, as if all the children of a node had as many.
+pub(crate) fn share_below(mapping: &Mapping, root: &Root, key: &[u8]) -> Result<f64> {
+    let (mut child, mut share, mut width) = (root.child().unwrap_or_default(), 0.0, 1.0);
+    for height in (0..=root.height).rev() {
+        let (index, cells, below) = with_rank(mapping, child, height, key, |node, rank| {
+            let index = if height > 0 { rank.floor().unwrap_or(0) } else { rank.below };
+            Some((index, node.cells(), if height > 0 { node.cell(index)?.child(height)? } else { child }))
+        })?;
+        width /= cells as f64;
+        (child, share) = (below, share + index as f64 * width);
+    }
+    Ok(share)
+}
+
+/// The reverse of [`share_below`]. It gives as much of the key as a node holds.
+pub(crate) fn key_at(mapping: &Mapping, root: &Root, mut share: f64) -> Result<Vec<u8>> {
+    let (mut child, mut key) = (root.child().unwrap_or_default(), Vec::new());
+    for height in (0..=root.height).rev() {
+        (child, share) = child.read(mapping, |payload| {
+            let node = Node::at_height(payload, height)?;
+            let place = share * node.cells() as f64;
+            let index = (place as usize).min(node.cells() - 1);
+            let cell = node.cell(index)?;
+            node.copy_key(&cell, &mut key);
+            Some((if height > 0 { cell.child(height)? } else { child }, place - index as f64))
+        })?;
+    }
+    Ok(key)
 }

@@ -1,4 +1,4 @@
-//! Visits a level's entries in order, either way, reading leaves ahead once it has crossed a few.
+//! Visits a run's entries in order, either way, reading leaves ahead once it has crossed a few.
 
 use super::Root;
 use super::excerpt::Excerpt;

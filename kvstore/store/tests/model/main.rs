@@ -61,6 +61,7 @@ fn recover(mapping: Mapping, options: &Options, history: &Rc<RefCell<History>>) 
         assert_whole(&mapping);
     }
     let store = Store::open(Arc::new(mapping), options.clone()).unwrap();
+    store.set_compression(random().u8(..4) == 0);
     history.borrow_mut().recovered(store.last_lsn(), &store.snapshots());
     let found = contents(&mut store.begin()).unwrap();
     history.borrow_mut().expect_contents(found);
@@ -140,10 +141,14 @@ fn run_seed(seed: u64, coverage: &Mutex<Coverage>, recovery_cuts: &AtomicU64) {
         l0_bytes: pick(rng, &[4 << 10, 8 << 10, 32 << 10]),
         log_span_bytes: pick(rng, &[48 << 10, 256 << 10]),
         segment_pages,
+        batch_max_bytes: 256 << 10,
+        table_page_segments: pick(rng, &[8, 16, 512]),
+        table_pages_kept: pick(rng, &[0, 0, 100]),
         ..Options::for_memory(0)
     };
     let shape = Shape::varied(rng);
-    let mut sim = Sim::new(seed, Config::varied(seed, u64::from(segment_pages) * pick(rng, &[36, 48, 64, 128])));
+    let segments = if options.table_page_segments < 512 { 256 } else { pick(rng, &[36, 48, 64, 128]) };
+    let mut sim = Sim::new(seed, Config::varied(seed, u64::from(segment_pages) * segments));
     sim.boot(Cut::Never, |volume| pavo_store::format(&Mapping::new(volume), &options).unwrap());
     let history = Rc::new(RefCell::new(History::default()));
     let mut cuts = 0;
