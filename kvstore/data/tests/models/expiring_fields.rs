@@ -75,3 +75,24 @@ impl Model for Hash {
 fn fields_go_at_their_deadlines_and_no_sooner() {
     run::<Hash>();
 }
+
+#[test]
+fn a_field_that_is_due_is_not_counted_before_it_is_reaped() {
+    for count in [3, 300] {
+        let boot = |volume: Arc<SimVolume>| {
+            let (dataset, owned) = (open(volume), Vec::from_iter((0..count).map(|it: u64| it.to_string().into())));
+            let (fields, len) =
+                (Vec::from_iter(slices(&owned)), || dataset.read(0, Role::User, |db| hash::len(db, KEY)));
+            let fill = |db: &mut Db| {
+                hash::set_expiring(db, KEY, (&fields, &fields), None, Lifetime::Endless)?;
+                let deadline = db.now() + 500;
+                hash::expire(db, KEY, &fields[..1], Some(deadline), Condition::Always).map(drop)
+            };
+            dataset.write(0, Role::User, fill).unwrap();
+            assert_eq!(len().unwrap(), count);
+            runtime().sleep(Duration::from_millis(600));
+            assert_eq!(len().unwrap(), count - 1);
+        };
+        Sim::new(0, Config { volume_pages: 32 << 10, ..Config::default() }).boot(Cut::Never, boot).unwrap();
+    }
+}
