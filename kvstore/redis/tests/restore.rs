@@ -46,7 +46,7 @@ fn payloads_of_each_version_give_their_values() {
                 "producer-stream" => (&["XLEN k"], "1".into()),
                 "released-stream" => (&["XLEN k", "XPENDING k g - + 1"], "3 1-1  -1 1".into()),
                 "small-expiring-hash" | "expiring-hash" => {
-                    (&["HLEN k", "HPEXPIRETIME k FIELDS 2 a b"], "2 5000000000000 -1".into())
+                    (&["HLEN k", "HPEXPIRETIME k FIELDS 2 a b"], "2 -1 5000000000000".into())
                 }
                 _ => {
                     assert!(matches!(&reply, Value::Error(text) if text.contains("Pavo")), "{name}: {reply:?}");
