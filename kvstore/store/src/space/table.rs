@@ -38,6 +38,24 @@ struct Loaded {
 struct Page {
     listed: Listed,
     loaded: Option<Box<Loaded>>,
+    /// As they were when it went away. What is listed knows nothing of the records that L0 has made garbage.
+    emptiest_away: [Option<Victim>; 3],
+}
+
+fn keep_emptier(all: &mut [Option<Victim>; 3], victim: Victim) {
+    if let Some(best) = victim.usage.number().map(|number| &mut all[number]) {
+        *best = best.filter(|best| best.kept_bytes <= victim.kept_bytes).or(Some(victim));
+    }
+}
+
+impl Loaded {
+    fn emptiest(&mut self, first: SegmentId) -> [Option<Victim>; 3] {
+        *self.emptiest.get_or_insert_with(|| {
+            let (mut found, segments) = ([None; 3], (first.0..).map(SegmentId).zip(&self.segments));
+            segments.filter_map(|(id, it)| it.as_victim(id)).for_each(|it| keep_emptier(&mut found, it));
+            found
+        })
+    }
 }
 
 pub(crate) struct Table {
@@ -92,7 +110,7 @@ impl Table {
         for listed in all {
             table.survey.count_page(&listed.tallies, 1);
             table.free_away += table.page_segments().saturating_sub(listed.in_use());
-            table.pages.push(Page { listed, loaded: None });
+            table.pages.push(Page { emptiest_away: listed.emptiest, listed, loaded: None });
         }
         Ok(table)
     }
@@ -187,11 +205,12 @@ impl Table {
     /// Drops a page from memory, unless something in it would be lost.
     pub fn evict(&mut self, page: usize) -> bool {
         let is_needless = |loaded: &Loaded| !loaded.is_dirty && loaded.segments.iter().all(Segment::is_plain);
-        let Some(loaded) =
+        let Some(mut loaded) =
             (page + 1 < self.len()).then(|| self.pages[page].loaded.take_if(|it| is_needless(it))).flatten()
         else {
             return false;
         };
+        self.pages[page].emptiest_away = loaded.emptiest(self.ids(page).start);
         self.survey.count_page(&self.pages[page].listed.tallies, 1);
         self.free_away += self.page_segments() - self.pages[page].listed.in_use();
         for (id, segment) in (self.ids(page).start.0..).map(SegmentId).zip(&loaded.segments) {
@@ -208,7 +227,7 @@ impl Table {
     pub fn tend(&mut self, kept: usize, free: u64) -> Option<usize> {
         let (mut found, mut spare) = (0, 0);
         for page in 0..self.len() {
-            let Page { listed, loaded } = &self.pages[page];
+            let Page { listed, loaded, .. } = &self.pages[page];
             let room =
                 self.page_segments().saturating_sub(loaded.as_ref().map_or_else(|| listed.in_use(), |it| it.in_use));
             match (found < free && room > 0, loaded.is_some()) {
@@ -234,7 +253,7 @@ impl Table {
     /// The only way to change a segment, which must not be away.
     pub(super) fn edit<R>(&mut self, id: SegmentId, change: impl FnOnce(&mut Segment) -> R) -> R {
         while self.pages.len() <= self.page_of(id) {
-            self.pages.push(Page { listed: Listed::default(), loaded: self.empty_page() });
+            self.pages.push(Page { listed: Listed::default(), loaded: self.empty_page(), emptiest_away: [None; 3] });
         }
         let before = *self.get(id).expect("its page has been loaded");
         let mut after = before;
@@ -335,22 +354,11 @@ impl Table {
 
     /// For each of [`Usage::COUNTED`]. One that is away may be emptier by now.
     pub fn emptiest(&mut self) -> [Option<Victim>; 3] {
-        let take = |all: &mut [Option<Victim>; 3], victim: Victim| {
-            if let Some(best) = victim.usage.number().map(|number| &mut all[number]) {
-                *best = best.filter(|best| best.kept_bytes <= victim.kept_bytes).or(Some(victim));
-            }
-        };
         let mut all = [None; 3];
         for (number, page) in self.pages.iter_mut().enumerate() {
-            let emptiest = match page.loaded.as_deref_mut() {
-                None => &page.listed.emptiest,
-                Some(Loaded { emptiest, segments, .. }) => emptiest.get_or_insert_with(|| {
-                    let (mut found, ids) = ([None; 3], ((number << self.shift) as u32..).map(SegmentId));
-                    ids.zip(&*segments).filter_map(|(id, it)| it.as_victim(id)).for_each(|it| take(&mut found, it));
-                    found
-                }),
-            };
-            emptiest.iter().flatten().for_each(|&victim| take(&mut all, victim));
+            let first = SegmentId((number << self.shift) as u32);
+            let emptiest = page.loaded.as_mut().map_or(page.emptiest_away, |loaded| loaded.emptiest(first));
+            emptiest.into_iter().flatten().for_each(|victim| keep_emptier(&mut all, victim));
         }
         all
     }

@@ -51,6 +51,19 @@ fn a_count_that_goes_negative_unchecked_is_a_bug() {
     space.table.edit(SegmentId(1), |segment| segment.changes[0] -= 1001);
 }
 
+#[test]
+fn a_collected_segment_is_not_offered_again_once_its_page_is_away() {
+    let mut space = stored();
+    for (id, live) in [(8, 10), (9, 20), (16, 30)] {
+        space.adopt(SegmentId(id), Usage::Log, |segment| segment.live = live);
+    }
+    let entries = space.table.entries_of(1);
+    space.table.set_written(1, &entries, Blob::default());
+    assert_eq!(space.take_dead(LOG, [charge(8, 10)].into_iter()), Ok(()));
+    assert!(space.table.evict(1));
+    assert_eq!(space.table.emptiest()[0].map(|victim| victim.segment), Some(SegmentId(9)));
+}
+
 /// The simulated time of a start until it takes writes, the bytes of a commit, and the pages of the table in memory.
 fn costs_when_nearly_full(segments: u32) -> [u64; 3] {
     let options = Options { table_pages_kept: 4, ..Options::for_memory(0) };
