@@ -35,7 +35,10 @@ mutate "the flush of a commit's data" engine/commit.rs 'store.mapping.sync().map
 mutate "the first slot's flush" superblock.rs 'mapping.sync()?;' 'if slot != first { mapping.sync()?; }'
 mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == first { mapping.sync()?; }'
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
-mutate "the collector's pointer check" write.rs 'write.is_void = is_collector;' 'let _ = is_collector;'
+mutate "the collector's pointer check" write.rs 'is_collector && now != write.old;' 'is_collector && false;'
+mutate "the collector's check of splices" write.rs '&& now != write.old;' '&& now.pointer != write.old.pointer;' edits_and
+mutate "a patch's check of its base" batch.rs ' && self.writes[patch.write].old == patch.old' '' edits_and
+mutate "a salvage's check of patches" log/record.rs 'from.u32()? == last.check()' 'from.u32().is_some()' a_salvage
 mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
 mutate "a lookup's look at the gaps" version.rs 'gap.depth <= depth && gap.covers(key)' 'gap.depth == Depth::TOP' damage_gives
 PAVO_SIM_CUTS=1 mutate "a compaction's look at the gaps" engine/compaction.rs '!is_over_gap &&' '' damage_gives

@@ -37,16 +37,22 @@ pub(crate) struct Old {
     pub is_live: bool,
     pub pointer: Option<Pointer>,
     pub charged_bytes: u32,
+    pub splices_len: u8,
 }
 
 impl Old {
     /// For a key in a damaged block. If it had a body in the log, that stays counted until its segment is rescued.
-    pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0 };
+    pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0, splices_len: 0 };
 
     #[inline]
     pub fn of(record: &Record, key: &[u8], geometry: Geometry) -> Self {
         let charged_bytes = record.charge(key, geometry).map_or(0, |charge| charge.bytes);
-        Self { is_live: record.is_live(), pointer: record.pointer(), charged_bytes }
+        Self {
+            is_live: record.is_live(),
+            pointer: record.pointer(),
+            charged_bytes,
+            splices_len: record.splices().len() as u8,
+        }
     }
 }
 
@@ -65,6 +71,15 @@ pub(crate) struct Write {
     pub hash: KeyHash,
     pub old: Old,
     pub advice: Option<CacheAdvice>,
+}
+
+/// A way to commit a write, as long as its key still holds `old`.
+pub(crate) struct Patch {
+    pub write: usize,
+    pub old: Old,
+    /// That of the old value.
+    pub check: u32,
+    pub record: Record,
 }
 
 /// A moment in a transaction that it can go back to.
@@ -96,6 +111,8 @@ pub(crate) struct Batch {
     /// Its size after it last dropped them.
     kept_bytes: usize,
     pub changes: Vec<(u8, i64)>,
+    /// In the order of their writes. They are found at the commit.
+    pub patches: Vec<Patch>,
     /// Fails rather than waits for space.
     pub is_impatient: bool,
 }
@@ -224,6 +241,12 @@ impl Batch {
                 }
             }
         }
+    }
+
+    /// Marks the writes whose patches still apply, and drops the other patches.
+    pub fn keep_patches(&mut self, is_wanted: bool) {
+        self.patches.retain(|patch| is_wanted && self.writes[patch.write].old == patch.old);
+        self.patches.iter().for_each(|patch| self.writes[patch.write].form = Form::Patch);
     }
 
     fn update_index(&mut self) {

@@ -4,8 +4,10 @@ use crate::address::Link;
 use crate::error::{Error, Result};
 use crate::log::{DATA_BYTES, HEADER_BYTES};
 use crate::packing;
+use crate::splices;
 use crate::store::Store;
-use crate::value::Pointer;
+use crate::value::{Pointer, Record};
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -40,17 +42,39 @@ impl Store {
     pub(crate) fn read_body(
         &self,
         pointer: Pointer,
+        splices: &[u8],
         range: Range<usize>,
         advice: Option<CacheAdvice>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        if pointer.plain_len.is_none() {
+        if !splices.is_empty() {
+            return self.read_patched(pointer, splices, range, advice, out);
+        } else if pointer.plain_len.is_none() {
             return self.read_stored(pointer, range, advice, out);
         }
         let mut packed = Vec::new();
         self.read_stored(pointer, 0..pointer.len as usize, advice, &mut packed)?;
         let unpacked = packing::unpack(&packed, pointer.body_len(), range, out);
         unpacked.ok_or_else(|| pointer.link.damaged("the compressed value that starts there is malformed"))
+    }
+
+    fn read_patched(
+        &self,
+        base: Pointer,
+        splices: &[u8],
+        range: Range<usize>,
+        advice: Option<CacheAdvice>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let start = out.len();
+        self.read_stored(base, 0..base.len as usize, advice, out)?;
+        if splices::apply(splices, out, start).is_none() || out.len() < start + range.end {
+            out.truncate(start);
+            return Err(base.misfit());
+        }
+        out.truncate(start + range.end);
+        out.drain(start..start + range.start);
+        Ok(())
     }
 
     /// The same for the bytes as they lie in the log.
@@ -97,7 +121,7 @@ pub struct Held(Source);
 
 enum Source {
     Memory(Vec<u8>),
-    Log { store: Arc<Store>, pointer: Pointer, advice: Option<CacheAdvice> },
+    Log { store: Arc<Store>, pointer: Pointer, splices: Box<[u8]>, len: u32, advice: Option<CacheAdvice> },
     Lost { page: PageNo, len: u32 },
 }
 
@@ -111,16 +135,16 @@ impl Held {
     }
 
     /// The caller's transaction keeps the segment safe until this returns.
-    pub(crate) fn in_log(store: &Store, pointer: Pointer, advice: Option<CacheAdvice>) -> Self {
+    pub(crate) fn in_log(store: &Store, pointer: Pointer, record: &Record, advice: Option<CacheAdvice>) -> Self {
         store.state.lock().space.hold(store.geometry.segment_of(pointer.link.page()));
-        Self(Source::Log { store: store.myself.upgrade().expect("the store is borrowed"), pointer, advice })
+        let store = store.myself.upgrade().expect("the store is borrowed");
+        Self(Source::Log { store, pointer, splices: record.splices().into(), len: record.body_len() as u32, advice })
     }
 
     pub fn len(&self) -> usize {
         match &self.0 {
             Source::Memory(bytes) => bytes.len(),
-            Source::Log { pointer, .. } => pointer.body_len(),
-            Source::Lost { len, .. } => *len as usize,
+            Source::Log { len, .. } | Source::Lost { len, .. } => *len as usize,
         }
     }
 
@@ -130,7 +154,7 @@ impl Held {
 
     pub fn prefetch(&self) {
         if let Source::Log { store, pointer, .. } = &self.0 {
-            store.prefetch_range(*pointer, 0..self.len());
+            store.prefetch_range(*pointer, 0..pointer.body_len());
         }
     }
 
@@ -138,7 +162,9 @@ impl Held {
     pub fn read(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         match &self.0 {
             Source::Memory(bytes) => out.extend_from_slice(&bytes[range]),
-            Source::Log { store, pointer, advice } => store.read_body(*pointer, range, *advice, out)?,
+            Source::Log { store, pointer, splices, advice, .. } => {
+                store.read_body(*pointer, splices, range, *advice, out)?
+            }
             Source::Lost { page, .. } => return Err(Error::Lost(*page)),
         }
         Ok(())

@@ -13,7 +13,8 @@
 //! - `sampling.rs`: keys at random.
 //! - `txn.rs`, `cursor.rs`: transactions, and their ordered view of the keys.
 //! - `store.rs`, `engine/`, `write.rs`, `admission.rs`, `flusher.rs`, `lookup.rs`, `body.rs`, `local.rs`,
-//!   `findings.rs`: the running store. Readers, writers, the flusher and the background fiber share one state.
+//!   `patching.rs`, `findings.rs`: the running store. Readers, writers, the flusher and the background fiber share one
+//!   state.
 //! - `check.rs`: verifies a volume.
 //! - `recovery.rs`: finds the segments in use, and how far the log is whole.
 //! - `manifest.rs`: all that a commit makes durable.
@@ -29,6 +30,7 @@
 //! - `raw.rs`: reads past the cache.
 //! - `insist.rs`: tells damage from a read that failed in passing.
 //! - `value.rs`: what the index holds for a key.
+//! - `splices.rs`: how one body differs from another.
 //! - `address.rs`: segments, links and LSNs.
 //! - `error.rs`: what can go wrong.
 //! - `options.rs`: what the caller chooses.
@@ -68,10 +70,12 @@ mod open;
 mod options;
 mod packing;
 mod pairs;
+mod patching;
 mod raw;
 mod recovery;
 mod sampling;
 mod space;
+mod splices;
 mod stats;
 mod store;
 mod superblock;

@@ -23,6 +23,8 @@ pub(crate) const SEGMENT_MIN_PAGES: u32 = 8;
 pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
 /// A node holds this much of a key. With the largest filter, three such cells still fit.
 pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
+/// A larger body is always written whole, since a patched one is read whole.
+pub(crate) const PATCHED_BODY_MAX_BYTES: usize = 4096;
 pub(crate) const FILTER_MAX_BYTES: usize = 256;
 /// With so many runs, a spill goes into the top one whatever that costs.
 pub(crate) const RUNS_MAX: usize = 32;

@@ -26,7 +26,8 @@ pub struct Options {
     pub features: &'static [&'static str],
     /// A family is keys that are scanned together. Damage to a leaf then spares the families that were not in it.
     pub family_bytes: FamilyBytes,
-    /// From a key and its head, whether its body may be compressed. One that is often edited is better left alone.
+    /// From a key and its head, whether its body may be compressed. One that is often edited is better left alone: a
+    /// small change to it is then logged as a patch.
     pub is_compressible: fn(&[u8], &[u8]) -> bool,
 }
 

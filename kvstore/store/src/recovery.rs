@@ -7,6 +7,10 @@ use crate::manifest::Manifest;
 use crate::options::Options;
 use crate::space::Space;
 use crate::superblock::{Copies, Superblock};
+use crate::tree::Depth;
+use crate::tree::search::Found;
+use crate::value::Record;
+use crate::version::Version;
 use alloc::vec::Vec;
 use pavo_api::block::BLOCK_BYTES;
 use pavo_api::{Mapping, PageNo};
@@ -96,7 +100,13 @@ pub(crate) fn recover_log(
             space.table.load_all(mapping)?;
             let strays =
                 Strays::find(mapping, geometry, (space, replayed.end.position.salt), geometry.segment_pages())?;
-            let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), judge)?;
+            let runs = Version { roots: manifest.roots.clone(), gaps: manifest.gaps.clone(), ..Version::default() };
+            let in_runs = |key: &[u8]| {
+                let mut record = Record::TOMBSTONE;
+                let found = runs.find_in_levels::<false>(mapping, Depth::BOTTOM, key, &mut record);
+                matches!(found, Ok(Found::In(_))).then_some(record)
+            };
+            let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), &in_runs, judge)?;
             Ok((replayed, Some(LogLoss { page, batches: lost.saturating_sub(read).max(1) })))
         }
         None if options.truncate_damaged_log => {

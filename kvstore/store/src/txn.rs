@@ -2,7 +2,7 @@
 
 use crate::address::Lsn;
 use crate::admission::{Growth, Tier};
-use crate::batch::{Batch, Floor, Old, Savepoint};
+use crate::batch::{Batch, Floor, Old, Savepoint, Write};
 use crate::body::Held;
 use crate::cursor::Cursor;
 use crate::direction::Direction;
@@ -185,7 +185,7 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
-            Body::Logged(pointer) => self.store.read_body(pointer, range, self.advice, out)?,
+            Body::Logged(pointer, splices) => self.store.read_body(pointer, splices, range, self.advice, out)?,
             Body::Lost { page, .. } => {
                 self.store.note_error(&Error::Lost(page));
                 return Err(Error::Lost(page));
@@ -204,7 +204,7 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => Held::copy_of(bytes),
             Body::Pending { at, len } => Held::copy_of(&self.batch.bytes[at..at + len]),
-            Body::Logged(pointer) => Held::in_log(self.store, pointer, self.advice),
+            Body::Logged(pointer, _) => Held::in_log(self.store, pointer, record, self.advice),
             Body::Lost { page, len } => Held::lost(page, len),
         }
     }
@@ -385,6 +385,13 @@ impl<'s> Txn<'s> {
         self.seen.get()
     }
 
+    fn shrink_bodies(&mut self) {
+        self.version();
+        let view = self.view.as_ref().expect("the transaction has not committed");
+        self.store.find_patches(&view.version, &mut self.batch);
+        self.store.pack(&mut self.batch);
+    }
+
     /// Applies the batch, and gives the LSN that must be durable before anyone hears of this transaction. It may wait
     /// for room, but not for the batch to reach the device.
     #[inline]
@@ -407,7 +414,9 @@ impl<'s> Txn<'s> {
         }
         memory::check()?;
         let tier = Tier::of(&self.batch, self.growth);
-        memory::unmetered(|| self.store.pack(&mut self.batch));
+        if self.batch.writes.iter().any(Write::has_logged_body) {
+            memory::unmetered(|| self.shrink_bodies());
+        }
         // A writer that waits for space must not be what keeps it from being freed.
         self.view = None;
         // The log and L0 have limits of their own.

@@ -2,17 +2,20 @@
 //!
 //! ```text
 //! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32, and if it is packed
-//!                                                      its plain length u32
+//!                                                      its plain length u32, or if it is patched
+//!                                                      its length now u16, and the splices
 //! ```
 //!
 //! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log. An offset of
 //! 0xffff says that the body was lost, to damage in the block of the link.
 //! Bit 2, *shadows*, says that the next older version of the key may be a live one. A tombstone without it hides
 //! nothing and is dropped, so a key that comes and goes within one run leaves no trace in the deeper ones.
+//! Bit 3 says that the body in the log is [patched](crate::patching).
 
 use crate::address::{Geometry, Link, SegmentId};
 use crate::codec::Reader;
 use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
+use crate::splices;
 use core::num::NonZeroU32;
 use pavo_api::PageNo;
 
@@ -23,11 +26,15 @@ const LOGGED: u8 = 2;
 const PENDING: u8 = 3;
 const KIND: u8 = 3;
 const SHADOWS: u8 = 4;
+const PATCHED: u8 = 8;
 
 const LOST_OFFSET: u16 = u16::MAX;
 const POINTER_BYTES: usize = 14;
 const PACKED_POINTER_BYTES: usize = POINTER_BYTES + 4;
-const VALUE_MAX_BYTES: usize = 2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES;
+const PATCHED_POINTER_BYTES: usize = POINTER_BYTES + 2;
+/// The most that a slot in L0 holds.
+const VALUE_MAX_BYTES: usize = 252;
+const _: () = assert!(2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES <= VALUE_MAX_BYTES);
 /// About what a log record takes besides its key, head and body.
 const RECORD_OVERHEAD_BYTES: usize = 8;
 
@@ -58,9 +65,16 @@ pub(crate) struct Charge {
 
 pub(crate) enum Body<'a> {
     Inline(&'a [u8]),
-    Logged(Pointer),
-    Pending { at: usize, len: usize },
-    Lost { page: PageNo, len: u32 },
+    /// With the splices since, if any.
+    Logged(Pointer, &'a [u8]),
+    Pending {
+        at: usize,
+        len: usize,
+    },
+    Lost {
+        page: PageNo,
+        len: u32,
+    },
 }
 
 /// A key's head, and its body or the way to it.
@@ -75,8 +89,11 @@ pub(crate) fn is_well_formed(value: &[u8]) -> bool {
     let [flags, head_len, after @ ..] = value else { return false };
     let Some(rest) = after.len().checked_sub(usize::from(*head_len)) else { return false };
     value.len() <= VALUE_MAX_BYTES
-        && (matches!(flags & KIND, TOMBSTONE | INLINE)
-            || flags & KIND == LOGGED && matches!(rest, POINTER_BYTES | PACKED_POINTER_BYTES))
+        && match flags & (KIND | PATCHED) {
+            TOMBSTONE | INLINE => true,
+            LOGGED => matches!(rest, POINTER_BYTES | PACKED_POINTER_BYTES),
+            kind => kind == LOGGED | PATCHED && rest > PATCHED_POINTER_BYTES,
+        }
 }
 
 pub(crate) fn is_tombstone(value: &[u8]) -> bool {
@@ -110,7 +127,10 @@ impl Record {
         };
         let (kind, rest): (u8, &[u8]) = match body {
             Body::Inline(bytes) => (INLINE, bytes),
-            Body::Logged(at) => (LOGGED, &pointer(at.link.0, at.offset, at.len)),
+            Body::Logged(at, splices) => {
+                debug_assert!(splices.is_empty(), "a value gets its splices by being patched");
+                (LOGGED, &pointer(at.link.0, at.offset, at.len))
+            }
             Body::Pending { at, len } => (PENDING, &pointer(at as u64, 0, len as u32)),
             Body::Lost { page, len } => (LOGGED, &pointer(page.0, LOST_OFFSET, len)),
         };
@@ -119,11 +139,54 @@ impl Record {
         record.bytes[2..][..head.len()].copy_from_slice(head);
         record.bytes[2 + head.len()..][..rest.len()].copy_from_slice(rest);
         record.len = (2 + head.len() + rest.len()) as u8;
-        if let Body::Logged(Pointer { plain_len: Some(len), .. }) = body {
+        if let Body::Logged(Pointer { plain_len: Some(len), .. }, _) = body {
             record.bytes[usize::from(record.len)..][..4].copy_from_slice(&len.get().to_le_bytes());
             record.len += 4;
         }
         record
+    }
+
+    pub(crate) fn splices_max_bytes(head: &[u8]) -> usize {
+        VALUE_MAX_BYTES - 2 - head.len() - PATCHED_POINTER_BYTES
+    }
+
+    /// A patched value, from its head and what [`Self::rest`] gave.
+    pub(crate) fn patched_from_parts(head: &[u8], rest: &[&[u8]]) -> Option<Self> {
+        let mut record = Self::new(head, Body::Inline(&[]));
+        record.bytes[0] = LOGGED | PATCHED;
+        for part in rest {
+            record.bytes[usize::from(record.len)..].get_mut(..part.len())?.copy_from_slice(part);
+            record.len += part.len() as u8;
+        }
+        is_well_formed(record.encoded()).then_some(record)
+    }
+
+    /// This with another head and more splices, if they fit.
+    pub(crate) fn patched(&self, head: &[u8], more: &[u8]) -> Option<Self> {
+        self.pointer().filter(|base| base.plain_len.is_none())?;
+        let len = u16::try_from(splices::len_after(more, self.body_len())?).ok()?;
+        Self::patched_from_parts(head, &[&self.rest()[..POINTER_BYTES], &len.to_le_bytes(), self.splices(), more])
+    }
+
+    /// Tells this version of a body from others of its key.
+    pub(crate) fn check(&self) -> u32 {
+        xxhash_rust::xxh3::xxh3_64(self.rest()) as u32
+    }
+
+    /// What follows the head.
+    #[inline]
+    pub(crate) fn rest(&self) -> &[u8] {
+        &self.encoded()[2 + usize::from(self.bytes[1])..]
+    }
+
+    #[inline]
+    fn is_patched(&self) -> bool {
+        self.bytes[0] & PATCHED != 0
+    }
+
+    #[inline]
+    pub(crate) fn splices(&self) -> &[u8] {
+        if self.is_patched() { &self.rest()[PATCHED_POINTER_BYTES..] } else { &[] }
     }
 
     /// Replaces this with an encoded value, if that is well formed.
@@ -149,17 +212,22 @@ impl Record {
 
     #[inline]
     pub(crate) fn body(&self) -> Body<'_> {
-        let rest = &self.encoded()[2 + usize::from(self.bytes[1])..];
+        let rest = self.rest();
         let pointer = || {
             let mut rest = Reader(rest);
             let (link, offset, len) = (Link(rest.u64()?), rest.u16()?, rest.u32()?);
-            Some(Pointer { link, offset, len, plain_len: rest.u32().and_then(NonZeroU32::new) })
+            Some(Pointer {
+                link,
+                offset,
+                len,
+                plain_len: rest.u32().filter(|_| !self.is_patched()).and_then(NonZeroU32::new),
+            })
         };
         match self.bytes[0] & KIND {
             TOMBSTONE | INLINE => Body::Inline(rest),
             kind => match pointer().expect("the length was checked") {
                 Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
-                pointer if kind == LOGGED => Body::Logged(pointer),
+                pointer if kind == LOGGED => Body::Logged(pointer, self.splices()),
                 pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
             },
         }
@@ -167,7 +235,7 @@ impl Record {
 
     pub(crate) fn pointer(&self) -> Option<Pointer> {
         match self.body() {
-            Body::Logged(pointer) => Some(pointer),
+            Body::Logged(pointer, _) => Some(pointer),
             _ => None,
         }
     }
@@ -189,7 +257,8 @@ impl Record {
     pub fn body_len(&self) -> usize {
         match self.body() {
             Body::Inline(bytes) => bytes.len(),
-            Body::Logged(pointer) => pointer.body_len(),
+            Body::Logged(pointer, []) => pointer.body_len(),
+            Body::Logged(..) => Reader(&self.rest()[POINTER_BYTES..]).u16().expect("the length was checked").into(),
             Body::Pending { len, .. } => len,
             Body::Lost { len, .. } => len as usize,
         }

@@ -1,14 +1,15 @@
 //! Commits a batch: admits it, then adds it to the log and to L0 in one step.
 //!
 //! Each write names the log record that it makes garbage, so every segment's live bytes are exact. The collector takes
-//! no key locks, so it and a writer can race for a key. Both check here, under the lock, whether the pointer that
+//! no key locks, so it and a writer can race for a key. Both check here, under the lock, whether the value that
 //! they looked up is still the current one: the writer then corrects its note, and the collector gives way.
 
 use crate::address::Lsn;
 use crate::admission::{Tier, Verdict};
-use crate::batch::{Batch, Old, Write};
+use crate::batch::{Batch, Old, Patch, Write};
 use crate::error::{Error, Result};
 use crate::limits::{FULL_WAIT_MAX_MS, SPACE_WAIT_MAX_MS};
+use crate::log::record::Form;
 use crate::space::Part;
 use crate::store::{State, Store};
 use crate::value::{Charge, Record};
@@ -26,7 +27,7 @@ impl Store {
 
     #[inline]
     pub(crate) fn pack(&self, batch: &mut Batch) {
-        if batch.writes.iter().any(Write::has_logged_body) && self.compresses.load(Ordering::Relaxed) {
+        if self.compresses.load(Ordering::Relaxed) {
             // Other fibers may run meanwhile, and make another.
             let spare = self.cores.local().spare_packer.lock().take();
             let mut packer = spare.unwrap_or_default();
@@ -121,10 +122,10 @@ impl Store {
     fn check_pointers(&self, state: &State, batch: &mut Batch, is_collector: bool) {
         for write in batch.writes.iter_mut().filter(|write| !write.is_void && write.old.pointer.is_some()) {
             let (key, mut record) = (write.key(&batch.bytes), Record::TOMBSTONE);
-            if state.version.get_in_l0(key, write.hash, &mut record).is_some() && record.pointer() != write.old.pointer
-            {
-                write.is_void = is_collector;
-                write.old = Old::of(&record, key, self.geometry);
+            if state.version.get_in_l0(key, write.hash, &mut record).is_some() {
+                let now = Old::of(&record, key, self.geometry);
+                write.is_void = is_collector && now != write.old;
+                write.old = now;
             }
         }
     }
@@ -139,8 +140,13 @@ impl Store {
         if state.version.spills < state.moves_gone_at_spills {
             self.check_pointers(state, batch, is_collector);
         }
+        if !batch.patches.is_empty() {
+            // On a full volume a body that has shrunk must give its space back.
+            batch.keep_patches(state.headroom(Tier::Write) >= 0);
+        }
         let dead_of = |write: &Write| {
-            let segment = self.geometry.segment_of(write.old.pointer?.link.page());
+            let segment =
+                self.geometry.segment_of(write.old.pointer.filter(|_| write.form != Form::Patch)?.link.page());
             Some(Charge { segment, bytes: write.old.charged_bytes })
         };
         let part = Part::Log { parity: state.active.parity };
@@ -151,8 +157,18 @@ impl Store {
         let lsn = if is_collector { Lsn(0) } else { *last_lsn };
         let written = if is_collector { &mut totals.moved_bytes } else { &mut totals.user_bytes };
         let mut table = version.active.0.lock();
+        let mut patches = batch.patches.iter();
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
+            if write.form == Form::Patch {
+                let Patch { old, check, record, .. } = patches.next().expect("the write has one");
+                // A replay has the old value only if this table has.
+                let follows = table.contains(key, write.hash).then_some((*check, old.splices_len.into()));
+                tail.append_patch(space, key, record, follows);
+                table.insert(key, write.hash, record, true, lsn);
+                *written += (key.len() + record.head().len() + record.body_len()) as u64;
+                continue;
+            }
             let dead = dead_of(write);
             let record = tail.append(space, key, (value, write.form), dead, write.advice);
             table.insert(key, write.hash, &record, write.old.is_live, lsn);

@@ -1,7 +1,8 @@
 //! Chooses the batches to keep from beyond damage in the log.
 //!
-//! A key with no id is all in one record, so a later write of it is right whatever was lost. So is a value whose id was
-//! given out after the damage, as long as all its batches are kept. Any other value stays as it was before the damage.
+//! A key with no id is all in one record, so a later write of it is right whatever was lost, unless it is a patch of
+//! what was lost. So is a value whose id was given out after the damage, as long as all its batches are kept. Any other
+//! value stays as it was before the damage.
 
 use crate::codec::{Garbage, element_id};
 use crate::prelude::*;
@@ -32,7 +33,8 @@ fn swept_id((key, head): (&[u8], Option<&[u8]>)) -> Option<u64> {
 impl Judge {
     /// Notes for the sweeper are never kept. The repair finds what nothing owns.
     pub fn keeps(&mut self, batch: &Stranded) -> Vec<bool> {
-        let is_safe = batch.writes().filter_map(id_of).all(|id| id >= batch.new_ids_from && !self.ids.contains(&id));
+        let is_new = |id| id >= batch.new_ids_from && !self.ids.contains(&id);
+        let is_safe = !batch.lacks_base && batch.writes().filter_map(id_of).all(is_new);
         for write @ (key, _) in batch.writes() {
             if is_safe {
                 self.keys.remove(key);

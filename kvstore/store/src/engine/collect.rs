@@ -13,6 +13,7 @@ use crate::log::record::{Assembler, Form, Logged};
 use crate::pairs::Pairs;
 use crate::raw::RawReader;
 use crate::space::{Usage, Victim};
+use crate::splices;
 use crate::store::Store;
 use crate::tree::long_key::LongKey;
 use crate::tree::node::Node;
@@ -78,16 +79,26 @@ impl Engine {
         Ok(())
     }
 
-    /// Each write of the batch has, as its old pointer, the place where its value was found.
+    /// Each write of the batch has, as its old pointer, the place where its value was found. A base is moved with its
+    /// splices applied.
     fn move_live(&mut self, store: &Store, mut batch: Batch) -> Result<()> {
         if store.wants_prefetch() {
             store.prefetch(&batch.writes.iter().map(|write| write.key(&batch.bytes)).collect::<Vec<_>>(), false);
         }
         let version = store.state.lock().version.clone();
-        for (number, write) in batch.writes.iter_mut().enumerate() {
-            let mut record = Record::TOMBSTONE;
+        for number in 0..batch.writes.len() {
+            let (write, mut record) = (batch.writes[number], Record::TOMBSTONE);
             let found = store.lookup(&version, write.key(&batch.bytes), write.hash, None, &mut record);
-            write.is_void = found.is_err() || record.pointer() != write.old.pointer;
+            let is_live = found.is_ok() && record.pointer() == write.old.pointer;
+            batch.writes[number].is_void = !is_live || !record.splices().is_empty();
+            if is_live && !record.splices().is_empty() {
+                let (_, base) = write.value(&batch.bytes).expect("it was found in the log");
+                let (key, mut body) = (write.key(&batch.bytes).to_vec(), base.to_vec());
+                if splices::apply(record.splices(), &mut body, 0).is_some() {
+                    let old = Old::of(&record, &key, store.geometry);
+                    batch.push(&key, write.hash, Some((record.head(), &body)), old, None);
+                }
+            }
             if number % 32 == 31 {
                 self.pace.pause();
             }

@@ -93,23 +93,27 @@ impl Step<'_> {
     /// Says how many blocks it has read.
     fn body(&mut self, key: &[u8], record: &Record, pointer: Pointer) -> Result<u64> {
         let (store, mapping) = (self.store, &*self.store.mapping);
-        let (body, blocks) = match insist(mapping, || read_raw_body(mapping, pointer, &mut self.body))? {
-            Ok(blocks) if !self.is_stuck(pointer.link) => return Ok(blocks),
-            Ok(blocks) => (Ok(()), blocks),
-            Err(damage) if self.snapshot.is_some() => (Err(damage), STEP_BLOCKS / 4),
-            // The cache may still have it.
-            Err(_) => {
-                self.body.clear();
-                let read = || store.read_stored(pointer, 0..pointer.len as usize, None, &mut self.body);
-                (insist(mapping, read)?, STEP_BLOCKS / 4)
-            }
-        };
+        let (body, blocks) =
+            match insist(mapping, || read_raw_body(mapping, pointer, record.splices(), &mut self.body))? {
+                Ok(blocks) if !self.is_stuck(pointer.link) => return Ok(blocks),
+                Ok(blocks) => (Ok(()), blocks),
+                Err(damage) if self.snapshot.is_some() => (Err(damage), STEP_BLOCKS / 4),
+                // The cache may still have it.
+                Err(_) => {
+                    self.body.clear();
+                    let read = || match record.splices() {
+                        [] => store.read_stored(pointer, 0..pointer.len as usize, None, &mut self.body),
+                        splices => store.read_body(pointer, splices, 0..record.body_len(), None, &mut self.body),
+                    };
+                    (insist(mapping, read)?, STEP_BLOCKS / 4)
+                }
+            };
         if let Err(Damage { page, cause }) = &body {
             self.note(*page, format_args!("the value of {}: {cause}", shown(key)));
             if self.pass.purpose == Purpose::Scrub {
                 return Ok(blocks);
             }
-            self.body = encode_loss(*page, pointer.body_len() as u32);
+            self.body = encode_loss(*page, record.body_len() as u32);
         }
         let old = Old::of(record, key, store.geometry);
         self.moves.push(key, store.hash(key), Some((record.head(), &self.body)), old, None).form =
@@ -131,7 +135,7 @@ impl Inspector for Step<'_> {
         let reads_all = matches!(self.pass.purpose, Purpose::Scrub | Purpose::Repair);
         let is_newest = || self.version.is_newest_at(&self.store.mapping, self.pass.depth, key, self.store.hash(key));
         match record.body() {
-            Body::Logged(pointer) if reads_all || self.is_stuck(pointer.link) => match is_newest()? {
+            Body::Logged(pointer, _) if reads_all || self.is_stuck(pointer.link) => match is_newest()? {
                 Some(true) => return self.body(key, record, pointer),
                 Some(false) => {}
                 None => self.blocks(pointer.link, 1),

@@ -3,8 +3,9 @@
 use super::{DATA_BYTES, HEADER_BYTES};
 use crate::address::Link;
 use crate::class;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::raw::read_linked_run;
+use crate::splices;
 use crate::value::Pointer;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -12,6 +13,11 @@ use pavo_api::Mapping;
 use pavo_api::block::BLOCK_BYTES;
 
 impl Pointer {
+    #[cold]
+    pub(crate) fn misfit(self) -> Error {
+        self.link.damaged("the value that starts there does not fit its patch")
+    }
+
     /// The first block and the number of blocks that a part of the body lies in.
     pub(crate) fn blocks(self, range: &Range<usize>) -> (Link, u64) {
         let (start, end) = (usize::from(self.offset) + range.start, usize::from(self.offset) + range.end);
@@ -19,8 +25,8 @@ impl Pointer {
     }
 }
 
-/// Replaces `out` with a body that is durable, read past the cache. Says how many blocks it lies in.
-pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, out: &mut Vec<u8>) -> Result<u64> {
+/// Replaces `out` with a body that is durable, read past the cache, patched but not unpacked. Says how many blocks it lies in.
+pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, splices: &[u8], out: &mut Vec<u8>) -> Result<u64> {
     let (first, count) = pointer.blocks(&(0..pointer.len as usize));
     let (blocks, mut offset) = (read_linked_run(mapping, first, count, class::LOG)?, usize::from(pointer.offset));
     out.clear();
@@ -28,5 +34,5 @@ pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, out: &mut Vec<u
         let data = &block[HEADER_BYTES..][core::mem::take(&mut offset) % DATA_BYTES..DATA_BYTES];
         out.extend_from_slice(&data[..data.len().min(pointer.len as usize - out.len())]);
     }
-    Ok(count)
+    splices::apply(splices, out, 0).map(|()| count).ok_or_else(|| pointer.misfit())
 }

@@ -5,6 +5,8 @@
 //! delete:  2 | dead bytes, and if not 0 their segment | key length | key
 //! lost:    4 | as a put, whose body is the damaged block u64 and the length u32 of a body that is given up
 //! packed:  5 | as a put, whose body is [packed](crate::packing) and stays in the log whatever its length
+//! patched: 6 | as a put, whose body is what the [patched](crate::patching) value has after its head
+//! patch:   7 | as a put, whose body is the check u32 of the key's last value in this replay, and more splices
 //! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
 //! ```
 //!
@@ -26,6 +28,8 @@ const DELETE: u8 = 2;
 const END: u8 = 3;
 const LOST: u8 = 4;
 const PACKED: u8 = 5;
+const PATCHED: u8 = 6;
+const PATCH: u8 = 7;
 /// The most that a write takes besides its key, head and body.
 pub(crate) const FRAMING_MAX_BYTES: usize = 20;
 
@@ -37,6 +41,8 @@ pub(crate) enum Form {
     Packed = PACKED,
     /// It says that the old one is given up. Only the engine writes these.
     Loss = LOST,
+    /// Only the change is logged, and the old body stays.
+    Patch = PATCH,
 }
 
 impl Form {
@@ -77,6 +83,36 @@ pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, f
     }
 }
 
+/// The whole record. With `follows`, the check of the key's last value and the length of its splices, those are left out.
+pub(crate) fn encode_patch(out: &mut Vec<u8>, key: &[u8], record: &Record, follows: Option<(u32, usize)>) {
+    let (kind, check, rest): (_, &[u8], _) = match follows {
+        Some((check, known)) => (PATCH, &check.to_le_bytes(), &record.splices()[known..]),
+        None => (PATCHED, &[], record.rest()),
+    };
+    out.bytes(&[kind, 0]);
+    [key.len(), record.head().len(), check.len() + rest.len()].into_iter().for_each(|len| out.length(len));
+    [key, record.head(), check, rest].into_iter().for_each(|part| out.bytes(part));
+}
+
+/// A patch as the log has it.
+pub(crate) struct LoggedPatch<'a> {
+    pub key: &'a [u8],
+    pub head: &'a [u8],
+    body: &'a [u8],
+    follows: bool,
+}
+
+impl LoggedPatch<'_> {
+    /// The key's new value. `None` if it is malformed, or follows another value than `last`.
+    pub fn value(&self, last: &Record) -> Option<Record> {
+        if !self.follows {
+            return Record::patched_from_parts(self.head, &[self.body]);
+        }
+        let mut from = Reader(self.body);
+        (from.u32()? == last.check()).then(|| last.patched(self.head, from.0))?
+    }
+}
+
 pub(crate) fn encode_end(out: &mut Vec<u8>, next_id: u64, changes: &[(u8, i64)]) {
     out.u8(END);
     out.varint(next_id);
@@ -89,6 +125,7 @@ pub(crate) fn encode_end(out: &mut Vec<u8>, next_id: u64, changes: &[(u8, i64)])
 
 pub(crate) enum Logged<'a> {
     Write { key: &'a [u8], record: &'a Record, body: &'a [u8], dead: Option<Charge> },
+    Patch(LoggedPatch<'a>),
     End { next_id: u64, changes: &'a [(u8, i64)] },
 }
 
@@ -168,7 +205,7 @@ fn parse(
     };
     let key_len = from.length()?;
     let (head_len, body_len) = if kind == DELETE { (0, 0) } else { (from.length()?, from.length()?) };
-    if !matches!(kind, PUT | DELETE | LOST | PACKED)
+    if !matches!(kind, PUT | DELETE | LOST | PACKED | PATCHED | PATCH)
         || key_len > KEY_MAX_BYTES
         || head_len > HEAD_MAX_BYTES
         || body_len > BODY_MAX_BYTES
@@ -177,6 +214,10 @@ fn parse(
     }
     let (key, head, body) = (from.take(key_len)?, from.take(head_len)?, from.take(body_len)?);
     let record = match kind {
+        PATCHED | PATCH => {
+            visit(Logged::Patch(LoggedPatch { key, head, body, follows: kind == PATCH }));
+            return Some(Ok(()));
+        }
         DELETE => Record::TOMBSTONE,
         LOST => match decode_loss(body) {
             Some(loss) => Record::new(head, loss),
@@ -184,12 +225,13 @@ fn parse(
         },
         PACKED => match Form::Packed.plain_len(body).filter(|len| len.get() as usize <= BODY_MAX_BYTES) {
             None => return Some(Err(Malformed)),
-            plain_len => {
-                Record::new(head, Body::Logged(Pointer { plain_len, ..pointer(from.0.len() + body_len, body_len) }))
-            }
+            plain_len => Record::new(
+                head,
+                Body::Logged(Pointer { plain_len, ..pointer(from.0.len() + body_len, body_len) }, &[]),
+            ),
         },
         _ if body_len <= INLINE_MAX_BYTES => Record::new(head, Body::Inline(body)),
-        _ => Record::new(head, Body::Logged(pointer(from.0.len() + body_len, body_len))),
+        _ => Record::new(head, Body::Logged(pointer(from.0.len() + body_len, body_len), &[])),
     };
     visit(Logged::Write { key, record: &record, body, dead });
     Some(Ok(()))

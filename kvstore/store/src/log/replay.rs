@@ -31,11 +31,17 @@ impl Replayed {
         geometry.page(self.end.position.segment, self.end.position.page)
     }
 
+    /// The key's last value, if a batch here has written it.
+    pub(super) fn get(&self, seed: u64, key: &[u8]) -> Option<Record> {
+        let mut record = Record::TOMBSTONE;
+        self.table.get(key, KeyHash::new(key, seed), &mut record).map(|_| record)
+    }
+
     pub(super) fn insert(&mut self, geometry: Geometry, seed: u64, key: &[u8], value: &[u8]) {
         let mut record = Record::TOMBSTONE;
         record.load(value).expect("the assembler made it");
         self.table.insert(key, KeyHash::new(key, seed), &record, true, self.end.lsn);
-        if let Some(charge) = record.charge(key, geometry) {
+        if let Some(charge) = record.charge(key, geometry).filter(|_| record.splices().is_empty()) {
             *self.live_changes.entry(charge.segment).or_default() += i64::from(charge.bytes);
         }
     }
@@ -49,6 +55,7 @@ struct Replay {
     /// The batch that has not ended yet.
     writes: Pairs,
     dead: Vec<Charge>,
+    has_stray_patch: bool,
 }
 
 /// `None` if no whole block of this log is there.
@@ -76,7 +83,8 @@ pub(crate) fn replay(mapping: &Mapping, geometry: Geometry, start: &Point, last:
     if at.segment == SegmentId(0) {
         return Ok(result);
     }
-    let mut replay = Replay { result, geometry, seed, last, writes: Pairs::default(), dead: Vec::new() };
+    let mut replay =
+        Replay { result, geometry, seed, last, writes: Pairs::default(), dead: Vec::new(), has_stray_patch: false };
     let (mut reader, mut assembler) = (RawReader::new(mapping, geometry), Assembler::default());
     if at.page > 0 {
         replay.result.segments.push(at.segment);
@@ -90,9 +98,9 @@ pub(crate) fn replay(mapping: &Mapping, geometry: Geometry, start: &Point, last:
             replay.result.segments.push(at.segment);
         }
         let page = geometry.page(at.segment, at.page);
-        assembler
-            .feed(page, &header, data, |record| replay.take(record))
-            .map_err(|_| Error::Damaged { page, what: "a log record is malformed" })?;
+        if assembler.feed(page, &header, data, |record| replay.take(record)).is_err() || replay.has_stray_patch {
+            return Err(Error::Damaged { page, what: "a log record is malformed" });
+        }
         replay.result.blocks += 1;
         at.next = header.next;
         at.page = if header.ends_segment { geometry.segment_pages() } else { at.page + 1 };
@@ -108,6 +116,12 @@ impl Replay {
             Logged::Write { key, record, dead, .. } => {
                 self.writes.push(key, record.encoded());
                 self.dead.extend(dead);
+            }
+            Logged::Patch(patch) => {
+                match patch.value(&self.result.get(self.seed, patch.key).unwrap_or(Record::TOMBSTONE)) {
+                    Some(record) => _ = self.writes.push(patch.key, record.encoded()),
+                    None => self.has_stray_patch = true,
+                }
             }
             Logged::End { next_id, changes } => self.end_batch(next_id, changes),
         }

@@ -13,7 +13,7 @@ use crate::limits::STRAY_GAP_MAX_SEGMENTS;
 use crate::pairs::Pairs;
 use crate::raw::RawReader;
 use crate::space::Space;
-use crate::value;
+use crate::value::{self, Body, Record};
 use alloc::vec::Vec;
 use pavo_api::Mapping;
 
@@ -25,6 +25,8 @@ pub struct Stranded<'a> {
     writes: &'a Pairs,
     /// Unique ids from this one on were given out after the damage, so no batch that has them is missing.
     pub new_ids_from: u64,
+    /// It patches a value whose last change is missing, so none of it can be kept.
+    pub lacks_base: bool,
 }
 
 impl Stranded<'_> {
@@ -104,16 +106,18 @@ pub(crate) fn highest_mark(mapping: &Mapping, geometry: Geometry, at: Position, 
 }
 
 /// Adds to a replay what `judge` keeps, and says how many whole batches it was shown. Nothing is taken off any count of
-/// live bytes, so those may come out too high.
+/// live bytes, so those may come out too high. `in_runs` looks up a value from before the replay.
 pub(crate) fn salvage(
     mapping: &Mapping,
     geometry: Geometry,
     (replayed, strays, seed): (&mut Replayed, &Strays, u64),
+    in_runs: &dyn Fn(&[u8]) -> Option<Record>,
     judge: Salvage<'_>,
 ) -> Result<u64> {
     let (mut assembler, mut writes, mut batches) = (Assembler::default(), Pairs::default(), 0);
     // Whether the block before was whole, and whether the batch so far is.
     let (mut is_joined, mut is_whole, mut new_ids_from) = (false, false, u64::MAX);
+    let mut lacks_base = false;
     walk(mapping, geometry, (replayed.end.position, strays), |at, block| {
         let Some((header, data)) = block else {
             is_joined = false;
@@ -122,22 +126,29 @@ pub(crate) fn salvage(
         if !is_joined {
             assembler.reset();
             writes.clear();
-            (is_whole, new_ids_from) = (header.starts_batch, u64::MAX);
+            (is_whole, lacks_base, new_ids_from) = (header.starts_batch, false, u64::MAX);
         }
         if !replayed.segments.contains(&at.segment) {
             replayed.segments.push(at.segment);
         }
         let take = |logged: Logged<'_>| match logged {
             Logged::Write { key, record, .. } => _ = writes.push(key, record.encoded()),
+            Logged::Patch(patch) => {
+                let last = replayed.get(seed, patch.key).or_else(|| in_runs(patch.key));
+                let record = last.and_then(|last| patch.value(&last).filter(|new| new.pointer() == last.pointer()));
+                lacks_base |= record.is_none();
+                writes.push(patch.key, record.unwrap_or_else(|| Record::new(patch.head, Body::Inline(&[]))).encoded());
+            }
             Logged::End { next_id, .. } => {
                 if core::mem::replace(&mut is_whole, true) {
-                    let kept = judge(&Stranded { writes: &writes, new_ids_from });
-                    for ((key, value), _) in writes.iter().zip(kept).filter(|&(_, is_kept)| is_kept) {
+                    let kept = judge(&Stranded { writes: &writes, new_ids_from, lacks_base });
+                    for ((key, value), _) in writes.iter().zip(kept).filter(|&(_, is_kept)| is_kept && !lacks_base) {
                         replayed.insert(geometry, seed, key, value);
                     }
                     batches += 1;
                 }
                 writes.clear();
+                lacks_base = false;
                 replayed.next_id = replayed.next_id.max(next_id);
                 new_ids_from = if next_id == 0 { new_ids_from } else { new_ids_from.min(next_id) };
             }

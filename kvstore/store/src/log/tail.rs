@@ -167,16 +167,28 @@ impl Tail {
             plain_len: form.plain_len(body),
         };
         self.push(body, advice);
-        Record::new(head, Body::Logged(pointer))
+        Record::new(head, Body::Logged(pointer, &[]))
+    }
+
+    #[inline]
+    fn append_encoded(&mut self, space: &mut Space, encode: impl FnOnce(&mut Vec<u8>)) {
+        let mut framing = mem::take(&mut self.framing);
+        framing.clear();
+        encode(&mut framing);
+        self.begin_record(framing.len(), space);
+        self.push(&framing, None);
+        self.framing = framing;
+    }
+
+    /// See [`record::encode_patch`].
+    #[inline(never)]
+    pub fn append_patch(&mut self, space: &mut Space, key: &[u8], record: &Record, follows: Option<(u32, usize)>) {
+        self.append_encoded(space, |out| record::encode_patch(out, key, record, follows));
     }
 
     pub fn end_batch(&mut self, space: &mut Space, next_id: u64, changes: &[(u8, i64)]) {
-        let mut framing = mem::take(&mut self.framing);
-        framing.clear();
-        record::encode_end(&mut framing, next_id, changes);
-        self.begin_record(framing.len(), space);
-        self.push(&framing, None);
-        (self.framing, self.is_between_batches) = (framing, true);
+        self.append_encoded(space, |out| record::encode_end(out, next_id, changes));
+        self.is_between_batches = true;
     }
 
     /// The block at `link`, if the volume does not have it yet.

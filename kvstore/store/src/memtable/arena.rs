@@ -5,7 +5,8 @@
 //! slot:   room u8 | length u8 | LSN u64 | value
 //! ```
 //!
-//! A new value goes in the old slot if it fits, so rewriting the same keys does not fill the table.
+//! A new value goes in the old slot if it fits, so rewriting the same keys does not fill the table. Otherwise
+//! the slot doubles, so neither does a value that keeps growing.
 
 use crate::address::Lsn;
 use alloc::vec::Vec;
@@ -14,6 +15,7 @@ use pavo_api::warm;
 const CHUNK_BYTES: usize = 1 << 16;
 const ENTRY_HEADER_BYTES: usize = 8;
 const SLOT_HEADER_BYTES: usize = 10;
+const SLOT_MAX_BYTES: usize = 252;
 /// Enough for a short key and a small value, whose first slot follows it.
 const WARMED_BYTES: usize = 192;
 
@@ -65,7 +67,7 @@ impl Arena {
 
     fn give_slot(&mut self, id: EntryId, value_len: usize) -> u32 {
         let room = value_len.next_multiple_of(4);
-        debug_assert!(room <= u8::MAX.into(), "a value of {value_len} bytes is too long for a slot");
+        debug_assert!(room <= SLOT_MAX_BYTES, "a value of {value_len} bytes is too long for a slot");
         let (address, chunk) = self.reserve(SLOT_HEADER_BYTES + room);
         chunk.push(room as u8);
         chunk.resize(chunk.len() + SLOT_HEADER_BYTES - 1 + room, 0);
@@ -107,8 +109,9 @@ impl Arena {
     /// Stores the value, and gives the stored copy.
     pub fn set_value(&mut self, id: EntryId, value: &[u8], lsn: Lsn) -> &mut [u8] {
         let mut address = word(self.at(id.0), 4);
-        if usize::from(self.at(address)[0]) < value.len() {
-            address = self.give_slot(id, value.len());
+        let room = usize::from(self.at(address)[0]);
+        if room < value.len() {
+            address = self.give_slot(id, value.len().max(SLOT_MAX_BYTES.min(2 * room)));
         }
         let slot = self.at_mut(address);
         slot[1] = value.len() as u8;

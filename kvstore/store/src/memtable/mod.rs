@@ -80,6 +80,10 @@ impl Entries {
         self.index.find(hash.spread(), same).map(|&(_, id)| id)
     }
 
+    pub fn contains(&self, key: &[u8], hash: KeyHash) -> bool {
+        self.find(key, hash).is_some()
+    }
+
     /// Loads the key's value, which may be a tombstone, and gives the batch that wrote it.
     #[inline]
     pub fn get(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {

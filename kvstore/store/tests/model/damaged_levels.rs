@@ -14,7 +14,7 @@ const SEGMENT_PAGES: u64 = 16;
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
 fn options() -> Options {
-    Options { l0_bytes: 8 << 10, family_bytes: |_| 3, ..tiny() }
+    Options { l0_bytes: 8 << 10, family_bytes: |_| 3, is_compressible: |_, _| false, ..tiny() }
 }
 
 /// In 100 families. Some are long, and tie with others in all that a node holds.
@@ -40,6 +40,9 @@ fn write(store: &Store, model: &mut Model) {
         model.remove(&key);
     } else {
         let body = random().u32(..).to_le_bytes().repeat([5, 5, 20, 200, 1200][random().usize(..5)]);
+        // Half of the overwrites change only the start, and so can be patches.
+        let old = model.get(&key).filter(|_| body[0] % 2 == 0);
+        let body = old.map_or(body.clone(), |old| [&body[..4], &old[4..]].concat());
         txn.put(&key, &body[..4], &body).unwrap();
         model.insert(key.clone(), body);
     }

@@ -9,6 +9,7 @@ mod common;
 mod damaged_levels;
 mod damaged_log;
 mod history;
+mod patches;
 mod workload;
 
 use history::History;
@@ -144,6 +145,7 @@ fn run_seed(seed: u64, coverage: &Mutex<Coverage>, recovery_cuts: &AtomicU64) {
         batch_max_bytes: 256 << 10,
         table_page_segments: pick(rng, &[8, 16, 512]),
         table_pages_kept: pick(rng, &[0, 0, 100]),
+        is_compressible: |key, _| key[0] < 2,
         ..Options::for_memory(0)
     };
     let shape = Shape::varied(rng);

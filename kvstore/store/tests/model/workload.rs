@@ -20,6 +20,7 @@ pub struct Shape {
     /// In every hundred keys, and likewise for writes.
     long_keys: u32,
     deletes: u8,
+    edits: u8,
     body_max: usize,
     takes_snapshots: bool,
 }
@@ -31,6 +32,7 @@ impl Shape {
             key_padding_max: pick(rng, &[1, 20, 300, 955]),
             long_keys: pick(rng, &[0, 0, 2, 20]),
             deletes: pick(rng, &[5, 20, 50]),
+            edits: pick(rng, &[0, 50, 90]),
             body_max: pick(rng, &[100, 400, 3000, 14_000]),
             takes_snapshots: rng.u8(..3) == 0,
         }
@@ -58,6 +60,17 @@ impl Shape {
         rng.fill(&mut body);
         Rc::new((head, body))
     }
+}
+
+/// A value much like an old one.
+fn edited(old: &Value, rng: &mut Rng) -> Value {
+    let (mut head, mut body) = (old.0.clone(), old.1.clone());
+    rng.fill(&mut head);
+    for _ in 0..rng.u8(..3) {
+        let at = rng.usize(..=body.len());
+        body.splice(at..body.len().min(at + rng.usize(..20)), (0..rng.u8(..20)).map(|_| rng.u8(..)));
+    }
+    Rc::new((head, body))
 }
 
 fn value_of(txn: &Txn<'_>, record: &Record) -> Result<Value, Error> {
@@ -173,8 +186,12 @@ impl World {
     }
 
     fn write(&self, txn: &mut Txn<'_>, own: &mut Writes, key: Vec<u8>, rng: &mut Rng) -> Result<(), Error> {
-        let value = (rng.u8(..100) >= self.shape.deletes).then(|| self.shape.value(rng));
-        let was_there = self.expected(own, &key).is_some();
+        let old = self.expected(own, &key);
+        let was_there = old.is_some();
+        let value = (rng.u8(..100) >= self.shape.deletes).then(|| match old {
+            Some(old) if rng.u8(..100) < self.shape.edits => edited(&old, rng),
+            _ => self.shape.value(rng),
+        });
         let is_there = match &value {
             Some(value) if rng.bool() => txn.put(&key, &value.0, &value.1).map(|()| was_there)?,
             Some(value) => txn.get(&key).and_then(|old| txn.put(&key, &value.0, &value.1).map(|()| old.is_some()))?,
