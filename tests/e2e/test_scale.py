@@ -1,10 +1,11 @@
 """What the store writes, and what a large volume costs."""
 
 import json
+import random
 
 from harness import GIB, KIB
 from harness.appliance import pavo
-from harness.data import DataSet
+from harness.data import DataSet, batches
 
 
 def document(number):
@@ -30,6 +31,24 @@ def test_text_is_compressed_and_reads_back_under_either_setting(boot):
     assert client("GETRANGE", "lz4:5", 500, 599) == document(5)[500:600]
     assert client("APPEND", "lz4:5", "!") == len(document(5)) + 1
     assert client("GET", "lz4:5") == document(5) + b"!"
+
+
+def test_edits_of_a_sorted_set_log_little_and_survive_a_power_cut(boot):
+    appliance = boot("--memory", "128M", "--set", "l0-size=1048576")
+    client, chance = appliance.connect(), random.Random(0)
+    scores = {chance.randbytes(16).hex().encode(): chance.randrange(10**9) for _ in range(20_000)}
+    before = client.info()["device_written_bytes"]
+    for members in batches(scores, 1000):
+        assert client.pipeline(["ZADD", "ranks", scores[it], it] for it in members) == [1] * 1000
+    # Whole nodes would come to 2 KB for each.
+    assert client.info()["device_written_bytes"] - before < 800 * len(scores)
+    for members in batches(chance.sample(list(scores), 3000), 1000):
+        assert client.pipeline(["ZREM", "ranks", it] for it in members) == [1] * 1000
+        scores = {member: scores[member] for member in scores.keys() - members}
+    assert client.info()["spills"] > 0
+    appliance.kill()
+    assert pavo("check", appliance.volume).returncode == 0
+    assert boot().connect()("ZRANGE", "ranks", 0, -1) == sorted(scores, key=lambda it: (scores[it], it))
 
 
 def test_ten_terabytes_cost_a_start_and_a_commit_what_ten_gigabytes_do(boot, tmp_path):

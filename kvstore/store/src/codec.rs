@@ -55,6 +55,16 @@ impl<'a> Reader<'a> {
         let len = self.length()?;
         self.take(len)
     }
+
+    /// Appends what [`Writer::sparse`] wrote.
+    pub fn sparse(&mut self, out: &mut Vec<u8>) -> Option<()> {
+        let mut mask = 0;
+        for at in 0..self.length()? {
+            mask = if at % 8 == 0 { self.u8()? } else { mask >> 1 };
+            out.push(if mask & 1 == 0 { 0 } else { self.u8()? });
+        }
+        Some(())
+    }
 }
 
 pub(crate) trait Writer {
@@ -85,6 +95,16 @@ pub(crate) trait Writer {
     fn string(&mut self, bytes: &[u8]) {
         self.length(bytes.len());
         self.bytes(bytes);
+    }
+
+    /// For bytes with many zeros, such as wide ids: their length, then for each eight a bit for each that is not zero,
+    /// and those.
+    fn sparse(&mut self, bytes: &[u8]) {
+        self.length(bytes.len());
+        for group in bytes.chunks(8) {
+            self.u8(group.iter().rev().fold(0, |mask, &byte| mask << 1 | u8::from(byte != 0)));
+            group.iter().filter(|&&byte| byte != 0).for_each(|&byte| self.u8(byte));
+        }
     }
 }
 

@@ -7,7 +7,7 @@
 //! - The batch keeps the whole body, for the case that the collector moves the base before the commit.
 
 use crate::batch::{Batch, Old, Patch};
-use crate::limits::PATCHED_BODY_MAX_BYTES;
+use crate::limits::{PATCHED_BODY_MAX_BYTES, SHORT_KEY_MAX_BYTES};
 use crate::splices;
 use crate::store::Store;
 use crate::value::Record;
@@ -27,6 +27,7 @@ impl Store {
             let room = Record::splices_max_bytes(head).min(base_len / 2).saturating_sub(write.old.splices_len.into());
             if write.is_void
                 || !write.has_logged_body()
+                || key.len() > SHORT_KEY_MAX_BYTES
                 || base.plain_len.is_some()
                 || base_len > PATCHED_BODY_MAX_BYTES
                 || body.len() < base_len - base_len / 4

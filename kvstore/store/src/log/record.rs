@@ -5,18 +5,18 @@
 //! delete:  2 | dead bytes, and if not 0 their segment | key length | key
 //! lost:    4 | as a put, whose body is the damaged block u64 and the length u32 of a body that is given up
 //! packed:  5 | as a put, whose body is [packed](crate::packing) and stays in the log whatever its length
-//! patched: 6 | as a put, whose body is what the [patched](crate::patching) value has after its head
-//! patch:   7 | as a put, whose body is the check u32 of the key's last value in this replay, and more splices
+//! patched: 6 | sparse key | sparse head | length | what the [patched](crate::patching) value has after its head
+//! patch:   7 | sparse key | sparse head | length | the check u32 of the key's last value in this replay, more splices
 //! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
 //! ```
 //!
-//! Every number is a varint. *Dead* names the log record that this write makes garbage, so that recovery restores the
-//! count of live bytes without looking anything up.
+//! Every number is a varint, and *sparse* is [`Writer::sparse`]. *Dead* names the log record that this write makes
+//! garbage, so that recovery restores the count of live bytes without looking anything up.
 
 use super::{DATA_BYTES, Header};
 use crate::address::{Link, SegmentId};
 use crate::codec::{Reader, Writer};
-use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, INLINE_MAX_BYTES, KEY_MAX_BYTES};
+use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, INLINE_MAX_BYTES, KEY_MAX_BYTES, SHORT_KEY_MAX_BYTES};
 use crate::packing;
 use crate::value::{Body, Charge, Pointer, Record};
 use alloc::vec::Vec;
@@ -89,9 +89,12 @@ pub(crate) fn encode_patch(out: &mut Vec<u8>, key: &[u8], record: &Record, follo
         Some((check, known)) => (PATCH, &check.to_le_bytes(), &record.splices()[known..]),
         None => (PATCHED, &[], record.rest()),
     };
-    out.bytes(&[kind, 0]);
-    [key.len(), record.head().len(), check.len() + rest.len()].into_iter().for_each(|len| out.length(len));
-    [key, record.head(), check, rest].into_iter().for_each(|part| out.bytes(part));
+    out.u8(kind);
+    out.sparse(key);
+    out.sparse(record.head());
+    out.length(check.len() + rest.len());
+    out.bytes(check);
+    out.bytes(rest);
 }
 
 /// A patch as the log has it.
@@ -138,6 +141,8 @@ pub(crate) struct Assembler {
     /// The start of a record that is not yet whole.
     partial: Vec<u8>,
     changes: Vec<(u8, i64)>,
+    /// A patch's key and head.
+    names: Vec<u8>,
 }
 
 impl Assembler {
@@ -167,7 +172,7 @@ impl Assembler {
         let mut rest = Reader(&self.partial);
         let result = loop {
             let mut from = rest;
-            match parse(&mut from, &mut self.changes, pointer, &mut visit) {
+            match parse(&mut from, (&mut self.changes, &mut self.names), pointer, &mut visit) {
                 Some(Ok(())) => rest = from,
                 Some(Err(Malformed)) => break Err(Malformed),
                 None => break Ok(()),
@@ -182,7 +187,7 @@ impl Assembler {
 /// `None` means that the record is not yet whole.
 fn parse(
     from: &mut Reader<'_>,
-    changes: &mut Vec<(u8, i64)>,
+    (changes, names): (&mut Vec<(u8, i64)>, &mut Vec<u8>),
     pointer: impl Fn(usize, usize) -> Pointer,
     visit: &mut impl FnMut(Logged<'_>),
 ) -> Option<Result<(), Malformed>> {
@@ -199,13 +204,23 @@ fn parse(
         visit(Logged::End { next_id, changes });
         return Some(Ok(()));
     }
+    if matches!(kind, PATCHED | PATCH) {
+        names.clear();
+        let key_len = from.sparse(names).map(|()| names.len())?;
+        let ((key, head), body) = (from.sparse(names).map(|()| names.split_at(key_len))?, from.string()?);
+        if key.len() > SHORT_KEY_MAX_BYTES || head.len() > HEAD_MAX_BYTES {
+            return Some(Err(Malformed));
+        }
+        visit(Logged::Patch(LoggedPatch { key, head, body, follows: kind == PATCH }));
+        return Some(Ok(()));
+    }
     let dead = match from.varint()? as u32 {
         0 => None,
         bytes => Some(Charge { bytes, segment: SegmentId(from.varint()? as u32) }),
     };
     let key_len = from.length()?;
     let (head_len, body_len) = if kind == DELETE { (0, 0) } else { (from.length()?, from.length()?) };
-    if !matches!(kind, PUT | DELETE | LOST | PACKED | PATCHED | PATCH)
+    if !matches!(kind, PUT | DELETE | LOST | PACKED)
         || key_len > KEY_MAX_BYTES
         || head_len > HEAD_MAX_BYTES
         || body_len > BODY_MAX_BYTES
@@ -214,10 +229,6 @@ fn parse(
     }
     let (key, head, body) = (from.take(key_len)?, from.take(head_len)?, from.take(body_len)?);
     let record = match kind {
-        PATCHED | PATCH => {
-            visit(Logged::Patch(LoggedPatch { key, head, body, follows: kind == PATCH }));
-            return Some(Ok(()));
-        }
         DELETE => Record::TOMBSTONE,
         LOST => match decode_loss(body) {
             Some(loss) => Record::new(head, loss),
