@@ -202,7 +202,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     /// Forgets what a page held before it is put, unless a core is reading that now.
     pub fn drop_outdated(&mut self, frame: Frame) {
         let slot = &self.table[frame];
-        assert!(!matches!(slot.state, State::Dirty(_) | State::Writing), "block {} was put twice", slot.page);
+        assert!(!matches!(slot.state, State::Dirty(_) | State::Writing), "block {} was put twice", { slot.page });
         let mut leaving = List::EMPTY;
         self.drop_page(frame, &mut leaving);
         self.shoot_down(leaving);

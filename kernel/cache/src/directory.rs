@@ -35,6 +35,8 @@ struct Place {
     slot: UnsafeCell<Slot>,
 }
 
+const _: () = assert!(size_of::<Place>() == 64, "a place is one cache line");
+
 // SAFETY: the slot is handed out only as a pointer, whose user answers for it.
 unsafe impl Sync for Place {}
 

@@ -54,7 +54,9 @@ pub enum State {
     Gone(Option<Failure>),
 }
 
+/// Without padding at its end, it fits one cache line with the rest of its frame's place in the directory.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub struct Slot {
     pub page: PageNo,
     pub state: State,
