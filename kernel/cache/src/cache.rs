@@ -317,6 +317,9 @@ impl<D: Device, M: Memory> Cache<D, M> {
     /// Maps a readable page. Its place is occupied only while zeros stand in for it.
     #[inline]
     pub fn map(&mut self, frame: Frame) -> Result<(), MapError> {
+        if !self.has_table_room() {
+            return Err(MapError::TooManyTables);
+        }
         let slot = &mut self.table[frame];
         self.memory.map(slot.page, frame)?;
         slot.mapped = true;

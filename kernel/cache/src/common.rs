@@ -25,6 +25,8 @@ pub struct Common {
     pub readers: Arc<Readers>,
     pub gauges: Box<[Padded<Gauges>]>,
     pub limit_pages: AtomicU32,
+    /// No page is mapped while there are this many page tables.
+    pub page_tables_limit: AtomicU32,
     /// Frames that the shards have from the pool, spare ones included.
     pub taken_pages: AtomicU32,
     /// Counts the batches of frames that shards have taken, so that the ages of their pages can be compared.
@@ -40,6 +42,7 @@ impl Common {
             readers: Arc::default(),
             gauges: (0..shards).map(|_| Padded::default()).collect(),
             limit_pages: AtomicU32::new(frames),
+            page_tables_limit: AtomicU32::new(0),
             taken_pages: AtomicU32::new(0),
             ticks: AtomicU32::new(0),
             failure: Once::new(),

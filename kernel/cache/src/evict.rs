@@ -115,8 +115,8 @@ impl<D: Device, M: Memory> Cache<D, M> {
 
     #[inline]
     fn take_accessed(&mut self, frame: Frame) -> bool {
-        let slot = &self.table[frame];
-        slot.mapped && self.memory.take_accessed(slot.page)
+        let slot = &mut self.table[frame];
+        core::mem::take(&mut slot.was_accessed) | (slot.mapped && self.memory.take_accessed(slot.page))
     }
 
     /// As [`crate::common::Gauges::next_victim`].

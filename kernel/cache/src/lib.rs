@@ -15,6 +15,7 @@ mod evict;
 mod io;
 pub mod limits;
 mod memory;
+mod page_tables;
 mod pager;
 mod supply;
 mod table;

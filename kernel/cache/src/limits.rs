@@ -24,6 +24,26 @@ pub const ARRIVALS_MAX_PAGES: u32 = 4096;
 /// Pages evicted for one shootdown, which costs every busy core its TLB. A small cache evicts a 64th of itself.
 pub const EVICTION_BATCH_MAX_PAGES: u32 = 512;
 
+/// Page tables of all levels take one part in this many of the whole cache's size. That is a little under 5%, so that
+/// the heap can grow somewhat before the cache hears of it.
+pub const PAGE_TABLES_DIVISOR: u32 = 21;
+
+/// The tables that mapping one page may make.
+pub const PAGE_TABLES_PER_PAGE_MAX: u32 = 3;
+
+/// However small the cache is, a page is mapped while there are fewer tables than this.
+pub const PAGE_TABLES_MIN: u32 = PAGE_TABLES_PER_PAGE_MAX + 1;
+
+/// One step of shedding page tables passes an eighth of their share, up to this, and unmaps up to this many pages.
+pub const SHED_STEP_MAX_TABLES: u32 = 256;
+pub const SHED_STEP_MAX_PAGES: usize = 512;
+
+/// If this many steps have made no room, the next ones take tables that are in use too.
+pub const SHED_SPARING_STEPS: u32 = 16;
+
+/// A fault yields after this many steps.
+pub const SHED_FAULT_STEPS_MAX: u32 = SHED_SPARING_STEPS + 4;
+
 /// Fibers parked in the cache. Any more take turns by yielding.
 pub const WAITERS_MAX: usize = 16384;
 

@@ -14,6 +14,8 @@ pub struct Frame(pub u32);
 pub enum MapError {
     /// The pool had no frame for a page table. The cache frees some and tries again.
     NoTable,
+    /// The page tables fill their share. Only the cache says this, and it frees some and tries again.
+    TooManyTables,
     /// The page is mapped already.
     Occupied,
 }
@@ -64,8 +66,13 @@ pub unsafe trait Memory: Send + 'static {
     /// needs no shootdown.
     fn take_accessed(&mut self, page: PageNo) -> bool;
 
-    /// How many frames the window's page tables hold.
+    /// How many frames the window's page tables hold, at all levels. Called for each page that is mapped.
     fn table_frames(&self) -> u64;
+
+    /// Moves a hand, which all shards share, past the next of the tables that map pages, round and round the window.
+    /// Lists as many of that table's frames as fit, and says how many. With `spares_used` it lists none if the table
+    /// was made or used since the hand last passed it.
+    fn pass_table(&mut self, spares_used: bool, frames: &mut [Frame]) -> usize;
 
     /// Adds one to the calling fiber's count of waits for a read.
     fn count_fiber_fault();

@@ -1,7 +1,8 @@
 //! The shards' locks, the ways in which fibers wait under them, and the system's entry points.
 //!
 //! Each core has a shard: a queue of the device, spare frames, and the clean and dirty pages that it read or put. A
-//! core takes another's lock only to wait for a page that the other is reading, or to evict, drop or sync its pages.
+//! core takes another's lock only to wait for a page that the other is reading, or to evict, unmap, drop or sync its
+//! pages.
 
 use crate::cache::{Cache, StandIn};
 use crate::common::Common;
@@ -175,11 +176,13 @@ impl<D: Device, M: Memory> Pager<D, M> {
                     }
                 },
             };
-            if cache.table[frame].mapped
-                || cache.table[frame].is_readable() && cache.map(frame) != Err(MapError::NoTable)
-            {
+            if cache.table[frame].mapped {
                 break;
             }
+            let refusal = match cache.table[frame].is_readable().then(|| cache.map(frame)) {
+                Some(Ok(()) | Err(MapError::Occupied)) => break,
+                outcome => outcome.and_then(Result::err),
+            };
             cache.pin(frame);
             if cache.table[frame].is_arriving() {
                 cache.hurry(frame);
@@ -188,6 +191,8 @@ impl<D: Device, M: Memory> Pager<D, M> {
                 while cache.table[frame].is_arriving() {
                     self.wait(&mut cache, Event::Read(frame));
                 }
+            } else if refusal == Some(MapError::TooManyTables) {
+                self.make_table_room(&mut cache);
             } else if !self.refill_pool(&mut cache) {
                 self.wait(&mut cache, Event::Frame);
             }

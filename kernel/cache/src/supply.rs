@@ -8,6 +8,7 @@ use crate::cache::Cache;
 use crate::device::Device;
 use crate::limits::{CACHE_MIN_PAGES, EVICTION_BATCH_MAX_PAGES, RECLAIM_LOCK_WAIT_MS, RECLAIM_STEP_PAGES};
 use crate::memory::{Frame, Memory};
+use crate::page_tables::page_tables_limit;
 use crate::pager::{Locked, Pager};
 use crate::table::{List, State};
 use core::sync::atomic::Ordering::Relaxed;
@@ -26,8 +27,11 @@ impl<D: Device, M: Memory> Cache<D, M> {
         reachable.min(common.limit_pages.load(Relaxed)).max(common.min_pages())
     }
 
+    #[inline(never)]
     pub fn update_share(&mut self) {
-        self.share_pages = self.capacity() / self.common.shards();
+        let (capacity, shards) = (self.capacity(), self.common.shards());
+        self.share_pages = capacity / shards;
+        self.common.page_tables_limit.store(page_tables_limit(capacity, shards), Relaxed);
     }
 
     #[inline]
@@ -148,7 +152,8 @@ impl<D: Device, M: Memory> Pager<D, M> {
         found
     }
 
-    /// Gives the pool up to `frames` spare frames and clean pages, and says how many.
+    /// Gives the pool up to `frames` spare frames and clean pages, and says how many. It also frees the page tables
+    /// that are over the share of a cache of the new size.
     ///
     /// It does not switch fibers, wake them or allocate, so the heap may call it. If the heap was itself called under
     /// a shard's lock, by a driver or the scheduler, this gives 0.
@@ -165,6 +170,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
             };
             given += more;
         }
+        self.shed_tables(u32::MAX);
         given
     }
 
@@ -181,7 +187,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
     }
 
     /// The holder may be a driver that waits for the heap, whose lock the caller holds.
-    fn lock_soon(&self, shard: usize) -> Option<Locked<'_, D, M>> {
+    pub(crate) fn lock_soon(&self, shard: usize) -> Option<Locked<'_, D, M>> {
         let (lock, mut guard, mut deadline) = (&self.shards[shard], None, None);
         spin_until(|| {
             guard = if lock.is_locked() { None } else { lock.try_lock() };

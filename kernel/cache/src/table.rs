@@ -66,6 +66,8 @@ pub struct Slot {
     pub class: Class,
     pub advice: Option<CacheAdvice>,
     pub mapped: bool,
+    /// Its accessed bit, from when it was unmapped to free a page table.
+    pub was_accessed: bool,
     pub released: bool,
     /// The tick at which it entered its rank.
     pub ranked_at: u32,
@@ -82,6 +84,7 @@ impl Slot {
         class: Class(0),
         advice: None,
         mapped: false,
+        was_accessed: false,
         released: false,
         ranked_at: 0,
         previous: NONE,

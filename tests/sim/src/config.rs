@@ -19,6 +19,8 @@ pub struct Config {
     pub cores: usize,
     /// A machine gets more if this is less than 16 for each core.
     pub cache_frames: u32,
+    /// How many entries a page table has, if tables take frames. With a few, a small disk is like a vast one.
+    pub table_entries: Option<u64>,
     /// What [`pavo_api::Runtime::stats`] reports.
     pub memory_bytes: u64,
     /// The chance of a fiber switch before each access to the volume.
@@ -47,6 +49,7 @@ impl Default for Config {
             volume_pages: 2048,
             cores: 1,
             cache_frames: 32,
+            table_entries: None,
             memory_bytes: 128 << 20,
             switch_chance: 0.1,
             preemption_chance: 0.1,

@@ -24,6 +24,7 @@ mod memory;
 mod preemption;
 mod runtime;
 mod seeds;
+mod tables;
 mod volume;
 mod world;
 

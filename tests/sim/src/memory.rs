@@ -2,6 +2,7 @@
 //!
 //! It asserts what real page tables would need: that a frame is neither freed nor changed while a core can reach it.
 
+use crate::tables::{LEVELS, Tables};
 use crate::world::world;
 use pavo_api::block::{BLOCK_BYTES, Block};
 use pavo_api::sync::SpinLock;
@@ -9,7 +10,9 @@ use pavo_api::{PageNo, Readers, Window};
 use pavo_cache::{Frame, MapError, Memory};
 use std::cell::Cell;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 /// A simulated disk may be larger, but only its first 1 GiB can be used. The system backs only the pages that are used.
 const WINDOW_PAGES: usize = 1 << 18;
@@ -62,7 +65,7 @@ enum Entry {
 thread_local!(static ACCESSED: Cell<Vec<bool>> = const { Cell::new(Vec::new()) });
 
 /// Sets a page's accessed bit, and gives what it was.
-pub fn swap_accessed(page: PageNo, accessed: bool) -> bool {
+fn swap_accessed(page: PageNo, accessed: bool) -> bool {
     let mut bits = ACCESSED.take();
     bits.resize(bits.len().max(page.0 as usize + 1), false);
     let before = std::mem::replace(&mut bits[page.0 as usize], accessed);
@@ -78,22 +81,74 @@ struct PageTables {
     reachable: Vec<bool>,
 }
 
+/// What is read or changed with no spin lock, so with no chance of a stall.
+struct Usage {
+    tables: Option<Mutex<Tables>>,
+    /// Tables that are in use or wait for a shootdown. Those beyond the reserve keep frames of the pool from the cache.
+    table_frames: AtomicU32,
+    reserve_frames: u32,
+    pages_mapped: AtomicU64,
+    next_window_holds: AtomicBool,
+}
+
+impl Usage {
+    fn with_tables<R>(&self, act: impl FnOnce(&mut Tables) -> R) -> Option<R> {
+        self.tables.as_ref().map(|tables| act(&mut tables.lock().expect("no fiber has panicked")))
+    }
+
+    /// How many frames of the pool the tables would take if there were so many more.
+    fn frames_from_pool(&self, more: u32) -> u32 {
+        (self.table_frames.load(Relaxed) + more).saturating_sub(self.reserve_frames)
+    }
+}
+
 #[derive(Clone)]
 pub struct SimMemory {
     arena: Arc<Arena>,
     tables: Arc<SpinLock<PageTables>>,
+    usage: Arc<Usage>,
     unmapped: Vec<Frame>,
+    emptied_tables: u32,
 }
 
 impl SimMemory {
     pub fn new(arena: Arc<Arena>) -> Self {
         let (free, reachable) = ((0..arena.frames).map(Frame).collect(), vec![false; arena.frames as usize]);
         let tables = Arc::new(SpinLock::new(PageTables { free, entries: Vec::new(), reachable }));
-        Self { tables, unmapped: Vec::new(), arena }
+        let usage = Arc::new(Usage {
+            tables: world(|world| world.config.table_entries).map(|entries| Mutex::new(Tables::new(entries))),
+            table_frames: AtomicU32::new(0),
+            reserve_frames: (2 * LEVELS * pavo_api::cores::count()) as u32,
+            pages_mapped: AtomicU64::new(0),
+            next_window_holds: AtomicBool::new(false),
+        });
+        Self { tables, usage, unmapped: Vec::new(), emptied_tables: 0, arena }
+    }
+
+    /// Sets the accessed bits that a load would.
+    pub fn note_access(&self, page: PageNo) {
+        swap_accessed(page, true);
+        self.usage.with_tables(|tables| tables.note_access(page));
+    }
+
+    /// Makes the next window one whose readers hold their pages, as the kernel's do.
+    ///
+    /// # Safety
+    /// It cannot fault, so only pages that are mapped may be read through it.
+    pub unsafe fn let_next_window_hold(&self) {
+        self.usage.next_window_holds.store(true, Relaxed);
+    }
+
+    pub fn pages_mapped(&self) -> u64 {
+        self.usage.pages_mapped.load(Relaxed)
     }
 
     fn show(&mut self, page: PageNo, entry: Entry, block: &Block) -> Result<(), MapError> {
-        let (index, entries) = (page.0 as usize, &mut self.tables.lock().entries);
+        let (index, PageTables { free, entries, .. }) = (page.0 as usize, &mut *self.tables.lock());
+        let missing = self.usage.with_tables(|tables| tables.missing(page)).unwrap_or(0);
+        if self.usage.frames_from_pool(missing) as usize > free.len() {
+            return Err(MapError::NoTable);
+        }
         entries.resize(entries.len().max(index + 1), Entry::Absent);
         assert!(self.unmapped.is_empty(), "page {page} is mapped before a shootdown");
         match (entries[index], entry) {
@@ -101,6 +156,9 @@ impl SimMemory {
             (Entry::Frame(_), Entry::Frame(_)) => panic!("page {page} has two frames"),
             _ => return Err(MapError::Occupied),
         }
+        self.usage.with_tables(|tables| tables.add(page));
+        self.usage.table_frames.fetch_add(missing, Relaxed);
+        self.usage.pages_mapped.fetch_add(1, Relaxed);
         swap_accessed(page, false);
         // SAFETY: the page was not mapped, so no fiber is looking at it.
         unsafe { self.arena.block(index).write(*block) };
@@ -115,11 +173,12 @@ unsafe impl Memory for SimMemory {
     }
 
     fn free_frames(&self) -> u32 {
-        self.tables.lock().free.len() as u32
+        self.tables.lock().free.len() as u32 - self.usage.frames_from_pool(0)
     }
 
     fn allocate(&mut self) -> Option<Frame> {
-        self.tables.lock().free.pop()
+        let free = &mut self.tables.lock().free;
+        if free.len() > self.usage.frames_from_pool(0) as usize { free.pop() } else { None }
     }
 
     fn free(&mut self, frame: Frame) {
@@ -136,7 +195,11 @@ unsafe impl Memory for SimMemory {
         u64::MAX
     }
 
-    fn window(&self, _: Arc<Readers>) -> Window {
+    fn window(&self, readers: Arc<Readers>) -> Window {
+        if self.usage.next_window_holds.swap(false, Relaxed) {
+            // SAFETY: whoever asked for this reads only mapped pages, and the cache tells `readers` of unmappings.
+            return unsafe { Window::faulting(self.arena.base.as_ptr().cast(), WINDOW_PAGES as u64, readers) };
+        }
         // SAFETY: the volume keeps the arena alive, and a page of the window changes only when it is mapped anew.
         unsafe { Window::touched(self.arena.base.as_ptr().cast(), WINDOW_PAGES as u64) }
     }
@@ -154,7 +217,9 @@ unsafe impl Memory for SimMemory {
     }
 
     fn unmap(&mut self, page: PageNo) {
-        match std::mem::replace(&mut self.tables.lock().entries[page.0 as usize], Entry::Absent) {
+        let entries = &mut self.tables.lock().entries;
+        self.emptied_tables += self.usage.with_tables(|tables| tables.remove(page)).unwrap_or(0);
+        match std::mem::replace(&mut entries[page.0 as usize], Entry::Absent) {
             Entry::Absent => panic!("page {page} is not mapped"),
             Entry::Zeros => {}
             Entry::Frame(frame) => {
@@ -168,6 +233,7 @@ unsafe impl Memory for SimMemory {
 
     fn shoot_down(&mut self) {
         self.unmapped.drain(..).for_each(|frame| self.tables.lock().reachable[frame.0 as usize] = false);
+        self.usage.table_frames.fetch_sub(std::mem::take(&mut self.emptied_tables), Relaxed);
     }
 
     fn take_accessed(&mut self, page: PageNo) -> bool {
@@ -175,7 +241,18 @@ unsafe impl Memory for SimMemory {
     }
 
     fn table_frames(&self) -> u64 {
-        0
+        self.usage.table_frames.load(Relaxed).into()
+    }
+
+    fn pass_table(&mut self, spares_used: bool, frames: &mut [Frame]) -> usize {
+        let entries = &self.tables.lock().entries;
+        let passed = self.usage.with_tables(Tables::pass).flatten();
+        let Some((pages, _)) = passed.filter(|&(_, is_used)| !(is_used && spares_used)) else { return 0 };
+        let mapped = pages.filter_map(|page| match entries.get(page as usize) {
+            Some(&Entry::Frame(frame)) => Some(frame),
+            _ => None,
+        });
+        frames.iter_mut().zip(mapped).map(|(place, frame)| *place = frame).count()
     }
 
     fn count_fiber_fault() {

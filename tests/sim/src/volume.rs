@@ -1,16 +1,16 @@
 //! The real pager, with a chance of a fiber switch wherever the API allows one.
 
 use crate::device::SimDevice;
-use crate::memory::{Arena, SimMemory, swap_accessed};
+use crate::memory::{Arena, SimMemory};
 use crate::world::world;
 use pavo_api::block::Payload;
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
-use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
+use pavo_api::{Class, DeviceError, Mapping, PageNo, ReadError, Volume, Window};
 use pavo_cache::Pager;
 use std::sync::Arc;
 
-pub struct SimVolume(Pager<SimDevice, SimMemory>);
+pub struct SimVolume(Pager<SimDevice, SimMemory>, SimMemory);
 
 impl SimVolume {
     pub(crate) fn new(frames: u32) -> Self {
@@ -19,9 +19,8 @@ impl SimVolume {
         let cores = pavo_api::cores::count();
         let queues = if cores > 1 && world(|world| world.chance(0.2)) { cores / 2 } else { cores };
         let memory = SimMemory::new(arena.clone());
-        Self(Pager::new((0..queues).map(|queue| SimDevice { arena: arena.clone(), queue }).collect(), || {
-            memory.clone()
-        }))
+        let queues = (0..queues).map(|queue| SimDevice { arena: arena.clone(), queue }).collect();
+        Self(Pager::new(queues, || memory.clone()), memory)
     }
 
     pub(crate) fn poll(&self) -> bool {
@@ -36,6 +35,20 @@ impl SimVolume {
     /// What the kernel's heap would do to get frames.
     pub fn reclaim(&self, frames: u32) -> u32 {
         self.0.reclaim(frames)
+    }
+
+    /// Runs `act` while this core holds a page, as the kernel's readers do. For a machine with one core.
+    pub fn while_holding(self: &Arc<Self>, page: PageNo, act: impl FnOnce()) -> Result<(), ReadError> {
+        assert_eq!(pavo_api::cores::count(), 1, "another core could unmap the page before it is held");
+        self.touch(page)?;
+        // SAFETY: the page was just mapped, and no other fiber runs before it is read.
+        unsafe { self.1.let_next_window_hold() };
+        Mapping::new(self.clone()).read(page, |_| act())
+    }
+
+    /// How many times a page has been mapped, since the boot.
+    pub fn pages_mapped(&self) -> u64 {
+        self.1.pages_mapped()
     }
 
     /// Some switches last as long as a read and use up an unpark, as a real fault does.
@@ -68,7 +81,7 @@ impl Volume for SimVolume {
 
     fn touch(&self, page: PageNo) -> Result<(), ReadError> {
         self.after_switch().touch(page)?;
-        swap_accessed(page, true);
+        self.1.note_access(page);
         Ok(())
     }
 

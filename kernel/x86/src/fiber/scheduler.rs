@@ -3,7 +3,7 @@
 use super::table::{NEVER, State};
 use super::{COUNT, SCHEDULER, stack_of, switch, table};
 use crate::limits::{RELAX_US, RESERVE_FRAMES, ROUND_MAX_FIBERS, STACK_BASE_FRAMES, STACK_SPARE_DIVISOR, TICK_MS, TURN_REPORTED_MS};
-use crate::memory::{self, PAGE_BYTES, frames, heap, stacks, tlb};
+use crate::memory::{self, PAGE_BYTES, frames, heap, stacks, tlb, window};
 use crate::{apic, clock, cpu, smp};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -186,6 +186,8 @@ pub fn relax() {
 fn tick(ticks: u64) {
     // QEMU's emulator sizes its TLB only when all of it is flushed, and otherwise keeps one far too small.
     tlb::flush();
+    // Free frames go to the heap with no word to the cache, yet they count in the share of its page tables.
+    window::reclaim(0);
     count_work();
     if !ticks.is_multiple_of(TIDY_TICKS) {
         return;

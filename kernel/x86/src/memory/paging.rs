@@ -53,8 +53,13 @@ pub static TOP: PageTable = PageTable([const { AtomicUsize::new(0) }; _]);
 /// Level 0 maps pages, and level 3 is the top.
 #[inline(always)]
 fn entry_in(table: usize, address: usize, level: usize) -> &'static AtomicUsize {
+    &entries(table)[address >> (12 + 9 * level) & 511]
+}
+
+#[inline(always)]
+fn entries(table: usize) -> &'static [AtomicUsize; 512] {
     // SAFETY: a table is mapped at its physical address, and is freed only by the owner of its entries.
-    unsafe { &(*((table & ADDRESS) as *const PageTable)).0[address >> (12 + 9 * level) & 511] }
+    unsafe { &(*((table & ADDRESS) as *const PageTable)).0 }
 }
 
 #[inline(always)]
@@ -154,6 +159,48 @@ pub fn neighbours(address: usize, is_settled: impl Fn() -> bool) -> usize {
         }
     }
     (entry & COUNT) / COUNT_ONE
+}
+
+/// A lowest table, by the entry that points to it.
+pub struct LowestTable {
+    entry: &'static AtomicUsize,
+    /// The end of the addresses that it maps.
+    pub end: usize,
+}
+
+impl LowestTable {
+    /// The first in a range that starts where a table would, and has no huge pages. No table there may be made or freed
+    /// while the result is in use.
+    #[inline(never)]
+    pub fn first_in(Range { start: mut address, end }: Range<usize>) -> Option<Self> {
+        let (mut table, mut level) = (top(), 3);
+        while address < end {
+            let shift = 12 + 9 * level;
+            let rest = &entries(table)[address >> shift & 511..];
+            let absent = rest.iter().take_while(|entry| entry.load(Relaxed) & PRESENT == 0).count();
+            if absent > 0 {
+                address = ((address >> shift) + absent).checked_mul(1 << shift).filter(|&next| next < end)?;
+            }
+            (table, level) = match rest.get(absent) {
+                Some(entry) if level == 1 => return Some(Self { entry, end: address + HUGE_BYTES }),
+                Some(entry) => (entry.load(Relaxed), level - 1),
+                None => (top(), 3),
+            };
+        }
+        None
+    }
+
+    /// Whether it was made, or a core walked through it, since this was last asked.
+    pub fn take_accessed(&self) -> bool {
+        self.entry.fetch_and(!ACCESSED, Relaxed) & ACCESSED != 0
+    }
+
+    /// The frames that it maps. Those that come or go meanwhile may be missed, or make it miss others.
+    pub fn frames(&self) -> impl Iterator<Item = usize> {
+        let table = self.entry.load(Relaxed);
+        let present = entries(table).iter().map(|entry| entry.load(Relaxed)).filter(|entry| entry & PRESENT != 0);
+        present.take((table & COUNT) / COUNT_ONE).map(|entry| entry & ADDRESS)
+    }
 }
 
 /// Makes the tables for a page and keeps them for good, so that mapping it will need no frame and no lock.

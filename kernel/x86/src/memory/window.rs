@@ -1,9 +1,10 @@
 //! The window in which the volume is mapped, and the page cache's place in the machine.
 //!
 //! Cores map and unmap side by side. A change holds the lock of its lowest table's stripe, so a table that has pages
-//! stays, and with it those above. Only making or freeing a table takes a lock that all cores share.
+//! stays, and with it those above. Only making or freeing a table, or choosing one to free, takes a lock that all
+//! cores share.
 
-use super::paging::{self, Access, Shootdown};
+use super::paging::{self, Access, LowestTable, Shootdown};
 use super::{PAGE_BYTES, frames, layout};
 use crate::fiber::{self, Poller};
 use crate::limits::{CACHE_FLOOR_FRAMES, DEVICE_HALT_MAX_MS, RESERVE_FRAMES, STACK_RESERVE_FRAMES};
@@ -28,7 +29,8 @@ static ZEROS: ZeroPage = ZeroPage([0; _]);
 
 const TABLE_PAGES: u64 = 512;
 static STRIPES: [Padded<SpinLock<()>>; 256] = [const { Padded(SpinLock::new(())) }; _];
-static STRUCTURE: Padded<SpinLock<()>> = Padded(SpinLock::new(()));
+/// Guards which tables there are, and holds the address of [`Memory::pass_table`]'s hand.
+static STRUCTURE: Padded<SpinLock<usize>> = Padded(SpinLock::new(layout::WINDOW));
 /// Goes up after a table is unlinked and before its frame is reused.
 static UNLINKS: Padded<AtomicU64> = Padded(AtomicU64::new(0));
 
@@ -197,8 +199,20 @@ unsafe impl Memory for WindowMemory {
         paging::take_accessed(address(page))
     }
 
+    #[inline]
     fn table_frames(&self) -> u64 {
         TABLE_FRAMES.load(Relaxed) as u64
+    }
+
+    fn pass_table(&mut self, spares_used: bool, frames: &mut [Frame]) -> usize {
+        let mut hand = STRUCTURE.lock();
+        let first_from = |start| LowestTable::first_in(start..layout::WINDOW + layout::WINDOW_BYTES);
+        let Some(table) = first_from(*hand).or_else(|| first_from(layout::WINDOW)) else { return 0 };
+        *hand = table.end;
+        if table.take_accessed() && spares_used {
+            return 0;
+        }
+        frames.iter_mut().zip(table.frames()).map(|(place, frame)| *place = Frame((frame / PAGE_BYTES) as u32)).count()
     }
 
     #[inline]
