@@ -116,7 +116,8 @@ fn work(volume: Arc<SimVolume>, model: &Model, faulty: bool) {
 #[test]
 fn reads_give_what_was_put_and_synced_pages_survive_power_cuts() {
     for_seeds(0..400, |seed| {
-        let mut sim = Sim::new(seed, Config::varied(seed, PAGES + WORKERS * 5));
+        let table_entries = [None, Some(2), Some(8)][seed as usize % 3];
+        let mut sim = Sim::new(seed, Config { table_entries, ..Config::varied(seed, PAGES + WORKERS * 5) });
         let model: Model = Rc::new(RefCell::new(vec![None; PAGES as usize]));
         for boot in 0..4 {
             let cut = [Cut::Never, Cut::AfterSteps(sim.rng.u64(..800)), Cut::AfterEvents(sim.rng.u64(..400))];
