@@ -16,7 +16,7 @@ use pavo_api::{Class, DeviceError, Mapping, PageNo, log, runtime};
 
 const MIB_PAGES: u64 = 256;
 const READERS: u64 = 50;
-/// With a page table each, these take twice the memory of a 128 MiB machine.
+/// These take more than the cache of a 128 MiB machine.
 const SCATTERED_PAGES: u64 = 32_768;
 const SIZE_POLLS: u64 = 10;
 
