@@ -21,7 +21,7 @@ mutate() {
     exit 1
   fi
   printf '%s\n' "${original/"$3"/"$4"}" >"$file"
-  cargo test --locked -q -p pavo-store --test model "${5:-the_store}" >../log 2>&1 || true
+  cargo test --locked -q -p pavo-store --tests "${5:-the_store}" >../log 2>&1 || true
   if ! grep -m1 -oE '^---- \S+' ../log | sed "s/^/without $name: /"; then
     echo "without $name: NOT NOTICED"
     tail ../log
@@ -35,9 +35,9 @@ mutate "the flush of a commit's data" engine/commit.rs 'store.mapping.sync().map
 mutate "the first slot's flush" superblock.rs 'mapping.sync()?;' 'if slot != first { mapping.sync()?; }'
 mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == first { mapping.sync()?; }'
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
-mutate "the collector's pointer check" write.rs 'is_collector && now != write.old;' 'is_collector && false;'
-mutate "the collector's check of splices" write.rs '&& now != write.old;' '&& now.pointer != write.old.pointer;' edits_and
-mutate "a patch's check of its base" batch.rs ' && self.writes[patch.write].old == patch.old' '' edits_and
+mutate "the collector's pointer check" write.rs 'is_collector && now != write.old;' 'false;' gives_way
+mutate "the collector's check of splices" write.rs '&& now != write.old;' '&& now.pointer != write.old.pointer;' gives_way
+mutate "a patch's check of its base" batch.rs ' && self.writes[patch.write].old == patch.old' '' base_has_moved
 mutate "a salvage's check of patches" log/record.rs 'from.u32()? == last.check()' 'from.u32().is_some()' a_salvage
 mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log
 mutate "a lookup's look at the gaps" version.rs 'gap.depth <= depth && gap.covers(key)' 'gap.depth == Depth::TOP' damage_gives

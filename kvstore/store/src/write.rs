@@ -221,3 +221,75 @@ fn pause(permille: u32) {
         runtime().sleep(Duration::from_nanos(left));
     }
 }
+
+/// Each race between a writer and the collector, with one between the other's lookup and its commit.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+    use alloc::sync::Arc;
+    use alloc::vec;
+    use alloc::vec::Vec;
+    use pavo_api::Mapping;
+    use pavo_sim::{Config, Cut, Sim};
+
+    const KEY: &[u8] = b"key";
+
+    fn body(first: u8, rest: u8) -> Vec<u8> {
+        [vec![first], vec![rest; 499]].concat()
+    }
+
+    /// A batch that has looked up the key, and is about to be committed.
+    fn prepared<'s>(store: &'s Store, body: &[u8], tier: Tier) -> impl FnOnce() + use<'s> {
+        let (mut batch, hash, version) = (Batch::default(), store.hash(KEY), store.view().version.clone());
+        let (old, _) = store.lookup_old(&version, KEY, hash).unwrap().unwrap();
+        batch.push(KEY, hash, Some((b"", body)), old, None);
+        if tier == Tier::Write {
+            store.find_patches(&version, &mut batch);
+        }
+        move || _ = store.write(&mut batch, tier, version.spills, &mut |_| {}).unwrap()
+    }
+
+    fn assert_ends_with(expected: &[u8], race: impl FnOnce(&Store)) {
+        let options = Options { is_compressible: |_, _| false, segment_pages: 16, ..Options::for_memory(0) };
+        let mut sim = Sim::new(0, Config { volume_pages: 4096, ..Config::default() });
+        sim.boot(Cut::Never, |volume| {
+            let mapping = Arc::new(Mapping::new(volume));
+            crate::format(&mapping, &options).unwrap();
+            let store = Store::open(mapping, options.clone()).unwrap();
+            prepared(&store, &body(0, 0), Tier::Write)();
+            race(&store);
+            let (mut txn, mut found) = (store.begin(), Vec::new());
+            let record = txn.get(KEY).unwrap().unwrap();
+            txn.read(&record, 0..record.body_len(), &mut found).unwrap();
+            assert_eq!(found, expected);
+            let charged = record.charge(KEY, store.geometry).unwrap();
+            assert_eq!(store.state.lock().space.live_now(charged.segment), charged.bytes.into());
+        });
+    }
+
+    #[test]
+    fn the_collector_gives_way_to_a_write_or_a_patch() {
+        for newer in [body(1, 1), body(1, 0)] {
+            assert_ends_with(&newer, |store| {
+                let collect = prepared(store, &body(0, 0), Tier::LogCollector);
+                prepared(store, &newer, Tier::Write)();
+                collect();
+            });
+        }
+    }
+
+    #[test]
+    fn a_patch_whose_base_has_moved_is_written_whole() {
+        assert_ends_with(&body(1, 0), |store| {
+            let patch = prepared(store, &body(1, 0), Tier::Write);
+            // So that the base moves to another segment.
+            let mut txn = store.begin();
+            txn.put(b"filler", b"", &vec![0; 64_500]).and_then(|()| txn.commit()).unwrap();
+            let mut txn = store.begin();
+            txn.delete(b"filler").and_then(|_| txn.commit()).unwrap();
+            prepared(store, &body(0, 0), Tier::LogCollector)();
+            patch();
+        });
+    }
+}
