@@ -74,13 +74,17 @@ impl LongKey {
             .map(move |at| (self.link.plus((at / PART_BYTES) as u64), at, PART_BYTES.min(len - at)))
     }
 
+    /// The part in a block, if its header fits. That catches most blocks from an earlier use whose stamp is the same.
+    fn part_in(self, payload: &Payload, at: usize, len: usize) -> Option<&[u8]> {
+        (Reader(&payload[3..]).u32()? == if at == 0 { self.len } else { 0 }).then(|| &payload[HEADER_BYTES..][..len])
+    }
+
     pub fn load(self, mapping: &Mapping, key: &mut Vec<u8>) -> Result<()> {
         mapping.prefetch(self.link.page(), self.pages().into());
         for (link, at, len) in self.parts() {
             link.read(mapping, |payload| {
                 key.truncate(at);
-                key.extend_from_slice(&payload[HEADER_BYTES..][..len]);
-                Some(())
+                self.part_in(payload, at, len).map(|part| key.extend_from_slice(part))
             })?;
         }
         Ok(())
@@ -102,7 +106,7 @@ impl LongKey {
                 mapping.prefetch(link.page(), u64::from(self.pages()) - 1);
             }
             let theirs = &other[at.min(other.len())..(at + len).min(other.len())];
-            let order = link.read(mapping, |payload| Some(payload[HEADER_BYTES..][..len].cmp(theirs)))?;
+            let order = link.read(mapping, |payload| Some(self.part_in(payload, at, len)?.cmp(theirs)))?;
             if order.is_ne() {
                 return Ok(order);
             }

@@ -101,8 +101,8 @@ fn repair(store: &Store) {
 
 #[test]
 fn damage_gives_errors_for_few_keys_and_stops_no_write() {
-    // With seed 74, lost leaves keep the collector from emptying most of the log's segments.
-    let (seeds, lost_keys) = (std::env::var("PAVO_SIM_CUTS").map_or(70..78, |_| 0..400), AtomicUsize::new(0));
+    // With seed 116, an old leaf whose stamp is the same takes the place of a long key.
+    let (seeds, lost_keys) = (std::env::var("PAVO_SIM_CUTS").map_or(112..120, |_| 0..400), AtomicUsize::new(0));
     for_seeds(seeds.clone(), |seed| {
         let mut sim = Sim::new(seed, Config { switch_chance: 0.02, ..Config::varied(seed, 100 * SEGMENT_PAGES) });
         sim.disk = formatted(seed, 100 * SEGMENT_PAGES, &options()).disk;
