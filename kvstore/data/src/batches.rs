@@ -2,7 +2,7 @@
 
 use crate::db::{Scratch, Unfinished};
 use crate::prelude::*;
-use crate::types::unfinished::continue_removal;
+use crate::types::upkeep::continue_removal;
 use alloc::sync::Arc;
 use pavo_api::{log, turn};
 use pavo_store::Txn;

@@ -9,6 +9,7 @@
 //! - `open.rs`: from a volume to a dataset that is ready for use.
 //! - `rdb/`: dumps and `DUMP` payloads, in and out.
 //! - `repair/`: gives up what damage has cost.
+//! - `reclaimer.rs`: deletes the debris of large removals.
 //! - `batches.rs`: runs a batch to its end, with the removals that it leaves unfinished.
 //! - `types/`: a module for each type, and what the collections share.
 //! - `prelude.rs`: what those need.
@@ -31,6 +32,7 @@ pub mod number;
 mod open;
 mod prelude;
 pub mod rdb;
+mod reclaimer;
 pub mod repair;
 pub mod types;
 

@@ -52,8 +52,14 @@ pub const CACHED_NODES_MAX: usize = 1024;
 pub const LISTED_GROUP_MAX_NAMES: usize = 64;
 pub const LISTED_GROUP_MAX_BYTES: usize = 8 << 10;
 
-/// A stream's oldest entries are removed in runs of up to this many.
-pub const TRIMMED_RUN_MAX_ENTRIES: u64 = 256;
+/// A removal of a range, or a pop, deletes up to this many elements in its own batch. A larger one cuts them out as debris.
+pub const UNCUT_MAX_ELEMENTS: u64 = 128;
+
+/// A batch of the reclaimer ends at about so many writes, since commands on its key wait for it.
+pub const RECLAIM_STEP_WRITES: u64 = 256;
+
+/// A stream's run has a record of its own if it has at least this many entries.
+pub const RECORDED_RUN_MIN_ENTRIES: u64 = 8;
 
 /// Records asked for at once, ahead of their use.
 pub const PREFETCH_MAX_RECORDS: usize = 32;

@@ -223,7 +223,8 @@ fn a_group_leaves_no_record_behind() {
         }
         assert_eq!(flatten(call(&mut session, "XPENDING stream group"))[3..], ["bob", "1200"]);
         call(&mut session, "XGROUP DESTROY stream group");
-        assert_eq!(element_records(&server), 2000);
+        // The entries, and each run of a hundred but the open one.
+        assert_eq!(element_records(&server), 2000 + 19);
     });
 }
 

@@ -1,4 +1,4 @@
-//! Removals that take many steps: whole after a power cut, unseen by others, and leaving nothing behind.
+//! Removals that take many steps or leave debris: whole after a power cut, unseen by others, and leaving nothing behind.
 
 #[path = "common/collections.rs"]
 mod common;
@@ -13,6 +13,8 @@ use std::time::Duration;
 
 const ELEMENTS: usize = 2400;
 const KINDS: u64 = 14;
+/// Those that name their elements take steps under the key's lock. The others leave debris.
+const KINDS_WITH_DEBRIS: [u64; 8] = [0, 1, 2, 5, 9, 10, 11, 12];
 
 /// Long enough that the list's are in chunks, and short enough that those are few.
 fn name(number: usize) -> String {
@@ -20,6 +22,7 @@ fn name(number: usize) -> String {
 }
 
 /// A collection at `k`, and a large removal from it.
+#[derive(Clone)]
 struct Case {
     fill: Vec<String>,
     removal: String,
@@ -31,8 +34,9 @@ struct Case {
     /// `None` if the removal is random.
     after: Option<Vec<String>>,
     left: usize,
-    /// How many records each element that is left may keep.
+    /// How many records each element that is left may keep. A stream's runs have a few more.
     records: usize,
+    runs: usize,
 }
 
 impl Case {
@@ -89,6 +93,7 @@ impl Case {
             before.sort();
             after.sort();
         }
+        let runs = if kind >= 10 { BTreeSet::from_iter(kept.iter().map(|rank| rank / 100)).len() } else { 0 };
         Self {
             fill,
             removal,
@@ -99,6 +104,7 @@ impl Case {
             left: after.len(),
             after: (kind != 9).then_some(after),
             records,
+            runs,
         }
     }
 
@@ -139,15 +145,26 @@ impl Case {
     }
 
     fn check_nothing_is_left_behind(&self, server: &Server, keys: usize) {
-        assert!(element_records(server) <= keys * (self.left * self.records + 2), "a removal has leaked records");
+        assert!(
+            element_records(server) <= keys * (self.left * self.records + self.runs + 2),
+            "a removal has leaked records"
+        );
         assert_eq!(notes(server), 0);
     }
 }
 
-fn notes(server: &Server) -> usize {
+fn count_records(server: &Server, lower: &[u8], upper: &[u8]) -> usize {
     let mut txn = server.store().begin();
-    let mut cursor = txn.cursor(b"s", Some(b"v"), Direction::Forward);
+    let mut cursor = txn.cursor(lower, Some(upper), Direction::Forward);
     std::iter::from_fn(|| txn.next(&mut cursor).unwrap()).count()
+}
+
+fn keys_with_debris(server: &Server) -> usize {
+    count_records(server, b"y", b"z")
+}
+
+fn notes(server: &Server) -> usize {
+    count_records(server, b"s", b"v") + keys_with_debris(server)
 }
 
 #[test]
@@ -160,7 +177,8 @@ fn a_power_cut_at_any_step_leaves_all_or_none() {
         for round in 0..6 {
             let mut sim = machine(seed);
             sim.disk = filled.disk.clone();
-            let reply = sim.boot(Cut::Never, |volume| {
+            let mut answer = None;
+            sim.boot(Cut::Never, |volume| {
                 let server = start(volume);
                 let mut session = server.session();
                 flatten(call(&mut session, "SET other 1"));
@@ -173,8 +191,11 @@ fn a_power_cut_at_any_step_leaves_all_or_none() {
                     store.wait_durable(store.last_lsn()).unwrap();
                     pavo_sim::set_cut(Cut::AfterEvents(pavo_sim::random().u64(..1 + 40 * (round % 2))));
                 });
-                call(&mut session, &case.removal)
+                answer = Some(call(&mut session, &case.removal));
+                // The reclaimer goes on after the reply.
+                runtime().sleep(Duration::from_secs(1));
             });
+            let reply = answer;
             sim.boot(Cut::AfterEvents(rng.u64(..200)), |volume| _ = case.read(&mut start(volume).session(), "k"));
             sim.boot(Cut::Never, |volume| {
                 let server = start(volume);
@@ -246,6 +267,97 @@ fn no_reader_and_no_snapshot_sees_a_part() {
             assert!(case.is_after(&found));
             case.check_reply(remover.join(), &found);
         });
+    });
+}
+
+#[test]
+fn commands_do_not_wait_for_debris_and_never_see_it() {
+    for_seeds(0..3 * KINDS_WITH_DEBRIS.len() as u64, |seed| {
+        let (kind, mut sim, mut rng) = (KINDS_WITH_DEBRIS[seed as usize % 8], machine(seed), Rng::with_seed(seed));
+        let (case, mut wanted) = (Case::new(kind, &mut rng), Vec::new());
+        sim.boot(Cut::Never, |volume| {
+            let server = start(volume);
+            let mut session = server.session();
+            case.fill(&mut session);
+            // In one transaction, all of this comes before the reclaimer's first step.
+            let (read, new) = (case.read.replace('_', "k"), format!("{}-0", ELEMENTS + 1));
+            let addition = match kind {
+                0..5 => format!("RPUSH k {new}"),
+                5 => format!("ZADD k {ELEMENTS} {new}"),
+                9 => format!("SADD k {new}"),
+                _ => format!("XADD k {new} f v"),
+            };
+            ["MULTI", &case.removal, &read, &addition, &read, "DUMP k"]
+                .iter()
+                .for_each(|it| _ = call(&mut session, it));
+            let Value::Array(replies) = call(&mut session, "EXEC") else { panic!("EXEC failed") };
+            assert_eq!(keys_with_debris(&server), 1, "the removal was done in the transaction's batch");
+            let [removed, left, _, more, Value::Bulk(dump)] = &replies[..] else { panic!("{replies:?}") };
+            let left = case.elements(left.clone());
+            assert!(case.is_after(&left));
+            case.check_reply(removed.clone(), &left);
+            wanted = case.elements(more.clone());
+            assert!(wanted.contains(&new) && wanted.iter().filter(|&it| *it != new).eq(&left));
+            flatten(session.call(&[&b"RESTORE"[..], b"restored", b"0", dump]));
+            assert_eq!(case.read(&mut session, "restored"), wanted);
+            flatten(call(&mut session, "DEL restored"));
+        });
+        // Each boot moves the key, and loses the power while the reclaimer follows it.
+        for _ in 0..4 {
+            sim.boot(Cut::Never, |volume| {
+                let mut session = start(volume).session();
+                assert_eq!(case.read(&mut session, "k"), wanted);
+                pavo_sim::set_cut(Cut::AfterEvents(rng.u64(..150)));
+                let moves: &[&str] = match rng.u8(..3) {
+                    0 => &["RENAME k n", "RENAME n k"],
+                    1 => &["COPY k n", "DEL k", "RENAME n k"],
+                    _ => &["MOVE k 1", "SWAPDB 0 1"],
+                };
+                ["MULTI"].iter().chain(moves).chain(&["EXEC"]).for_each(|it| _ = flatten(call(&mut session, it)));
+                assert_eq!(case.read(&mut session, "k"), wanted);
+            });
+        }
+        sim.boot(Cut::Never, |volume| {
+            let server = start(volume);
+            Case { left: case.left + 1, ..case.clone() }.check_nothing_is_left_behind(&server, 1);
+            assert_eq!(case.read(&mut server.session(), "k"), wanted);
+        });
+    });
+}
+
+#[test]
+fn a_rollback_brings_back_debris_and_it_is_reclaimed_again() {
+    for_seeds(0..KINDS_WITH_DEBRIS.len() as u64, |seed| {
+        let case = Case::new(KINDS_WITH_DEBRIS[seed as usize], &mut Rng::with_seed(seed));
+        machine(seed).boot(Cut::Never, |volume| {
+            let server = start(volume);
+            let mut session = server.session();
+            case.fill(&mut session);
+            let (watcher, reply) = (&mut server.session(), call(&mut session, &case.removal));
+            _ = ["WATCH k", "PAVO.SNAPSHOT CREATE s"].map(|line| flatten(call(watcher, line)));
+            case.check_nothing_is_left_behind(&server, 1);
+            let replies = ["MULTI", "PING", "EXEC"].map(|line| flatten(call(watcher, line)));
+            assert_eq!(replies[2], ["PONG"], "reclaiming is no change to a key");
+            flatten(call(&mut session, "PAVO.SNAPSHOT ROLLBACK s"));
+            let found = case.read(&mut session, "k");
+            assert!(case.is_after(&found));
+            case.check_reply(reply, &found);
+            case.check_nothing_is_left_behind(&server, 1);
+        });
+    });
+}
+
+#[test]
+fn members_that_join_debris_are_popped_as_often_as_others() {
+    machine(1).boot(Cut::Never, |volume| {
+        let mut session = start(volume).session();
+        let add =
+            |prefix: &str, count| (0..count).fold("SADD k".into(), |line: String, n| format!("{line} {prefix}{n}"));
+        call(&mut session, &add("old", 3000));
+        ["MULTI", "SPOP k 2500", &add("new", 500), "SPOP k 500"].iter().for_each(|it| _ = call(&mut session, it));
+        let Value::Array(replies) = call(&mut session, "EXEC") else { panic!("EXEC failed") };
+        let new = flatten(replies[2].clone()).iter().filter(|member| member.starts_with("new")).count();
+        assert!((215..285).contains(&new), "{new} of 500");
     });
 }
 

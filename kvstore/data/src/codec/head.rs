@@ -28,6 +28,8 @@ const HAS_ID: u8 = 0x40;
 pub const UNFINISHED: u8 = 4;
 /// In the same byte: the extra ends with a [due time](Head::due), as i64 LE.
 pub const HAS_DUE: u8 = 8;
+/// In the same byte: it has debris, which are records of elements that have been removed.
+pub const HAS_DEBRIS: u8 = 0x80;
 /// Where the two bits of its [`Need`] are in that byte.
 pub const NEED_SHIFT: u8 = 4;
 
@@ -53,6 +55,7 @@ pub struct Listing {
     /// When the reaper must next look at it.
     pub due: Option<i64>,
     pub need: Need,
+    pub has_debris: bool,
 }
 
 /// ```text
@@ -99,6 +102,11 @@ impl<'a> Head<'a> {
         self.collection_flags() & UNFINISHED != 0
     }
 
+    #[inline]
+    pub fn has_debris(&self) -> bool {
+        self.collection_flags() & HAS_DEBRIS != 0
+    }
+
     /// No part of the value expires before this. `None` if none ever does.
     #[inline]
     pub fn due(&self) -> Option<i64> {
@@ -116,7 +124,7 @@ impl<'a> Head<'a> {
             (Some(deadline), Some(due)) => Some(deadline.min(due)),
             (deadline, due) => deadline.or(due),
         };
-        Listing { has_deadline: self.deadline.is_some(), due, need: self.need() }
+        Listing { has_deadline: self.deadline.is_some(), due, need: self.need(), has_debris: self.has_debris() }
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@
 //! 's' | sequence: u64                      'e' or 'k', then u64 LE   (a note that asks for a sweep)
 //! 'u' | id: u64                            see `db::removals`
 //! 'x' | keyspace: u32 | deadline: u64 | key                          (the deadline index)
+//! 'y' | keyspace: u32 | 0 | key                                      (the keys that have debris)
 //! 'y' | keyspace: u32 | need: u8 | key                               (the keys that need a newer dump)
 //! ```
 //!
@@ -26,8 +27,11 @@ use pavo_store::Txn;
 use pavo_store::limits::COUNTERS;
 
 /// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
-pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries"];
+pub const FEATURES: &[&str] =
+    &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries", DEBRIS, STREAM_RUNS];
 pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
+pub const DEBRIS: &str = "debris";
+pub const STREAM_RUNS: &str = "stream-runs";
 
 impl Need {
     pub fn feature(self) -> Option<&'static str> {
@@ -96,10 +100,15 @@ impl Keyspace {
         [&self.needs_prefix()[..], &[need as u8], name].concat()
     }
 
-    /// A key's entries in the two indexes.
-    pub fn index_keys(self, listing: super::Listing, name: &[u8]) -> [Option<Vec<u8>>; 2] {
+    /// That index has the place of the need that is never listed.
+    pub fn debris_key(self, name: &[u8]) -> Vec<u8> {
+        self.need_key(Need::Nothing, name)
+    }
+
+    /// A key's entries in the three indexes.
+    pub fn index_keys(self, listing: super::Listing, name: &[u8]) -> [Option<Vec<u8>>; 3] {
         let need = (listing.need != Need::Nothing).then(|| self.need_key(listing.need, name));
-        [listing.due.map(|due| self.deadline_key(due, name)), need]
+        [listing.due.map(|due| self.deadline_key(due, name)), need, listing.has_debris.then(|| self.debris_key(name))]
     }
 }
 

@@ -6,5 +6,5 @@ mod head;
 mod keys;
 pub mod listpack;
 
-pub use head::{Entry, HAS_DUE, Head, Kind, Listing, NEED_SHIFT, Need, UNFINISHED};
+pub use head::{Entry, HAS_DEBRIS, HAS_DUE, Head, Kind, Listing, NEED_SHIFT, Need, UNFINISHED};
 pub use keys::*;

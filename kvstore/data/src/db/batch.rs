@@ -47,6 +47,8 @@ pub(crate) enum Effect {
     Deadline(usize, i64),
     /// There is a note for the sweeper with this sequence number.
     Sweep(u64),
+    /// These databases, a bit for each, may have a key with debris.
+    Debris(u32),
     Spaces(Box<Spaces>),
     /// Keeps the sweeper off a staged value until its publication is settled.
     Published(#[expect(dead_code, reason = "it is held for its drop")] StagedId),
@@ -311,6 +313,7 @@ fn apply(dataset: &Dataset, effects: &mut Vec<Effect>, committed: Option<Lsn>) -
         match effect {
             Effect::Deadline(database, deadline) => dataset.deadlines.expect(database, deadline),
             Effect::Sweep(sequence) => dataset.sweeper.expect(sequence),
+            Effect::Debris(databases) => dataset.reclaimer.expect(databases),
             Effect::Spaces(spaces) => dataset.set_spaces(&spaces, lsn),
             Effect::Published(_) => {}
             Effect::Unfinished(removal) => unfinished.push(*removal),

@@ -1,6 +1,6 @@
 //! All the databases of one volume: what is kept of them in memory between batches.
 
-use super::{Deadlines, PrefixRules, Recency, Removals, Sweeper};
+use super::{Deadlines, PrefixRules, Recency, Reclaimer, Removals, Sweeper};
 use crate::codec::{Keyspace, Spaces};
 use crate::error::Result;
 use crate::limits::{DATABASES, KEY_MAX_BYTES, READ_AHEAD_CHUNKS, STEP_BYTES};
@@ -62,6 +62,7 @@ pub struct Dataset {
     pub store: Arc<Store>,
     pub deadlines: Deadlines,
     pub sweeper: Sweeper,
+    pub reclaimer: Reclaimer,
     pub removals: Removals,
     pub priorities: PrefixRules,
     /// Made when a policy first needs it.
@@ -81,6 +82,7 @@ impl Dataset {
             store,
             deadlines: Deadlines::default(),
             sweeper: Sweeper::default(),
+            reclaimer: Reclaimer::default(),
             removals: Removals::default(),
             priorities: PrefixRules::default(),
             recency: spin::Once::new(),
@@ -144,6 +146,7 @@ impl Dataset {
         }
         self.deadlines.expect_any();
         self.sweeper.expect(0);
+        self.reclaimer.expect(Reclaimer::ALL_DATABASES);
         Ok(())
     }
 
@@ -152,6 +155,12 @@ impl Dataset {
         self.is_stopping.store(true, Release);
         self.deadlines.work.wake_all();
         self.sweeper.work.wake_all();
+        self.reclaimer.work.wake_all();
+    }
+
+    /// Whether records that nothing needs have yet to be deleted.
+    pub fn is_freeing(&self) -> bool {
+        !self.sweeper.is_idle() || !self.reclaimer.is_idle()
     }
 
     #[inline]

@@ -2,14 +2,14 @@
 //!
 //! - A database's counters are its number of records, and of records with a deadline.
 //! - The deadline index has exactly one entry for each record with a deadline or a due time, at the sooner of the two.
-//! - The index of needs has exactly one for each record with a need.
+//! - The index of needs has exactly one for each record with a need, and the index of debris for each that has some.
 //! - An id belongs to one key, to one staged value, or to one note for the sweeper.
 //!
 //! Damage can leave counters too high, and stray entries and ids, until a repair.
 
 use super::{Db, Effect, Event, What};
 use crate::codec::{
-    Entry, Garbage, Head, Keyspace, Kind, Listing, Need, Spaces, deadlines_counter, keys_counter, prefix_end,
+    DEBRIS, Entry, Garbage, Head, Keyspace, Kind, Listing, Need, Spaces, deadlines_counter, keys_counter, prefix_end,
 };
 use crate::error::{Error, Result, WRONG_TYPE};
 use crate::limits;
@@ -173,6 +173,10 @@ impl Db<'_> {
         if let Some(feature) = new.need.feature().filter(|_| new.need != old.need) {
             memory::unmetered(|| self.store().use_feature(feature))?;
         }
+        if new.has_debris && !old.has_debris {
+            memory::unmetered(|| self.store().use_feature(DEBRIS))?;
+            self.scratch.effects.push(Effect::Debris(1 << database));
+        }
         let entries = space.index_keys(old, key).into_iter().zip(space.index_keys(new, key));
         for (old, new) in entries.filter(|(old, new)| old != new) {
             old.map(|old| self.txn.delete(&old)).transpose()?;
@@ -240,6 +244,7 @@ impl Db<'_> {
             self.txn.add(counter(other), -difference);
         }
         self.scratch.effects.extend([Effect::Deadline(one, 0), Effect::Deadline(other, 0)]);
+        self.scratch.effects.push(Effect::Debris(1 << one | 1 << other));
         Ok(())
     }
 

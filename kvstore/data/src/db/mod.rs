@@ -2,6 +2,7 @@
 
 mod batch;
 mod dataset;
+mod debris;
 mod events;
 mod eviction;
 mod expiry;
@@ -19,6 +20,7 @@ pub mod undo;
 pub(crate) use batch::Effect;
 pub use batch::{Db, Ended, Interrupt, Mark, Role, Scratch, pace_comparison, unix_millis};
 pub use dataset::{Dataset, Setting};
+pub use debris::Reclaimer;
 pub use events::{Event, Interest, What};
 pub use eviction::{Hand, Order, Policy, Victim};
 pub use expiry::{Deadlines, Due};

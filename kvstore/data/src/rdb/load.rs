@@ -167,7 +167,7 @@ impl Groups {
         match element {
             Element::Entry(id, parts) if id > stream.last && !parts.is_empty() => {
                 if core::mem::take(&mut self.starts_node) {
-                    stream.close_run();
+                    stream.close_run(db)?;
                 }
                 stream.append(db, id, parts.iter().map(|part| &**part))?;
             }

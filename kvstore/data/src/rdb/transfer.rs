@@ -39,6 +39,7 @@ pub fn make_room(dataset: &Arc<Dataset>, bytes: u64) {
     collect();
     if store.stats().volume_available_bytes < bytes {
         let _ = dataset.sweep(|| ());
+        let _ = dataset.reclaim(&|_, work| work());
         collect();
     }
 }

@@ -52,9 +52,9 @@ impl Input {
         }
     }
 
-    fn score(&self, db: &mut Db, member: &[u8]) -> Result<Option<f64>> {
+    fn score(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<f64>> {
         db.pace()?;
-        match &self.members {
+        match &mut self.members {
             Members::Plain(set) => Ok(set.contains(db, member)?.then_some(self.weight)),
             Members::Sorted(set) => {
                 Ok(set.score(db, member)?.map(|score| weigh(score, self.weight, self.ignores_scores)))
@@ -150,7 +150,7 @@ impl Combination {
         }
         let Some((first, others)) = self.inputs.split_first_mut() else { return Ok(()) };
         first.each(db, &mut |db, member, mut score| {
-            for other in others.iter() {
+            for other in others.iter_mut() {
                 match (other.score(db, member)?, self.operation) {
                     (Some(more), Operation::Intersection) => score = (self.aggregate)(score, more),
                     (None, Operation::Difference) => {}

@@ -16,7 +16,7 @@ pub mod sort;
 pub mod sorted_set;
 pub mod stream;
 pub mod string;
-pub(crate) mod unfinished;
+pub(crate) mod upkeep;
 
 use crate::codec::{ELEMENT_PREFIX_BYTES, Head, Kind};
 use alloc::vec::Vec;

@@ -4,7 +4,7 @@ use super::collection::node::items;
 use super::collection::space::{Records, Space, Tag};
 use super::collection::tree::Tree;
 use super::collection::{Collection, Summary, replace_once};
-use super::dictionary::Dictionary;
+use super::dictionary::{Dictionary, slot_in};
 use super::list::{End, List};
 use super::sorted_set::{SortedSet, split};
 use super::stream::Stream;
@@ -64,13 +64,15 @@ impl<const IS_SET: bool> Salvage for Dictionary<IS_SET> {
     const IS_ALL_IN_RECORDS: bool = true;
 
     fn copy_readable(&mut self, db: &mut Db, into: &mut Self) -> Result<Option<String>> {
-        let (space, mut value) = (self.space(), Vec::new());
+        let mut value = Vec::new();
         for tag in [Tag::Name, Tag::Slot] {
-            let mut records = readable_records(space, tag);
-            while let Some((name, stored)) = records.next(db, space)? {
-                if readable(space.read(db, &stored, &mut value))?.is_some() {
-                    if matches!(tag, Tag::Name) {
-                        into.put_until(db, name, &value, stored.deadline)?
+            let (mut records, is_name) = (readable_records(self.space(), tag), matches!(tag, Tag::Name));
+            while let Some((rest, stored)) = records.next(db, self.space())? {
+                if !self.is_debris(if is_name { stored.ordinal } else { slot_in(rest)? })
+                    && readable(self.space().read(db, &stored, &mut value))?.is_some()
+                {
+                    if is_name {
+                        into.put_until(db, rest, &value, stored.deadline)?
                     } else {
                         into.put(db, &value, &[])?
                     };
@@ -94,7 +96,8 @@ impl Salvage for SortedSet {
         })?;
         let mut records = readable_records(&self.space, Tag::Name);
         while let Some((member, stored)) = records.next(db, &self.space)? {
-            add(db, member, Self::stored_score(&stored))?;
+            // Where the tree is lost, nothing tells a member's record from debris.
+            readable(self.score_in(db, member, &stored))?.flatten().map_or(Ok(()), |score| add(db, member, score))?;
         }
         Ok(None)
     }
@@ -112,7 +115,7 @@ impl Salvage for List {
 }
 
 fn rebuild<C: Salvage>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<Salvaged> {
-    let (summary, next_number, _) = Summary::decode(entry)?;
+    let (summary, space, _) = Summary::decode(entry)?;
     let body = match readable(db.body(&entry.record))? {
         // It has no records that matter.
         Some(_) if C::IS_ALL_IN_RECORDS && !summary.indexed => return Ok(Salvaged::Whole),
@@ -120,7 +123,7 @@ fn rebuild<C: Salvage>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<Salvage
         None if C::IS_ALL_IN_RECORDS => Vec::new(),
         None => return Ok(Salvaged::Nothing),
     };
-    let (mut old, mut outcome) = (C::decode(Space::new(entry.id, next_number), summary, body)?, Salvaged::Nothing);
+    let (mut old, mut outcome) = (C::decode(space, summary, body)?, Salvaged::Nothing);
     replace_once(db, key, entry.deadline, |db, new: &mut C| {
         let more = old.copy_readable(db, new)?;
         let lost = summary.len.saturating_sub(new.len());

@@ -1,6 +1,6 @@
 //! Parts of a hash, a set or a sorted set: random elements, and the steps of a scan.
 
-use super::collection::space::{Space, Stored, Tag};
+use super::collection::space::{Stored, Tag};
 use super::collection::{Collection, Walk, keep, open_entry};
 use super::dictionary::Dictionary;
 use super::sorted_set::SortedSet;
@@ -95,8 +95,10 @@ impl Scan<'_> {
     fn dictionary<const IS_SET: bool>(&self, db: &mut Db, entry: &Entry) -> Result<Scanned> {
         let mut dictionary: Dictionary<IS_SET> = open_entry(db, entry)?;
         if Self::takes_steps(entry)? {
-            let space = dictionary.space();
-            return self.examine(db, space, |db, stored, value| space.read(db, stored, value).map(|()| !IS_SET));
+            return self.examine(db, &mut dictionary, |db, dictionary, (_, stored), value| {
+                value.map_or(Ok(()), |value| dictionary.space().read(db, stored, value))?;
+                Ok(!dictionary.is_debris(stored.ordinal))
+            });
         }
         let (mut names, mut scanned) = (dictionary.names(db, !IS_SET && self.with_values)?, Scanned::default());
         while let Some((name, value)) = names.next(db, &dictionary)? {
@@ -110,8 +112,9 @@ impl Scan<'_> {
     fn sorted_set(&self, db: &mut Db, entry: &Entry) -> Result<Scanned> {
         let mut set: SortedSet = open_entry(db, entry)?;
         if Self::takes_steps(entry)? {
-            return self.examine(db, set.space(), |_, stored, value| {
-                *value = number::format_double(SortedSet::stored_score(stored)).into();
+            return self.examine(db, &mut set, |db, set, (member, stored), value| {
+                let Some(score) = set.score_in(db, member, stored)? else { return Ok(false) };
+                value.into_iter().for_each(|value| *value = number::format_double(score).into());
                 Ok(true)
             });
         }
@@ -124,27 +127,31 @@ impl Scan<'_> {
         Ok(scanned)
     }
 
-    /// Examines the next names that have records, and only those with the prefix.
-    fn examine(
+    /// Examines the next names that have records, and only those with the prefix. `read` says whether a record counts, and
+    /// gives its value if it is asked for one.
+    fn examine<C: Collection>(
         &self,
         db: &mut Db,
-        space: &Space,
-        mut value: impl FnMut(&mut Db, &Stored, &mut Vec<u8>) -> Result<bool>,
+        collection: &mut C,
+        mut read: impl FnMut(&mut Db, &mut C, (&[u8], &Stored), Option<&mut Vec<u8>>) -> Result<bool>,
     ) -> Result<Scanned> {
+        let (space, has_values) = (collection.space(), self.with_values && C::KIND != Kind::Set);
         let mut records = space.records_with_prefix(Tag::Name, self.prefix, self.from, Direction::Forward);
         if self.with_values {
             records = records.with_values(db, space);
         }
         let (mut left, mut buffer, mut scanned) = (self.count, Vec::new(), Scanned::default());
-        while let Some((name, stored)) = records.next(db, space)? {
+        while let Some((name, stored)) = records.next(db, collection.space())? {
             if left == 0 {
                 scanned.next = Some(name.to_vec());
                 break;
             }
             left -= 1;
-            if (self.matches)(name) && !db.has_passed(stored.deadline) {
-                let has_value = self.with_values && value(db, &stored, &mut buffer)?;
-                scanned.add(db, name, has_value.then_some(&buffer))?;
+            if (self.matches)(name)
+                && !db.has_passed(stored.deadline)
+                && read(db, collection, (name, &stored), has_values.then_some(&mut buffer))?
+            {
+                scanned.add(db, name, has_values.then_some(&buffer))?;
             }
         }
         Ok(scanned)

@@ -1,12 +1,11 @@
 //! Sets.
 
 use super::Sink;
-use super::collection::draw::Draw;
-use super::collection::removal::{Choice, Removal, Step, remove_from};
+use super::collection::removal::{Step, remove_from};
 use super::collection::{Collection, Names, Removed, each_name, edit, open};
 use super::dictionary::Set;
 use super::sample::Sample;
-use crate::codec::fields::damaged;
+use crate::limits::UNCUT_MAX_ELEMENTS;
 use crate::prelude::*;
 
 /// Says how many of the members are new.
@@ -84,29 +83,23 @@ pub fn pop(db: &mut Db, key: &[u8], count: u64, sink: &mut impl Sink) -> Result<
     })
 }
 
-/// Removes them as a [`Removal`] does.
 fn pop_random(db: &mut Db, set: &mut Set, count: u64, sink: &mut impl Sink) -> Result {
-    let (step, mut left, mut member) = (Step::start(db, set.space()), count, Vec::new());
-    while left > 0 && !step.is_over(db, set.space()) {
+    let (step, mut member) = (Step::start(db, set.space()), Vec::new());
+    for left in (1..=count).rev() {
+        if set.summary().indexed && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, set.space())) {
+            return set.cut_random(db, left, &mut |member| sink.put(member, ()));
+        }
         db.pace()?;
-        let slot = db.random(set.len());
-        set.member_at(db, slot, &mut member)?;
+        let rank = db.random(set.len());
+        set.member_at(db, rank, &mut member)?;
         sink.put(&member, ());
         set.remove(db, &member)?;
-        left -= 1;
     }
-    let draw = Draw { state: db.random(u64::MAX), below: set.len() };
-    let mut preview = draw;
-    for wanted in (1..=left).rev() {
-        db.pace()?;
-        set.member_at(db, preview.next(wanted).ok_or_else(damaged)?, &mut member)?;
-        sink.put(&member, ());
-    }
-    Removal { left, choice: Choice::Drawn(draw) }.put_off(db, set)
+    Ok(())
 }
 
 pub fn sample(db: &mut Db, key: &[u8], sample: Sample, sink: &mut impl Sink) -> Result {
     let (set, mut member): (Set, _) = (open(db, key)?, Vec::new());
     sink.start(sample.count(set.len()));
-    sample.ranks(db, set.len(), |db, slot| set.member_at(db, slot, &mut member).map(|()| sink.put(&member, ())))
+    sample.ranks(db, set.len(), |db, rank| set.member_at(db, rank, &mut member).map(|()| sink.put(&member, ())))
 }

@@ -1,4 +1,6 @@
+use crate::debris::Cuts;
 use crate::*;
+use pavo_data::types::sample::Sample;
 use pavo_data::types::{Sink, hash, set};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -89,8 +91,41 @@ impl Model for Set {
         set::members(db, KEY, &mut members)?;
         members.sort();
         assert_eq!((bytes_of(members), db.find(KEY)?.is_none()), (Vec::from_iter(self.0.clone()), self.0.is_empty()));
+        assert!(scan(db)?.iter().eq(&self.0));
+        let mut drawn = Vec::new();
+        set::sample(db, KEY, Sample { wanted: 50, may_repeat: false }, &mut drawn)?;
+        let drawn = BTreeSet::from_iter(bytes_of(drawn));
+        assert!(drawn.len() == self.0.len().min(50) && drawn.is_subset(&self.0));
         Ok(())
     }
+}
+
+impl Cuts for Set {
+    const RECORDS_EACH: usize = 2;
+
+    fn grow_and_cut(&mut self, db: &mut Db, rng: &mut Rng) -> Result {
+        let (members, mut popped) = (many_names(rng), Vec::new());
+        set::add(db, KEY, slices(&members))?;
+        self.0.extend(members);
+        let count = rng.usize(200..self.0.len());
+        set::pop(db, KEY, count as u64, &mut popped)?;
+        assert!(popped.len() == count && popped.iter().all(|(member, ())| self.0.remove(member)));
+        Ok(())
+    }
+
+    fn elements(db: &mut Db) -> Result<Vec<Vec<u8>>> {
+        scan(db)
+    }
+
+    fn keep_one(db: &mut Db) -> Result {
+        let len = pavo_data::types::collection::len(db, KEY, pavo_data::codec::Kind::Set)?;
+        set::pop(db, KEY, len.saturating_sub(1), &mut Vec::new()).map(drop)
+    }
+}
+
+#[test]
+fn a_set_hides_its_debris() {
+    debris::run::<Set>();
 }
 
 #[test]

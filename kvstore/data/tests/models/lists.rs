@@ -1,3 +1,4 @@
+use crate::debris::Cuts;
 use crate::*;
 use pavo_data::types::list::{self, End};
 
@@ -73,6 +74,35 @@ impl Model for List {
         assert_eq!((&bytes_of(items), db.find(KEY)?.is_none()), (&self.0, self.0.is_empty()));
         Ok(())
     }
+}
+
+impl Cuts for List {
+    const RECORDS_EACH: usize = 0;
+
+    fn grow_and_cut(&mut self, db: &mut Db, rng: &mut Rng) -> Result {
+        let elements = many_names(rng);
+        list::push(db, KEY, End::Right, slices(&elements), true)?;
+        self.0.extend(elements);
+        let kept = rng.usize(1..1000);
+        let start = rng.usize(..=self.0.len() - kept);
+        self.0 = self.0[start..start + kept].into();
+        list::trim(db, KEY, start as i64, (start + kept - 1) as i64).map(drop)
+    }
+
+    fn elements(db: &mut Db) -> Result<Vec<Vec<u8>>> {
+        let mut items = Vec::new();
+        list::range(db, KEY, 0, -1, &mut items).map(|()| bytes_of(items))
+    }
+
+    fn keep_one(db: &mut Db) -> Result {
+        list::push(db, KEY, End::Right, slices(&[b"last".into()]), true)?;
+        list::trim(db, KEY, -1, -1).map(drop)
+    }
+}
+
+#[test]
+fn a_list_hides_its_debris() {
+    debris::run::<List>();
 }
 
 #[test]

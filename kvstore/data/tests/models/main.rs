@@ -1,5 +1,6 @@
-//! Each type against a plain model, under random operations, failed batches and power cuts.
+//! Each type against a plain model, under random operations, failed batches, reclaiming and power cuts.
 
+mod debris;
 mod dictionaries;
 mod expiring_fields;
 mod keys;
@@ -9,6 +10,7 @@ mod streams;
 mod strings;
 
 use pavo_api::{Mapping, Volume};
+use pavo_data::types::sample::Scan;
 use pavo_data::{Dataset, Db, Error, Opened, Result, Role, Setting};
 use pavo_sim::{Config, Cut, Rng, Sim, SimVolume, for_seeds};
 use pavo_store::{Contents, Options};
@@ -43,25 +45,31 @@ fn open(volume: Arc<dyn Volume>) -> Arc<Dataset> {
     dataset
 }
 
+fn machine(seed: u64) -> Sim {
+    Sim::new(seed, Config { volume_pages: 32 << 10, cache_frames: 256, ..Config::default() })
+}
+
+/// Runs one step as a batch, which now and then fails.
+fn try_step<M: Model>(dataset: &Arc<Dataset>, model: &mut M, rng: &mut Rng) {
+    dataset.read(0, Role::User, |db| model.compare(db)).unwrap();
+    let (mut next, fails) = (model.clone(), rng.u8(..8) == 0);
+    let outcome = dataset.write(0, Role::User, |db| {
+        next.step(db, rng).unwrap();
+        if fails { Err(Error::Memory) } else { Ok(()) }
+    });
+    assert_eq!(outcome.is_err(), fails);
+    if !fails {
+        *model = next;
+    }
+}
+
 fn run<M: Model>() {
     for_seeds(0..6, |seed| {
-        let mut sim = Sim::new(seed, Config { volume_pages: 32 << 10, cache_frames: 256, ..Config::default() });
-        let (mut model, mut rng) = (M::default(), Rng::with_seed(seed));
+        let (mut sim, mut model, mut rng) = (machine(seed), M::default(), Rng::with_seed(seed));
         for _ in 0..3 {
             let boot = |volume: Arc<SimVolume>| {
                 let dataset = open(volume);
-                for _ in 0..60 {
-                    dataset.read(0, Role::User, |db| model.compare(db)).unwrap();
-                    let (mut next, fails) = (model.clone(), rng.u8(..8) == 0);
-                    let outcome = dataset.write(0, Role::User, |db| {
-                        next.step(db, &mut rng).unwrap();
-                        if fails { Err(Error::Memory) } else { Ok(()) }
-                    });
-                    assert_eq!(outcome.is_err(), fails);
-                    if !fails {
-                        model = next;
-                    }
-                }
+                (0..60).for_each(|_| try_step(&dataset, &mut model, &mut rng));
                 dataset.store.wait_durable(dataset.store.last_lsn()).unwrap();
             };
             sim.boot(Cut::Never, boot).unwrap();
@@ -82,6 +90,25 @@ fn name(rng: &mut Rng) -> Vec<u8> {
 fn names(rng: &mut Rng) -> Vec<Vec<u8>> {
     let most = if rng.u8(..6) == 0 { 300 } else { 6 };
     (0..rng.usize(1..most)).map(|_| name(rng)).collect()
+}
+
+/// Enough for a tree of three levels. They include those of [`name`].
+fn many_names(rng: &mut Rng) -> Vec<Vec<u8>> {
+    let mut wide = |_| if rng.u8(..4) == 0 { name(rng) } else { format!("{:0100}", rng.usize(..2000)).into() };
+    (0..1500).map(&mut wide).collect()
+}
+
+/// All that a scan finds in steps.
+fn scan(db: &mut Db) -> Result<Vec<Vec<u8>>> {
+    let (mut found, mut next) = (Vec::new(), Some(Vec::new()));
+    while let Some((from, entry)) = next.zip(db.find(KEY)?) {
+        let step = Scan { from: &from, prefix: b"", matches: &|_| true, count: 200, with_values: false };
+        let scanned = step.run(db, &entry)?;
+        found.extend(scanned.found);
+        next = scanned.next;
+    }
+    found.sort();
+    Ok(found)
 }
 
 fn slices(names: &[Vec<u8>]) -> impl ExactSizeIterator<Item = &[u8]> + Clone {

@@ -1,3 +1,4 @@
+use crate::debris::Cuts;
 use crate::*;
 use pavo_data::types::sorted_set::{self, Adding, Bound, Query, Span};
 use std::collections::BTreeMap;
@@ -60,6 +61,9 @@ impl Model for SortedSet {
                 self.remove(&popped);
             }
             9 => {
+                let mut found = Vec::new();
+                sorted_set::scores(db, KEY, slices(&members), |score| found.push(score))?;
+                assert_eq!(found, Vec::from_iter(members.iter().map(|member| self.0.get(member).copied())));
                 let rank = ordered.iter().position(|item| item.0 == members[0]);
                 assert_eq!(
                     sorted_set::rank(db, KEY, &members[0], false)?.map(|(rank, _)| rank),
@@ -73,8 +77,40 @@ impl Model for SortedSet {
 
     fn compare(&self, db: &mut Db) -> Result {
         assert_eq!((range(db, Span::Ranks(0, -1))?, db.find(KEY)?.is_none()), (self.in_order(), self.0.is_empty()));
+        assert!(scan(db)?.iter().eq(self.0.keys()));
         Ok(())
     }
+}
+
+impl Cuts for SortedSet {
+    const RECORDS_EACH: usize = 1;
+
+    fn grow_and_cut(&mut self, db: &mut Db, rng: &mut Rng) -> Result {
+        // Few scores, so that many a member comes back with the one that it had.
+        let members = many_names(rng);
+        let scores = Vec::from_iter(members.iter().map(|_| f64::from(rng.i8(-1..2))));
+        sorted_set::add(db, KEY, slices(&members), &scores, Adding::default())?;
+        self.0.extend(members.into_iter().zip(scores));
+        let (ordered, count) = (self.in_order(), rng.usize(200..self.0.len()));
+        let start = rng.usize(..=ordered.len() - count);
+        sorted_set::remove_range(db, KEY, Span::Ranks(start as i64, (start + count - 1) as i64))?;
+        self.remove(&ordered[start..start + count]);
+        Ok(())
+    }
+
+    fn elements(db: &mut Db) -> Result<Vec<Vec<u8>>> {
+        scan(db)
+    }
+
+    fn keep_one(db: &mut Db) -> Result {
+        sorted_set::add(db, KEY, slices(&[b"last".into()]), &[99.0], Adding::default())?;
+        sorted_set::remove_range(db, KEY, Span::Ranks(0, -2)).map(drop)
+    }
+}
+
+#[test]
+fn a_sorted_set_hides_its_debris() {
+    debris::run::<SortedSet>();
 }
 
 #[test]

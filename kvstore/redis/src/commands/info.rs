@@ -144,7 +144,7 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.put("number_of_cached_scripts", scripts);
     fields.size("used_memory_scripts", bytes as u64);
     fields.size("used_memory_lua", server.scripts.kept.lock().bytes as u64);
-    fields.put("lazyfree_pending_objects", u8::from(!server.data.sweeper.is_idle()));
+    fields.put("lazyfree_pending_objects", u8::from(server.data.is_freeing()));
 }
 
 fn persistence(server: &Shared, fields: &mut Fields) {
@@ -239,8 +239,8 @@ fn pavo(server: &Shared, fields: &mut Fields) {
     fields.put("volume_full", u8::from(store.full));
     fields
         .put("password_required", u8::from(!server.users.default.is_open() || server.setting(Id::ProtectedMode) != 0));
-    fields.put("sweeping", u8::from(!server.data.sweeper.is_idle()));
-    fields.put("background_busy", u8::from(store.background_busy || !server.data.sweeper.is_idle()));
+    fields.put("sweeping", u8::from(server.data.is_freeing()));
+    fields.put("background_busy", u8::from(store.background_busy || server.data.is_freeing()));
     store.last_error.as_ref().inspect(|error| fields.put("background_last_error", error));
     fields.put("cache_hits", server.stats.traffic.total(|core| &core.cache[0]));
     fields.put("cache_misses", server.stats.traffic.total(|core| &core.cache[1]));

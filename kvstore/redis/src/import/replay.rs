@@ -42,6 +42,7 @@ impl Replay {
             if !dataset.sweeper.is_idle() {
                 dataset.sweep(|| ())?;
             }
+            dataset.reclaim(&|_, work| work())?;
             pavo_api::runtime().yield_now();
         }
         Ok(())

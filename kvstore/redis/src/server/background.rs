@@ -16,7 +16,7 @@ use pavo_api::{log, runtime};
 pub const TICK: Duration = Duration::from_secs(1);
 /// After an error, so that a lasting one costs little.
 pub const RETRY: Duration = Duration::from_secs(1);
-/// Between passes of the sweeper and of the reaper, so that work that comes close together shares a batch.
+/// Between passes of the sweeper, the reclaimer and the reaper, so that work that comes close together shares a batch.
 pub const PASS_GAP: Duration = Duration::from_millis(5);
 const EVERY_SECOND: i64 = 1;
 
@@ -29,6 +29,7 @@ pub fn start(server: &Arc<Shared>) -> core::result::Result<(), OutOfMemory> {
     spawn("redis-reaper", reaper::run)?;
     spawn("redis-evictor", evictor::run)?;
     spawn("redis-sweeper", sweep)?;
+    spawn("redis-reclaimer", reclaim)?;
     spawn("redis-relief", idlers::relieve)?;
     crate::replication::start(server)?;
     spawn("redis-ticker", tick)
@@ -53,21 +54,42 @@ fn tick(server: &Arc<Shared>) {
     }
 }
 
-fn sweep(server: &Arc<Shared>) {
-    let (sweeper, mut has_failed) = (&server.data.sweeper, false);
+/// Runs `pass`, which waits for work and does it, again and again.
+fn keep_freeing(server: &Shared, failure: &str, pass: &dyn Fn() -> Result) {
+    let mut has_failed = false;
     loop {
-        sweeper.work.wait(|| (!sweeper.is_idle() || server.is_stopping()).then_some(()));
-        let result = server.data.sweep(|| server.locks.hold(LockId::UPKEEP, Mode::Shared));
+        let result = pass();
         if let Err(error) = &result
             && !core::mem::replace(&mut has_failed, true)
             && !server.is_stopping()
         {
-            log!("deleted values could not be swept, which will be tried again: {}", error.message());
+            log!("{failure}, which will be tried again: {}", error.message());
         }
         if !rest(server, if result.is_ok() { PASS_GAP } else { RETRY }) {
             return;
         }
     }
+}
+
+fn sweep(server: &Arc<Shared>) {
+    let sweeper = &server.data.sweeper;
+    keep_freeing(server, "deleted values could not be swept", &|| {
+        sweeper.work.wait(|| (!sweeper.is_idle() || server.is_stopping()).then_some(()));
+        server.data.sweep(|| server.locks.hold(LockId::UPKEEP, Mode::Shared))
+    });
+}
+
+fn reclaim(server: &Arc<Shared>) {
+    let reclaimer = &server.data.reclaimer;
+    keep_freeing(server, "removed elements could not be reclaimed", &|| {
+        reclaimer.work.wait(|| (!reclaimer.is_idle() || server.is_stopping()).then_some(()));
+        server.data.reclaim(&|key, work| {
+            let mut plan = Plan::new(Mode::Shared, Mode::Alone);
+            key.inspect(|key| plan.add(key));
+            let _locks = server.locks.enter(&mut plan, true);
+            work();
+        })
+    });
 }
 
 /// Starts the fiber for the removals that are left over. When this returns, it has the locks of those from the last boot.

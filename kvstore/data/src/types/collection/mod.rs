@@ -1,17 +1,17 @@
 //! What lists, hashes, sets, sorted sets and streams share: a metadata record, and the records under its id.
 
-pub(super) mod draw;
+pub(super) mod debris;
 pub(super) mod node;
 pub(super) mod removal;
 pub(super) mod space;
 pub(super) mod tree;
 pub(super) mod walk;
 
-use super::unfinished;
+use super::upkeep;
 use crate::codec::fields::{Fields, damaged, put_numbers};
-use crate::codec::{HAS_DUE, NEED_SHIFT, UNFINISHED};
+use crate::codec::{HAS_DEBRIS, HAS_DUE, NEED_SHIFT, UNFINISHED};
 use crate::prelude::*;
-use removal::Choice;
+use removal::{Choice, Step};
 use space::{Space, Tag};
 pub use walk::Walk;
 
@@ -55,28 +55,30 @@ const INDEXED: u8 = 2;
 const MIXED: u8 = 64;
 
 /// ```text
-/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go | due time
+/// flags | length | the next number of the [`Space`] | if it is unfinished: how many elements have yet to go
+///       | if it has debris: how much | due time
 /// ```
 impl Summary {
-    pub(super) fn decode(entry: &Entry) -> Result<(Self, u64, u64)> {
+    /// With the collection's records, and how many elements have yet to go.
+    #[inline]
+    pub(super) fn decode(entry: &Entry) -> Result<(Self, Space, u64)> {
         let head = entry.head();
         let mut fields = Fields(head.extra);
         let [flags, len, next_number] = fields.numbers()?;
         let [expanded, indexed, is_mixed] = [EXPANDED, INDEXED, MIXED].map(|flag| flags as u8 & flag != 0);
         let owed = if head.is_unfinished() { fields.number()? } else { 0 };
-        Ok((Self { len, expanded, indexed, is_mixed, due: head.due(), need: head.need() }, next_number, owed))
+        let space = Space::new(entry.id, next_number, if head.has_debris() { fields.number()? } else { 0 });
+        Ok((Self { len, expanded, indexed, is_mixed, due: head.due(), need: head.need() }, space, owed))
     }
 
-    pub(super) fn encode(self, next_number: u64, owed: u64) -> Vec<u8> {
+    pub(super) fn encode(self, next_number: u64, &Space { owed, debris, .. }: &Space) -> Vec<u8> {
         let mut extra = Vec::with_capacity(24);
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let form = flag(self.expanded, EXPANDED) | flag(self.indexed, INDEXED) | flag(self.is_mixed, MIXED);
-        let flags =
-            form | flag(owed > 0, UNFINISHED) | flag(self.due.is_some(), HAS_DUE) | (self.need as u8) << NEED_SHIFT;
-        put_numbers(&mut extra, [flags.into(), self.len, next_number]);
-        if owed > 0 {
-            put_numbers(&mut extra, [owed]);
-        }
+        let state = flag(owed > 0, UNFINISHED) | flag(debris > 0, HAS_DEBRIS) | flag(self.due.is_some(), HAS_DUE);
+        // The top flag is also the bit that says that a number goes on, so the first byte has them all.
+        put_numbers(&mut extra, [(form | state | (self.need as u8) << NEED_SHIFT).into(), self.len, next_number]);
+        [owed, debris].into_iter().filter(|&count| count > 0).for_each(|count| put_numbers(&mut extra, [count]));
         extra.extend(self.due.into_iter().flat_map(i64::to_le_bytes));
         extra
     }
@@ -96,8 +98,11 @@ pub trait Collection: Sized {
 
     fn space(&mut self) -> &mut Space;
 
-    /// Removes the next few elements of a choice, and no more than `most`. Says how many, which is 0 if there is none.
-    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64>;
+    /// Removes the next few elements of a choice. Says how many, which is 0 if there is none.
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice) -> Result<u64>;
+
+    /// Deletes debris, of which there is some, until none is left or the step is over. No element changes.
+    fn reclaim(&mut self, db: &mut Db, step: Step) -> Result;
 
     /// If the key goes with its last element, gives it up, leaves its records to the sweeper, and says so. Nothing may
     /// be added afterwards.
@@ -118,13 +123,13 @@ pub trait Collection: Sized {
 }
 
 pub fn empty<C: Collection>() -> Result<C> {
-    C::decode(Space::new(None, 0), Summary::default(), Vec::new())
+    C::decode(Space::new(None, 0, 0), Summary::default(), Vec::new())
 }
 
 pub(super) fn decode<C: Collection>(db: &mut Db, entry: Option<&Entry>) -> Result<C> {
     let Some(entry) = entry else { return empty() };
-    let (summary, next_number, _) = Summary::decode(entry)?;
-    C::decode(Space::new(entry.id, next_number), summary, db.body(&entry.record)?)
+    let (summary, space, _) = Summary::decode(entry)?;
+    C::decode(space, summary, db.body(&entry.record)?)
 }
 
 /// Opens a collection for reading. A missing key gives an empty one.
@@ -134,7 +139,7 @@ pub fn open<C: Collection>(db: &mut Db, key: &[u8]) -> Result<C> {
 
 pub fn open_entry<C: Collection>(db: &mut Db, entry: &Entry) -> Result<C> {
     if entry.head().is_unfinished() {
-        let entry = unfinished::finish_in_batch::<C>(db, entry)?;
+        let entry = upkeep::finish_in_batch::<C>(db, entry)?;
         return decode(db, entry.as_ref());
     }
     decode(db, Some(entry))
@@ -172,7 +177,7 @@ pub fn edit<C: Collection, T>(db: &mut Db, key: &[u8], change: impl FnMut(&mut D
     fn run<C: Collection>(db: &mut Db, key: &[u8], change: Change<C>) -> Result {
         let mut entry = db.find_as(key, C::KIND)?;
         if let Some(found) = entry.take_if(|entry| entry.head().is_unfinished()) {
-            entry = unfinished::finish_in_batch::<C>(db, &found)?;
+            entry = upkeep::finish_in_batch::<C>(db, &found)?;
         }
         rewrite(db, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
     }
@@ -263,7 +268,7 @@ fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collectio
     }
     let (id, next_number) = collection.space().finish_writing(db)?;
     if collection.space().changed {
-        let extra = collection.summary().encode(next_number, collection.space().owed);
+        let extra = collection.summary().encode(next_number, collection.space());
         db.put(key, Head { kind: C::KIND, deadline, id, extra: &extra }, &collection.take_body())?;
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! Removals of any size, in steps that each need little memory and free more space than they take.
+//! Removals of elements that are named one by one, of any size, in steps that each need little memory and free more
+//! space than they take.
 //!
 //! An edit removes what fits in one step. If more is left, it works out its result without removing it, and its batch
 //! records the rest, which makes the removal whole and durable. The collection is then *unfinished*:
@@ -12,7 +13,6 @@
 //! Removal | number  ->  (length, name)*                                       a group of the names that are listed
 //! ```
 
-use super::draw::Draw;
 use super::space::{Space, Tag};
 use super::{Collection, Names, Removed, each_name, edit, keep};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
@@ -23,20 +23,8 @@ use pavo_api::turn;
 
 /// Which elements go. It changes as they do.
 pub enum Choice {
-    /// Those from this rank on.
-    From(u64),
-    /// All but `kept` of a list, which start at a rank.
-    Around {
-        start: u64,
-        kept: u64,
-    },
     /// Copies of an element in a list: from a rank on, or backwards from before it.
-    Copies {
-        element: Vec<u8>,
-        rank: u64,
-        reverse: bool,
-    },
-    Drawn(Draw),
+    Copies { element: Vec<u8>, rank: u64, reverse: bool },
     /// The names in the group with this number, and in those after it.
     Listed(u64),
 }
@@ -48,7 +36,7 @@ pub struct Removal {
 
 /// A collection whose elements have names.
 pub trait Named: Collection {
-    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool>;
+    fn has_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool>;
 
     /// Says whether the name was there.
     fn remove_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool>;
@@ -56,17 +44,28 @@ pub trait Named: Collection {
 
 /// The size of the batch at which a step ends.
 #[derive(Clone, Copy)]
-pub struct Step(usize);
+pub struct Step {
+    bytes: usize,
+    writes: u64,
+}
 
 impl Step {
-    pub const ENDLESS: Self = Self(usize::MAX);
+    pub const ENDLESS: Self = Self { bytes: usize::MAX, writes: u64::MAX };
 
     pub fn start(db: &Db, space: &Space) -> Self {
-        Self(space.batch_bytes(db) + limits::STEP_BYTES.min(db.store().batch_max_bytes() / 8))
+        Self {
+            bytes: space.batch_bytes(db) + limits::STEP_BYTES.min(db.store().batch_max_bytes() / 8),
+            ..Self::ENDLESS
+        }
+    }
+
+    /// For work in the background, which commands may be waiting for.
+    pub fn start_short(db: &Db, space: &Space) -> Self {
+        Self { writes: db.txn.writes_made() + limits::RECLAIM_STEP_WRITES, ..Self::start(db, space) }
     }
 
     pub fn is_over(self, db: &Db, space: &Space) -> bool {
-        space.batch_bytes(db) >= self.0
+        space.batch_bytes(db) >= self.bytes || db.txn.writes_made() >= self.writes
     }
 }
 
@@ -75,7 +74,7 @@ impl Removal {
     pub fn proceed<C: Collection>(&mut self, db: &mut Db, collection: &mut C, step: Step) -> Result<bool> {
         while self.left > 0 && !step.is_over(db, collection.space()) {
             db.pace()?;
-            let removed = collection.remove_some(db, &mut self.choice, self.left)?;
+            let removed = collection.remove_some(db, &mut self.choice)?;
             if removed == 0 {
                 return Ok(false);
             }
@@ -84,16 +83,6 @@ impl Removal {
             turn::spend(removed as usize * turn::STEP_WORK);
         }
         Ok(true)
-    }
-
-    /// Removes elements that are all there. The collection is then good only for saving.
-    pub fn run<C: Collection>(mut self, db: &mut Db, collection: &mut C) -> Result {
-        if self.left == 0 || self.takes_all(collection) {
-            return Ok(());
-        }
-        let step = Step::start(db, collection.space());
-        self.proceed(db, collection, step)?.then_some(()).ok_or_else(damaged)?;
-        self.put_off(db, collection)
     }
 
     fn takes_all<C: Collection>(&self, collection: &mut C) -> bool {
@@ -107,10 +96,7 @@ impl Removal {
 
     fn save(&self, db: &mut Db, space: &mut Space) -> Result {
         let (numbers, element): (_, &[u8]) = match &self.choice {
-            Choice::From(rank) => ([0, *rank, 0], &[]),
-            Choice::Around { start, kept } => ([1, *start, *kept], &[]),
             Choice::Copies { element, rank, reverse } => ([2, *rank, u64::from(*reverse)], element),
-            Choice::Drawn(draw) => ([3, draw.state, draw.below], &[]),
             Choice::Listed(group) => ([4, *group, 0], &[]),
         };
         let mut value = Vec::new();
@@ -122,13 +108,10 @@ impl Removal {
 
     /// Does a step of an unfinished collection's removal.
     pub fn resume<C: Collection>(db: &mut Db, collection: &mut C, start: fn(&Db, &Space) -> Step) -> Result {
-        let (left, value) = take_record(db, collection.space(), &[])?;
+        let (left, value) = collection.space().take(db, Tag::Removal, &[])?;
         let mut fields = Fields(&value);
         let choice = match fields.numbers()? {
-            [0, rank, _] => Choice::From(rank),
-            [1, start, kept] => Choice::Around { start, kept },
             [2, rank, reverse] => Choice::Copies { element: fields.0.to_vec(), rank, reverse: reverse != 0 },
-            [3, state, below] => Choice::Drawn(Draw { state, below }),
             [4, group, _] => Choice::Listed(group),
             _ => return Err(damaged()),
         };
@@ -140,14 +123,6 @@ impl Removal {
         collection.space().changed = true;
         if removal.left == 0 { Ok(()) } else { removal.save(db, collection.space()) }
     }
-}
-
-/// Deletes a record of a removal, and gives its ordinal and its value.
-fn take_record(db: &mut Db, space: &mut Space, rest: &[u8]) -> Result<(u64, Vec<u8>)> {
-    let (stored, mut value) = (space.find(db, Tag::Removal, rest)?.ok_or_else(damaged)?, Vec::new());
-    space.read(db, &stored, &mut value)?;
-    space.remove(db, Tag::Removal, rest, &stored)?;
-    Ok((stored.ordinal, value))
 }
 
 /// Removes the elements with these names, and says how many were there. The collection is then good only for saving.
@@ -197,7 +172,7 @@ fn list_names(db: &mut Db, space: &mut Space, mut names: BTreeSet<Vec<u8>>) -> R
 
 /// [`Collection::remove_some`] for [`Choice::Listed`].
 pub fn remove_listed<C: Named>(db: &mut Db, collection: &mut C, number: &mut u64) -> Result<u64> {
-    let (_, group) = take_record(db, collection.space(), &number.to_be_bytes())?;
+    let (_, group) = collection.space().take(db, Tag::Removal, &number.to_be_bytes())?;
     *number += 1;
     let (mut fields, mut names) = (Fields(&group), Vec::new());
     while !fields.0.is_empty() {

@@ -28,6 +28,8 @@ pub enum Tag {
     Node = b'n',
     Removal = b'r',
     Slot = b's',
+    Debris = b't',
+    Run = b'u',
 }
 
 /// A value that is kept in chunks.
@@ -75,10 +77,6 @@ impl Stored {
         head
     }
 
-    pub fn has_chunks(&self) -> bool {
-        self.blob.is_some()
-    }
-
     pub fn len(&self) -> usize {
         self.blob.map_or(self.record.body_len(), |blob| blob.len as usize)
     }
@@ -93,6 +91,8 @@ pub struct Space {
     pub changed: bool,
     /// How many elements this edit has left to a later step of a removal.
     pub owed: u64,
+    /// How much debris there is, in a unit that depends on the type.
+    pub debris: u64,
     /// Whether the records are in [`Db::rebuild`] rather than in the batch itself.
     is_staged: bool,
     batch_limit_bytes: usize,
@@ -106,13 +106,14 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(id: Option<u64>, next_number: u64) -> Self {
+    pub fn new(id: Option<u64>, next_number: u64, debris: u64) -> Self {
         Self {
             id,
             id_is_stored: id.is_some(),
             next_number,
             changed: false,
             owed: 0,
+            debris,
             is_staged: false,
             batch_limit_bytes: usize::MAX,
             outgrown: false,
@@ -139,7 +140,7 @@ impl Space {
     /// Leaves every record to the sweeper, if they are under the id that the metadata record has, and says so.
     pub fn abandon(&mut self) -> bool {
         if self.id_is_stored {
-            (self.id, self.id_is_stored, self.changed) = (None, false, true);
+            (self.id, self.id_is_stored, self.changed, self.debris) = (None, false, true, 0);
             return true;
         }
         false
@@ -307,6 +308,14 @@ impl Space {
     pub fn remove(&mut self, db: &mut Db, tag: Tag, rest: &[u8], stored: &Stored) -> Result {
         self.delete(db, tag, rest)?;
         self.release(db, stored)
+    }
+
+    /// Deletes a record that must be there, and gives its ordinal and its value.
+    pub fn take(&mut self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<(u64, Vec<u8>)> {
+        let (stored, mut value) = (self.find(db, tag, rest)?.ok_or_else(damaged)?, Vec::new());
+        self.read(db, &stored, &mut value)?;
+        self.remove(db, tag, rest, &stored)?;
+        Ok((stored.ordinal, value))
     }
 
     pub fn write_blob(&mut self, db: &mut Db, value: &[u8]) -> Result<Blob> {

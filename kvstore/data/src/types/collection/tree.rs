@@ -5,6 +5,7 @@
 //! - A node goes when it is empty, and nodes never merge.
 //! - A tree is either ordered, and inserted into by key, or a plain sequence, and inserted into by rank.
 
+use super::debris;
 use super::node::{self, Item, NO_KEY, branch_value, count_under, items, offset_of, splice};
 use super::space::{Space, Tag};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
@@ -196,6 +197,16 @@ impl Tree {
         self.remove_run(db, space, ranks, |db, space, run| items(run).try_for_each(|(_, item)| item.release(db, space)))
     }
 
+    /// Makes [`debris`] of the items at some ranks. It reads and writes only the nodes on the way to the two ends.
+    pub fn cut(&mut self, db: &mut Db, space: &mut Space, ranks: Range<u64>) -> Result {
+        (self.len, space.changed) = (self.len - (ranks.end - ranks.start), true);
+        self.root = cut_node(db, space, &self.root, self.height, ranks)?;
+        if self.root.is_empty() {
+            self.height = 0;
+        }
+        self.lower_root(db, space)
+    }
+
     pub fn clear(&mut self, db: &mut Db, space: &mut Space) -> Result {
         while self.len > 0 {
             db.pace()?;
@@ -264,6 +275,27 @@ impl Tree {
         }
         Ok(())
     }
+}
+
+/// Gives what is left of the node.
+fn cut_node(db: &mut Db, space: &mut Space, node: &[u8], height: u64, ranks: Range<u64>) -> Result<Rc<Vec<u8>>> {
+    let (mut kept, mut gone, mut first) = (Vec::new(), Vec::new(), 0);
+    for (_, item) in items(node) {
+        let count = if height == 0 { 1 } else { item.count() };
+        let [start, end] = [ranks.start, ranks.end].map(|rank| rank.saturating_sub(first).min(count));
+        first += count;
+        if start == end {
+            kept.extend_from_slice(item.0);
+        } else if end - start == count {
+            gone.extend_from_slice(item.0);
+        } else {
+            let (child, _) = space.take_node(db, item.child())?;
+            let child = cut_node(db, space, &child, height - 1, start..end)?;
+            space.put_node(db, item.child(), child, true)?;
+            kept.extend(item.with_value(&branch_value(item.child(), count - (end - start))));
+        }
+    }
+    debris::push(db, space, height, &gone).map(|()| Rc::new(kept))
 }
 
 #[derive(Clone, Copy)]

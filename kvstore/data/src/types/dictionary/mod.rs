@@ -2,29 +2,35 @@
 //!
 //! ```text
 //! packed   body: see `packed`
-//! indexed  body: the tree of deadlines, if there are any
+//! indexed  body: the tree of deadlines, if there are any; a set's shuffle, if it has debris
 //!          Name | name  ->  ordinal, deadline, value
 //!          Slot | slot  ->  name                      sets only
 //! ```
 //!
-//! A field's ordinal gives its age. A member's is its slot. Slots have no gaps, since the last member moves into a
-//! slot that is freed, so a random member is one lookup.
+//! A field's ordinal gives its age. A member's is its slot, so a random member is one lookup.
 
 mod deadlines;
 mod packed;
 mod pairs;
+mod shuffle;
+mod slots;
 
 use super::collection::node::splice;
-use super::collection::removal::{Choice, Named, remove_listed};
-use super::collection::space::{Space, Tag};
+use super::collection::removal::{Choice, Named, Step, remove_listed};
+use super::collection::space::{Space, Stored, Tag};
 use super::collection::tree::Tree;
 use super::collection::{Collection, Summary, check_name};
 use crate::codec::fields::{Fields, damaged};
-use crate::limits::PACKED_MAX_BYTES;
+use crate::limits::{PACKED_MAX_BYTES, PREFETCH_MAX_RECORDS};
 use crate::prelude::*;
-use alloc::borrow::ToOwned;
 use core::ops::Range;
 pub use pairs::{Field, Pairs};
+use shuffle::Shuffle;
+
+/// The slot in the rest of a record's key.
+pub(super) fn slot_in(rest: &[u8]) -> Result<u64> {
+    rest.try_into().map(u64::from_be_bytes).map_err(|_| damaged())
+}
 
 pub type Hash = Dictionary<false>;
 pub type Set = Dictionary<true>;
@@ -34,6 +40,8 @@ pub struct Dictionary<const IS_SET: bool> {
     summary: Summary,
     packed: Vec<u8>,
     deadlines: Option<Tree>,
+    /// It counts only while there is debris.
+    shuffle: Shuffle,
 }
 
 impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
@@ -42,11 +50,20 @@ impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
     fn decode(space: Space, summary: Summary, mut packed: Vec<u8>) -> Result<Self> {
         let has_tree = !IS_SET && summary.indexed && !packed.is_empty();
         let deadlines = has_tree.then(|| Tree::decode(&mut Fields(&core::mem::take(&mut packed)))).transpose()?;
-        Ok(Self { space, summary, packed, deadlines })
+        let shuffle = match space.debris {
+            debris @ 1.. if IS_SET => {
+                Shuffle::decode(&mut Fields(&core::mem::take(&mut packed)), summary.len + debris)?
+            }
+            _ => Shuffle::default(),
+        };
+        Ok(Self { space, summary, packed, deadlines, shuffle })
     }
 
     fn take_body(&mut self) -> Vec<u8> {
         self.deadlines.as_ref().inspect(|tree| tree.encode(&mut self.packed));
+        if self.has_debris() {
+            self.shuffle.encode(&mut self.packed);
+        }
         core::mem::take(&mut self.packed)
     }
 
@@ -58,16 +75,21 @@ impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
         &mut self.space
     }
 
-    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
-        match choice {
-            Choice::Drawn(draw) => {
-                let mut member = Vec::new();
-                self.member_at(db, draw.next(most).ok_or_else(damaged)?, &mut member)?;
-                self.remove(db, &member).map(u64::from)
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice) -> Result<u64> {
+        if let Choice::Listed(group) = choice { remove_listed(db, self, group) } else { Err(damaged()) }
+    }
+
+    fn reclaim(&mut self, db: &mut Db, step: Step) -> Result {
+        let mut done = 0_usize;
+        while self.has_debris() && !step.is_over(db, &self.space) {
+            db.pace()?;
+            if done.is_multiple_of(PREFETCH_MAX_RECORDS) {
+                self.prefetch_debris(db);
             }
-            Choice::Listed(group) => remove_listed(db, self, group),
-            _ => Err(damaged()),
+            self.reclaim_last(db)?;
+            done += 1;
         }
+        Ok(())
     }
 
     fn abandon(&mut self) -> bool {
@@ -77,7 +99,7 @@ impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
 }
 
 impl<const IS_SET: bool> Named for Dictionary<IS_SET> {
-    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool> {
+    fn has_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
         self.contains(db, name)
     }
 
@@ -96,10 +118,15 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         self.pairs().find(|(_, field)| field.name == name)
     }
 
+    /// A name's record, unless that is debris.
+    fn find(&self, db: &mut Db, name: &[u8]) -> Result<Option<Stored>> {
+        Ok(self.space.find(db, Tag::Name, name)?.filter(|stored| !self.is_debris(stored.ordinal)))
+    }
+
     /// The length of a name's value, and its deadline, though that may have passed.
     pub fn describe(&self, db: &mut Db, name: &[u8]) -> Result<Option<(usize, Option<i64>)>> {
         if self.summary.indexed {
-            Ok(self.space.find(db, Tag::Name, name)?.map(|stored| (stored.len(), stored.deadline)))
+            Ok(self.find(db, name)?.map(|stored| (stored.len(), stored.deadline)))
         } else {
             Ok(self.find_packed(name).map(|(_, field)| (field.value.len(), field.deadline)))
         }
@@ -119,7 +146,7 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         if !self.summary.indexed {
             return Ok(self.find_packed(name).filter(|(_, it)| !db.has_passed(it.deadline)).map(|(_, it)| it.value));
         }
-        let Some(stored) = self.space.find(db, Tag::Name, name)?.filter(|it| !db.has_passed(it.deadline)) else {
+        let Some(stored) = self.find(db, name)?.filter(|it| !db.has_passed(it.deadline)) else {
             return Ok(None);
         };
         self.space.read(db, &stored, buffer)?;
@@ -183,6 +210,9 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
 
     fn put_indexed(&mut self, db: &mut Db, field: &Field) -> Result<bool> {
         match self.space.find(db, Tag::Name, field.name)? {
+            old if self.has_debris() && old.as_ref().is_none_or(|old| self.is_debris(old.ordinal)) => {
+                self.add_over_debris(db, field.name, old.map(|old| old.ordinal)).map(|()| true)
+            }
             None => self.add_records(db, self.summary.len, field).map(|()| true),
             Some(_) if IS_SET => Ok(false),
             Some(old) => {
@@ -194,16 +224,18 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
     }
 
     fn add_records(&mut self, db: &mut Db, slot: u64, &Field { name, value, deadline }: &Field) -> Result {
-        let ordinal = if IS_SET { slot } else { self.space.new_number(db) };
+        if IS_SET {
+            return self.fill_slot(db, slot, name);
+        }
+        let ordinal = self.space.new_number(db);
         self.space.write_until(db, (Tag::Name, name), ordinal, value, deadline)?;
-        self.note_deadline(db, name, None, deadline)?;
-        if IS_SET { self.space.write(db, Tag::Slot, &slot.to_be_bytes(), 0, name) } else { Ok(()) }
+        self.note_deadline(db, name, None, deadline)
     }
 
     /// Says whether the name was there, expired or not.
     pub fn remove(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
         let deadline = if self.summary.indexed {
-            let Some(stored) = self.space.find(db, Tag::Name, name)? else { return Ok(false) };
+            let Some(stored) = self.find(db, name)? else { return Ok(false) };
             self.space.remove(db, Tag::Name, name, &stored)?;
             if IS_SET {
                 self.free_slot(db, stored.ordinal)?;
@@ -216,31 +248,5 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         };
         (self.summary.len, self.space.changed) = (self.summary.len - 1, true);
         self.note_deadline(db, name, deadline, None).map(|()| true)
-    }
-
-    fn free_slot(&mut self, db: &mut Db, slot: u64) -> Result {
-        let (last, space) = (self.summary.len - 1, &mut self.space);
-        let moved = space.find(db, Tag::Slot, &last.to_be_bytes())?.ok_or_else(damaged)?;
-        if slot == last {
-            return space.remove(db, Tag::Slot, &last.to_be_bytes(), &moved);
-        }
-        let mut name = core::mem::take(&mut space.scratch);
-        space.read(db, &moved, &mut name)?;
-        space.remove(db, Tag::Slot, &last.to_be_bytes(), &moved)?;
-        let freed = space.find(db, Tag::Slot, &slot.to_be_bytes())?.ok_or_else(damaged)?;
-        space.release(db, &freed)?;
-        self.add_records(db, slot, &Field { name: &name, value: &[], deadline: None })?;
-        self.space.scratch = name;
-        Ok(())
-    }
-
-    /// Reads a set's member in a slot below the length.
-    pub fn member_at(&self, db: &mut Db, slot: u64, member: &mut Vec<u8>) -> Result {
-        if !self.summary.indexed {
-            self.pairs().nth(slot as usize).ok_or_else(damaged)?.1.name.clone_into(member);
-            return Ok(());
-        }
-        let stored = self.space.find(db, Tag::Slot, &slot.to_be_bytes())?.ok_or_else(damaged)?;
-        self.space.read(db, &stored, member)
     }
 }

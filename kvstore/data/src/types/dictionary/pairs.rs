@@ -1,6 +1,6 @@
 //! Goes through the names of a hash or a set.
 
-use super::{Dictionary, packed};
+use super::{Dictionary, packed, slot_in};
 use crate::prelude::*;
 use crate::types::collection::keep;
 use crate::types::collection::space::{Records, Tag};
@@ -41,7 +41,7 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         let mut listed = BinaryHeap::new();
         let order = match (self.summary.indexed, self.summary.expanded || self.summary.is_mixed) {
             (true, true) if IS_SET => {
-                Order::Slots(records(Tag::Slot, Some(&self.summary.len.to_be_bytes())).with_values(db, &self.space))
+                Order::Slots(records(Tag::Slot, Some(&self.slots().to_be_bytes())).with_values(db, &self.space))
             }
             (true, true) if with_values => Order::Names(records(Tag::Name, None).with_values(db, &self.space)),
             (true, true) => Order::Names(records(Tag::Name, None)),
@@ -49,7 +49,9 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
                 let mut records = records(Tag::Name, None);
                 while let Some((name, stored)) = records.next(db, &self.space)? {
                     let place = if IS_SET { parse_integer(name).unwrap_or(0) } else { stored.ordinal as i64 };
-                    listed.push(Reverse((place, keep(db, name)?)));
+                    if !self.is_debris(stored.ordinal) {
+                        listed.push(Reverse((place, keep(db, name)?)));
+                    }
                 }
                 Order::Listed
             }
@@ -111,7 +113,10 @@ impl Pairs {
                     stored
                 }
                 Order::Slots(records) => {
-                    let Some((_, stored)) = records.next(db, space)? else { return Ok(None) };
+                    let Some((slot, stored)) = records.next(db, space)? else { return Ok(None) };
+                    if dictionary.is_debris(slot_in(slot)?) {
+                        continue;
+                    }
                     space.read(db, &stored, &mut self.name)?;
                     return Ok(Some(Field { name: &self.name, value: &[], deadline: None }));
                 }

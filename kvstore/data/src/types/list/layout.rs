@@ -7,14 +7,14 @@
 //! So most pushes and pops write one record, and items pass to and from the tree in runs.
 
 use crate::codec::fields::{Fields, damaged, put_bytes};
-use crate::limits::LIST_END_MAX_BYTES;
+use crate::limits::{LIST_END_MAX_BYTES, UNCUT_MAX_ELEMENTS};
 use crate::prelude::*;
 use crate::types::collection::node::{self, count_under, items, splice};
 use crate::types::collection::removal::{Choice, Removal, Step};
 use crate::types::collection::space::Space;
 use crate::types::collection::tree::Tree;
 use crate::types::collection::walk::{Leaves, Walk};
-use crate::types::collection::{Collection, Summary, keep, prepare};
+use crate::types::collection::{Collection, Summary, debris, keep, prepare};
 use alloc::rc::Rc;
 use core::ops::Range;
 
@@ -59,20 +59,15 @@ impl Collection for List {
         &mut self.space
     }
 
-    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
-        match choice {
-            Choice::From(rank) => self.remove_run(db, *rank..*rank + most),
-            Choice::Around { start, kept } if *start + *kept < self.len => {
-                self.remove_run(db, *start + *kept..self.len)
-            }
-            Choice::Around { .. } => self.remove_run(db, 0..most),
-            Choice::Copies { element, rank, reverse } => {
-                let Some(found) = Matches::past(self, element, *rank, *reverse).next(db, self)? else { return Ok(0) };
-                *rank = found;
-                self.remove_run(db, found..found + 1)
-            }
-            Choice::Drawn(_) | Choice::Listed(_) => Err(damaged()),
-        }
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice) -> Result<u64> {
+        let Choice::Copies { element, rank, reverse } = choice else { return Err(damaged()) };
+        let Some(found) = Matches::past(self, element, *rank, *reverse).next(db, self)? else { return Ok(0) };
+        *rank = found;
+        self.remove_run(db, found..found + 1)
+    }
+
+    fn reclaim(&mut self, db: &mut Db, step: Step) -> Result {
+        debris::reclaim(db, &mut self.space, step, &mut |_, _, _, _| Ok(()))
     }
 
     fn abandon(&mut self) -> bool {
@@ -189,6 +184,24 @@ impl List {
         }
         self.empty_ends(db)?;
         self.middle.drop_run(db, &mut self.space, ranks).inspect(|removed| self.len -= removed)
+    }
+
+    /// Removes the elements at any number of ranks. If that is all, the list is then good only for saving.
+    pub fn remove_ranks(&mut self, db: &mut Db, mut ranks: Range<u64>) -> Result {
+        let (count, step) = (ranks.end - ranks.start, Step::start(db, &self.space));
+        if count == 0 || count == self.len && self.abandon() {
+            return Ok(());
+        }
+        while !ranks.is_empty() {
+            if self.space.has_id() && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, &self.space)) {
+                self.empty_ends(db)?;
+                self.len -= ranks.end - ranks.start;
+                return self.middle.cut(db, &mut self.space, ranks);
+            }
+            db.pace()?;
+            ranks.end -= self.remove_run(db, ranks.clone())?;
+        }
+        Ok(())
     }
 
     /// Removes up to `most` copies of an element as a [`Removal`] does, and says how many.

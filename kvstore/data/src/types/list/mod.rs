@@ -3,7 +3,6 @@
 mod layout;
 
 use super::Sink;
-use super::collection::removal::{Choice, Removal};
 use super::collection::{Collection, Removed, Walk, edit, open, rank_of, select_ranks};
 use crate::prelude::*;
 use core::ops::Range;
@@ -63,7 +62,7 @@ pub fn pop_many(db: &mut Db, key: &[u8], end: End, count: u64, sink: &mut impl S
         if len > 0 {
             let ranks = if end == End::Left { 0..count } else { len - count..len };
             give(db, list, ranks.clone(), end == End::Right, sink)?;
-            Removal { left: count, choice: Choice::From(ranks.start) }.run(db, list)?;
+            list.remove_ranks(db, ranks)?;
         }
         Ok(Removed::of(count, len))
     })
@@ -157,8 +156,8 @@ pub fn remove(db: &mut Db, key: &[u8], element: &[u8], most: u64, from: End) -> 
 pub fn trim(db: &mut Db, key: &[u8], start: i64, stop: i64) -> Result<Removed> {
     edit(db, key, |db, list: &mut List| {
         let kept = select_ranks(start, stop, list.len());
-        let (start, kept) = (kept.start, kept.end - kept.start);
-        let removed = Removed::of(list.len() - kept, list.len());
-        Removal { left: removed.count, choice: Choice::Around { start, kept } }.run(db, list).map(|()| removed)
+        let removed = Removed::of(list.len() - (kept.end - kept.start), list.len());
+        list.remove_ranks(db, kept.end..list.len())?;
+        list.remove_ranks(db, 0..kept.start).map(|()| removed)
     })
 }

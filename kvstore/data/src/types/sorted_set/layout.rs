@@ -5,15 +5,19 @@
 //! tree value   one byte if the score is -0, which sorts as 0
 //! Name | member  ->  the score's bits, byte-swapped so that round numbers are short
 //! ```
+//!
+//! A large removal cuts its range out of the tree, and leaves the members' records. So while there is debris, such a
+//! record counts only if the tree has that score and member.
 
 use crate::codec::fields::{Fields, damaged};
+use crate::limits::{PREFETCH_MAX_RECORDS, UNCUT_MAX_ELEMENTS};
 use crate::prelude::*;
-use crate::types::collection::node::items;
-use crate::types::collection::removal::{Choice, Named, remove_listed};
+use crate::types::collection::node::{Item, items};
+use crate::types::collection::removal::{Choice, Named, Step, remove_listed};
 use crate::types::collection::space::{Space, Stored, Tag};
 use crate::types::collection::tree::Tree;
 use crate::types::collection::walk::{Leaves, Walk};
-use crate::types::collection::{Collection, Summary, check_name};
+use crate::types::collection::{Collection, Summary, check_name, debris};
 use alloc::rc::Rc;
 use core::ops::Range;
 
@@ -33,6 +37,15 @@ pub(in crate::types) fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u
     let sorted = u64::from_be_bytes(*score);
     let score = f64::from_bits(if sorted & SIGN == 0 { !sorted } else { sorted ^ SIGN });
     Ok((member, if value.is_empty() { score } else { -0.0 }))
+}
+
+fn stored_score(stored: &Stored) -> f64 {
+    f64::from_bits(stored.ordinal.swap_bytes())
+}
+
+/// Brings in the records of the first members in a leaf.
+fn prefetch_names(db: &mut Db, space: &Space, leaf: &[u8]) {
+    space.prefetch(db, Tag::Name, items(leaf).filter_map(|(_, item)| item.key().0.get(8..)));
 }
 
 pub struct SortedSet {
@@ -63,12 +76,22 @@ impl Collection for SortedSet {
         &mut self.space
     }
 
-    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
-        match choice {
-            Choice::From(rank) => self.remove_run(db, *rank..*rank + most),
-            Choice::Listed(group) => remove_listed(db, self, group),
-            _ => Err(damaged()),
-        }
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice) -> Result<u64> {
+        if let Choice::Listed(group) = choice { remove_listed(db, self, group) } else { Err(damaged()) }
+    }
+
+    fn reclaim(&mut self, db: &mut Db, step: Step) -> Result {
+        let (tree, mut buffer) = (&self.tree, Vec::new());
+        debris::reclaim(db, &mut self.space, step, &mut |db, space, rest, done| {
+            if done.is_multiple_of(PREFETCH_MAX_RECORDS) {
+                prefetch_names(db, space, rest);
+            }
+            let key = Item::at(rest, 0).ok_or_else(damaged)?.whole_key(db, space, &mut buffer)?;
+            let (member, score) = split(key, &[])?;
+            // The member may have been added again. With another score, its record is not this item's to delete.
+            let is_own = space.find(db, Tag::Name, member)?.is_some_and(|it| stored_score(&it) == score);
+            if is_own && tree.get(db, space, key)?.is_none() { space.delete(db, Tag::Name, member) } else { Ok(()) }
+        })
     }
 
     fn abandon(&mut self) -> bool {
@@ -78,7 +101,7 @@ impl Collection for SortedSet {
 }
 
 impl Named for SortedSet {
-    fn has_name(&self, db: &mut Db, member: &[u8]) -> Result<bool> {
+    fn has_name(&mut self, db: &mut Db, member: &[u8]) -> Result<bool> {
         Ok(self.score(db, member)?.is_some())
     }
 
@@ -108,14 +131,16 @@ impl Walk {
 }
 
 impl SortedSet {
-    /// The score in a member's record.
-    pub fn stored_score(stored: &Stored) -> f64 {
-        f64::from_bits(stored.ordinal.swap_bytes())
+    /// The score in a member's record, unless that is debris.
+    pub fn score_in(&mut self, db: &mut Db, member: &[u8], stored: &Stored) -> Result<Option<f64>> {
+        let score = stored_score(stored);
+        let counts = self.space.debris == 0 || self.tree.get(db, &mut self.space, &tree_key(score, member))?.is_some();
+        Ok(counts.then_some(score))
     }
 
-    pub fn score(&self, db: &mut Db, member: &[u8]) -> Result<Option<f64>> {
+    pub fn score(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<f64>> {
         if self.summary.indexed {
-            return Ok(self.space.find(db, Tag::Name, member)?.as_ref().map(Self::stored_score));
+            return self.space.find(db, Tag::Name, member)?.map_or(Ok(None), |it| self.score_in(db, member, &it));
         }
         let mut all = items(self.tree.root_leaf().ok_or_else(damaged)?);
         let found = all.find(|(_, item)| item.key().0.get(8..) == Some(member));
@@ -173,10 +198,26 @@ impl SortedSet {
         self.space.write(db, Tag::Name, member, score.to_bits().swap_bytes(), &[])
     }
 
+    /// Removes the members at any number of ranks. If that is all, the set is then good only for saving.
+    pub fn remove_ranks(&mut self, db: &mut Db, mut ranks: Range<u64>) -> Result {
+        let (count, step) = (ranks.end - ranks.start, Step::start(db, &self.space));
+        if count == 0 || count == self.len() && self.abandon() {
+            return Ok(());
+        }
+        while !ranks.is_empty() {
+            if self.summary.indexed && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, &self.space)) {
+                return self.tree.cut(db, &mut self.space, ranks);
+            }
+            db.pace()?;
+            ranks.end -= self.remove_run(db, ranks.clone())?;
+        }
+        Ok(())
+    }
+
     fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
         let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
         self.tree.remove_run(db, &mut self.space, ranks, |db, space, run| {
-            space.prefetch(db, Tag::Name, items(run).filter_map(|(_, item)| item.key().0.get(8..)));
+            prefetch_names(db, space, run);
             for (_, item) in items(run).filter(|_| indexed) {
                 let (member, _) = split(item.whole_key(db, space, &mut buffer)?, &[])?;
                 space.delete(db, Tag::Name, member)?;

@@ -4,7 +4,7 @@ mod layout;
 mod range;
 
 use super::Sink;
-use super::collection::removal::{Choice, Removal, remove_from};
+use super::collection::removal::remove_from;
 use super::collection::{Collection, Names, Removed, Walk, each_name, edit, open};
 use super::sample::Sample;
 use crate::prelude::*;
@@ -94,7 +94,7 @@ pub fn pop(db: &mut Db, key: &[u8], highest: bool, count: u64, sink: &mut impl S
         let (len, count) = (set.len(), count.min(set.len()));
         let ranks = if highest { len - count..len } else { 0..count };
         give(db, set, ranks.clone(), highest, sink)?;
-        Removal { left: count, choice: Choice::From(ranks.start) }.run(db, set).map(|()| Removed::of(count, len))
+        set.remove_ranks(db, ranks).map(|()| Removed::of(count, len))
     })
 }
 

@@ -3,7 +3,6 @@
 use super::{SortedSet, give};
 use crate::prelude::*;
 use crate::types::Sink;
-use crate::types::collection::removal::{Choice, Removal};
 use crate::types::collection::{self, Collection, Removed, Replaced, Walk, edit, open, select_ranks};
 use core::ops::Range;
 
@@ -96,6 +95,6 @@ pub fn remove_range(db: &mut Db, key: &[u8], span: Span) -> Result<Removed> {
     edit(db, key, |db, set: &mut SortedSet| {
         let ranks = span.ranks(db, set)?;
         let removed = Removed::of(ranks.end - ranks.start, set.len());
-        Removal { left: removed.count, choice: Choice::From(ranks.start) }.run(db, set).map(|()| removed)
+        set.remove_ranks(db, ranks).map(|()| removed)
     })
 }

@@ -6,19 +6,18 @@
 //! Entry | id  ->  the number of its run, (length, field | length, value)*
 //! ```
 //!
-//! Reads start at the first id, so they never meet what trimming has deleted.
+//! Reads start at the first id, so they never meet what trimming has deleted, or has left as debris.
 //!
 //! Redis keeps entries in nodes, and `~` trims only whole ones. A run is the entries that would share a node there, so
 //! that the same entries go here.
 
+use super::EntryId;
 use super::producers::Producers;
-use super::{EntryId, References};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
 use crate::codec::listpack;
-use crate::limits::TRIMMED_RUN_MAX_ENTRIES;
 use crate::prelude::*;
-use crate::types::collection::removal::{Choice, Named, Removal, remove_listed};
-use crate::types::collection::space::{Records, Space, Tag};
+use crate::types::collection::removal::{Choice, Named, Step, remove_listed};
+use crate::types::collection::space::{Records, Space, Stored, Tag};
 use crate::types::collection::{Collection, Summary, prepare};
 use core::ops::RangeInclusive;
 use pavo_api::turn;
@@ -28,29 +27,15 @@ const PART_WORK: usize = 64;
 
 /// The run that new entries join.
 #[derive(Clone, Copy, Default)]
-struct OpenRun {
-    number: u64,
-    live: u64,
+pub(super) struct OpenRun {
+    pub number: u64,
+    pub live: u64,
     added: u64,
     /// The size that Redis's node would have.
     bytes: u64,
-    first: EntryId,
+    pub first: EntryId,
     /// A hash of the first entry's field names.
     names: u64,
-}
-
-#[derive(Clone, Copy)]
-pub enum Threshold {
-    MaxLen(u64),
-    MinId(EntryId),
-}
-
-#[derive(Clone, Copy)]
-pub struct Trim {
-    pub threshold: Threshold,
-    /// Only whole runs go, and no more entries than this.
-    pub approximate: Option<u64>,
-    pub references: References,
 }
 
 pub struct Stream {
@@ -66,9 +51,9 @@ pub struct Stream {
     /// Entries that are pending for no consumer, over all groups.
     pub(super) released: u64,
     pub producers: Option<Producers>,
-    open: OpenRun,
+    pub(super) open: OpenRun,
     /// How many entries the oldest run has and the last of them, if it is closed and has been counted.
-    oldest: Option<(u64, EntryId)>,
+    pub(super) oldest: Option<(u64, EntryId)>,
 }
 
 impl Collection for Stream {
@@ -128,12 +113,12 @@ impl Collection for Stream {
         &mut self.space
     }
 
-    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice, most: u64) -> Result<u64> {
-        match choice {
-            Choice::From(0) => self.remove_oldest(db, most.min(TRIMMED_RUN_MAX_ENTRIES)),
-            Choice::Listed(group) => remove_listed(db, self, group),
-            _ => Err(damaged()),
-        }
+    fn remove_some(&mut self, db: &mut Db, choice: &mut Choice) -> Result<u64> {
+        if let Choice::Listed(group) = choice { remove_listed(db, self, group) } else { Err(damaged()) }
+    }
+
+    fn reclaim(&mut self, db: &mut Db, step: Step) -> Result {
+        self.reclaim_entries(db, step)
     }
 
     fn abandon(&mut self) -> bool {
@@ -147,7 +132,7 @@ impl Collection for Stream {
 
 /// An entry's name is its [`EntryId::key`].
 impl Named for Stream {
-    fn has_name(&self, db: &mut Db, name: &[u8]) -> Result<bool> {
+    fn has_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool> {
         self.contains(db, EntryId::from_key(name)?)
     }
 
@@ -181,7 +166,7 @@ impl Stream {
         let mut value = core::mem::take(&mut self.space.scratch);
         prepare(db, &mut value, bytes + 5 * count)?;
         parts.clone().for_each(|part| put_bytes(&mut value, part));
-        self.join_run(db, id, parts, count / 2, bytes as u64);
+        self.join_run(db, id, parts, count / 2, bytes as u64)?;
         self.space.write(db, Tag::Entry, &id.key(), self.open.number, &value)?;
         self.space.scratch = value;
         if self.len == 0 {
@@ -192,19 +177,14 @@ impl Stream {
         Ok(())
     }
 
-    /// Makes the next entry start a run.
-    pub fn close_run(&mut self) {
-        self.open.live = 0;
-    }
-
     fn join_run<'a>(
         &mut self,
-        db: &Db,
+        db: &mut Db,
         id: EntryId,
         parts: impl Iterator<Item = &'a [u8]> + Clone,
         fields: usize,
         bytes: u64,
-    ) {
+    ) -> Result {
         let size = |number: u64| listpack::integer_size(number as i64);
         let total = |skip| parts.clone().skip(skip).step_by(2).map(listpack::size).sum::<u64>();
         let hash = |hash: u32, name: &[u8]| {
@@ -212,11 +192,13 @@ impl Stream {
         };
         let names = parts.clone().step_by(2).fold(fields as u32, hash).into();
         let reaches = |amount: u64, limit| (1..=amount as i64).contains(&db.setting(limit));
-        let open = &mut self.open;
-        if open.live == 0
-            || reaches(open.bytes + bytes, Setting::StreamNodeMaxBytes)
-            || reaches(open.added, Setting::StreamNodeMaxEntries)
+        if reaches(self.open.bytes + bytes, Setting::StreamNodeMaxBytes)
+            || reaches(self.open.added, Setting::StreamNodeMaxEntries)
         {
+            self.close_run(db)?;
+        }
+        let open = &mut self.open;
+        if open.live == 0 {
             let bytes = listpack::EMPTY_BYTES + 3 * size(0) + size(fields as u64) + total(0);
             *open = OpenRun { number: open.number + 1, live: 0, added: 0, bytes, first: id, names };
         }
@@ -227,6 +209,7 @@ impl Stream {
             fields => size(fields) + total(0) + size(2 * fields + 4),
         };
         (open.live, open.added) = (open.live + 1, open.added + 1);
+        Ok(())
     }
 
     pub(super) fn records(&self, ids: RangeInclusive<EntryId>, reverse: bool) -> Records {
@@ -245,122 +228,36 @@ impl Stream {
         self.records(ids, last).next(db, &self.space)?.map(|(key, _)| EntryId::from_key(key)).transpose()
     }
 
+    /// An entry's record, unless that is debris.
+    fn find(&self, db: &mut Db, id: EntryId) -> Result<Option<Stored>> {
+        if self.len == 0 || id < self.first { Ok(None) } else { self.space.find(db, Tag::Entry, &id.key()) }
+    }
+
     pub fn contains(&self, db: &mut Db, id: EntryId) -> Result<bool> {
-        Ok(self.space.find(db, Tag::Entry, &id.key())?.is_some())
+        Ok(self.find(db, id)?.is_some())
     }
 
     /// Reads an entry for [`entry_parts`], and says whether it exists.
     pub fn read(&self, db: &mut Db, id: EntryId, value: &mut Vec<u8>) -> Result<bool> {
-        let stored = self.space.find(db, Tag::Entry, &id.key())?;
-        stored.map_or(Ok(false), |stored| self.space.read(db, &stored, value).map(|()| true))
+        self.find(db, id)?.map_or(Ok(false), |stored| self.space.read(db, &stored, value).map(|()| true))
     }
 
     /// About how many nodes Redis would have.
     pub fn runs(&self, db: &mut Db) -> Result<u64> {
-        let first = self.space.find(db, Tag::Entry, &self.first.key())?;
-        Ok(first.map_or(0, |first| (self.open.number - first.ordinal + 1).min(self.len)))
+        Ok(self.find(db, self.first)?.map_or(0, |first| (self.open.number - first.ordinal + 1).min(self.len)))
     }
 
     /// Says whether the entry was there.
     pub(super) fn delete(&mut self, db: &mut Db, id: EntryId) -> Result<bool> {
-        let Some(stored) = self.space.find(db, Tag::Entry, &id.key())? else { return Ok(false) };
+        let Some(stored) = self.find(db, id)? else { return Ok(false) };
         self.space.remove(db, Tag::Entry, &id.key(), &stored)?;
-        self.note_removal(stored.ordinal);
+        self.shorten_run(db, stored.ordinal, id == self.first)?;
+        (self.len, self.oldest, self.space.changed) = (self.len - 1, None, true);
         self.max_deleted = self.max_deleted.max(id);
         if id == self.first {
             self.first = self.edge(db, id..=EntryId::MAX, false)?.unwrap_or_default();
         }
         Ok(true)
-    }
-
-    fn note_removal(&mut self, run: u64) {
-        self.open.live -= u64::from(run == self.open.number);
-        (self.len, self.oldest, self.space.changed) = (self.len - 1, None, true);
-    }
-
-    /// Removes the oldest entries as a [`Removal`] does, and says how many.
-    pub fn trim(&mut self, db: &mut Db, trim: Trim) -> Result<u64> {
-        let count = match (trim.approximate, trim.threshold) {
-            (Some(limit), threshold) => self.count_in_runs(db, threshold, limit)?,
-            (None, Threshold::MaxLen(len)) => self.len.saturating_sub(len),
-            (None, Threshold::MinId(id)) => self.count_below(db, id)?,
-        };
-        self.remove_first(db, count).map(|()| count)
-    }
-
-    /// The stream is then good only for saving.
-    pub(super) fn remove_first(&mut self, db: &mut Db, count: u64) -> Result {
-        if count > 0 && count == self.len && self.groups == 0 && self.producers.is_none() && self.space.abandon() {
-            (self.len, self.first, self.open.live, self.oldest) = (0, EntryId::MIN, 0, None);
-            return Ok(());
-        }
-        Removal { left: count, choice: Choice::From(0) }.run(db, self)
-    }
-
-    fn count_below(&self, db: &mut Db, id: EntryId) -> Result<u64> {
-        let Some(last) = id.previous().filter(|&last| last >= self.first) else { return Ok(0) };
-        if last >= self.last {
-            return Ok(self.len);
-        }
-        let (mut records, mut count) = (self.records(EntryId::MIN..=last, false), 0);
-        while records.next(db, &self.space)?.is_some() {
-            count += 1;
-        }
-        Ok(count)
-    }
-
-    /// How many entries are in the oldest runs that the threshold lets go, up to `limit`.
-    fn count_in_runs(&mut self, db: &mut Db, threshold: Threshold, limit: u64) -> Result<u64> {
-        let allows = |len: u64, (live, last): (u64, EntryId)| match threshold {
-            Threshold::MaxLen(most) => len >= live && len - live >= most,
-            Threshold::MinId(least) => len >= live && last < least,
-        };
-        let (mut count, mut from) = (0, self.first);
-        while allows(self.len - count, (1, from)) {
-            let run = match self.oldest {
-                _ if self.open.live == self.len - count => (self.open.live, self.last),
-                Some(oldest) if count == 0 => oldest,
-                _ => self.run_from(db, from)?,
-            };
-            if count == 0 && self.open.live != self.len {
-                self.oldest = Some(run);
-            }
-            if !allows(self.len - count, run) || count + run.0 > limit {
-                break;
-            }
-            (count, from) = (count + run.0, run.1.next().unwrap_or(run.1));
-        }
-        Ok(count)
-    }
-
-    /// How many entries the first run from an id on has, and the last of them.
-    pub(super) fn run_from(&self, db: &mut Db, from: EntryId) -> Result<(u64, EntryId)> {
-        let (mut records, mut number, mut run) = (self.records(from..=EntryId::MAX, false), None, (0, from));
-        while let Some((key, stored)) = records.next(db, &self.space)?
-            && *number.get_or_insert(stored.ordinal) == stored.ordinal
-        {
-            run = (run.0 + 1, EntryId::from_key(key)?);
-        }
-        number.map(|_| run).ok_or_else(damaged)
-    }
-
-    /// Removes up to `most` entries, and none after one that is in chunks. Says how many.
-    fn remove_oldest(&mut self, db: &mut Db, mut most: u64) -> Result<u64> {
-        let (mut records, mut count) = (self.records(EntryId::MIN..=EntryId::MAX, false), 0);
-        self.first = EntryId::MIN;
-        while let Some((key, stored)) = records.next(db, &self.space)? {
-            if count == most {
-                self.first = EntryId::from_key(key)?;
-                break;
-            }
-            self.space.remove(db, Tag::Entry, key, &stored)?;
-            self.note_removal(stored.ordinal);
-            count += 1;
-            if stored.has_chunks() {
-                most = count;
-            }
-        }
-        Ok(count)
     }
 
     /// Whether an entry at `id` or later has been deleted.

@@ -10,8 +10,9 @@ pub mod producers;
 pub mod references;
 mod salvage;
 mod timeline;
+mod trimming;
 
-use super::collection::removal::remove_names;
+use super::collection::removal::{Step, remove_names};
 use super::collection::{Collection, edit};
 use crate::prelude::*;
 pub use claim::{Claimed, Release, Terms, claim, claim_idle, release};
@@ -19,9 +20,10 @@ use core::ops::RangeInclusive;
 pub use delivery::{Delivered, Delivery, Reader, acknowledge, deliver};
 pub use group_layout::{Consumer, Group, Pending};
 pub use id::EntryId;
-pub use layout::{Stream, Threshold, Trim, entry_parts};
+pub use layout::{Stream, entry_parts};
 use producers::Message;
 pub use references::{References, Traces};
+pub use trimming::{Threshold, Trim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewId {
@@ -134,6 +136,10 @@ pub fn set_last(db: &mut Db, key: &[u8], id: EntryId, added: Option<u64>, max_de
         }
         if added.is_some_and(|added| added < stream.len()) {
             return refuse("entries_added", "the target stream length");
+        }
+        // New entries must come after all debris.
+        if id < stream.last && stream.len() == 0 && stream.space.debris > 0 {
+            stream.reclaim_entries(db, Step::ENDLESS)?;
         }
         stream.create();
         (stream.last, stream.added) = (id, added.unwrap_or(stream.added));

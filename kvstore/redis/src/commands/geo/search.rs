@@ -70,13 +70,13 @@ fn parse_polygon(db: &mut Db, options: &mut Options) -> Result<Vec<Place>> {
     Ok(corners)
 }
 
-fn member_place(db: &mut Db, set: &SortedSet, member: &[u8]) -> Result<(Place, bool)> {
+fn member_place(db: &mut Db, set: &mut SortedSet, member: &[u8]) -> Result<(Place, bool)> {
     let score = if set.is_empty() { Some(0.0) } else { set.score(db, member)? };
     Ok((Place::from_score(score.ok_or("ERR could not decode requested zset member")?), true))
 }
 
 impl<'a> Query<'a> {
-    fn parse(db: &mut Db, a: Args<'a>, set: &SortedSet, form: Form, stores: bool) -> Result<Self> {
+    fn parse(db: &mut Db, a: Args<'a>, set: &mut SortedSet, form: Form, stores: bool) -> Result<Self> {
         let (mut query, is_search) = (Self::default(), form == Form::Search);
         let options = &mut a.options(2 + usize::from(is_search && stores));
         match form {
@@ -160,7 +160,7 @@ impl<'a> Query<'a> {
 
 pub fn search(c: &mut Call, a: Args, form: Form, stores: bool) -> Result {
     let mut source: SortedSet = open(c.db, &a[if form == Form::Search && stores { 2 } else { 1 }])?;
-    let query = Query::parse(c.db, a, &source, form, stores)?;
+    let query = Query::parse(c.db, a, &mut source, form, stores)?;
     if let Some(destination) = query.destination {
         let name = if form == Form::Search { "geosearchstore" } else { "georadiusstore" };
         let replaced = query.search().store(c.db, destination, &mut source, query.stores_distance)?;

@@ -1,4 +1,4 @@
-//! The two ways in which a collection that is in the middle of a [`Removal`] gets to its end.
+//! The work that a large removal leaves on a collection: the rest of a [`Removal`], and debris. Neither changes the key.
 
 use super::collection::removal::{Removal, Step};
 use super::collection::{Collection, Summary, decode, rewrite};
@@ -45,11 +45,43 @@ pub fn continue_removal(db: &mut Db, key: &[u8], id: u64) -> Result<bool> {
 fn step<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
     let mut collection: C = decode(db, Some(entry))?;
     Removal::resume(db, &mut collection, Step::start)?;
-    let ((_, next_number), owed) = (collection.space().finish_writing(db)?, collection.space().owed);
+    save_quietly(db, key, entry, &mut collection).map(|()| collection.space().owed > 0)
+}
+
+/// Deletes some of the debris of a key that is listed as having it. Says whether more is left.
+pub fn reclaim(db: &mut Db, key: &[u8]) -> Result<bool> {
+    let Some(entry) = db.entry(key)?.filter(|entry| entry.head().has_debris()) else {
+        return Ok(db.txn.delete(&db.keyspace().debris_key(key)).map(|_| false)?);
+    };
+    match entry.kind {
+        Kind::List => reclaim_some::<List>(db, key, &entry),
+        Kind::Set => reclaim_some::<Set>(db, key, &entry),
+        Kind::SortedSet => reclaim_some::<SortedSet>(db, key, &entry),
+        Kind::Stream => reclaim_some::<Stream>(db, key, &entry),
+        Kind::Hash | Kind::String => Err(damaged()),
+    }
+}
+
+fn reclaim_some<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
+    let mut collection: C = decode(db, Some(entry))?;
+    let (step, before) = (Step::start_short(db, collection.space()), collection.space().debris);
+    collection.space().owed = Summary::decode(entry)?.2;
+    collection.reclaim(db, step)?;
+    // A reader of the metadata record waits until its last write is durable.
+    if collection.space().debris != before {
+        save_quietly(db, key, entry, &mut collection)?;
+    }
+    Ok(collection.space().debris > 0)
+}
+
+/// The removal has been announced already, so this is no change to a key.
+fn save_quietly<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry, collection: &mut C) -> Result {
+    let (_, next_number) = collection.space().finish_writing(db)?;
     // These two are in the database's indexes, and may say more than is so.
     let summary = Summary { due: entry.head().due(), need: entry.head().need(), ..collection.summary() };
-    let head = Head { extra: &summary.encode(next_number, owed), ..entry.head() };
-    // The removal has been announced already, so this is no change to a key.
-    db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), &collection.take_body())?;
-    Ok(owed > 0)
+    let head = Head { extra: &summary.encode(next_number, collection.space()), ..entry.head() };
+    if entry.head().has_debris() && !head.has_debris() {
+        db.txn.delete(&db.keyspace().debris_key(key))?;
+    }
+    Ok(db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), &collection.take_body())?)
 }
