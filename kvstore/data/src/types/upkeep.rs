@@ -64,7 +64,8 @@ pub fn reclaim(db: &mut Db, key: &[u8]) -> Result<bool> {
 
 fn reclaim_some<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
     let mut collection: C = decode(db, Some(entry))?;
-    let (step, before) = (Step::start_short(db, collection.space()), collection.space().debris);
+    let (step, before) =
+        (Step::of_writes(db, collection.space(), limits::RECLAIM_STEP_WRITES), collection.space().debris);
     collection.space().owed = Summary::decode(entry)?.2;
     collection.reclaim(db, step)?;
     // A reader of the metadata record waits until its last write is durable.

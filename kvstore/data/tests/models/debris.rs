@@ -16,8 +16,8 @@ pub trait Cuts: Model {
     /// Adds many elements, and removes so many that they become debris.
     fn grow_and_cut(&mut self, db: &mut Db, rng: &mut Rng) -> Result;
 
-    /// Leaves no more than one element.
-    fn keep_one(db: &mut Db) -> Result;
+    /// Leaves no more than one element, whatever the model has.
+    fn keep_one(&mut self, db: &mut Db) -> Result;
 
     /// All that is stored, in any order.
     fn elements(db: &mut Db) -> Result<Vec<Vec<u8>>>;
@@ -83,14 +83,31 @@ fn a_repair_brings_back_no_debris<M: Cuts>() {
     assert!(salvaged >= 3, "only {salvaged} repairs built it anew");
 }
 
+fn additions_keep_debris_from_piling_up<M: Cuts>() {
+    let rounds = |volume: Arc<SimVolume>| {
+        let (dataset, mut rng) = (open(volume), Rng::with_seed(1));
+        let mut model = M::default();
+        let mut round = |_| {
+            dataset
+                .write(0, Role::User, |db| model.grow_and_cut(db, &mut rng).and_then(|()| model.keep_one(db)))
+                .unwrap();
+            records(&dataset)
+        };
+        Vec::from_iter((0..8).map(&mut round))
+    };
+    let counts = machine(1).boot(Cut::Never, rounds).unwrap();
+    assert!(counts.iter().all(|&count| count < 2 * counts[0]), "{counts:?}");
+}
+
 fn check_nothing_is_left<M: Cuts>(dataset: &Arc<Dataset>) {
-    dataset.write(0, Role::User, M::keep_one).unwrap();
+    dataset.write(0, Role::User, |db| M::default().keep_one(db)).unwrap();
     dataset.reclaim(&|_, work| work()).and_then(|()| dataset.sweep(|| ())).unwrap();
     assert!(records(dataset) <= 1 + M::RECORDS_EACH, "{} records are left", records(dataset));
 }
 
 pub fn run<M: Cuts>() {
     a_repair_brings_back_no_debris::<M>();
+    additions_keep_debris_from_piling_up::<M>();
     for_seeds(0..6, |seed| {
         let (mut sim, state) = (machine(seed), RefCell::new((M::default(), Rng::with_seed(seed), 0)));
         let cut = |dataset: &Arc<Dataset>| {

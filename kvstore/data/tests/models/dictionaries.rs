@@ -117,9 +117,10 @@ impl Cuts for Set {
         scan(db)
     }
 
-    fn keep_one(db: &mut Db) -> Result {
+    fn keep_one(&mut self, db: &mut Db) -> Result {
         let len = pavo_data::types::collection::len(db, KEY, pavo_data::codec::Kind::Set)?;
-        set::pop(db, KEY, len.saturating_sub(1), &mut Vec::new()).map(drop)
+        set::pop(db, KEY, len.saturating_sub(1), &mut Vec::new())?;
+        scan(db).map(|left| self.0 = BTreeSet::from_iter(left))
     }
 }
 

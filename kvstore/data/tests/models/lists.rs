@@ -94,7 +94,8 @@ impl Cuts for List {
         list::range(db, KEY, 0, -1, &mut items).map(|()| bytes_of(items))
     }
 
-    fn keep_one(db: &mut Db) -> Result {
+    fn keep_one(&mut self, db: &mut Db) -> Result {
+        self.0 = vec![b"last".into()];
         list::push(db, KEY, End::Right, slices(&[b"last".into()]), true)?;
         list::trim(db, KEY, -1, -1).map(drop)
     }

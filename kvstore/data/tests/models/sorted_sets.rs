@@ -102,7 +102,8 @@ impl Cuts for SortedSet {
         scan(db)
     }
 
-    fn keep_one(db: &mut Db) -> Result {
+    fn keep_one(&mut self, db: &mut Db) -> Result {
+        self.0 = BTreeMap::from([(b"last".into(), 99.0)]);
         sorted_set::add(db, KEY, slices(&[b"last".into()]), &[99.0], Adding::default())?;
         sorted_set::remove_range(db, KEY, Span::Ranks(0, -2)).map(drop)
     }

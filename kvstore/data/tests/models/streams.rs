@@ -108,7 +108,8 @@ impl Cuts for Stream {
         Ok(ids)
     }
 
-    fn keep_one(db: &mut Db) -> Result {
+    fn keep_one(&mut self, db: &mut Db) -> Result {
+        self.keep_last(1);
         groups::destroy(db, KEY, b"group")?.ok();
         stream::trim(db, KEY, trim(Threshold::MaxLen(1))).map(drop)
     }

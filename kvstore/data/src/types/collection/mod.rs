@@ -247,7 +247,11 @@ pub(super) fn rewrite<C: Collection>(
     let savepoint = db.txn.savepoint();
     let mut attempt = |db: &mut Db, collection: &mut C, is_staged| {
         collection.space().start_writing(db, is_staged)?;
+        let before = collection.len();
         change(db, collection)?;
+        if collection.space().debris > 0 {
+            make_way(db, collection, before)?;
+        }
         save(db, key, deadline, collection)
     };
     let mut collection: C = decode(db, entry)?;
@@ -260,6 +264,18 @@ pub(super) fn rewrite<C: Collection>(
     let result = attempt(db, &mut collection, true);
     db.rebuild = None;
     result
+}
+
+/// New elements pay for more debris than they take room, so clients that outrun the reclaimer cannot pile it up. A set's
+/// have taken the place of some.
+#[cold]
+fn make_way<C: Collection>(db: &mut Db, collection: &mut C, len_before: u64) -> Result {
+    let added = collection.len().saturating_sub(len_before);
+    if added == 0 || C::KIND == Kind::Set {
+        return Ok(());
+    }
+    let step = Step::of_writes(db, collection.space(), 2 * added + 1);
+    collection.reclaim(db, step)
 }
 
 fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collection: &mut C) -> Result {

@@ -59,9 +59,9 @@ impl Step {
         }
     }
 
-    /// For work in the background, which commands may be waiting for.
-    pub fn start_short(db: &Db, space: &Space) -> Self {
-        Self { writes: db.txn.writes_made() + limits::RECLAIM_STEP_WRITES, ..Self::start(db, space) }
+    /// It also ends after so many writes.
+    pub fn of_writes(db: &Db, space: &Space, writes: u64) -> Self {
+        Self { writes: db.txn.writes_made() + writes, ..Self::start(db, space) }
     }
 
     pub fn is_over(self, db: &Db, space: &Space) -> bool {
