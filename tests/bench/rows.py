@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
-from bench import wear, work
+from bench import removal, wear, work
 from bench.comparison import Figure, Row, group
 from bench.group import Group, Options
 from bench.load import MEMTIER, Load
@@ -184,6 +184,23 @@ def _wear(short: bool) -> list[Row]:
     ]
 
 
+def _removals(short: bool) -> list[Row]:
+    """Setups that differ in the size of their values each get a new volume."""
+
+    def row(name: str, title: str, kind: type[removal.Removal], size: int, length: int, removed: int) -> Row:
+        setup, work = replace(EMPTY, value_bytes=size), kind(length // scale, removed // scale)
+        ours, theirs = Figure(setup, work, "ms"), Figure(replace(setup, system=REDIS), work, "ms")
+        title = f"{title} of {work.removed:,} among {work.length:,}, and the next read"
+        return Row(f"removal-{name}", title, " ms", "peers", ours, (theirs,), lower_is_better=True)
+
+    scale = 10 if short else 1
+    return [
+        row("zset", "`ZREMRANGEBYSCORE`", removal.ScoreRange, 1, 400_000, 390_000),
+        row("stream", "`XTRIM`", removal.Trim, 2, 400_000, 300_000),
+        row("set", "`SPOP`", removal.Pop, 3, 200_000, 100_000),
+    ]
+
+
 def groups(options: Options) -> list[Group]:
     # These loads take minutes, and average over that time.
     once = replace(options, rounds=1)
@@ -192,6 +209,7 @@ def groups(options: Options) -> list[Group]:
         group("large", _large(options.memory_bytes), options),
         group("starts", _starts(options.memory_bytes), options),
         group("range", [RANGE], options),
+        group("removal", _removals(options.short), options),
         group("keys", _growth(GROWN_KEYS_SHORT if options.short else GROWN_KEYS), once),
         group("amplification", [AMPLIFICATION], once),
         group("wear", _wear(options.short), replace(once, memory_bytes=WEAR_MEMORY_BYTES)),

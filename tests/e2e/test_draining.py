@@ -220,6 +220,17 @@ def test_workers_empty_a_full_volume(boot, soak, value_bytes):
     assert pavo("check", appliance.volume).returncode == 0
 
 
+def contents(client, key):
+    match client("TYPE", key):
+        case "zset":
+            return client("ZRANGE", key, 0, -1, "WITHSCORES")
+        case "stream":
+            return client("XRANGE", key, "-", "+")
+        case "list":
+            return client("LRANGE", key, 0, -1)
+    return sorted(client("SMEMBERS", key))
+
+
 def test_a_full_volume_takes_removals_of_any_size(boot, soak):
     count = 400_000 if soak else 30_000
     most, names = count * 9 // 10, [b"%024d" % number for number in range(count)]
@@ -254,6 +265,32 @@ def test_a_full_volume_takes_removals_of_any_size(boot, soak):
     assert run(["LREM", "list", 0, b"x" * 24], ["HDEL", "hash", *names[:30_000:2]]) == [count, 15_000]
     assert client("LRANGE", "list", 0, -1) == names
     assert client("HKEYS", "hash") == names[1:30_000:2] + names[30_000:]
+    appliance.kill()
+    assert pavo("check", appliance.volume).returncode == 0
+
+
+def test_the_space_of_a_large_trim_or_pop_comes_back_though_the_power_fails(boot):
+    def element(number):
+        return b"%01000d" % number
+
+    appliance = boot("--size", "64M", *SMALL)
+    for add, removal, length in [
+        (lambda number: ["ZADD", "k", number, element(number)], ["ZREMRANGEBYRANK", "k", 0, -11], "ZCARD"),
+        (lambda number: ["XADD", "k", "*", "f", element(number)], ["XTRIM", "k", "MAXLEN", 10], "XLEN"),
+        (lambda number: ["RPUSH", "k", element(number)], ["LTRIM", "k", -10, -1], "LLEN"),
+        (lambda number: ["SADD", "k", element(number)], None, "SCARD"),
+    ]:
+        client = appliance.connect()
+        count = len(fill(client, add))
+        replies = succeed(client, [["MULTI"], removal or ["SPOP", "k", count - 10], ["DUMP", "k"], ["EXEC"]])
+        appliance.kill()
+        appliance = boot(*SMALL)
+        client = appliance.connect()
+        assert client(length, "k") == 10
+        wait_until_empty(client)
+        assert client("RESTORE", "then", 0, replies[-1][1]) == "OK"
+        assert contents(client, "k") == contents(client, "then")
+        client("DEL", "k", "then", "again")
     appliance.kill()
     assert pavo("check", appliance.volume).returncode == 0
 

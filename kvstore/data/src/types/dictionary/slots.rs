@@ -1,6 +1,6 @@
 //! The slots of a large set, and the debris that a large pop leaves in them.
 //!
-//! - Slots have no gaps, since the last member moves into one that is freed. Each has a name's record that leads back to it.
+//! - Slots have no gaps, since the last member moves into one that is freed. A name's record leads back to each.
 //! - Without debris, a member's rank is its slot. With debris, a [`Shuffle`] gives each slot a rank, and only those ranked
 //!   below the length hold members. So a pop of any size only lowers the length.
 //! - While there is debris, each change leaves the members in a uniformly random order, for the next pop to take the last.
