@@ -27,11 +27,10 @@ use pavo_store::Txn;
 use pavo_store::limits::COUNTERS;
 
 /// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
-pub const FEATURES: &[&str] =
-    &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries", DEBRIS, STREAM_RUNS];
+pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries", DEBRIS];
 pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
+/// It also covers the records of a stream's runs, by which a trim finds what is to become debris.
 pub const DEBRIS: &str = "debris";
-pub const STREAM_RUNS: &str = "stream-runs";
 
 impl Need {
     pub fn feature(self) -> Option<&'static str> {

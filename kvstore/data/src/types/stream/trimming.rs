@@ -9,7 +9,7 @@
 //! ones, and those from format 1. So is the oldest, whose record no trim keeps up to date.
 
 use super::{EntryId, References, Stream};
-use crate::codec::STREAM_RUNS;
+use crate::codec::DEBRIS;
 use crate::codec::fields::damaged;
 use crate::limits::{RECORDED_RUN_MIN_ENTRIES, UNCUT_MAX_ELEMENTS};
 use crate::prelude::*;
@@ -60,7 +60,7 @@ impl Stream {
         if live < RECORDED_RUN_MIN_ENTRIES {
             return Ok(());
         }
-        memory::unmetered(|| db.store().use_feature(STREAM_RUNS))?;
+        memory::unmetered(|| db.store().use_feature(DEBRIS))?;
         self.space.write(db, Tag::Run, &self.open.number.to_be_bytes(), live, &self.open.first.key())
     }
 
