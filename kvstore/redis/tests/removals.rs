@@ -159,12 +159,9 @@ fn count_records(server: &Server, lower: &[u8], upper: &[u8]) -> usize {
     std::iter::from_fn(|| txn.next(&mut cursor).unwrap()).count()
 }
 
-fn keys_with_debris(server: &Server) -> usize {
-    count_records(server, b"y", b"z")
-}
-
+/// With the keys that are listed as having debris.
 fn notes(server: &Server) -> usize {
-    count_records(server, b"s", b"v") + keys_with_debris(server)
+    count_records(server, b"s", b"v") + count_records(server, b"y", b"z")
 }
 
 #[test]
@@ -276,8 +273,7 @@ fn commands_do_not_wait_for_debris_and_never_see_it() {
         let (kind, mut sim, mut rng) = (KINDS_WITH_DEBRIS[seed as usize % 8], machine(seed), Rng::with_seed(seed));
         let (case, mut wanted) = (Case::new(kind, &mut rng), Vec::new());
         sim.boot(Cut::Never, |volume| {
-            let server = start(volume);
-            let mut session = server.session();
+            let mut session = start(volume).session();
             case.fill(&mut session);
             // In one transaction, all of this comes before the reclaimer's first step.
             let (read, new) = (case.read.replace('_', "k"), format!("{}-0", ELEMENTS + 1));
@@ -287,12 +283,15 @@ fn commands_do_not_wait_for_debris_and_never_see_it() {
                 9 => format!("SADD k {new}"),
                 _ => format!("XADD k {new} f v"),
             };
-            ["MULTI", &case.removal, &read, &addition, &read, "DUMP k"]
+            let Value::Integer(full_bytes) = call(&mut session, "MEMORY USAGE k") else { panic!("it has no size") };
+            ["MULTI", &case.removal, &read, &addition, &read, "DUMP k", "MEMORY USAGE k"]
                 .iter()
                 .for_each(|it| _ = call(&mut session, it));
             let Value::Array(replies) = call(&mut session, "EXEC") else { panic!("EXEC failed") };
-            assert_eq!(keys_with_debris(&server), 1, "the removal was done in the transaction's batch");
-            let [removed, left, _, more, Value::Bulk(dump)] = &replies[..] else { panic!("{replies:?}") };
+            let [removed, left, _, more, Value::Bulk(dump), Value::Integer(bytes)] = &replies[..] else {
+                panic!("{replies:?}")
+            };
+            assert!(*bytes > full_bytes * 9 / 10, "the records were deleted in the transaction's batch");
             let left = case.elements(left.clone());
             assert!(case.is_after(&left));
             case.check_reply(removed.clone(), &left);
