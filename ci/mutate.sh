@@ -36,7 +36,7 @@ mutate "the first slot's flush" superblock.rs 'mapping.sync()?;' 'if slot != fir
 mutate "the second slot's flush" superblock.rs 'mapping.sync()?;' 'if slot == first { mapping.sync()?; }'
 mutate "recovery's flush" open.rs 'mapping.sync()' 'Ok(())'
 mutate "the collector's pointer check" write.rs 'is_collector && now != write.old;' 'false;' gives_way
-mutate "the collector's check of splices" write.rs '&& now != write.old;' '&& now.pointer != write.old.pointer;' gives_way
+mutate "the collector's check of hunks" write.rs '&& now != write.old;' '&& now.pointer != write.old.pointer;' gives_way
 mutate "a patch's check of its base" batch.rs ' && self.writes[patch.write].old == patch.old' '' base_has_moved
 mutate "a salvage's check of patches" log/record.rs 'from.u32()? == last.check()' 'from.u32().is_some()' a_salvage
 mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged_log

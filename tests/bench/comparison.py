@@ -102,7 +102,8 @@ def group(name: str, rows: list[Row], options: Options) -> Group:
         chosen = _runnable(row for row in rows if row.name in names)
         runs = _run(chosen, options)
         systems = {setup.system for setup, _ in runs}
-        software = [TOOL, *(f"{peer.name} {peer.version}" for peer in (REDIS, VALKEY, KVROCKS) if peer in systems)]
+        software = [TOOL] if options.seconds else []
+        software += [f"{peer.name} {peer.version}" for peer in (REDIS, VALKEY, KVROCKS) if peer in systems]
         software += [linux.name()] if systems - {PAVO_SYSTEM} else []
         return Outcome([row.result(runs) for row in chosen], qemu_conditions(options, software))
 

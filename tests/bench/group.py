@@ -15,6 +15,7 @@ from harness import MIB
 class Options:
     memory_bytes: int
     rounds: int
+    # 0 where the work is of a fixed size, and needs no load generator.
     seconds: int
     short: bool
 
@@ -41,10 +42,11 @@ def qemu_conditions(options: Options, software: Iterable[str]) -> str:
     has_kvm = {"vmx", "svm"} & set(cpuinfo.split()) and os.access("/dev/kvm", os.R_OK | os.W_OK)
     qemu = subprocess.check_output([os.environ.get("PAVO_QEMU", "qemu-system-x86_64"), "--version"], text=True)
     rounds = "One round" if options.rounds == 1 else f"{options.rounds} rounds"
+    rounds += f" of {options.seconds} s" if options.seconds else ""
     return (
         f"{'With KVM' if has_kvm else '**Under emulation**'} in QEMU {qemu.split()[3]}, on a host with"
         f" {os.cpu_count()} cores ({cpu}). Guests have {options.memory_bytes // MIB} MiB."
-        f" {rounds} of {options.seconds} s, with {', '.join(software)}."
+        f" {', with '.join(filter(None, [rounds, ', '.join(software)]))}."
     )
 
 

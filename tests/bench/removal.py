@@ -59,16 +59,13 @@ class Removal:
                 assert not any(isinstance(reply, Error) for reply in replies), replies
             if is_pavo:
                 guest.quiesce()
-            # The first ordered read after a load sorts Pavo's L0. That is a cost of the load, and is shown apart.
-            loaded = time.monotonic()
-            assert self.first(client)
             began = time.monotonic()
             reply = self.remove(client)
             replied = time.monotonic()
             first = self.first(client)
             ended = time.monotonic()
             self.check(client, reply, first)
-            figures = {"ms": ended - began, "read_after_ms": ended - replied, "read_before_ms": began - loaded}
+            figures = {"ms": ended - began, "read_after_ms": ended - replied}
             if is_pavo:
                 wait_until(lambda: not client.info("pavo")["sweeping"], "the removed elements to be reclaimed")
                 figures["reclaimed_ms"] = time.monotonic() - began

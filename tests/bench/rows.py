@@ -209,8 +209,8 @@ def groups(options: Options) -> list[Group]:
         group("large", _large(options.memory_bytes), options),
         group("starts", _starts(options.memory_bytes), options),
         group("range", [RANGE], options),
-        group("removal", _removals(options.short), options),
+        group("removal", _removals(options.short), replace(options, seconds=0)),
         group("keys", _growth(GROWN_KEYS_SHORT if options.short else GROWN_KEYS), once),
         group("amplification", [AMPLIFICATION], once),
-        group("wear", _wear(options.short), replace(once, memory_bytes=WEAR_MEMORY_BYTES)),
+        group("wear", _wear(options.short), replace(once, memory_bytes=WEAR_MEMORY_BYTES, seconds=0)),
     ]

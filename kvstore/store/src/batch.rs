@@ -37,12 +37,12 @@ pub(crate) struct Old {
     pub is_live: bool,
     pub pointer: Option<Pointer>,
     pub charged_bytes: u32,
-    pub splices_len: u8,
+    pub hunks_len: u8,
 }
 
 impl Old {
     /// For a key in a damaged block. If it had a body in the log, that stays counted until its segment is rescued.
-    pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0, splices_len: 0 };
+    pub const LOST: Self = Self { is_live: true, pointer: None, charged_bytes: 0, hunks_len: 0 };
 
     #[inline]
     pub fn of(record: &Record, key: &[u8], geometry: Geometry) -> Self {
@@ -51,7 +51,7 @@ impl Old {
             is_live: record.is_live(),
             pointer: record.pointer(),
             charged_bytes,
-            splices_len: record.splices().len() as u8,
+            hunks_len: record.hunks().len() as u8,
         }
     }
 }

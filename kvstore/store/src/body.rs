@@ -2,9 +2,9 @@
 
 use crate::address::Link;
 use crate::error::{Error, Result};
+use crate::hunks;
 use crate::log::{DATA_BYTES, HEADER_BYTES};
 use crate::packing;
-use crate::splices;
 use crate::store::Store;
 use crate::value::{Pointer, Record};
 use alloc::boxed::Box;
@@ -42,13 +42,13 @@ impl Store {
     pub(crate) fn read_body(
         &self,
         pointer: Pointer,
-        splices: &[u8],
+        hunks: &[u8],
         range: Range<usize>,
         advice: Option<CacheAdvice>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        if !splices.is_empty() {
-            return self.read_patched(pointer, splices, range, advice, out);
+        if !hunks.is_empty() {
+            return self.read_patched(pointer, hunks, range, advice, out);
         } else if pointer.plain_len.is_none() {
             return self.read_stored(pointer, range, advice, out);
         }
@@ -61,14 +61,14 @@ impl Store {
     fn read_patched(
         &self,
         base: Pointer,
-        splices: &[u8],
+        hunks: &[u8],
         range: Range<usize>,
         advice: Option<CacheAdvice>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let start = out.len();
         self.read_stored(base, 0..base.len as usize, advice, out)?;
-        if splices::apply(splices, out, start).is_none() || out.len() < start + range.end {
+        if hunks::apply(hunks, out, start).is_none() || out.len() < start + range.end {
             out.truncate(start);
             return Err(base.misfit());
         }
@@ -121,7 +121,7 @@ pub struct Held(Source);
 
 enum Source {
     Memory(Vec<u8>),
-    Log { store: Arc<Store>, pointer: Pointer, splices: Box<[u8]>, len: u32, advice: Option<CacheAdvice> },
+    Log { store: Arc<Store>, pointer: Pointer, hunks: Box<[u8]>, len: u32, advice: Option<CacheAdvice> },
     Lost { page: PageNo, len: u32 },
 }
 
@@ -138,7 +138,7 @@ impl Held {
     pub(crate) fn in_log(store: &Store, pointer: Pointer, record: &Record, advice: Option<CacheAdvice>) -> Self {
         store.state.lock().space.hold(store.geometry.segment_of(pointer.link.page()));
         let store = store.myself.upgrade().expect("the store is borrowed");
-        Self(Source::Log { store, pointer, splices: record.splices().into(), len: record.body_len() as u32, advice })
+        Self(Source::Log { store, pointer, hunks: record.hunks().into(), len: record.body_len() as u32, advice })
     }
 
     pub fn len(&self) -> usize {
@@ -162,8 +162,8 @@ impl Held {
     pub fn read(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         match &self.0 {
             Source::Memory(bytes) => out.extend_from_slice(&bytes[range]),
-            Source::Log { store, pointer, splices, advice, .. } => {
-                store.read_body(*pointer, splices, range, *advice, out)?
+            Source::Log { store, pointer, hunks, advice, .. } => {
+                store.read_body(*pointer, hunks, range, *advice, out)?
             }
             Source::Lost { page, .. } => return Err(Error::Lost(*page)),
         }

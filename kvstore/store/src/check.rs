@@ -112,8 +112,8 @@ impl<'a> Audit<'a> {
             *self.live_bytes.entry(charge.segment).or_default() += i64::from(charge.bytes);
         }
         let read = match record.body() {
-            Body::Logged(pointer, splices) if self.reads_bodies => {
-                let read = insist(self.mapping, || read_raw_body(self.mapping, pointer, splices, &mut self.body))?;
+            Body::Logged(pointer, hunks) if self.reads_bodies => {
+                let read = insist(self.mapping, || read_raw_body(self.mapping, pointer, hunks, &mut self.body))?;
                 read.map_err(|damage| damage.cause)
             }
             Body::Lost { page, .. } => Err(Error::Lost(page)),

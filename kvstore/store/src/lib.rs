@@ -30,7 +30,7 @@
 //! - `raw.rs`: reads past the cache.
 //! - `insist.rs`: tells damage from a read that failed in passing.
 //! - `value.rs`: what the index holds for a key.
-//! - `splices.rs`: how one body differs from another.
+//! - `hunks.rs`: how one body differs from another.
 //! - `address.rs`: segments, links and LSNs.
 //! - `error.rs`: what can go wrong.
 //! - `options.rs`: what the caller chooses.
@@ -59,6 +59,7 @@ mod engine;
 mod error;
 mod findings;
 mod flusher;
+mod hunks;
 mod insist;
 pub mod limits;
 mod local;
@@ -75,7 +76,6 @@ mod raw;
 mod recovery;
 mod sampling;
 mod space;
-mod splices;
 mod stats;
 mod store;
 mod superblock;

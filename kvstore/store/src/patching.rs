@@ -1,14 +1,14 @@
 //! Turns a small edit of a body in the log into a patch, so that the body need not be written again.
 //!
-//! - The old body stays in the log as the *base*, and the key's value holds the splices since. Once they no longer fit
+//! - The old body stays in the log as the *base*, and the key's value holds the hunks since. Once they no longer fit
 //!   there, the body is written whole. So a read costs no more blocks, and nothing depends on an older value.
 //! - A patch changes neither the pointer nor the length of the head, and so no count of live bytes.
-//! - The splices on a base only grow, so with the pointer their length names one version of the key.
+//! - The hunks on a base only grow, so with the pointer their length names one version of the key.
 //! - The batch keeps the whole body, for the case that the collector moves the base before the commit.
 
 use crate::batch::{Batch, Old, Patch};
+use crate::hunks;
 use crate::limits::{PATCHED_BODY_MAX_BYTES, SHORT_KEY_MAX_BYTES};
-use crate::splices;
 use crate::store::Store;
 use crate::value::Record;
 use crate::version::Version;
@@ -24,7 +24,7 @@ impl Store {
             let (Some(base), Some((head, body))) = (write.old.pointer, write.value(&batch.bytes)) else { continue };
             let (key, base_len, mut old) = (write.key(&batch.bytes), base.len as usize, Record::TOMBSTONE);
             // The base keeps its space until it is replaced, and the collector must not find the body much larger.
-            let room = Record::splices_max_bytes(head).min(base_len / 2).saturating_sub(write.old.splices_len.into());
+            let room = Record::hunks_max_bytes(head).min(base_len / 2).saturating_sub(write.old.hunks_len.into());
             if write.is_void
                 || !write.has_logged_body()
                 || key.len() > SHORT_KEY_MAX_BYTES
@@ -41,8 +41,8 @@ impl Store {
             }
             turn::spend(turn::STEP_WORK + 2 * body.len());
             old_body.clear();
-            if self.read_body(base, old.splices(), 0..old.body_len(), None, &mut old_body).is_ok()
-                && splices::find(&old_body, body, room, &mut found)
+            if self.read_body(base, old.hunks(), 0..old.body_len(), None, &mut old_body).is_ok()
+                && hunks::find(&old_body, body, room, &mut found)
             {
                 let (record, check) = (old.patched(head, &found).expect("they were found in it"), old.check());
                 batch.patches.push(Patch { write: number, old: write.old, check, record });

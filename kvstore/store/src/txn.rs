@@ -185,7 +185,7 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
-            Body::Logged(pointer, splices) => self.store.read_body(pointer, splices, range, self.advice, out)?,
+            Body::Logged(pointer, hunks) => self.store.read_body(pointer, hunks, range, self.advice, out)?,
             Body::Lost { page, .. } => {
                 self.store.note_error(&Error::Lost(page));
                 return Err(Error::Lost(page));

@@ -3,7 +3,7 @@
 //! ```text
 //! flags u8 | head length u8 | head | the body itself, or: link u64, offset u16, length u32, and if it is packed
 //!                                                      its plain length u32, or if it is patched
-//!                                                      its length now u16, and the splices
+//!                                                      its length now u16, and the hunks
 //! ```
 //!
 //! The low two bits of `flags` say which: 0 is a tombstone, 1 an inline body, 2 a body in the log. An offset of
@@ -14,8 +14,8 @@
 
 use crate::address::{Geometry, Link, SegmentId};
 use crate::codec::Reader;
+use crate::hunks;
 use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
-use crate::splices;
 use core::num::NonZeroU32;
 use pavo_api::PageNo;
 
@@ -65,7 +65,7 @@ pub(crate) struct Charge {
 
 pub(crate) enum Body<'a> {
     Inline(&'a [u8]),
-    /// With the splices since, if any.
+    /// With the hunks since, if any.
     Logged(Pointer, &'a [u8]),
     Pending {
         at: usize,
@@ -127,8 +127,8 @@ impl Record {
         };
         let (kind, rest): (u8, &[u8]) = match body {
             Body::Inline(bytes) => (INLINE, bytes),
-            Body::Logged(at, splices) => {
-                debug_assert!(splices.is_empty(), "a value gets its splices by being patched");
+            Body::Logged(at, hunks) => {
+                debug_assert!(hunks.is_empty(), "a value gets its hunks by being patched");
                 (LOGGED, &pointer(at.link.0, at.offset, at.len))
             }
             Body::Pending { at, len } => (PENDING, &pointer(at as u64, 0, len as u32)),
@@ -146,7 +146,7 @@ impl Record {
         record
     }
 
-    pub(crate) fn splices_max_bytes(head: &[u8]) -> usize {
+    pub(crate) fn hunks_max_bytes(head: &[u8]) -> usize {
         VALUE_MAX_BYTES - 2 - head.len() - PATCHED_POINTER_BYTES
     }
 
@@ -161,11 +161,11 @@ impl Record {
         is_well_formed(record.encoded()).then_some(record)
     }
 
-    /// This with another head and more splices, if they fit.
+    /// This with another head and more hunks, if they fit.
     pub(crate) fn patched(&self, head: &[u8], more: &[u8]) -> Option<Self> {
         self.pointer().filter(|base| base.plain_len.is_none())?;
-        let len = u16::try_from(splices::len_after(more, self.body_len())?).ok()?;
-        Self::patched_from_parts(head, &[&self.rest()[..POINTER_BYTES], &len.to_le_bytes(), self.splices(), more])
+        let len = u16::try_from(hunks::len_after(more, self.body_len())?).ok()?;
+        Self::patched_from_parts(head, &[&self.rest()[..POINTER_BYTES], &len.to_le_bytes(), self.hunks(), more])
     }
 
     /// Tells this version of a body from others of its key.
@@ -185,7 +185,7 @@ impl Record {
     }
 
     #[inline]
-    pub(crate) fn splices(&self) -> &[u8] {
+    pub(crate) fn hunks(&self) -> &[u8] {
         if self.is_patched() { &self.rest()[PATCHED_POINTER_BYTES..] } else { &[] }
     }
 
@@ -227,7 +227,7 @@ impl Record {
             TOMBSTONE | INLINE => Body::Inline(rest),
             kind => match pointer().expect("the length was checked") {
                 Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
-                pointer if kind == LOGGED => Body::Logged(pointer, self.splices()),
+                pointer if kind == LOGGED => Body::Logged(pointer, self.hunks()),
                 pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
             },
         }

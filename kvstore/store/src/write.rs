@@ -163,7 +163,7 @@ impl Store {
             if write.form == Form::Patch {
                 let Patch { old, check, record, .. } = patches.next().expect("the write has one");
                 // A replay has the old value only if this table has.
-                let follows = table.contains(key, write.hash).then_some((*check, old.splices_len.into()));
+                let follows = table.contains(key, write.hash).then_some((*check, old.hunks_len.into()));
                 tail.append_patch(space, key, record, follows);
                 table.insert(key, write.hash, record, true, lsn);
                 *written += (key.len() + record.head().len() + record.body_len()) as u64;

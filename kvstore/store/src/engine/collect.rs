@@ -8,12 +8,12 @@ use crate::admission::Tier;
 use crate::batch::{Batch, Old};
 use crate::class;
 use crate::error::{Error, Result};
+use crate::hunks;
 use crate::log::Header;
 use crate::log::record::{Assembler, Form, Logged};
 use crate::pairs::Pairs;
 use crate::raw::RawReader;
 use crate::space::{Usage, Victim};
-use crate::splices;
 use crate::store::Store;
 use crate::tree::long_key::LongKey;
 use crate::tree::node::Node;
@@ -80,7 +80,7 @@ impl Engine {
     }
 
     /// Each write of the batch has, as its old pointer, the place where its value was found. A base is moved with its
-    /// splices applied.
+    /// hunks applied.
     fn move_live(&mut self, store: &Store, mut batch: Batch) -> Result<()> {
         if store.wants_prefetch() {
             store.prefetch(&batch.writes.iter().map(|write| write.key(&batch.bytes)).collect::<Vec<_>>(), false);
@@ -90,11 +90,11 @@ impl Engine {
             let (write, mut record) = (batch.writes[number], Record::TOMBSTONE);
             let found = store.lookup(&version, write.key(&batch.bytes), write.hash, None, &mut record);
             let is_live = found.is_ok() && record.pointer() == write.old.pointer;
-            batch.writes[number].is_void = !is_live || !record.splices().is_empty();
-            if is_live && !record.splices().is_empty() {
+            batch.writes[number].is_void = !is_live || !record.hunks().is_empty();
+            if is_live && !record.hunks().is_empty() {
                 let (_, base) = write.value(&batch.bytes).expect("it was found in the log");
                 let (key, mut body) = (write.key(&batch.bytes).to_vec(), base.to_vec());
-                if splices::apply(record.splices(), &mut body, 0).is_some() {
+                if hunks::apply(record.hunks(), &mut body, 0).is_some() {
                     let old = Old::of(&record, &key, store.geometry);
                     batch.push(&key, write.hash, Some((record.head(), &body)), old, None);
                 }

@@ -93,21 +93,21 @@ impl Step<'_> {
     /// Says how many blocks it has read.
     fn body(&mut self, key: &[u8], record: &Record, pointer: Pointer) -> Result<u64> {
         let (store, mapping) = (self.store, &*self.store.mapping);
-        let (body, blocks) =
-            match insist(mapping, || read_raw_body(mapping, pointer, record.splices(), &mut self.body))? {
-                Ok(blocks) if !self.is_stuck(pointer.link) => return Ok(blocks),
-                Ok(blocks) => (Ok(()), blocks),
-                Err(damage) if self.snapshot.is_some() => (Err(damage), STEP_BLOCKS / 4),
-                // The cache may still have it.
-                Err(_) => {
-                    self.body.clear();
-                    let read = || match record.splices() {
-                        [] => store.read_stored(pointer, 0..pointer.len as usize, None, &mut self.body),
-                        splices => store.read_body(pointer, splices, 0..record.body_len(), None, &mut self.body),
-                    };
-                    (insist(mapping, read)?, STEP_BLOCKS / 4)
-                }
-            };
+        let (body, blocks) = match insist(mapping, || read_raw_body(mapping, pointer, record.hunks(), &mut self.body))?
+        {
+            Ok(blocks) if !self.is_stuck(pointer.link) => return Ok(blocks),
+            Ok(blocks) => (Ok(()), blocks),
+            Err(damage) if self.snapshot.is_some() => (Err(damage), STEP_BLOCKS / 4),
+            // The cache may still have it.
+            Err(_) => {
+                self.body.clear();
+                let read = || match record.hunks() {
+                    [] => store.read_stored(pointer, 0..pointer.len as usize, None, &mut self.body),
+                    hunks => store.read_body(pointer, hunks, 0..record.body_len(), None, &mut self.body),
+                };
+                (insist(mapping, read)?, STEP_BLOCKS / 4)
+            }
+        };
         if let Err(Damage { page, cause }) = &body {
             self.note(*page, format_args!("the value of {}: {cause}", shown(key)));
             if self.pass.purpose == Purpose::Scrub {

@@ -4,8 +4,8 @@ use super::{DATA_BYTES, HEADER_BYTES};
 use crate::address::Link;
 use crate::class;
 use crate::error::{Error, Result};
+use crate::hunks;
 use crate::raw::read_linked_run;
-use crate::splices;
 use crate::value::Pointer;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -26,7 +26,7 @@ impl Pointer {
 }
 
 /// Replaces `out` with a body that is durable, read past the cache, patched but not unpacked. Says how many blocks it lies in.
-pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, splices: &[u8], out: &mut Vec<u8>) -> Result<u64> {
+pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, hunks: &[u8], out: &mut Vec<u8>) -> Result<u64> {
     let (first, count) = pointer.blocks(&(0..pointer.len as usize));
     let (blocks, mut offset) = (read_linked_run(mapping, first, count, class::LOG)?, usize::from(pointer.offset));
     out.clear();
@@ -34,5 +34,5 @@ pub(crate) fn read_raw_body(mapping: &Mapping, pointer: Pointer, splices: &[u8],
         let data = &block[HEADER_BYTES..][core::mem::take(&mut offset) % DATA_BYTES..DATA_BYTES];
         out.extend_from_slice(&data[..data.len().min(pointer.len as usize - out.len())]);
     }
-    splices::apply(splices, out, 0).map(|()| count).ok_or_else(|| pointer.misfit())
+    hunks::apply(hunks, out, 0).map(|()| count).ok_or_else(|| pointer.misfit())
 }

@@ -6,7 +6,7 @@
 //! lost:    4 | as a put, whose body is the damaged block u64 and the length u32 of a body that is given up
 //! packed:  5 | as a put, whose body is [packed](crate::packing) and stays in the log whatever its length
 //! patched: 6 | sparse key | sparse head | length | what the [patched](crate::patching) value has after its head
-//! patch:   7 | sparse key | sparse head | length | the check u32 of the key's last value in this replay, more splices
+//! patch:   7 | sparse key | sparse head | length | the check u32 of the key's last value in this replay, more hunks
 //! end:     3 | the next unique id, or 0 if unchanged | count | count * (counter, signed change)
 //! ```
 //!
@@ -83,10 +83,10 @@ pub(crate) fn encode_write(out: &mut Vec<u8>, key: &[u8], value: NewValue<'_>, f
     }
 }
 
-/// The whole record. With `follows`, the check of the key's last value and the length of its splices, those are left out.
+/// The whole record. With `follows`, the check of the key's last value and the length of its hunks, those are left out.
 pub(crate) fn encode_patch(out: &mut Vec<u8>, key: &[u8], record: &Record, follows: Option<(u32, usize)>) {
     let (kind, check, rest): (_, &[u8], _) = match follows {
-        Some((check, known)) => (PATCH, &check.to_le_bytes(), &record.splices()[known..]),
+        Some((check, known)) => (PATCH, &check.to_le_bytes(), &record.hunks()[known..]),
         None => (PATCHED, &[], record.rest()),
     };
     out.u8(kind);

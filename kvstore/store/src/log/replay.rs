@@ -41,7 +41,7 @@ impl Replayed {
         let mut record = Record::TOMBSTONE;
         record.load(value).expect("the assembler made it");
         self.table.insert(key, KeyHash::new(key, seed), &record, true, self.end.lsn);
-        if let Some(charge) = record.charge(key, geometry).filter(|_| record.splices().is_empty()) {
+        if let Some(charge) = record.charge(key, geometry).filter(|_| record.hunks().is_empty()) {
             *self.live_changes.entry(charge.segment).or_default() += i64::from(charge.bytes);
         }
     }

@@ -1,7 +1,8 @@
 //! L0: the newest version of each recently written key, in memory.
 //!
 //! A write or a lookup is one probe of a hash table. Keys are put in order only when a cursor or a spill asks, and
-//! then a slice at a time.
+//! then a slice at a time. Keys that come in order, as a stream's do, are the exception: it is cheapest to place them at
+//! once, and their first reader then waits for nothing.
 //!
 //! - A key has one entry, which is either in the order or waiting for it.
 //! - `tombstones` counts the entries whose value is one.
@@ -10,6 +11,7 @@ mod arena;
 mod order;
 
 use crate::address::Lsn;
+use crate::codec::compare;
 use crate::direction::Direction;
 use crate::limits::SHORT_KEY_MAX_BYTES;
 use crate::pairs::Pairs;
@@ -26,6 +28,8 @@ use pavo_api::sync::ReadMostly;
 use pavo_api::{memory, runtime};
 
 const SORT_SLICE_ENTRIES: usize = 128;
+/// New keys are taken to come in order once so many in a row have each followed the last.
+const ASCENDING_MIN_KEYS: usize = 4;
 /// An entry's share of the hash table and of the order.
 const INDEX_BYTES: usize = 24;
 
@@ -68,6 +72,8 @@ pub(crate) struct Entries {
     index: HashTable<(KeyHash, EntryId)>,
     order: Order,
     unordered: VecDeque<EntryId>,
+    /// The newest entry, and how many before it came in order.
+    newest: Option<(EntryId, usize)>,
     tombstones: usize,
     shadowing: usize,
     long_keys: usize,
@@ -104,7 +110,14 @@ impl Entries {
             None => {
                 let id = self.arena.add(key, record.encoded().len());
                 self.index.insert_unique(hash.spread(), (hash, id), |(hash, _)| hash.spread());
-                self.unordered.push_back(id);
+                let last = self.newest.filter(|&(last, _)| compare(self.arena.key(last), key).is_lt());
+                let ascending = last.map_or(0, |(_, ascending)| ascending + 1);
+                self.newest = Some((id, ascending));
+                if ascending < ASCENDING_MIN_KEYS {
+                    self.unordered.push_back(id);
+                } else {
+                    self.order.insert(&self.arena, id);
+                }
                 self.long_keys += usize::from(key.len() > SHORT_KEY_MAX_BYTES);
                 self.shadowing += usize::from(shadows);
                 (id, shadows)

@@ -1,15 +1,15 @@
 //! Says how one body differs from another, in a few bytes.
 //!
 //! ```text
-//! splice:  offset | bytes removed | bytes inserted | those bytes
+//! hunk:  offset | bytes removed | bytes inserted | those bytes
 //! ```
 //!
-//! The numbers are varints. Splices apply one after another, so two lists of them are joined by concatenation.
+//! The numbers are varints. Hunks apply one after another, so two lists of them are joined by concatenation.
 
 use crate::codec::{Reader, Writer, shared_len};
 use alloc::vec::Vec;
 
-/// A change of up to so many bytes in place, such as a count's, gets a splice of its own...
+/// A change of up to so many bytes in place, such as a count's, gets a hunk of its own...
 const IN_PLACE_MAX_BYTES: usize = 16;
 /// ...if so many that follow it are as they were.
 const UNCHANGED_MIN_BYTES: usize = 6;
@@ -30,7 +30,7 @@ fn shared_end_len(a: &[u8], b: &[u8]) -> usize {
     len + a.iter().rev().zip(b.iter().rev()).skip(len).take_while(|(a, b)| a == b).count()
 }
 
-/// Replaces `out` with at least one splice, which turn `old` into `new`. Says whether they fit in `room`.
+/// Replaces `out` with at least one hunk, which turn `old` into `new`. Says whether they fit in `room`.
 pub(crate) fn find(old: &[u8], new: &[u8], room: usize, out: &mut Vec<u8>) -> bool {
     out.clear();
     let mut at = shared_len(old, new);
@@ -51,8 +51,8 @@ pub(crate) fn find(old: &[u8], new: &[u8], room: usize, out: &mut Vec<u8>) -> bo
 }
 
 /// The length that they give a body of this length, or `None` if they do not fit it.
-pub(crate) fn len_after(splices: &[u8], mut len: usize) -> Option<usize> {
-    let mut from = Reader(splices);
+pub(crate) fn len_after(hunks: &[u8], mut len: usize) -> Option<usize> {
+    let mut from = Reader(hunks);
     while !from.0.is_empty() {
         let (offset, removed, inserted) = take(&mut from)?;
         len = len.checked_sub(offset)?.checked_sub(removed)? + offset + inserted.len();
@@ -61,8 +61,8 @@ pub(crate) fn len_after(splices: &[u8], mut len: usize) -> Option<usize> {
 }
 
 /// Changes the body that is in `out` from `start` on. `None` means that they do not fit it.
-pub(crate) fn apply(splices: &[u8], out: &mut Vec<u8>, start: usize) -> Option<()> {
-    let mut from = Reader(splices);
+pub(crate) fn apply(hunks: &[u8], out: &mut Vec<u8>, start: usize) -> Option<()> {
+    let mut from = Reader(hunks);
     while !from.0.is_empty() {
         let (offset, removed, inserted) = take(&mut from)?;
         let after = (out.len() - start).checked_sub(offset)?.checked_sub(removed)?;
@@ -83,7 +83,7 @@ mod tests {
     use xxhash_rust::xxh3::xxh3_64;
 
     #[test]
-    fn joined_splices_turn_the_first_body_into_the_last() {
+    fn joined_hunks_turn_the_first_body_into_the_last() {
         let mut count = 0_u64;
         let mut random = |below: usize| (count += 1, xxh3_64(&count.to_le_bytes()) as usize % below).1;
         for _ in 0..2000 {
@@ -117,9 +117,9 @@ mod tests {
     }
 
     #[test]
-    fn splices_that_do_not_fit_are_refused() {
-        for splices in [&b"\x05\x00\x00"[..], b"\x02\x03\x00", b"\x00\x00\x02x", b"\x00"] {
-            assert_eq!((apply(splices, &mut b"four".to_vec(), 0), len_after(splices, 4)), (None, None));
+    fn hunks_that_do_not_fit_are_refused() {
+        for hunks in [&b"\x05\x00\x00"[..], b"\x02\x03\x00", b"\x00\x00\x02x", b"\x00"] {
+            assert_eq!((apply(hunks, &mut b"four".to_vec(), 0), len_after(hunks, 4)), (None, None));
         }
     }
 }
