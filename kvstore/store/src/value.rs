@@ -210,29 +210,26 @@ impl Record {
         self.bytes[0] & KIND != TOMBSTONE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn body(&self) -> Body<'_> {
-        let rest = self.rest();
-        let pointer = || {
-            let mut rest = Reader(rest);
+        self.inline_body().map_or_else(|| self.body_elsewhere(), Body::Inline)
+    }
+
+    fn body_elsewhere(&self) -> Body<'_> {
+        let mut rest = Reader(self.rest());
+        let mut pointer = || {
             let (link, offset, len) = (Link(rest.u64()?), rest.u16()?, rest.u32()?);
-            Some(Pointer {
-                link,
-                offset,
-                len,
-                plain_len: rest.u32().filter(|_| !self.is_patched()).and_then(NonZeroU32::new),
-            })
+            let plain_len = rest.u32().filter(|_| !self.is_patched()).and_then(NonZeroU32::new);
+            Some(Pointer { link, offset, len, plain_len })
         };
-        match self.bytes[0] & KIND {
-            TOMBSTONE | INLINE => Body::Inline(rest),
-            kind => match pointer().expect("the length was checked") {
-                Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
-                pointer if kind == LOGGED => Body::Logged(pointer, self.hunks()),
-                pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
-            },
+        match pointer().expect("the length was checked") {
+            Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
+            pointer if self.bytes[0] & KIND == LOGGED => Body::Logged(pointer, self.hunks()),
+            pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },
         }
     }
 
+    #[inline(always)]
     pub(crate) fn pointer(&self) -> Option<Pointer> {
         match self.body() {
             Body::Logged(pointer, _) => Some(pointer),
@@ -253,8 +250,13 @@ impl Record {
         &self.bytes[2..2 + usize::from(self.bytes[1])]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body_len(&self) -> usize {
+        self.inline_body().map_or_else(|| self.body_len_elsewhere(), <[u8]>::len)
+    }
+
+    #[inline(never)]
+    fn body_len_elsewhere(&self) -> usize {
         match self.body() {
             Body::Inline(bytes) => bytes.len(),
             Body::Logged(pointer, []) => pointer.body_len(),
@@ -270,12 +272,9 @@ impl Record {
     }
 
     /// The body, if it is small enough to have come with the record.
-    #[inline]
+    #[inline(always)]
     pub fn inline_body(&self) -> Option<&[u8]> {
-        match self.body() {
-            Body::Inline(bytes) => Some(bytes),
-            _ => None,
-        }
+        (self.bytes[0] & KIND <= INLINE).then(|| self.rest())
     }
 }
 

@@ -91,7 +91,7 @@ impl Entries {
     }
 
     /// Loads the key's value, which may be a tombstone, and gives the batch that wrote it.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &[u8], hash: KeyHash, into: &mut Record) -> Option<Lsn> {
         let (value, lsn) = self.arena.value(self.find(key, hash)?);
         into.load(value).expect("L0 holds well-formed values");
