@@ -92,6 +92,13 @@ fn a_field_that_is_due_is_not_counted_before_it_is_reaped() {
             assert_eq!(len().unwrap(), count);
             runtime().sleep(Duration::from_millis(600));
             assert_eq!(len().unwrap(), count - 1);
+
+            let deadline = Some(pavo_data::db::unix_millis() + 500);
+            let soon = |db: &mut Db| hash::expire(db, KEY, &fields[1..], deadline, Condition::Always);
+            dataset.write(0, Role::User, soon).unwrap();
+            runtime().sleep(Duration::from_millis(600));
+            dataset.write(0, Role::User, |db| hash::remove_expired(db, KEY, &fields)).unwrap();
+            assert!(dataset.read(0, Role::User, |db| db.find(KEY)).unwrap().is_none());
         };
         Sim::new(0, Config { volume_pages: 32 << 10, ..Config::default() }).boot(Cut::Never, boot).unwrap();
     }

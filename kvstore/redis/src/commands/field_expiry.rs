@@ -264,7 +264,10 @@ fn hgetex(c: &mut Call, a: Args) -> Result {
     };
     c.out.array(fields.len());
     hash::get(c.db, &a[1], fields.iter().copied(), |value| c.out.bulk_or_null(value))?;
-    lifetime.map_or(Ok(()), |_| change(c, &a[1], fields, deadline, condition).map(drop))
+    match lifetime {
+        Some(_) => change(c, &a[1], fields, deadline, condition).map(drop),
+        None => hash::remove_expired(c.db, &a[1], &fields),
+    }
 }
 
 fn hsetex(c: &mut Call, a: Args) -> Result {

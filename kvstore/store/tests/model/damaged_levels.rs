@@ -41,7 +41,7 @@ fn write(store: &Store, model: &mut Model) {
     } else {
         let body = random().u32(..).to_le_bytes().repeat([5, 5, 20, 200, 1200][random().usize(..5)]);
         // Half of the overwrites change only the start, and so can be patches.
-        let old = model.get(&key).filter(|_| body[0] % 2 == 0);
+        let old = model.get(&key).filter(|_| body[0].is_multiple_of(2));
         let body = old.map_or(body.clone(), |old| [&body[..4], &old[4..]].concat());
         txn.put(&key, &body[..4], &body).unwrap();
         model.insert(key.clone(), body);

@@ -30,6 +30,12 @@ pub(super) fn edit<'n, T>(
     }
 }
 
+/// For a write that changes nothing else of these fields.
+#[cold]
+pub fn remove_expired(db: &mut Db, key: &[u8], fields: &[&[u8]]) -> Result {
+    edit(db, key, fields.iter().copied(), |_, _| Ok(()))
+}
+
 #[cold]
 fn remove_if_expired(db: &mut Db, key: &[u8], fields: &mut dyn Iterator<Item = &[u8]>) -> Result {
     let (hash, mut expired): (Hash, _) = (open(db, key)?, Vec::new());

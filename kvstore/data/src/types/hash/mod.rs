@@ -14,7 +14,7 @@ use alloc::collections::BTreeSet;
 use core::iter::once;
 use expiry::edit;
 pub(super) use expiry::reap;
-pub use expiry::{Condition, Lifetime, Outcome, deadlines, expire, set_expiring, take};
+pub use expiry::{Condition, Lifetime, Outcome, deadlines, expire, remove_expired, set_expiring, take};
 
 /// Gives each field the value in the same place and no deadline, and says how many of the fields are new.
 pub fn set<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>, values: impl Names<'n>) -> Result<u64> {
