@@ -23,6 +23,8 @@ pub(crate) const SEGMENT_MIN_PAGES: u32 = 8;
 pub(crate) const SEGMENT_MAX_PAGES: u32 = 512;
 /// A node holds this much of a key. With the largest filter, three such cells still fit.
 pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
+/// What the index holds for a key. A slot in L0 gives its room in one byte, as a multiple of four.
+pub(crate) const VALUE_MAX_BYTES: usize = 252;
 /// A larger body is always written whole, since a patched one is read whole.
 pub(crate) const PATCHED_BODY_MAX_BYTES: usize = 4096;
 pub(crate) const FILTER_MAX_BYTES: usize = 256;

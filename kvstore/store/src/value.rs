@@ -15,7 +15,7 @@
 use crate::address::{Geometry, Link, SegmentId};
 use crate::codec::Reader;
 use crate::hunks;
-use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES};
+use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES, VALUE_MAX_BYTES};
 use core::num::NonZeroU32;
 use pavo_api::PageNo;
 
@@ -32,8 +32,6 @@ const LOST_OFFSET: u16 = u16::MAX;
 const POINTER_BYTES: usize = 14;
 const PACKED_POINTER_BYTES: usize = POINTER_BYTES + 4;
 const PATCHED_POINTER_BYTES: usize = POINTER_BYTES + 2;
-/// The most that a slot in L0 holds.
-const VALUE_MAX_BYTES: usize = 252;
 const _: () = assert!(2 + HEAD_MAX_BYTES + INLINE_MAX_BYTES <= VALUE_MAX_BYTES);
 /// About what a log record takes besides its key, head and body.
 const RECORD_OVERHEAD_BYTES: usize = 8;

@@ -9,13 +9,13 @@
 //! the slot doubles, so neither does a value that keeps growing.
 
 use crate::address::Lsn;
+use crate::limits::VALUE_MAX_BYTES;
 use alloc::vec::Vec;
 use pavo_api::warm;
 
 const CHUNK_BYTES: usize = 1 << 16;
 const ENTRY_HEADER_BYTES: usize = 8;
 const SLOT_HEADER_BYTES: usize = 10;
-const SLOT_MAX_BYTES: usize = 252;
 /// Enough for a short key and a small value, whose first slot follows it.
 const WARMED_BYTES: usize = 192;
 
@@ -67,7 +67,7 @@ impl Arena {
 
     fn give_slot(&mut self, id: EntryId, value_len: usize) -> u32 {
         let room = value_len.next_multiple_of(4);
-        debug_assert!(room <= SLOT_MAX_BYTES, "a value of {value_len} bytes is too long for a slot");
+        debug_assert!(room <= VALUE_MAX_BYTES, "a value of {value_len} bytes is too long for a slot");
         let (address, chunk) = self.reserve(SLOT_HEADER_BYTES + room);
         chunk.push(room as u8);
         chunk.resize(chunk.len() + SLOT_HEADER_BYTES - 1 + room, 0);
@@ -111,7 +111,7 @@ impl Arena {
         let mut address = word(self.at(id.0), 4);
         let room = usize::from(self.at(address)[0]);
         if room < value.len() {
-            address = self.give_slot(id, value.len().max(SLOT_MAX_BYTES.min(2 * room)));
+            address = self.give_slot(id, value.len().max(VALUE_MAX_BYTES.min(2 * room)));
         }
         let slot = self.at_mut(address);
         slot[1] = value.len() as u8;
