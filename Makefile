@@ -60,8 +60,8 @@ soak: needs-test all
 
 build/pavo-hosted: needs-build
 	@mkdir -p build
-	cargo build --locked --release -p pavo-hosted
-	@install -s $(TARGET_DIR)/release/pavo-hosted $@
+	cargo build --locked --profile native -p pavo-hosted
+	@install -s $(TARGET_DIR)/native/pavo-hosted $@
 
 # The benchmark builds its native driver in a namespace with no network.
 bench: needs-bench all build/pavo-hosted

@@ -43,5 +43,7 @@ mutate "the witness" flusher.rs 'witnesses_owed.max(1)' 'witnesses_owed' damaged
 mutate "a lookup's look at the gaps" version.rs 'gap.depth <= depth && gap.covers(key)' 'gap.depth == Depth::TOP' damage_gives
 PAVO_SIM_CUTS=1 mutate "a compaction's look at the gaps" engine/compaction.rs '!is_over_gap &&' '' damage_gives
 mutate "the removal of entries in doubt" engine/repair.rs 'if is_in_doubt || record' 'if record' damage_gives
+mutate "a place's edition" places.rs ' && slot.edition.load(Relaxed) == edition' ''
+mutate "a rollback's new filters" engine/admin.rs 'version.recent = Recent::default();' ''
 mutate "the rescue" engine/schedule.rs 'survey.stuck > 0' 'false' damaged_bodies
 exit $status

@@ -20,6 +20,8 @@
 //! - `manifest.rs`: all that a commit makes durable.
 //! - `superblock.rs`: what leads to the manifest.
 //! - `version.rs`: L0 and the levels at one time.
+//! - `recent.rs`: which runs a lookup can skip.
+//! - `places.rs`: where keys were lately found.
 //! - `batch.rs`: writes that are not yet committed.
 //! - `log/`: every batch in order, and the bodies too large for a leaf.
 //! - `packing.rs`: compresses bodies.
@@ -72,7 +74,9 @@ mod options;
 mod packing;
 mod pairs;
 mod patching;
+mod places;
 mod raw;
+mod recent;
 mod recovery;
 mod sampling;
 mod space;

@@ -5,6 +5,7 @@
 
 use crate::batch::Batch;
 use crate::packing::Packer;
+use crate::places::Places;
 use crate::space::Epoch;
 use crate::store::{State, Store};
 use crate::version::Version;
@@ -30,21 +31,21 @@ pub(crate) struct Local {
     /// Empty buffers, so that a small batch allocates nothing.
     pub spare_batch: SpinLock<Batch>,
     pub spare_packer: SpinLock<Option<Box<Packer>>>,
+    pub places: Places,
 }
 
-impl Default for Local {
-    fn default() -> Self {
+impl Local {
+    pub fn new(l0_bytes: usize) -> Self {
         Self {
             view: SpinLock::new(None),
             coldness: AtomicU32::new(1),
             searches: AtomicU32::new(0),
             spare_batch: SpinLock::default(),
             spare_packer: SpinLock::new(None),
+            places: Places::new(l0_bytes),
         }
     }
-}
 
-impl Local {
     #[inline]
     pub fn count_searches(&self, count: u32) {
         self.searches.store(self.searches.load(Relaxed).wrapping_add(count), Relaxed);

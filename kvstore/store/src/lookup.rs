@@ -38,7 +38,7 @@ impl Store {
     ) -> Result<Lsn> {
         match version.get_in_l0(key, hash, into) {
             Some(lsn) => Ok(lsn),
-            None => self.lookup_in_levels(version, key, advice, into).map(|()| Lsn(0)),
+            None => self.lookup_in_levels(version, key, hash, advice, into).map(|()| Lsn(0)),
         }
     }
 
@@ -54,20 +54,45 @@ impl Store {
         &self,
         version: &Version,
         key: &[u8],
+        hash: KeyHash,
         advice: Option<CacheAdvice>,
         into: &mut Record,
     ) -> Result<()> {
         let faults = self.mapping.fiber_faults();
-        let found = version.find_in_levels::<false>(&self.mapping, Depth::BOTTOM, key, into);
+        let found = self.search::<false>(version, key, hash, into);
         let found = found.inspect_err(|error| self.note_error(error))?;
         self.note_faults(faults);
         self.cores.local().count_searches(1);
         match (found, advice) {
-            (Found::In(leaf), Some(advice)) => self.mapping.advise(leaf, advice),
+            (Found::In(place), Some(advice)) => self.mapping.advise(place.leaf.page(), advice),
             (Found::In(_), None) => {}
             _ => *into = Record::TOMBSTONE,
         }
         Ok(())
+    }
+
+    /// Searches no more of the runs than what is in memory leaves open.
+    #[inline]
+    fn search<const CACHED_ONLY: bool>(
+        &self,
+        version: &Version,
+        key: &[u8],
+        hash: KeyHash,
+        into: &mut Record,
+    ) -> Result<Found> {
+        let places = &self.cores.local().places;
+        if let Some(place) = places.get(version.edition, hash)
+            && (!CACHED_ONLY || self.mapping.is_resident(place.leaf.page()))
+            && place.load(&self.mapping, key, into) == Ok(true)
+        {
+            return Ok(Found::In(place));
+        }
+        let depths = (version.recent.depth_of(hash), Depth::BOTTOM);
+        let found = version.find_in_levels::<CACHED_ONLY>(&self.mapping, depths, key, into)?;
+        if let Found::In(place) = found {
+            places.set(version.edition, hash, place);
+        }
+        Ok(found)
     }
 
     #[inline]
@@ -103,8 +128,9 @@ impl Store {
             (keys.iter().enumerate().collect::<Vec<_>>(), Vec::new(), Record::TOMBSTONE);
         for _ in 0..PREFETCH_ROUNDS {
             keys.retain(|&(index, key)| {
-                if version.get_in_l0(key, self.hash(key), &mut record).is_none() {
-                    match version.find_in_levels::<true>(&self.mapping, Depth::BOTTOM, key, &mut record) {
+                let hash = self.hash(key);
+                if version.get_in_l0(key, hash, &mut record).is_none() {
+                    match self.search::<true>(version, key, hash, &mut record) {
                         Ok(Found::In(_)) => {}
                         Ok(Found::Needs(page)) => {
                             self.mapping.prefetch(page, 1);

@@ -11,6 +11,7 @@ use crate::error::{Error, OpenError};
 use crate::findings::Findings;
 use crate::flusher::Flushes;
 use crate::limits::FORMAT_VERSION;
+use crate::local::Local;
 use crate::log::{Point, Salvage, Tail, Unwritten, Witness};
 use crate::manifest::{Manifest, REPAIR_NOTE};
 use crate::memtable::Memtable;
@@ -119,9 +120,9 @@ impl Store {
         let store = Arc::new_cyclic(|myself| Self {
             mapping,
             geometry,
+            cores: PerCore::new(|_| Local::new(options.l0_bytes)),
             options,
             seed,
-            cores: PerCore::default(),
             state: Padded(SpinLock::new(state)),
             engine: Padded(EngineLock::new(engine)),
             myself: myself.clone(),

@@ -103,7 +103,7 @@ pub(crate) fn recover_log(
             let runs = Version { roots: manifest.roots.clone(), gaps: manifest.gaps.clone(), ..Version::default() };
             let in_runs = |key: &[u8]| {
                 let mut record = Record::TOMBSTONE;
-                let found = runs.find_in_levels::<false>(mapping, Depth::BOTTOM, key, &mut record);
+                let found = runs.find_in_levels::<false>(mapping, (Depth::TOP, Depth::BOTTOM), key, &mut record);
                 matches!(found, Ok(Found::In(_))).then_some(record)
             };
             let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), &in_runs, judge)?;

@@ -7,6 +7,7 @@ use crate::address::Lsn;
 use crate::error::{Error, Result};
 use crate::insist::insist;
 use crate::memtable::{KeyHash, Memtable};
+use crate::recent::Recent;
 use crate::tree::filter::FilterHash;
 use crate::tree::search::{self, Found};
 use crate::tree::{Depth, Gaps, Roots};
@@ -17,6 +18,7 @@ use pavo_api::Mapping;
 /// Where to look for a key, newest first.
 #[derive(Clone, Default)]
 pub(crate) struct Version {
+    /// Counts the versions since boot. A snapshot's is 0.
     pub edition: u64,
     /// How many times an L0 table has left. While this stands, all writes since are still in L0.
     pub spills: u64,
@@ -24,6 +26,7 @@ pub(crate) struct Version {
     pub frozen: Option<Arc<Memtable>>,
     pub roots: Roots,
     pub gaps: Gaps,
+    pub recent: Recent,
 }
 
 impl Version {
@@ -33,18 +36,18 @@ impl Version {
         newest.or_else(|| self.frozen.as_ref()?.0.read().get(key, hash, into))
     }
 
-    /// Looks in the runs down to this depth, and under them.
+    /// Looks in the runs from one depth down to another, and under them. No run above may have the key.
     #[inline]
     pub fn find_in_levels<const CACHED_ONLY: bool>(
         &self,
         mapping: &Mapping,
-        depth: Depth,
+        (top, depth): (Depth, Depth),
         key: &[u8],
         into: &mut Record,
     ) -> Result<Found> {
         let gap = self.gaps.iter().filter(|gap| gap.depth <= depth && gap.covers(key)).min_by_key(|gap| gap.depth);
         let (depth, mut hash) = (gap.map_or(depth, |gap| gap.depth), None);
-        for root in self.roots.iter().take_while(|root| root.depth <= depth) {
+        for root in self.roots.iter().skip_while(|root| root.depth < top).take_while(|root| root.depth <= depth) {
             let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
             match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
                 Found::Nothing => {}
@@ -60,7 +63,8 @@ impl Version {
         if self.get_in_l0(key, hash, newer).is_some() {
             return Ok(Some(false));
         }
-        let found = insist(mapping, || self.find_in_levels::<false>(mapping, depth.above(), key, newer))?;
+        let above = (self.recent.depth_of(hash), depth.above());
+        let found = insist(mapping, || self.find_in_levels::<false>(mapping, above, key, newer))?;
         Ok(found.map_or_else(
             |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
             |found| Some(matches!(found, Found::Nothing)),

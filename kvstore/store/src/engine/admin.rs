@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::limits::{NAME_MAX_BYTES, NOTE_MAX_BYTES, SNAPSHOTS_MAX};
 use crate::log::Point;
 use crate::manifest::{Catalog, Snapshot};
+use crate::recent::Recent;
 use crate::space::SegmentTable;
 use crate::store::{State, Store};
 use alloc::format;
@@ -132,6 +133,7 @@ impl Engine {
         let old = store.revise(state, |version| {
             (version.active, version.frozen, version.roots) = (Arc::default(), None, snapshot.roots.clone());
             (version.gaps, version.spills) = (snapshot.gaps.clone(), version.spills + 1);
+            version.recent = Recent::default();
         });
         drop(guard);
         drop(old);

@@ -45,6 +45,16 @@ impl Engine {
         if self.roots.len() == RUNS_MAX || !self.is_busy(top) && is_cheap() { highest } else { highest.above() }
     }
 
+    fn prepare_filter(&mut self, store: &Store, table: &Memtable) {
+        let (old, l0_bytes) = {
+            let state = store.state.lock();
+            (state.version.recent.clone(), state.reserve.l0_bytes)
+        };
+        let keys = table.0.read().size().entries;
+        let recent = old.for_spill(keys, &self.roots, l0_bytes, &mut || self.pace.pause());
+        let _old = store.revise(&mut store.state.lock(), |version| version.recent = recent);
+    }
+
     /// Does a step of spilling the frozen table, and after the last commits.
     pub(super) fn spill_step(&mut self, store: &Store) -> Result<()> {
         let (table, last_lsn) = {
@@ -57,6 +67,7 @@ impl Engine {
             // So that whatever a reader finds in a run is durable.
             store.wait_durable(last_lsn)?;
             let depth = self.spill_depth(store, &table);
+            self.prepare_filter(store, &table);
             self.spill = Some(Spill { depth, target_pages: self.roots.at(depth).pages, last_key: None, entries: 0 });
         }
         let (mut revision, mut edits, size) = (self.begin_revision(store), Pairs::default(), table.0.read().size());
@@ -68,6 +79,8 @@ impl Engine {
             return self.finish_spill(store, entries);
         }
         Self::require_room(store)?;
+        let recent = store.state.lock().version.recent.clone();
+        recent.add(edits.iter().map(|(key, _)| store.hash(key)));
         let applied = match self.rewrite(store, &mut revision, (depth, Edit::Put), (&edits, edits.len())) {
             Ok(applied) => applied,
             Err(error) => return self.unblock(store, depth, edits.key(0), error),

@@ -43,6 +43,18 @@ impl KeyHash {
         Self(xxhash_rust::xxh3::xxh3_64_with_seed(key, seed) as u32)
     }
 
+    /// One of so many, by its high bits.
+    #[inline]
+    pub fn pick(self, count: usize) -> usize {
+        (self.0 as usize * count) >> 32
+    }
+
+    /// Its high bits depend on all of the hash's, and its low ones on the low ones.
+    #[inline]
+    pub fn mixed(self) -> u64 {
+        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
     fn spread(self) -> u64 {
         u64::from(self.0) << 32 | u64::from(self.0)
     }

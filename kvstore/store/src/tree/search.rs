@@ -9,9 +9,29 @@ use crate::value::Record;
 use alloc::vec::Vec;
 use pavo_api::{Mapping, PageNo};
 
+/// A cell of a leaf.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub leaf: Link,
+    pub cell: u16,
+}
+
+impl Place {
+    /// Loads the cell's record if it is this key's, and says whether it did.
+    #[inline]
+    pub fn load(self, mapping: &Mapping, key: &[u8], into: &mut Record) -> Result<bool> {
+        self.leaf.read(mapping, |payload| {
+            let node = Node::at_height(payload, 0)?;
+            let cell = node.cell(self.cell.into())?;
+            let is_same = cell.long.is_none() && key.strip_prefix(node.prefix) == Some(cell.suffix);
+            if is_same { into.load(cell.data).map(|()| true) } else { Some(false) }
+        })
+    }
+}
+
 pub(crate) enum Found {
-    /// The record, which may be a tombstone, was loaded from this leaf.
-    In(PageNo),
+    /// The record, which may be a tombstone, was loaded from there.
+    In(Place),
     Nothing,
     /// The search stopped at a page that is not cached.
     Needs(PageNo),
@@ -26,7 +46,7 @@ pub(crate) fn find<const CACHED_ONLY: bool>(
     hash: FilterHash,
     into: &mut Record,
 ) -> Result<Found> {
-    let mut next = root.child();
+    let (mut next, mut cell) = (root.child(), 0);
     for height in (0..=root.height).rev() {
         let Some(child) = next else { break };
         if CACHED_ONLY && !mapping.is_resident(child.link.page()) {
@@ -37,11 +57,14 @@ pub(crate) fn find<const CACHED_ONLY: bool>(
                 let cell = node.cell(index)?;
                 Some(Some(cell.child(height)?).filter(|_| height > 1 || hash.may_be_in(cell.filter())))
             }
-            Some(index) if rank.found => into.load(node.cell(index)?.data).map(|()| Some(child)),
+            Some(index) if rank.found => {
+                cell = index as u16;
+                into.load(node.cell(index)?.data).map(|()| Some(child))
+            }
             _ => Some(None),
         })?;
     }
-    Ok(next.map_or(Found::Nothing, |leaf| Found::In(leaf.link.page())))
+    Ok(next.map_or(Found::Nothing, |leaf| Found::In(Place { leaf: leaf.link, cell })))
 }
 
 /// Whether `block` is a node on the way to `key`, or the first block of that key if it is a long one.
