@@ -14,7 +14,7 @@ peers=(python3:python3 redis-server:redis-server iproute2:ip util-linux:unshare 
 test=(prometheus-redis-exporter:prometheus-redis-exporter tcl:tclsh shellcheck:shellcheck dnsmasq-base:dnsmasq
   procps:ps ovmf:/usr/share/ovmf/OVMF.fd chromium:chromium
   nutcracker:nutcracker)
-bench=(busybox-static:busybox cpio:cpio librocksdb-dev:/usr/include/rocksdb/c.h liblmdb-dev:/usr/include/lmdb.h
+bench=(busybox-static:busybox cpio:cpio liblmdb-dev:/usr/include/lmdb.h
   libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2)
 
 fail() {
@@ -93,7 +93,8 @@ install_promtool() {
   )
 }
 
-# Other releases, which Pavo must follow and whose dumps must import. Without micromamba, those tests are skipped.
+# Other releases, which Pavo must follow, whose dumps must import, and which the benchmark runs natively.
+# Without micromamba, those tests are skipped.
 install_other_peers() {
   command -v micromamba >/dev/null || return 0
   [ -x build/peers/redis/bin/redis-server ] ||
@@ -104,7 +105,7 @@ install_other_peers() {
     micromamba create -qy -p "$PWD/build/peers/redis-6" -c conda-forge 'redis-server>=6.2,<7' || true
 }
 
-# Debian builds RocksDB with its assertions on, so the benchmark also runs a release build if it can get one.
+# Debian builds RocksDB with its assertions on, so the benchmark runs a release build.
 install_release_rocksdb() {
   command -v micromamba >/dev/null || return 0
   [ -e build/peers/rocksdb/lib/librocksdb.so ] ||
@@ -119,6 +120,7 @@ build)
 run) install_missing "${build[@]}" "${run[@]}" ;;
 bench)
   install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${bench[@]}"
+  install_other_peers
   install_release_rocksdb
   ;;
 test)

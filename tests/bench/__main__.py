@@ -8,7 +8,7 @@ import time
 import traceback
 from fnmatch import fnmatch
 
-from bench import faults, linux, native, record, report, rows
+from bench import commands, faults, linux, native, record, report, rows
 from bench.group import Group, Options, Outcome
 from bench.record import Record
 from harness import MIB
@@ -22,7 +22,8 @@ def all_groups(options: Options) -> list[Group]:
     def natively(names: list[str]) -> Outcome:
         return Outcome(native.measure(names, options.rounds, options.short), native.conditions())
 
-    return [*rows.groups(options), *faults.groups(options), Group("native", list(native.ROW_NAMES), natively)]
+    store = Group("native", list(native.ROW_NAMES), natively)
+    return [*commands.groups(options), *rows.groups(options), *faults.groups(options), store]
 
 
 def chosen_rows(group: Group, patterns: list[str]) -> list[str]:

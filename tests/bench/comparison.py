@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
+from typing import Self
 
 from bench import linux, volumes
 from bench.group import Group, Options, Outcome, qemu_conditions, show
@@ -17,6 +18,8 @@ from bench.work import Work
 from harness import BUILD
 
 Runs = dict[tuple[Setup, Work], list[Figures]]
+# A peer or a tuning that is this many times worse than another in the first round is left out of the rest.
+OUTCLASSED = 1.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Figure:
     work: Work
     name: str = "rate"
     label: str = ""
+
+    def samples(self, runs: Runs) -> list[float]:
+        return [figures[self.name] for figures in runs[self.setup, self.work]]
 
 
 @dataclass(frozen=True)
@@ -41,12 +47,17 @@ class Row:
     others: tuple[Figure, ...]
     lower_is_better: bool = False
 
-    def result(self, runs: Runs) -> Result:
-        def samples(figure: Figure) -> list[float]:
-            return [figures[figure.name] for figures in runs[figure.setup, figure.work]]
+    def _best(self, runs: Runs) -> Figure:
+        return (min if self.lower_is_better else max)(self.others, key=lambda figure: median(figure.samples(runs)))
 
-        other = (min if self.lower_is_better else max)(self.others, key=lambda figure: median(samples(figure)))
-        sides = (samples(self.ours), other.label or other.setup.system.name, samples(other))
+    def narrowed(self, runs: Runs) -> Self:
+        best = median(self._best(runs).samples(runs))
+        close = (it for it in self.others if best / OUTCLASSED <= median(it.samples(runs)) <= best * OUTCLASSED)
+        return replace(self, others=tuple(close))
+
+    def result(self, runs: Runs) -> Result:
+        other = self._best(runs)
+        sides = (self.ours.samples(runs), other.label or other.setup.name, other.samples(runs))
         return Result(self.name, self.title, self.unit, self.section, *sides, self.lower_is_better)
 
 
@@ -68,29 +79,30 @@ def _plan(rows: list[Row]) -> dict[Setup, dict[Work, str]]:
     return plan
 
 
-def _run(rows: list[Row], options: Options) -> Runs:
+def _run(rows: list[Row], options: Options) -> list[Result]:
     """Each round boots every setup once, in the opposite order to the round before."""
-    plan = list(_plan(rows).items())
     runs: Runs = defaultdict(list)
     for number in range(1, options.rounds + 1):
-        for setup, works in plan:
+        plan = list(_plan(rows).items())
+        for setup, works in plan if number % 2 else reversed(plan):
             with tempfile.TemporaryDirectory(dir=BUILD / "bench") as directory:
                 guest = Guest(setup, options.memory_bytes, Path(directory))
                 try:
                     guest.open()
                     for work, name in works.items():
                         runs[setup, work].append(work(guest, options.seconds))
-                        show(number, name, setup.system.name, runs[setup, work][-1])
+                        show(number, name, setup.name, runs[setup, work][-1])
                 except Exception as error:
                     error.add_note(f"The log of {setup.system.name} ends:\n{guest.log[-2000:]}")
                     raise
                 finally:
                     guest.kill()
-        plan.reverse()
-    return runs
+        if number == 1:
+            rows = [row.narrowed(runs) for row in rows]
+    return [row.result(runs) for row in rows]
 
 
-def group(name: str, rows: list[Row], options: Options) -> Group:
+def group(name: str, rows: list[Row], options: Options, tool: str = TOOL) -> Group:
     """A guest does its work in the order of `rows`."""
 
     def prepare(names: list[str]) -> None:
@@ -100,11 +112,10 @@ def group(name: str, rows: list[Row], options: Options) -> Group:
 
     def measure(names: list[str]) -> Outcome:
         chosen = _runnable(row for row in rows if row.name in names)
-        runs = _run(chosen, options)
-        systems = {setup.system for setup, _ in runs}
-        software = [TOOL] if options.seconds else []
+        systems = {setup.system for setup in _plan(chosen)}
+        software = [tool] if options.seconds else []
         software += [f"{peer.name} {peer.version}" for peer in (REDIS, VALKEY, KVROCKS) if peer in systems]
         software += [linux.name()] if systems - {PAVO_SYSTEM} else []
-        return Outcome([row.result(runs) for row in chosen], qemu_conditions(options, software))
+        return Outcome(_run(chosen, options), qemu_conditions(options, software))
 
     return Group(name, [row.name for row in rows], measure, prepare)

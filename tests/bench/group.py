@@ -36,16 +36,23 @@ class Group:
     prepare: Callable[[list[str]], None] = lambda _: None
 
 
+def host() -> str:
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return f"a host with {os.cpu_count()} cores ({cpu})"
+
+
+def rounds_text(rounds: int) -> str:
+    return "One round" if rounds == 1 else f"{rounds} rounds"
+
+
 def qemu_conditions(options: Options, software: Iterable[str]) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
-    cpu = re.findall(r"model name\s*: (.*)", cpuinfo)[0]
     has_kvm = {"vmx", "svm"} & set(cpuinfo.split()) and os.access("/dev/kvm", os.R_OK | os.W_OK)
     qemu = subprocess.check_output([os.environ.get("PAVO_QEMU", "qemu-system-x86_64"), "--version"], text=True)
-    rounds = "One round" if options.rounds == 1 else f"{options.rounds} rounds"
-    rounds += f" of {options.seconds} s" if options.seconds else ""
+    rounds = rounds_text(options.rounds) + (f" of {options.seconds} s" if options.seconds else "")
     return (
-        f"{'With KVM' if has_kvm else '**Under emulation**'} in QEMU {qemu.split()[3]}, on a host with"
-        f" {os.cpu_count()} cores ({cpu}). Guests have {options.memory_bytes // MIB} MiB."
+        f"{'With KVM' if has_kvm else '**Under emulation**'} in QEMU {qemu.split()[3]}, on {host()}."
+        f" Guests have {options.memory_bytes // MIB} MiB."
         f" {', with '.join(filter(None, [rounds, ', '.join(software)]))}."
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import linux, volumes
 from bench.load import Keys, Load, answers, quiesce
-from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, PORT, REDIS_CONFIGURATION, Setup, kvrocks_configuration
+from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, PORT, Setup, kvrocks_configuration, redis_configuration
 from harness.appliance import Appliance
 from harness.client import Client
 from harness.data import shuffled
@@ -105,9 +105,10 @@ class Guest:
     def _linux_arguments(self) -> list[str]:
         if self.setup.system == HOSTED:
             return linux.qemu_arguments(self._directory, "hosted", self.memory_bytes, program=HOSTED.program)
-        is_kvrocks = self.setup.system == KVROCKS
-        configuration = kvrocks_configuration(self.memory_bytes) if is_kvrocks else REDIS_CONFIGURATION
-        role = "kvrocks" if is_kvrocks else "redis"
+        if self.setup.system == KVROCKS:
+            role, configuration = "kvrocks", kvrocks_configuration(self.memory_bytes, workers=self.setup.workers)
+        else:
+            role, configuration = "redis", redis_configuration()
         return linux.qemu_arguments(self._directory, role, self.memory_bytes, configuration=configuration)
 
     def _make_linux_volume(self) -> None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.group import host
 from bench.result import Result
 from harness import BUILD, MIB
 
@@ -33,13 +34,12 @@ class Engine:
     argument: str
     title: str
     libraries: Path = Path("/usr/lib/x86_64-linux-gnu")
-    workloads: str = ",".join(WORKLOADS)
 
 
 PAVO = Engine("pavo", "Pavo")
-ROCKSDB = Engine("rocksdb", "RocksDB")
-BLOBS = Engine("rocksdb-blob", "RocksDB with blob files")
-RELEASE = Engine("rocksdb", "RocksDB, release build", BUILD / "peers" / "rocksdb" / "lib", "a,b,c")
+# conda-forge's release build. Debian's has assertions, which slow it.
+ROCKSDB = Engine("rocksdb", "RocksDB", BUILD / "peers" / "rocksdb" / "lib")
+BLOBS = Engine("rocksdb-blob", "RocksDB with blob files", ROCKSDB.libraries)
 LMDB = Engine("lmdb", "LMDB")
 
 
@@ -74,7 +74,7 @@ class Run:
             f"--operations={OPERATIONS // divisor}",
             f"--memory-mib={memory_mib}",
             f"--group={GROUP_OPERATIONS}",
-            f"--workloads={self.engine.workloads}" if self.is_in_memory else "--workloads",
+            f"--workloads={','.join(WORKLOADS)}" if self.is_in_memory else "--workloads",
         ]
 
 
@@ -104,7 +104,6 @@ def _rows(size: Size) -> list[Row]:
     for phase, what in (("load", "load"), ("c", "YCSB C")):
         name, title = f"native-cpu-{phase}-{size.name}", f"CPU time per operation, {what}, {size.title}"
         rows.append(Row(name, title, " µs", phase, rocksdb))
-        rows.append(Row(f"{name}-release", title, " µs", phase, Run(RELEASE, size, True)))
     for phase, what in WORKLOADS.items():
         name, title = f"native-{phase}-{size.name}", f"YCSB {phase.upper()}, {what}, {size.title}"
         rows += [Row(name, title, "/s", phase, rocksdb), Row(f"{name}-lmdb", title, "/s", phase, lmdb)]
@@ -138,6 +137,8 @@ def _run(program: Path, run: Run, seed: int, short: bool) -> dict[str, dict[str,
 def measure(names: list[str], rounds: int, short: bool) -> list[Result]:
     """Each round runs the engines in the opposite order to the round before, all on the same operations."""
     rows = [ROWS[name] for name in names if ROWS[name].peer.engine.libraries.exists()]
+    if len(rows) < len(names):
+        print("Skipping the rows of RocksDB: its release build comes from conda-forge, and needs micromamba")
     if not rows:
         return []
     program = _build()
@@ -172,9 +173,8 @@ def conditions() -> str:
     records = " or ".join(f"{size.records_in_memory:,} records of {size.title}" for size in SIZES)
     caches = " and ".join(f"{size.small_cache_mib} MiB for {size.title}" for size in SIZES)
     return (
-        f"Measured natively, on {os.cpu_count()} cores, beside Debian's RocksDB {_version(ROCKSDB)} and LMDB"
-        f" {_version(LMDB)}.\n"
-        f"Debian builds RocksDB with assertions; the release build is conda-forge's {_version(RELEASE)}.\n"
+        f"Measured natively, on {host()}, beside conda-forge's release build of RocksDB {_version(ROCKSDB)} and"
+        f" Debian's LMDB {_version(LMDB)}.\n"
         f"One client thread, and a flush for each {GROUP_OPERATIONS:,} operations. In memory: {records},"
         f" in {MEMORY_MIB:,} MiB.\n"
         f"The cache that a load exceeds is {caches}. [ycsb.md](ycsb.md) has the method.\n"

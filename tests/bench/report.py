@@ -7,6 +7,8 @@ PAGE = DOCS / "performance.md"
 BEGIN, END = "<!-- `make bench` writes from here -->\n", "<!-- to here -->\n"
 HEADER = "| Row | Work | Pavo | Beside | Ratio (lowest to highest) | Conditions |\n|---|---|--:|---|--:|:-:|\n"
 SECTIONS = {
+    "commands-native": "Fourteen commands, natively",
+    "commands-qemu": "Fourteen commands, in the same QEMU",
     "peers": "Beside its peers, in the same QEMU",
     "itself": "Beside itself",
     "growth": "Growth",

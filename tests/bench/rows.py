@@ -8,7 +8,7 @@ from bench import removal, wear, work
 from bench.comparison import Figure, Row, group
 from bench.group import Group, Options
 from bench.load import MEMTIER, Load
-from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, REDIS, VALKEY, Setup, System
+from bench.systems import HOSTED, KVROCKS, KVROCKS_WORKERS, PAVO_SYSTEM, REDIS, VALKEY, Setup, System
 from bench.work import Steady
 from harness import KIB, MIB
 
@@ -25,7 +25,11 @@ EMPTY = Setup(PAVO_SYSTEM, 0, KIB)
 
 
 def _against(name: str, title: str, load: Load, setup: Setup, peers: tuple[System, ...]) -> Row:
-    others = tuple(Figure(replace(setup, system=peer), Steady(load)) for peer in peers)
+    others = tuple(
+        Figure(replace(setup, system=peer, workers=workers), Steady(load))
+        for peer in peers
+        for workers in (KVROCKS_WORKERS if peer == KVROCKS else (0,))
+    )
     name, title = f"{name}-p{load.pipeline}", f"{title}, pipeline {load.pipeline}"
     return Row(name, title, "/s", "peers", Figure(setup, Steady(load)), others)
 
@@ -75,8 +79,8 @@ def _large(memory_bytes: int) -> list[Row]:
     for depth in PIPELINES:
         title, load = "Uniform GET, data 4× RAM", Load("get", depth)
         rate = _against("large-get", title, load, big, (KVROCKS,))
-        ours, theirs = (replace(figure, name="p99") for figure in (rate.ours, *rate.others))
-        tail = Row(f"large-get-tail-p{depth}", f"{rate.title}, p99", " ms", "peers", ours, (theirs,), True)
+        ours, *theirs = (replace(figure, name="p99") for figure in (rate.ours, *rate.others))
+        tail = Row(f"large-get-tail-p{depth}", f"{rate.title}, p99", " ms", "peers", ours, tuple(theirs), True)
         rows += [rate, tail, _against("mmap-get", title, load, big, (HOSTED,))]
     rows.append(
         Row(

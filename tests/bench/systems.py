@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from harness import BUILD, MIB, PAVO
 
 PORT = 6379
+KVROCKS_WORKERS = (1, 4, 16)
 
-# Never rewriting the append-only file spares the peer its only background work.
-REDIS_CONFIGURATION = """\
-dir /data
+
+def redis_configuration(directory: str = "/data", appendfsync: str = "always") -> str:
+    """Never rewriting the append-only file spares the peer its only background work."""
+    return f"""\
+dir {directory}
 protected-mode no
 loglevel warning
 save ""
 appendonly yes
-appendfsync always
+appendfsync {appendfsync}
 auto-aof-rewrite-percentage 0
 """
 
 
-def kvrocks_configuration(memory_bytes: int, directory: str = "/data", sync: bool = True) -> str:
+def kvrocks_configuration(memory_bytes: int, directory: str = "/data", sync: bool = True, workers: int = 4) -> str:
     """The values do not compress, and a lookup should read no more than a page of them."""
     return f"""\
 bind 0.0.0.0
@@ -29,7 +32,7 @@ port {PORT}
 dir {directory}
 log-level warning
 slowlog-log-slower-than -1
-workers 4
+workers {workers}
 rocksdb.write_options.sync {"yes" if sync else "no"}
 rocksdb.compression no
 rocksdb.block_size 4096
@@ -60,6 +63,11 @@ HOSTED = System("Pavo's store on Linux", str(BUILD / "pavo-hosted"))
 REDIS = System("Redis", "redis-server")
 VALKEY = System("Valkey", "valkey-server")
 KVROCKS = System("Kvrocks", "kvrocks")
+# conda-forge's, which ci/install.sh gets if there is micromamba.
+NEWER_PEERS = (
+    System("Redis", str(BUILD / "peers/redis/bin/redis-server")),
+    System("Valkey", str(BUILD / "peers/valkey/bin/valkey-server")),
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Setup:
     """A system and the data in it. Each round starts from the same data.
 
     A `prepared` one is loaded once, on the host. A `crowded` volume is so full of garbage that writes need the
-    collector.
+    collector. Only Kvrocks has `workers`.
     """
 
     system: System
@@ -76,6 +84,11 @@ class Setup:
     prepared: bool = False
     crowded: bool = False
     forwarded: bool = False
+    workers: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.system.name + (f", {self.workers} worker{'s' * (self.workers > 1)}" if self.workers else "")
 
     def volume_bytes(self, memory_bytes: int) -> int:
         return self.keys * self.value_bytes * 3 // 2 // MIB * MIB if self.crowded else 16 * memory_bytes
