@@ -1,6 +1,7 @@
 //! Pavo's server as a Linux process, for fast tests.
 
 use clap::Parser;
+use mimalloc::MiMalloc;
 use pavo_api::{log, runtime};
 use pavo_hosted::{CountingHeap, FileVolume, HostNetwork, StopSignals};
 use std::error::Error;
@@ -9,8 +10,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+/// Like the kernel's heap, it has lists of short blocks and 2 MiB pages.
 #[global_allocator]
-static HEAP: CountingHeap = CountingHeap;
+static HEAP: CountingHeap<MiMalloc> = CountingHeap(MiMalloc);
 
 /// Serves a volume without the kernel.
 #[derive(Parser)]

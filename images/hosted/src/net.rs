@@ -79,7 +79,11 @@ fn net_error(error: io::Error) -> NetError {
 
 impl Stream for Connection {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, NetError> {
-        self.socket.attempt(Interest::Read, |socket| socket.read(buffer)).map_err(net_error)
+        let len = self.socket.attempt(Interest::Read, |socket| socket.read(buffer)).map_err(net_error)?;
+        if (1..buffer.len()).contains(&len) {
+            self.socket.note_drained();
+        }
+        Ok(len)
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError> {

@@ -1,7 +1,7 @@
 //! Waiting for file descriptors.
 //!
 //! epoll reports edges, so each descriptor's readiness is kept here: set by an event, and cleared only by a call that
-//! would have blocked.
+//! would have blocked, or a read that took all there was.
 
 use mio::unix::SourceFd;
 use mio::{Events, Poll, Token};
@@ -19,6 +19,8 @@ const EVENTS_MAX: usize = 1024;
 struct Readiness {
     readable: bool,
     writable: bool,
+    /// The end of the input has come, and no event will say so again.
+    has_ended: bool,
     waiter: Option<(FiberId, Interest)>,
 }
 
@@ -50,7 +52,8 @@ pub fn poll(timeout: Option<Duration>) {
         }
         for event in &reactor.events {
             let state = &mut reactor.readiness[event.token().0];
-            state.readable |= event.is_readable() || event.is_read_closed() || event.is_error();
+            state.has_ended |= event.is_read_closed() || event.is_error();
+            state.readable |= event.is_readable() || state.has_ended;
             state.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
             if let Some((fiber, _)) = state.waiter.filter(|&(_, interest)| state.satisfies(interest)) {
                 pavo_fibers::unpark(fiber);
@@ -85,6 +88,11 @@ impl<T: AsRawFd> Watched<T> {
             (ErrorKind::WouldBlock, _) => self.state(|state| state.writable = false),
             _ => {}
         })
+    }
+
+    /// For a read of a stream that did not fill its buffer. It spares the call that would only find nothing.
+    pub fn note_drained(&self) {
+        self.state(|state| state.readable = state.has_ended);
     }
 
     pub fn wait(&self, interest: Interest, deadline: Option<Instant>) {

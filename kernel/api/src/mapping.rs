@@ -153,6 +153,13 @@ impl Mapping {
         )
     }
 
+    /// Starts loading a part of a page into the processor's cache, if the page is mapped.
+    #[inline]
+    pub fn warm(&self, page: PageNo, from: usize, len: usize) {
+        let start = self.window.base.wrapping_add((page.0 as usize).wrapping_mul(BLOCK_BYTES));
+        crate::warm(core::ptr::without_provenance::<u8>(start), from, len);
+    }
+
     #[inline(always)]
     fn read_steadily<R>(&self, page: PageNo, look: impl FnOnce(&Payload) -> R) -> Result<R, ReadError> {
         if page.0 >= self.window.pages {

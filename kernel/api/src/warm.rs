@@ -4,11 +4,11 @@ use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
 const LINE_BYTES: usize = 64;
 
-/// Starts loading `len` bytes from `from` on, whether or not they are within `bytes`. It never faults or waits.
+/// Starts loading `len` bytes from `from` on, whether or not they are within what `start` points to. It never faults or waits.
 #[inline(always)]
-pub fn warm(bytes: &[u8], from: usize, len: usize) {
+pub fn warm<T: ?Sized>(start: *const T, from: usize, len: usize) {
     for at in (0..len).step_by(LINE_BYTES) {
         // SAFETY: every x86-64 has the instruction, and it takes any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(from + at).cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.cast::<i8>().wrapping_add(from + at)) }
     }
 }

@@ -78,3 +78,7 @@ pub const FIELD_DEADLINE_MAX_MS: i64 = (1 << 46) - 1;
 
 /// A consumer that finds nothing to read is noted as seen no more often than this, since each note is a write.
 pub const SEEN_GRAIN_MS: i64 = 50;
+/// A key's entry in the deadline index may lead its deadline by this share of the time that is left.
+pub(crate) const LEAD_DIVISOR: i64 = 16;
+/// The reaper may have to write the body of such a key again.
+pub(crate) const LED_BODY_MAX_BYTES: usize = 1 << 10;

@@ -98,7 +98,7 @@ pub struct Invocation<'a, 'w> {
     pub name: &'a str,
     pub passing: Passing,
     /// The keys, and then the other arguments.
-    pub words: &'a mut dyn Iterator<Item = &'w [u8]>,
+    pub words: &'a mut dyn ExactSizeIterator<Item = &'w [u8]>,
     pub keys: usize,
 }
 
@@ -324,8 +324,8 @@ impl Lua {
             s.push_function(redis::locate_error);
             s.push_bytes(handle);
             s.raw_get(REGISTRY);
-            for count in [keys, usize::MAX] {
-                s.new_table();
+            for count in [keys, words.len().saturating_sub(keys)] {
+                s.new_array(u16::try_from(count).unwrap_or(u16::MAX));
                 for (index, word) in (1..).zip((&mut *words).take(count)) {
                     s.push_bytes(word);
                     s.raw_set_index(-2, index);

@@ -144,7 +144,19 @@ static inline const char *pavo_numeral(const char *text, char **end) {
     return NULL;
 }
 
-#define strtod(text, end) (pavo_numeral(text, end) ? strtod(text, end) : 0)
+/* Most numerals are a few digits, which a double holds exactly. The C library takes long over them. */
+static inline double pavo_strtod(const char *text, char **end) {
+    long long whole = 0;
+    size_t len = 0;
+    for (; len < 15 && text[len] >= '0' && text[len] <= '9'; len++)
+        whole = 10 * whole + (text[len] - '0');
+    if (text[len])
+        return pavo_numeral(text, end) ? strtod(text, end) : 0;
+    *end = (char *)text + len;
+    return whole;
+}
+
+#define strtod pavo_strtod
 #define strtoul(text, end, base) (pavo_numeral(text, end) ? strtoul(text, end, base) : 0)
 #define memcpy pavo_memcpy
 #define memcmp pavo_memcmp

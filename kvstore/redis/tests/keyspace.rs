@@ -207,3 +207,23 @@ fn no_write_is_refused_for_space_that_a_large_result_pins() {
         });
     }
 }
+
+#[test]
+fn a_deadline_that_is_renewed_writes_one_record_and_is_kept() {
+    boot(&mut machine(3), &[], |server| {
+        let (session, empty) = (&mut server.session(), records(server));
+        expect(session, "SET a 0 PX 10000 => OK\nSET b 0 PX 10000 => OK\nSET c 0 PX 10000 => OK");
+        let written = server.store().stats().user_bytes;
+        sleep_ms(500);
+        expect(session, "SET a 1 PX 10000 => OK");
+        let renewal = server.store().stats().user_bytes - written;
+        assert!(renewal < 30, "{renewal}");
+        expect(session, "PEXPIRE b 10000 => 1\nPEXPIRE c 10000 => 1\nINCR b => 1\nRENAME b d => OK\nDEL c => 1");
+        assert_eq!(records(server), empty + 4);
+        sleep_ms(9750);
+        expect(session, "MGET a d => [1 1]");
+        assert_eq!(records(server), empty + 4);
+        sleep_ms(1000);
+        assert_eq!((records(server), info(session, "expired_keys")), (empty, 2));
+    });
+}

@@ -11,6 +11,7 @@
 //! - `open.rs`: starts the store on a volume.
 //! - `stats.rs`: figures for `INFO` and the console.
 //! - `sampling.rs`: keys at random.
+//! - `warming.rs`: fills the processor's cache for several lookups at once.
 //! - `txn.rs`, `cursor.rs`: transactions, and their ordered view of the keys.
 //! - `store.rs`, `engine/`, `write.rs`, `admission.rs`, `flusher.rs`, `lookup.rs`, `body.rs`, `local.rs`,
 //!   `patching.rs`, `findings.rs`: the running store. Readers, writers, the flusher and the background fiber share one
@@ -87,6 +88,7 @@ mod tree;
 mod txn;
 mod value;
 mod version;
+mod warming;
 mod write;
 
 pub use address::Lsn;

@@ -7,6 +7,8 @@ pub const HEAD_MAX_BYTES: usize = 63;
 pub const BODY_MAX_BYTES: usize = 128 << 10;
 /// A body up to this size lives in the leaf, so it costs no second read and no collection.
 pub const INLINE_MAX_BYTES: usize = 128;
+/// About as many misses as a processor keeps under way.
+pub const WARMED_MAX_KEYS: usize = 16;
 pub const COUNTERS: usize = 64;
 pub const SNAPSHOTS_MAX: usize = 32;
 pub const NAME_MAX_BYTES: usize = 128;

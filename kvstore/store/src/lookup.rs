@@ -7,7 +7,7 @@ use crate::insist::insist;
 use crate::memtable::KeyHash;
 use crate::store::Store;
 use crate::tree::Depth;
-use crate::tree::search::Found;
+use crate::tree::search::{Found, Reach};
 use crate::value::Record;
 use crate::version::Version;
 use alloc::vec::Vec;
@@ -59,7 +59,7 @@ impl Store {
         into: &mut Record,
     ) -> Result<()> {
         let faults = self.mapping.fiber_faults();
-        let found = self.search::<false>(version, key, hash, into);
+        let found = self.search(version, Reach::All, key, hash, into);
         let found = found.inspect_err(|error| self.note_error(error))?;
         self.note_faults(faults);
         self.cores.local().count_searches(1);
@@ -72,23 +72,23 @@ impl Store {
     }
 
     /// Searches no more of the runs than what is in memory leaves open.
-    #[inline]
-    fn search<const CACHED_ONLY: bool>(
+    pub(crate) fn search(
         &self,
         version: &Version,
+        reach: Reach,
         key: &[u8],
         hash: KeyHash,
         into: &mut Record,
     ) -> Result<Found> {
         let places = &self.cores.local().places;
         if let Some(place) = places.get(version.edition, hash)
-            && (!CACHED_ONLY || self.mapping.is_resident(place.leaf.page()))
+            && (reach == Reach::All || self.mapping.is_resident(place.leaf.page()))
             && place.load(&self.mapping, key, into) == Ok(true)
         {
             return Ok(Found::In(place));
         }
         let depths = (version.recent.depth_of(hash), Depth::BOTTOM);
-        let found = version.find_in_levels::<CACHED_ONLY>(&self.mapping, depths, key, into)?;
+        let found = version.find_in_levels(&self.mapping, reach, depths, key, into)?;
         if let Found::In(place) = found {
             places.set(version.edition, hash, place);
         }
@@ -130,11 +130,11 @@ impl Store {
             keys.retain(|&(index, key)| {
                 let hash = self.hash(key);
                 if version.get_in_l0(key, hash, &mut record).is_none() {
-                    match self.search::<true>(version, key, hash, &mut record) {
+                    match self.search(version, Reach::Cached, key, hash, &mut record) {
                         Ok(Found::In(_)) => {}
-                        Ok(Found::Needs(page)) => {
-                            self.mapping.prefetch(page, 1);
-                            pages.push(page);
+                        Ok(Found::Needs(node)) => {
+                            self.mapping.prefetch(node.page(), 1);
+                            pages.push(node.page());
                             on_miss(index);
                             return true;
                         }

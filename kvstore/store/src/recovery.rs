@@ -8,7 +8,7 @@ use crate::options::Options;
 use crate::space::Space;
 use crate::superblock::{Copies, Superblock};
 use crate::tree::Depth;
-use crate::tree::search::Found;
+use crate::tree::search::{Found, Reach};
 use crate::value::Record;
 use crate::version::Version;
 use alloc::vec::Vec;
@@ -103,7 +103,7 @@ pub(crate) fn recover_log(
             let runs = Version { roots: manifest.roots.clone(), gaps: manifest.gaps.clone(), ..Version::default() };
             let in_runs = |key: &[u8]| {
                 let mut record = Record::TOMBSTONE;
-                let found = runs.find_in_levels::<false>(mapping, (Depth::TOP, Depth::BOTTOM), key, &mut record);
+                let found = runs.find_in_levels(mapping, Reach::All, (Depth::TOP, Depth::BOTTOM), key, &mut record);
                 matches!(found, Ok(Found::In(_))).then_some(record)
             };
             let read = log::salvage(mapping, geometry, (&mut replayed, &strays, seed), &in_runs, judge)?;

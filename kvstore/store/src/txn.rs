@@ -14,7 +14,7 @@ use crate::manifest::Snapshot;
 use crate::memtable::KeyHash;
 use crate::store::Store;
 use crate::tree::Gap;
-use crate::value::{Body, Record};
+use crate::value::{self, Body, HeadBuffer, Record};
 use crate::version::Version;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -33,6 +33,7 @@ struct Remembered {
     key_len: usize,
     hash: KeyHash,
     old: Old,
+    head: HeadBuffer,
 }
 
 /// Counts the work of one operation, which fails if its command has been refused memory.
@@ -172,10 +173,28 @@ impl<'s> Txn<'s> {
         let old = self.lookup(key, hash, &mut record)?;
         self.remembered = None;
         if key.len() <= REMEMBERED_KEY_MAX_BYTES {
-            let remembered = Remembered { key: [0; REMEMBERED_KEY_MAX_BYTES], key_len: key.len(), hash, old };
+            let remembered = Remembered {
+                key: [0; REMEMBERED_KEY_MAX_BYTES],
+                key_len: key.len(),
+                hash,
+                old,
+                head: record.head_buffer(),
+            };
             self.remembered.insert(remembered).key[..key.len()].copy_from_slice(key);
         }
         Ok(old.is_live.then_some(record))
+    }
+
+    /// The head of the value that a write of this key would replace. As for that write, a key that has just been read is not
+    /// looked up again.
+    #[inline]
+    pub fn old_head<'b>(&mut self, key: &[u8], buffer: &'b mut HeadBuffer) -> Result<Option<&'b [u8]>> {
+        match self.remembered.as_ref().filter(|last| last.key[..last.key_len] == *key) {
+            Some(last) if self.batch.find(key, last.hash).is_some() => {}
+            Some(last) => return Ok(last.old.is_live.then(|| value::keep_head(&last.head, buffer))),
+            None => {}
+        }
+        Ok(self.get(key)?.as_ref().map(|record| value::keep_head(&record.head_buffer(), buffer)))
     }
 
     /// Appends a part of the body to `out`, or leaves `out` as it was. The record must come from this transaction.

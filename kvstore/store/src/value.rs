@@ -103,6 +103,15 @@ pub(crate) fn head(value: &[u8]) -> Option<&[u8]> {
     (!is_tombstone(value)).then(|| &value[2..][..usize::from(value[1])])
 }
 
+/// A head's length, and then the head. A copy of a fixed size is a few moves.
+pub type HeadBuffer = [u8; 1 + HEAD_MAX_BYTES];
+
+#[inline]
+pub(crate) fn keep_head<'b>(head: &HeadBuffer, into: &'b mut HeadBuffer) -> &'b [u8] {
+    *into = *head;
+    &into[1..][..usize::from(head[0]).min(HEAD_MAX_BYTES)]
+}
+
 pub(crate) fn shadows(value: &[u8]) -> bool {
     value.first().is_some_and(|flags| flags & SHADOWS != 0)
 }
@@ -246,6 +255,11 @@ impl Record {
     #[inline]
     pub fn head(&self) -> &[u8] {
         &self.bytes[2..2 + usize::from(self.bytes[1])]
+    }
+
+    #[inline]
+    pub(crate) fn head_buffer(&self) -> HeadBuffer {
+        *self.bytes[1..].first_chunk().expect("a record has room for any head")
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use crate::insist::insist;
 use crate::memtable::{KeyHash, Memtable};
 use crate::recent::Recent;
 use crate::tree::filter::FilterHash;
-use crate::tree::search::{self, Found};
+use crate::tree::search::{self, Found, Reach};
 use crate::tree::{Depth, Gaps, Roots};
 use crate::value::Record;
 use alloc::sync::Arc;
@@ -37,10 +37,10 @@ impl Version {
     }
 
     /// Looks in the runs from one depth down to another, and under them. No run above may have the key.
-    #[inline]
-    pub fn find_in_levels<const CACHED_ONLY: bool>(
+    pub fn find_in_levels(
         &self,
         mapping: &Mapping,
+        reach: Reach,
         (top, depth): (Depth, Depth),
         key: &[u8],
         into: &mut Record,
@@ -49,7 +49,7 @@ impl Version {
         let (depth, mut hash) = (gap.map_or(depth, |gap| gap.depth), None);
         for root in self.roots.iter().skip_while(|root| root.depth < top).take_while(|root| root.depth <= depth) {
             let hash = *hash.get_or_insert_with(|| FilterHash::new(key));
-            match search::find::<CACHED_ONLY>(mapping, root, key, hash, into)? {
+            match search::find(mapping, reach, root, (key, hash), into)? {
                 Found::Nothing => {}
                 found => return Ok(found),
             }
@@ -64,7 +64,7 @@ impl Version {
             return Ok(Some(false));
         }
         let above = (self.recent.depth_of(hash), depth.above());
-        let found = insist(mapping, || self.find_in_levels::<false>(mapping, above, key, newer))?;
+        let found = insist(mapping, || self.find_in_levels(mapping, Reach::All, above, key, newer))?;
         Ok(found.map_or_else(
             |damage| matches!(damage.cause, Error::Lost(_)).then_some(false),
             |found| Some(matches!(found, Found::Nothing)),

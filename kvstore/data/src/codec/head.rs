@@ -24,6 +24,7 @@ impl Kind {
 
 const HAS_DEADLINE: u8 = 0x80;
 const HAS_ID: u8 = 0x40;
+const HAS_LEAD: u8 = 0x20;
 /// In the first byte of a collection's extra: it is in the middle of a large removal.
 pub const UNFINISHED: u8 = 4;
 /// In the same byte: the extra ends with a [due time](Head::due), as i64 LE.
@@ -59,7 +60,7 @@ pub struct Listing {
 }
 
 /// ```text
-/// | 0x80: has a deadline, 0x40: has an id, low bits: kind | deadline: i64 LE | id: u64 LE | extra |
+/// | 0x80: has a deadline, 0x40: an id, 0x20: a lead, low bits: kind | deadline: i64 LE | id: u64 LE | lead: u64 LE | extra |
 /// ```
 #[derive(Clone, Copy)]
 pub struct Head<'a> {
@@ -68,6 +69,8 @@ pub struct Head<'a> {
     pub deadline: Option<i64>,
     /// Owns every record whose key starts with [`super::element_key`] of it.
     pub id: Option<u64>,
+    /// By how many milliseconds a string's entry in the deadline index comes before its deadline. A write works it out.
+    pub lead: u32,
     /// Up to 46 bytes, whose meaning depends on the kind.
     pub extra: &'a [u8],
 }
@@ -86,8 +89,9 @@ impl<'a> Head<'a> {
                 Some(Some(u64::from_le_bytes(*field)))
             };
             let (deadline, id) = (field(HAS_DEADLINE)?.map(u64::cast_signed), field(HAS_ID)?);
-            let kind = *Kind::ALL.get(usize::from(flags & !(HAS_DEADLINE | HAS_ID)))?;
-            Some(Self { kind, deadline, id, extra: rest })
+            let lead = field(HAS_LEAD)?.unwrap_or(0) as u32;
+            let kind = *Kind::ALL.get(usize::from(flags & !(HAS_DEADLINE | HAS_ID | HAS_LEAD)))?;
+            Some(Self { kind, deadline, id, lead, extra: rest })
         };
         decode().ok_or(Error::damaged("a key's type"))
     }
@@ -120,7 +124,7 @@ impl<'a> Head<'a> {
 
     #[inline]
     pub fn listing(&self) -> Listing {
-        let due = match (self.deadline, self.due()) {
+        let due = match (self.deadline.map(|deadline| deadline.saturating_sub(self.lead.into())), self.due()) {
             (Some(deadline), Some(due)) => Some(deadline.min(due)),
             (deadline, due) => deadline.or(due),
         };
@@ -130,8 +134,10 @@ impl<'a> Head<'a> {
     #[inline(always)]
     pub fn encode<'b>(&self, buffer: &'b mut [u8; HEAD_MAX_BYTES]) -> &'b [u8] {
         buffer[0] = self.kind as u8;
-        let mut len = 1;
-        for (flag, field) in [(HAS_DEADLINE, self.deadline.map(i64::cast_unsigned)), (HAS_ID, self.id)] {
+        let (mut len, lead) = (1, Some(self.lead.into()).filter(|&lead| lead > 0));
+        for (flag, field) in
+            [(HAS_DEADLINE, self.deadline.map(i64::cast_unsigned)), (HAS_ID, self.id), (HAS_LEAD, lead)]
+        {
             if let Some(field) = field {
                 buffer[0] |= flag;
                 buffer[len..len + 8].copy_from_slice(&field.to_le_bytes());
@@ -163,6 +169,7 @@ impl Entry {
     }
 
     pub fn head(&self) -> Head<'_> {
-        Head { kind: self.kind, deadline: self.deadline, id: self.id, extra: self.extra() }
+        let (lead, extra) = Head::decode(self.record.head()).map_or((0, &[][..]), |head| (head.lead, head.extra));
+        Head { kind: self.kind, deadline: self.deadline, id: self.id, lead, extra }
     }
 }

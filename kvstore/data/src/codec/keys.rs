@@ -183,11 +183,16 @@ impl Spaces {
     }
 }
 
+/// How the keys of the records that the value `id` owns start.
+#[inline]
+pub fn element_prefix(id: u64) -> [u8; ELEMENT_PREFIX_BYTES] {
+    tagged_number(b'e', id.to_be_bytes())
+}
+
 /// The key of one of the records that the value `id` owns.
 pub fn element_key(id: u64, parts: &[&[u8]]) -> Vec<u8> {
     let mut key = Vec::with_capacity(ELEMENT_PREFIX_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
-    key.push(b'e');
-    key.extend_from_slice(&id.to_be_bytes());
+    key.extend_from_slice(&element_prefix(id));
     parts.iter().for_each(|part| key.extend_from_slice(part));
     key
 }

@@ -68,7 +68,7 @@ pub struct Db<'a> {
     pub(crate) dataset: &'a Arc<Dataset>,
     pub(super) selected: usize,
     pub(super) role: Role,
-    pub(crate) scratch: Scratch,
+    pub scratch: Scratch,
     /// Replaces the dataset's: in a snapshot, in an import, or after a flush that is not yet committed.
     pub(crate) spaces: Option<Box<Spaces>>,
     pub(super) is_in_snapshot: bool,
@@ -110,7 +110,6 @@ pub struct Ended {
     pub seen: Lsn,
     /// The caller finishes these before anybody else can touch their keys.
     pub unfinished: Vec<Unfinished>,
-    pub scratch: Scratch,
 }
 
 impl<'a> Db<'a> {
@@ -288,7 +287,7 @@ impl<'a> Db<'a> {
     #[inline(always)]
     pub fn end(&mut self, commit: Option<impl FnOnce(&mut Txn<'a>) -> Result<Lsn>>) -> Ended {
         self.rebuild = None;
-        let (dataset, mut scratch) = (self.dataset, core::mem::take(&mut self.scratch));
+        let (dataset, scratch) = (self.dataset, &mut self.scratch);
         // A flush is seen without reading any record that it wrote.
         let seen = self.seen.max(self.txn.seen()).max(dataset.spaces_lsn());
         self.txn.set_growth(self.growth.unwrap_or(Growth::Frees));
@@ -301,7 +300,7 @@ impl<'a> Db<'a> {
         if scratch.key.capacity() > SCRATCH_KEPT_BYTES {
             scratch.key = Vec::new();
         }
-        Ended { result: committed.map(drop), seen: lsn.unwrap_or(seen), unfinished, scratch }
+        Ended { result: committed.map(drop), seen: lsn.unwrap_or(seen), unfinished }
     }
 }
 

@@ -189,4 +189,10 @@ impl Dataset {
         }
         was_cold
     }
+
+    /// See [`Store::warm`].
+    pub fn warm(&self, database: usize, keys: &[&[u8]]) {
+        let prefix = self.keyspace(database).prefix();
+        self.store.warm(&mut keys.iter().map(|&key| (&prefix[..], key)));
+    }
 }

@@ -2,11 +2,15 @@
 //!
 //! No deadline in a database's index is below its `earliest`, except between [`Deadlines::take`] and the end of that
 //! pass. So a pass starts after the tombstones that earlier passes left.
+//!
+//! A deadline that is renewed again and again, as a session's is, would move its entry each time. So a small string's
+//! entry stays where it is, with a *lead* on the deadline, as long as that is small beside the time that is left. If the
+//! reaper comes to such an entry, it writes the key again with none.
 
 use super::{Db, unix_millis};
 use crate::codec::{Entry, Head, Kind, prefix_end, split_deadline_key};
 use crate::error::Result;
-use crate::limits::{DATABASES, STEP_BYTES, STEP_RECORDS};
+use crate::limits::{DATABASES, LEAD_DIVISOR, LED_BODY_MAX_BYTES, STEP_BYTES, STEP_RECORDS};
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::SeqCst;
@@ -23,7 +27,8 @@ pub struct Deadlines {
 impl Deadlines {
     #[inline]
     pub fn expect(&self, database: usize, deadline: i64) {
-        if self.earliest[database].fetch_min(deadline, SeqCst) > deadline {
+        let earliest = &self.earliest[database];
+        if earliest.load(SeqCst) > deadline && earliest.fetch_min(deadline, SeqCst) > deadline {
             self.work.wake_all();
         }
     }
@@ -60,6 +65,15 @@ impl Db<'_> {
     /// Whether a key that is given this deadline is deleted instead. A primary says itself when its keys go.
     pub fn has_come(&mut self, deadline: i64) -> bool {
         deadline <= if self.follows_primary() { 0 } else { self.now() }
+    }
+
+    /// The lead with which a key that is written can keep its entry in the index, or 0.
+    #[inline]
+    pub(super) fn lead_after(&mut self, old: &Head, new: &Head, body_len: usize) -> u32 {
+        let (Some(listed), Some(deadline)) = (old.listing().due, new.deadline) else { return 0 };
+        let Ok(lead @ 1..) = u32::try_from(deadline.saturating_sub(listed)) else { return 0 };
+        let is_cheap = new.kind == Kind::String && body_len <= LED_BODY_MAX_BYTES;
+        if is_cheap && i64::from(lead) <= listed.saturating_sub(self.now()) / LEAD_DIVISOR { lead } else { 0 }
     }
 
     /// Gives a key that was found a deadline that has not passed, or none.
@@ -100,6 +114,9 @@ impl Db<'_> {
         let Some(entry) = entry else { return Ok(None) };
         if self.has_passed(entry.deadline) {
             return self.remove(key).map(|_| None);
+        }
+        if entry.head().lead > 0 && self.has_passed(entry.head().listing().due) {
+            return self.set_deadline(key, &entry, entry.deadline).map(|()| None);
         }
         Ok(self.has_passed(entry.head().due()).then_some(entry.kind))
     }

@@ -1,7 +1,8 @@
 //! Keys and databases. Every change to a key's record goes through here, which keeps these true in each batch:
 //!
 //! - A database's counters are its number of records, and of records with a deadline.
-//! - The deadline index has exactly one entry for each record with a deadline or a due time, at the sooner of the two.
+//! - The deadline index has exactly one entry for each record with a deadline or a due time, at the sooner of the two,
+//!   less its lead.
 //! - The index of needs has exactly one for each record with a need, and the index of debris for each that has some.
 //! - An id belongs to one key, to one staged value, or to one note for the sweeper.
 //!
@@ -106,14 +107,15 @@ impl Db<'_> {
     pub fn put(&mut self, key: &[u8], head: Head, body: &[u8]) -> Result {
         check_key(key)?;
         self.aim(key);
-        let found = self.txn.get(&self.scratch.key);
-        let old = match &found {
-            Ok(Some(record)) => Some(Head::decode(record.head())?),
+        let mut buffer = [0; _];
+        let old = match self.txn.old_head(&self.scratch.key, &mut buffer) {
+            Ok(Some(head)) => Some(Head::decode(head)?),
             Ok(None) => None,
             // It is counted as new. What it owned waits for a repair.
             Err(_) if self.txn.is_lost(&self.scratch.key) => None,
-            Err(error) => return Err(error.clone().into()),
+            Err(error) => return Err(error.into()),
         };
+        let head = Head { lead: old.map_or(0, |old| self.lead_after(&old, &head, body.len())), ..head };
         self.txn.put(&self.scratch.key, head.encode(&mut [0; HEAD_MAX_BYTES]), body)?;
         let (old_deadline, old_id) = old.map_or((None, None), |old| (old.deadline, old.id));
         let has_expired = self.has_passed(old_deadline);

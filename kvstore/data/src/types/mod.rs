@@ -2,6 +2,7 @@
 //!
 //! A function here opens its keys, works on them and saves them. Nothing of a value stays in memory between batches.
 
+pub mod ahead;
 pub mod collection;
 pub mod combine;
 pub mod dictionary;

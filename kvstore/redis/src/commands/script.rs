@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::execute::Shared;
-use crate::interpreters::cache::{Script, Sha};
+use crate::interpreters::cache::{Script, Sha, Slot};
 use crate::interpreters::split_shebang;
 use crate::scripting::{self, key_count, may_write, refusal, with_interpreter};
 use alloc::sync::Arc;
@@ -79,8 +79,14 @@ fn identify(c: &mut Batch, source: &[u8]) -> Result<(Sha, Arc<Script>, bool)> {
     if source.len() > SOURCE_MAX_BYTES {
         return Err(format!("ERR the script has {} bytes, and the limit is {SOURCE_MAX_BYTES}", source.len()).into());
     }
+    let (cache, slot) = (&c.server.scripts.cache, Slot::of(source));
+    if let Some((sha, script)) = slot.and_then(|slot| cache.lock().recent(slot)).filter(|it| it.1.source == source) {
+        turn::spend(source.len());
+        return Ok((sha, script, true));
+    }
     let sha = sha1_hex(source);
-    let cached = c.server.scripts.cache.lock().get(&sha);
+    slot.inspect(|&slot| cache.lock().note(slot, sha));
+    let cached = cache.lock().get(&sha);
     Ok(match cached {
         Some(script) => (sha, script, true),
         None => (sha, Arc::new(parse(c, source)?), false),
@@ -98,7 +104,7 @@ fn keep(c: &Batch, sha: Sha, script: &Arc<Script>, is_pinned: bool) -> Result {
 fn run(c: &mut Batch, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_read_only: bool) -> Result {
     let (sha, script, is_cached) = found;
     with_interpreter(c, Passing::Globals, |c, interpreter, supervision| {
-        interpreter.lua.compile(&sha, script.body(), supervision).map_err(refusal)?;
+        interpreter.compile(&sha, script.body(), supervision).map_err(refusal)?;
         if !is_cached {
             // It runs whether or not there is room to keep it.
             let _ = keep(c, sha, &script, false);

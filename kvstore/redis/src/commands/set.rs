@@ -16,9 +16,9 @@ const PROPAGATED_MAX_MEMBERS: usize = 1024;
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
     Command::data(("sadd", "1.0.0", -3), WRITE | FAST, INSERTS, sadd, "key member [member ...]", "Adds members.")
-        .cut(|_| Cut::items(2, 1)),
+        .cut(|_| Cut::items(2, 1)).member_at(2),
     Command::data(("srem", "1.0.0", -3), WRITE | FAST | FREES, DELETES, srem,
-        "key member [member ...]", "Removes members.").cut(|_| Cut::items(2, 1)),
+        "key member [member ...]", "Removes members.").cut(|_| Cut::items(2, 1)).member_at(2),
     Command::data(("smove", "1.0.0", 4), WRITE | AMENDS | FAST,
         &[key(1, RW | ACCESS | DELETE), key(2, RW | INSERT).needing(BOTH_RIGHTS)], smove, "source destination member",
         "Moves a member from one set to another."),
@@ -28,7 +28,7 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("scard", "1.0.0", 2), READ | FAST | HEAD_ONLY, PEEKS, |c, a| reply_len(c, &a[1], Kind::Set),
         "key", "Counts a set's members."),
     Command::data(("sismember", "1.0.0", 3), READ | FAST, &[key(1, RO).needing(MAY_READ)], sismember,
-        "key member", "Tells whether a set has a member."),
+        "key member", "Tells whether a set has a member.").member_at(2),
     Command::data(("smismember", "6.2.0", -3), READ | FAST, READS, smismember,
         "key member [member ...]", "Tells which of some members a set has."),
     Command::data(("smembers", "1.0.0", 2), READ, READS, smembers, "key", "Gets every member."),

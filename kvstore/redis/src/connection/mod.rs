@@ -2,6 +2,7 @@
 //!
 //! It never waits on its socket while it holds a lock or a transaction, so a slow client delays only itself.
 
+mod ahead;
 mod session;
 mod wire;
 
@@ -16,7 +17,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, memory, runtime, turn};
 use pavo_data::db::Upload;
-use pavo_data::limits::{CHUNK_BYTES, READ_AHEAD_CHUNKS, STEP_BYTES};
+use pavo_data::limits::{CHUNK_BYTES, READ_AHEAD_CHUNKS};
 use pavo_resp::{Limits, Need, ProtocolError, Requests, Stop};
 pub use session::Session;
 use wire::{Closed, Flow, Received, WAIT_POLL, Wire, stall_deadline};
@@ -179,7 +180,7 @@ impl Connection {
             // A reply is then proof that no earlier invalidation is still to come.
             self.client.unsent.collect_mail(&self.client.peer, &mut self.out);
         }
-        let mut waited = false;
+        let (mut waited, mut rows, mut ahead) = (false, ahead::Rows::default(), 0..0);
         while let Some(request) = self.wire.requests.front() {
             if self.client.peer.is_killed() {
                 return Err(Closed);
@@ -193,9 +194,13 @@ impl Connection {
                 waited = true;
                 continue;
             }
+            if ahead.is_empty() {
+                ahead = 0..self.look_ahead(&mut rows);
+            }
+            let row = rows[ahead.next().expect("a request waits")];
             self.client.was_cold = self.cold.pop().unwrap_or(false);
             let env = &mut Env { server: &self.server, client: &mut self.client, out: &mut self.out };
-            memory::metered(&self.peer.account, || dispatch(env, Args(request)));
+            memory::metered(&self.peer.account, || dispatch(env, row, Args(request)));
             self.wire.requests.pop_front();
             self.unanswered += 1;
             let client = &self.client;
@@ -222,38 +227,6 @@ impl Connection {
     fn metered<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let peer = self.peer.clone();
         memory::metered(&peer.account, || work(self))
-    }
-
-    /// Starts reading what the whole pipeline will need.
-    fn prefetch(&mut self) {
-        if !self.client.is_authenticated || self.client.snapshot.is_some() || self.server.peers.budget.has_line() {
-            return;
-        }
-        let (space, most) = (self.server.data.keyspace(self.client.db), self.server.setting(Id::ReadAhead) as usize);
-        let (requests, mut bytes) = (self.wire.requests.waiting(), Vec::new());
-        self.cold.resize(requests.len(), false);
-        // For keys without their values and for keys with them: each key's request, and its place in `bytes`.
-        let mut lists = [Vec::new(), Vec::new()];
-        for (place, args) in requests.map(Args).enumerate() {
-            let Some(row) = table().find(args).filter(|row| row.accepts(args.len())) else { continue };
-            let list = &mut lists[usize::from(row.reads_bodies())];
-            row.each_key(args, |index| {
-                if list.len() < most && bytes.len() + args[index].len() <= STEP_BYTES {
-                    let start = bytes.len();
-                    bytes.extend_from_slice(&space.prefix());
-                    bytes.extend_from_slice(&args[index]);
-                    list.push((place, start..bytes.len()));
-                }
-            });
-        }
-        for (list, bodies) in lists.iter().zip([false, true]).filter(|(list, _)| !list.is_empty()) {
-            let keys: Vec<_> = list.iter().map(|(_, key)| &bytes[key.clone()]).collect();
-            self.server.store.prefetch_noting(&keys, bodies, &mut |index| self.cold[list[index].0] = true);
-        }
-        self.cold.reverse();
-        // The wait belongs to no one command.
-        self.client.faults = self.server.store.mapping().fiber_faults();
-        self.client.clock = runtime().now();
     }
 
     #[cold]

@@ -230,7 +230,7 @@ fn run_batch(
     let (server, client) = (env.server, &mut *env.client);
     let (database, role, scratch) = (client.db, client.role(), core::mem::take(&mut client.scratch));
     // The batch is large, so it is built in place and never moved.
-    let (result, effects, Ended { result: committed, seen, unfinished, scratch }) = {
+    let (result, effects, Ended { result: committed, seen, unfinished }) = {
         let batch = &mut Batch {
             server,
             client,
@@ -254,9 +254,10 @@ fn run_batch(
             Some(feed) => super::propagation::commit(server, client, *feed, txn),
         };
         let ended = db.end((pending.is_writing && result.is_ok()).then_some(commit));
+        core::mem::swap(&mut client.scratch, &mut db.scratch);
         (result, (!pending.effects.is_empty()).then(|| core::mem::take(&mut pending.effects)), ended)
     };
-    (client.seen, client.scratch, client.nesting) = (client.seen.max(seen), scratch, Nesting::None);
+    (client.seen, client.nesting) = (client.seen.max(seen), Nesting::None);
     result.and(committed)?;
     if let Some(effects) = effects {
         effects::apply(server, client, effects);

@@ -8,6 +8,7 @@ use crate::locks::Entered;
 use crate::prelude::*;
 use alloc::sync::Arc;
 use pavo_data::limits::PREFETCH_GROUP_KEYS;
+use pavo_store::limits::WARMED_MAX_KEYS;
 
 /// Its keys are locked, and its writes are private until it succeeds.
 pub struct Call<'c, 'a> {
@@ -71,6 +72,11 @@ impl<'a> Call<'_, 'a> {
         for place in 0..keys.len() {
             if keys.len() > 1 && place.is_multiple_of(PREFETCH_GROUP_KEYS) {
                 self.db.prefetch(keys.clone().take(PREFETCH_GROUP_KEYS), bodies);
+            }
+            if keys.len() > 1 && place.is_multiple_of(WARMED_MAX_KEYS) {
+                let mut next = [&[][..]; WARMED_MAX_KEYS];
+                let count = next.iter_mut().zip(keys.clone()).map(|(place, key)| *place = key).count();
+                self.server.data.warm(self.db.selected(), &next[..count]);
             }
             self.db.pace()?;
             keys.next().map_or(Ok(()), |key| visit(self, place, key))?;

@@ -83,6 +83,11 @@ impl Command {
         self
     }
 
+    pub const fn member_at(mut self, index: isize) -> Self {
+        self.description.member = index;
+        self
+    }
+
     pub const fn placed_by(mut self, channels: &'static [KeySpec]) -> Self {
         self.description.keys = channels;
         self

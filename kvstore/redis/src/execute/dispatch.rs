@@ -18,12 +18,11 @@ use pavo_store::Lsn;
 /// A listing that a write disturbed runs again alone if it took no longer than this.
 const ALONE_MAX: Duration = Duration::from_millis(10);
 
-/// Runs one request, and adds its reply to the output.
+/// Runs one request, and adds its reply to the output. `found` is its row.
 #[inline]
-pub fn dispatch(env: &mut Env, args: Args) {
+pub fn dispatch(env: &mut Env, found: Option<&'static Row>, args: Args) {
     let start = env.out.bytes().len();
     env.client.seen = Lsn(0);
-    let found = table().find(args);
     let result = match found {
         Some(row) if row.accepts(args.len()) && is_ordinary(env) => run(env, row, args),
         _ => run_with_care(env, found, args),

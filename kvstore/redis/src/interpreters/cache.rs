@@ -7,6 +7,8 @@ use pavo_api::turn;
 
 /// What an entry takes besides its source.
 const ENTRY_BYTES: usize = 192;
+const RECENT_SLOTS: usize = 32;
+const RECENT_MAX_BYTES: usize = 64 << 10;
 
 pub type Sha = [u8; 40];
 
@@ -58,6 +60,19 @@ pub struct Cache {
     /// These came by `SCRIPT LOAD`, so their senders may count on them staying.
     pinned: Sources,
     passing: Sources,
+    /// The SHA-1 of the source that last had each slot.
+    recent: [Option<Sha>; RECENT_SLOTS],
+}
+
+/// A source's slot among those that came lately. Its hash is many times quicker than SHA-1.
+#[derive(Clone, Copy)]
+pub struct Slot(usize);
+
+impl Slot {
+    /// It takes longer to compare a long source than a fiber may keep its core.
+    pub fn of(source: &[u8]) -> Option<Self> {
+        (source.len() <= RECENT_MAX_BYTES).then(|| Self(xxhash_rust::xxh3::xxh3_64(source) as usize % RECENT_SLOTS))
+    }
 }
 
 impl Cache {
@@ -71,6 +86,15 @@ impl Cache {
 
     pub fn get(&self, sha: &Sha) -> Option<Arc<Script>> {
         self.pinned.scripts.get(sha).or_else(|| self.passing.scripts.get(sha)).cloned()
+    }
+
+    /// The script that last had this slot, which may have another source.
+    pub fn recent(&self, slot: Slot) -> Option<(Sha, Arc<Script>)> {
+        self.recent[slot.0].and_then(|sha| Some((sha, self.get(&sha)?)))
+    }
+
+    pub fn note(&mut self, slot: Slot, sha: Sha) {
+        self.recent[slot.0] = Some(sha);
     }
 
     /// `None` if the pinned scripts leave too little of `most` bytes. Otherwise it returns those that had to go, for

@@ -3,12 +3,13 @@
 //! An interpreter is only a cache of compiled code, so any may be dropped. With the scripts' sources and the libraries,
 //! they stay within [`limits::SCRIPTS_KEPT_DIVISOR`]. One that is lent out goes on counting with the size that it had.
 
+use super::cache::Sha;
 use super::{Library, Scripts};
 use crate::prelude::*;
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
-use pavo_lua::{Lua, Passing};
+use pavo_lua::{Failure, Lua, Passing, Supervisor};
 
 pub struct Interpreter {
     pub lua: Lua,
@@ -18,6 +19,24 @@ pub struct Interpreter {
     passing: Passing,
     generation: u64,
     pub kept_bytes: usize,
+    /// Some of the scripts that it has compiled, which spares asking Lua.
+    compiled: [Option<Sha>; 8],
+}
+
+impl Interpreter {
+    pub fn compile(
+        &mut self,
+        sha: &Sha,
+        source: &[u8],
+        supervisor: &dyn Supervisor,
+    ) -> core::result::Result<(), Failure> {
+        let slot = &mut self.compiled[usize::from(sha[0]) % self.compiled.len()];
+        if slot.as_ref() != Some(sha) {
+            self.lua.compile(sha, source, supervisor)?;
+            *slot = Some(*sha);
+        }
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +66,14 @@ impl Scripts {
         drop(kept);
         last.unwrap_or_else(|| {
             let lua = self.new_lua();
-            Box::new(Interpreter { lua, libraries: BTreeMap::new(), passing, generation, kept_bytes: 0 })
+            Box::new(Interpreter {
+                lua,
+                libraries: BTreeMap::new(),
+                passing,
+                generation,
+                kept_bytes: 0,
+                compiled: [None; _],
+            })
         })
     }
 

@@ -53,6 +53,12 @@ impl Locks {
         }
     }
 
+    /// Starts loading a key's lock into the processor's cache.
+    #[inline]
+    pub fn warm(&self, key: &[u8]) {
+        self.named.warm(LockId::of_key(key));
+    }
+
     pub fn hold(&self, lock: LockId, mode: Mode) -> Guard<'_> {
         self.hold_unless_refused(lock, mode, true).expect("one who is patient is not refused")
     }

@@ -164,6 +164,11 @@ impl Named {
         &self.buckets[(lock.0.wrapping_mul(self.spread) >> (64 - LOCK_BUCKETS.ilog2())) as usize]
     }
 
+    #[inline]
+    pub fn warm(&self, lock: LockId) {
+        pavo_api::warm(self.bucket(lock), 0, 1);
+    }
+
     #[inline(always)]
     pub fn try_acquire(&self, lock: LockId, mode: Mode) -> bool {
         self.bucket(lock).lock().try_take(lock, mode)

@@ -31,7 +31,11 @@ pub fn table() -> &'static CommandTable {
 
 #[inline]
 fn start_of(name: &[u8]) -> u64 {
-    name.iter().take(8).fold(0, |start, byte| start << 8 | u64::from(byte.to_ascii_lowercase()))
+    const EACH: u64 = u64::MAX / 0xff;
+    let start = name[..name.len().min(8)].iter().fold(0, |start, &byte| start << 8 | u64::from(byte));
+    // The top bit of each byte comes to say whether it is a capital.
+    let from = |first: u8| (start & (0x7f * EACH)) + u64::from(0x80 - first) * EACH;
+    start | (from(b'A') & !from(b'Z' + 1) & !start & (0x80 * EACH)) >> 2
 }
 
 #[inline]

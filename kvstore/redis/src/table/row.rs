@@ -60,6 +60,8 @@ pub struct Description {
     pub flags: u32,
     pub keys: &'static [KeySpec],
     pub locate: Option<Locate>,
+    /// The argument that names a field or a member of its key: counted from the end if it is negative, and 0 for none.
+    pub member: isize,
     pub channels: ChannelArguments,
     pub propagation: Propagation,
     /// It may be given just the start of the command.
@@ -89,6 +91,7 @@ impl Description {
             flags: 0,
             keys: &[],
             locate: None,
+            member: 0,
             channels: ChannelArguments::None,
             propagation: Propagation::Verbatim,
             cut: |_| None,
@@ -179,6 +182,25 @@ impl Row {
             visit(1);
         } else {
             self.each_key_with_spec(args, &mut |index, _| visit(index));
+        }
+    }
+
+    /// Where its first key probably is. It is a hint that costs no parse.
+    #[inline]
+    pub fn likely_key<'a>(&self, args: Args<'a>) -> Option<&'a [u8]> {
+        match self.keys.first().filter(|spec| spec.flags & NOT_KEY == 0)? {
+            KeySpec { begin: Begin::Index(at), find: Find::Range { .. }, .. } => args.get(*at),
+            KeySpec { begin: Begin::Index(at), find: Find::Counted { .. }, .. } => args.get(at + 1),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn likely_member<'a>(&self, args: Args<'a>) -> Option<&'a [u8]> {
+        match self.member {
+            0 => None,
+            ..0 => args.get(args.len().checked_add_signed(self.member)?),
+            at => args.get(at as usize),
         }
     }
 

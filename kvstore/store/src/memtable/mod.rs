@@ -160,6 +160,17 @@ impl Entries {
 pub(crate) struct Memtable(pub ReadMostly<Entries>);
 
 impl Memtable {
+    /// Starts loading the entries that have these hashes, and takes those hashes out.
+    pub fn warm(&self, hashes: &mut [Option<KeyHash>]) {
+        let table = self.0.read();
+        for slot in hashes {
+            if let Some(&(_, id)) = slot.and_then(|hash| table.index.find(hash.spread(), |it| it.0 == hash)) {
+                table.arena.warm(id);
+                *slot = None;
+            }
+        }
+    }
+
     /// Puts in order every key that is in the table now, calling `pause` between slices.
     pub fn sort(&self, mut pause: impl FnMut()) {
         if self.0.read().unordered.is_empty() {

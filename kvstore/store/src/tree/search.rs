@@ -7,7 +7,7 @@ use crate::address::Link;
 use crate::error::Result;
 use crate::value::Record;
 use alloc::vec::Vec;
-use pavo_api::{Mapping, PageNo};
+use pavo_api::Mapping;
 
 /// A cell of a leaf.
 #[derive(Clone, Copy)]
@@ -17,6 +17,16 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    /// Searches one leaf, and loads the key's record if it is there.
+    pub fn find(mapping: &Mapping, leaf: Child, key: &[u8], into: &mut Record) -> Result<Option<Self>> {
+        with_rank(mapping, leaf, 0, key, |node, rank| match rank.found {
+            true => {
+                into.load(node.cell(rank.below)?.data).map(|()| Some(Self { leaf: leaf.link, cell: rank.below as u16 }))
+            }
+            false => Some(None),
+        })
+    }
+
     /// Loads the cell's record if it is this key's, and says whether it did.
     #[inline]
     pub fn load(self, mapping: &Mapping, key: &[u8], into: &mut Record) -> Result<bool> {
@@ -33,38 +43,42 @@ pub(crate) enum Found {
     /// The record, which may be a tombstone, was loaded from there.
     In(Place),
     Nothing,
-    /// The search stopped at a page that is not cached.
-    Needs(PageNo),
+    /// The search stopped at a node that is out of its reach.
+    Needs(Link),
 }
 
-/// With `CACHED_ONLY`, it stops at the first node that would fault.
+/// Which nodes a search may read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    All,
+    Cached,
+    /// Those that are cached and are not leaves.
+    Index,
+}
+
 #[inline]
-pub(crate) fn find<const CACHED_ONLY: bool>(
+pub(crate) fn find(
     mapping: &Mapping,
+    reach: Reach,
     root: &Root,
-    key: &[u8],
-    hash: FilterHash,
+    (key, hash): (&[u8], FilterHash),
     into: &mut Record,
 ) -> Result<Found> {
-    let (mut next, mut cell) = (root.child(), 0);
+    let mut next = root.child();
     for height in (0..=root.height).rev() {
         let Some(child) = next else { break };
-        if CACHED_ONLY && !mapping.is_resident(child.link.page()) {
-            return Ok(Found::Needs(child.link.page()));
+        if reach == Reach::Index && height == 0 || reach != Reach::All && !mapping.is_resident(child.link.page()) {
+            return Ok(Found::Needs(child.link));
+        } else if height == 0 {
+            return Ok(Place::find(mapping, child, key, into)?.map_or(Found::Nothing, Found::In));
         }
-        next = with_rank(mapping, child, height, key, |node, rank| match rank.floor() {
-            Some(index) if height > 0 => {
-                let cell = node.cell(index)?;
-                Some(Some(cell.child(height)?).filter(|_| height > 1 || hash.may_be_in(cell.filter())))
-            }
-            Some(index) if rank.found => {
-                cell = index as u16;
-                into.load(node.cell(index)?.data).map(|()| Some(child))
-            }
-            _ => Some(None),
+        next = with_rank(mapping, child, height, key, |node, rank| {
+            let Some(index) = rank.floor() else { return Some(None) };
+            let cell = node.cell(index)?;
+            Some(Some(cell.child(height)?).filter(|_| height > 1 || hash.may_be_in(cell.filter())))
         })?;
     }
-    Ok(next.map_or(Found::Nothing, |leaf| Found::In(Place { leaf: leaf.link, cell })))
+    Ok(Found::Nothing)
 }
 
 /// Whether `block` is a node on the way to `key`, or the first block of that key if it is a long one.

@@ -285,7 +285,7 @@ fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collectio
     let (id, next_number) = collection.space().finish_writing(db)?;
     if collection.space().changed {
         let extra = collection.summary().encode(next_number, collection.space());
-        db.put(key, Head { kind: C::KIND, deadline, id, extra: &extra }, &collection.take_body())?;
+        db.put(key, Head { kind: C::KIND, deadline, id, lead: 0, extra: &extra }, &collection.take_body())?;
     }
     Ok(())
 }

@@ -44,7 +44,7 @@ impl Increment<i64> {
 
     /// A sum that is out of bounds becomes the nearest bound if it `saturates`.
     pub fn add_to(&self, string: Option<&Entry>, saturates: bool) -> Result<Sum<i64>> {
-        let old = string.map_or(Ok(0), integer_of)?;
+        let old = string.map_or(Ok(0), |entry| integer_of(&entry.record))?;
         let value = old.saturating_add(self.amount).clamp(self.least, self.most);
         if saturates || old.checked_add(self.amount) == Some(value) {
             Ok(Sum { is_allowed: true, value, added: value.checked_sub(old).ok_or(OVERFLOW)? })

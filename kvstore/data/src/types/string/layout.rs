@@ -102,7 +102,7 @@ pub fn pieces(db: &mut Db, entry: &Entry, range: Range<usize>) -> Result<Vec<Pie
 
 /// Makes `key` name the string whose chunks are under `id`.
 pub fn put_chunked(db: &mut Db, key: &[u8], id: u64, len: usize, deadline: Option<i64>) -> Result {
-    db.put(key, Head { kind: Kind::String, deadline, id: Some(id), extra: &(len as u64).to_le_bytes() }, &[])
+    db.put(key, Head { kind: Kind::String, deadline, id: Some(id), lead: 0, extra: &(len as u64).to_le_bytes() }, &[])
 }
 
 /// Sets `key` to a string that has been uploaded, whatever it held.
@@ -115,7 +115,7 @@ pub fn put_upload(db: &mut Db, key: &[u8], upload: &mut Upload, deadline: Option
 #[inline]
 pub fn put(db: &mut Db, key: &[u8], bytes: &[u8], deadline: Option<i64>) -> Result {
     if bytes.len() <= WHOLE_STRING_MAX_BYTES {
-        db.put(key, Head { kind: Kind::String, deadline, id: None, extra: &[] }, bytes)
+        db.put(key, Head { kind: Kind::String, deadline, id: None, lead: 0, extra: &[] }, bytes)
     } else {
         rewrite(db, key, None, 0, bytes, deadline)
     }

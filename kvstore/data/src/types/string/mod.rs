@@ -80,9 +80,9 @@ pub fn clamp_range(start: i64, end: i64, len: u64) -> Range<u64> {
     if range.is_empty() { 0..0 } else { range }
 }
 
-fn integer_of(string: &Entry) -> Result<i64> {
+fn integer_of(string: &Record) -> Result<i64> {
     // Every integer is short enough to be in the index.
-    string.record.inline_body().and_then(parse_integer).ok_or(NOT_INTEGER)
+    string.inline_body().and_then(parse_integer).ok_or(NOT_INTEGER)
 }
 
 fn float_text_of(db: &mut Db, string: Option<&Entry>) -> Result<Vec<u8>> {
@@ -94,10 +94,11 @@ fn float_text_of(db: &mut Db, string: Option<&Entry>) -> Result<Vec<u8>> {
 }
 
 pub fn add_integer(db: &mut Db, key: &[u8], amount: i64) -> Result<i64> {
-    let (old, deadline) = match db.find_as(key, Kind::String)? {
-        Some(entry) => (integer_of(&entry)?, entry.deadline),
-        None => (0, None),
-    };
+    let (old, deadline) = get(db, key, |_, value| match value {
+        Value::Missing => Ok((0, None)),
+        Value::Whole(record) => Ok((integer_of(record)?, Head::decode(record.head())?.deadline)),
+        Value::Chunked(entry) => Ok((integer_of(&entry.record)?, entry.deadline)),
+    })?;
     let sum = old.checked_add(amount).ok_or("ERR increment or decrement would overflow")?;
     put(db, key, &Digits::new(sum), deadline).map(|()| sum)
 }
