@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.group import host
@@ -62,6 +62,8 @@ class Run:
     engine: Engine
     size: Size
     is_in_memory: bool
+    # If given, it is only a load, from a client on each core.
+    cores: int = 0
 
     def arguments(self, short: bool) -> list[str]:
         size, divisor = self.size, SHORT_DIVISOR if short else 1
@@ -74,7 +76,9 @@ class Run:
             f"--operations={OPERATIONS // divisor}",
             f"--memory-mib={memory_mib}",
             f"--group={GROUP_OPERATIONS}",
-            f"--workloads={','.join(WORKLOADS)}" if self.is_in_memory else "--workloads",
+            f"--workloads={','.join(WORKLOADS)}" if self.is_in_memory and not self.cores else "--workloads",
+            # Not the temporary directory, which may be in memory. But a device's flushes would hide what cores do.
+            *([f"--cores={self.cores}", "--directory=/dev/shm"] if self.cores else [f"--directory={BUILD}"]),
         ]
 
 
@@ -88,7 +92,7 @@ class Row:
 
     @property
     def ours(self) -> Run:
-        return Run(PAVO, self.peer.size, self.peer.is_in_memory)
+        return Run(PAVO, self.peer.size, self.peer.is_in_memory, 2 * self.peer.cores)
 
     def figure(self, phase: dict[str, float]) -> float:
         return {
@@ -109,6 +113,9 @@ def _rows(size: Size) -> list[Row]:
         rows += [Row(name, title, "/s", phase, rocksdb), Row(f"{name}-lmdb", title, "/s", phase, lmdb)]
     name, title = f"native-written-{size.name}", f"Written to the device by a load of 7× the cache, {size.title}"
     rows.append(Row(name, title, " MB", "load", Run(ROCKSDB, size, False)))
+    if size == SMALL:
+        one_core = Run(replace(PAVO, title="one core"), size, True, cores=1)
+        rows.append(Row("native-cores", f"Load from two cores, {size.title}, with no device", "/s", "load", one_core))
     if size == KIB:
         rows.append(Row(f"{name}-blob", title, " MB", "load", Run(BLOBS, size, False)))
     return rows
@@ -126,9 +133,8 @@ def _build() -> Path:
 
 def _run(program: Path, run: Run, seed: int, short: bool) -> dict[str, dict[str, float]]:
     print(f"YCSB: {run.engine.title}, {run.size.title}{'' if run.is_in_memory else ', 7× the cache'}", file=sys.stderr)
-    # Not in the temporary directory, which may be in memory.
     BUILD.mkdir(exist_ok=True)
-    command = [str(program), f"--directory={BUILD}", f"--seed={seed}", *run.arguments(short)]
+    command = [str(program), f"--seed={seed}", *run.arguments(short)]
     settings = {"LD_LIBRARY_PATH": str(run.engine.libraries), "LD_PRELOAD": JEMALLOC, "MALLOC_CONF": "thp:always"}
     output = subprocess.check_output(command, env=os.environ | settings, text=True)
     return {phase.pop("phase"): phase for phase in map(json.loads, output.splitlines())}

@@ -22,9 +22,7 @@ thread_local! {
 /// Runs `main` as a fiber on this thread, on what looks like a machine with `memory_bytes`. When it returns, the
 /// fibers that are left are unwound.
 pub fn run<T>(memory_bytes: u64, main: impl FnOnce() -> T) -> T {
-    MEMORY_BYTES.set(memory_bytes);
-    BUDGET.set(Some(Arc::new(Budget::new(memory_bytes))));
-    pavo_api::runtime::install(&HostRuntime);
+    enter(&HostRuntime, memory_bytes, Arc::new(Budget::new(memory_bytes)));
     pavo_fibers::scope(main, schedule).expect("the scheduler runs until `main` returns")
 }
 
@@ -36,24 +34,37 @@ pub fn run_quietly<T>(memory_bytes: u64, main: impl FnOnce() -> T) -> T {
     result
 }
 
-fn schedule(done: &dyn Fn() -> bool) {
-    loop {
-        let start = HostRuntime.now();
-        pavo_fibers::wake_due(start);
-        (0..pavo_fibers::ready_count()).for_each(|_| _ = pavo_fibers::run(0));
-        if done() {
-            return;
-        }
-        let now = HostRuntime.now();
-        BUSY.set(BUSY.get() + now.since(start));
-        reactor::poll(match pavo_fibers::ready_count() {
-            0 => pavo_fibers::next_deadline().map(|deadline| deadline.since(now)),
-            _ => Some(Duration::ZERO),
-        });
+/// Makes this thread a core of a machine.
+pub(crate) fn enter(runtime: &'static dyn Runtime, memory_bytes: u64, budget: Arc<Budget>) {
+    MEMORY_BYTES.set(memory_bytes);
+    BUDGET.set(Some(budget));
+    pavo_api::runtime::install(runtime);
+}
+
+/// Gives each ready fiber a turn, and says how long the thread may then rest.
+pub(crate) fn run_ready() -> Option<Duration> {
+    let start = HostRuntime.now();
+    pavo_fibers::wake_due(start);
+    (0..pavo_fibers::ready_count()).for_each(|_| _ = pavo_fibers::run(0));
+    let now = HostRuntime.now();
+    BUSY.set(BUSY.get() + now.since(start));
+    match pavo_fibers::ready_count() {
+        0 => pavo_fibers::next_deadline().map(|deadline| deadline.since(now)),
+        _ => Some(Duration::ZERO),
     }
 }
 
-struct HostRuntime;
+fn schedule(done: &dyn Fn() -> bool) {
+    loop {
+        let rest = run_ready();
+        if done() {
+            return;
+        }
+        reactor::poll(rest);
+    }
+}
+
+pub(crate) struct HostRuntime;
 
 impl Runtime for HostRuntime {
     fn spawn(&self, name: &'static str, body: FiberBody) -> Result<FiberId, OutOfMemory> {

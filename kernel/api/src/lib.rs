@@ -40,4 +40,4 @@ pub use block::{Class, PageNo};
 pub use mapping::{Mapping, Readers, Window};
 pub use runtime::{FiberId, Instant, Runtime, runtime};
 pub use volume::{DeviceError, ReadError, Volume};
-pub use warm::warm;
+pub use warm::{warm, warm_to_write};

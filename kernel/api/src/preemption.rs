@@ -33,8 +33,8 @@ pub fn without<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Linux may have preempted the thread that the caller waits for.
+/// After many spins, Linux has probably preempted the thread that the caller waits for.
 #[cfg(not(pavo_kernel))]
-pub fn give_way() {
-    std::thread::yield_now();
+pub fn give_way(spins: u32) {
+    if spins.is_multiple_of(256) { std::thread::yield_now() } else { core::hint::spin_loop() }
 }

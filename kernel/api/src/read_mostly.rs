@@ -37,6 +37,12 @@ impl<T> ReadMostly<T> {
         ReadGuard(own, &self.value, PhantomData)
     }
 
+    /// Where the locks and the value are, for a writer to warm them.
+    #[inline(always)]
+    pub fn addresses(&self) -> (impl Iterator<Item = *const RawSpinLock<T>>, *const T) {
+        (self.locks.iter().map(core::ptr::from_ref), self.value.get())
+    }
+
     #[inline(always)]
     pub fn lock(&self) -> WriteGuard<'_, T> {
         self.locks.iter().for_each(RawSpinLock::lock);

@@ -33,8 +33,8 @@ fn pause(spins: u32) {
 }
 
 #[cfg(not(pavo_kernel))]
-fn pause(_: u32) {
-    preemption::give_way();
+fn pause(spins: u32) {
+    preemption::give_way(spins);
 }
 
 /// Zero, or one more than the number of the core that holds it. `T` is its class: see `lock_order`.

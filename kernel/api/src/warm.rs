@@ -12,3 +12,14 @@ pub fn warm<T: ?Sized>(start: *const T, from: usize, len: usize) {
         unsafe { _mm_prefetch::<_MM_HINT_T0>(start.cast::<i8>().wrapping_add(from + at)) }
     }
 }
+
+/// As [`warm`], for bytes that another core has written and this one is about to.
+#[inline(always)]
+pub fn warm_to_write<T: ?Sized>(start: *const T, len: usize) {
+    for at in (0..len).step_by(LINE_BYTES) {
+        // SAFETY: it takes any address, and an x86-64 that lacks it does nothing.
+        unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) start.addr() + at, options(nostack, readonly, preserves_flags))
+        }
+    }
+}

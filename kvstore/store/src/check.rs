@@ -23,7 +23,6 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
-use core::ops::Bound;
 use pavo_api::block::BLOCK_BYTES;
 use pavo_api::sync::ReadMostly;
 use pavo_api::{Mapping, turn};
@@ -212,8 +211,7 @@ pub fn check(mapping: &Mapping, features: &[&str], progress: Progress<'_>) -> Re
     }
     audit.live_bytes = replayed.live_changes.iter().map(|(&segment, &bytes)| (segment, -bytes)).collect();
     let (mut entries, mut record) = (Pairs::default(), Record::TOMBSTONE);
-    version.active.sort(|| {});
-    version.active.copy_out(Bound::Unbounded, usize::MAX, &mut entries);
+    version.active.copy_out(&version.active.sorted(&mut || {}), usize::MAX, &mut entries);
     for (key, value) in entries.iter() {
         record.load(value).expect("L0 holds well-formed values");
         audit.newest_version(key, &record)?;

@@ -10,10 +10,11 @@ use crate::codec::compare;
 use crate::direction::Direction;
 use crate::error::{Error, Result};
 use crate::limits::RUNS_MAX;
+use crate::log::HEADER_BYTES;
 use crate::memtable::{Memtable, Place};
 use crate::tree::{Depth, Detour, Gap, Gaps, Walker};
 use crate::txn::{Txn, pace};
-use crate::value::Record;
+use crate::value::{self, Record};
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -25,6 +26,9 @@ use pavo_api::{Mapping, PageNo};
 const SOURCES_MAX: usize = 2 + RUNS_MAX;
 /// What starting a walk costs, in lookups.
 const SEARCHES_PER_START: u32 = 4;
+/// For a caller that reads bodies from the log, those of each source's next few entries are warmed, up to a length.
+const WARMED_BODIES: usize = 4;
+const WARMED_BODY_MAX_BYTES: usize = 2048;
 
 /// A table or a run, at the entry that it has next.
 enum Source {
@@ -49,6 +53,8 @@ struct Merge {
     /// Those that have not run out, the nearest last. No two are at the same key.
     queue: [u8; SOURCES_MAX],
     queued: usize,
+    /// For each source, how many bodies have been warmed from its next entry on.
+    warmed: [u8; SOURCES_MAX],
     /// The cursor has passed the nearest source's key. The source moves on only when another entry is asked for, so a
     /// caller that wants one key does not pay for the next leaf.
     is_nearest_passed: bool,
@@ -62,6 +68,7 @@ pub struct Cursor {
     direction: Direction,
     /// The last key passed, or before the first the bound to start from.
     key: Vec<u8>,
+    record: Record,
     has_start: bool,
     has_moved: bool,
     /// The bound to stop at.
@@ -155,11 +162,31 @@ impl Merge {
             debug_assert!(self.queued > 0, "a source was passed that is not queued");
             self.queued -= 1;
             let number = self.queue[self.queued];
+            self.warmed[usize::from(number)] = self.warmed[usize::from(number)].saturating_sub(1);
             if self.sources[usize::from(number)].advance(scope, self.direction, &mut self.gaps)? {
                 self.enqueue(scope, number)?;
             }
         }
         Ok(())
+    }
+
+    /// Bodies are scattered over the log, so each would otherwise wait for memory by itself.
+    #[inline(never)]
+    fn warm_bodies(&mut self, mapping: &Mapping) {
+        let warm = |value: &[u8]| {
+            if let Some((link, offset, len)) = value::place_in_log(value) {
+                mapping.warm(link.page(), 0, 1);
+                mapping.warm(link.page(), HEADER_BYTES + offset, len.min(WARMED_BODY_MAX_BYTES));
+            }
+        };
+        for number in self.queue[..self.queued].iter().rev().take(WARMED_BODIES).map(|&number| usize::from(number)) {
+            let by = usize::from(self.warmed[number])..WARMED_BODIES;
+            self.warmed[number] += match &self.sources[number] {
+                _ if by.is_empty() => 0,
+                Source::Memtable { table, place, .. } => table.peek(*place, self.direction, by, warm),
+                Source::Run { walker, .. } => by.map_while(|by| walker.peek(by)).map(warm).count(),
+            } as u8;
+        }
     }
 
     #[inline]
@@ -174,6 +201,7 @@ impl Cursor {
         Self {
             direction,
             key: start.unwrap_or_default().to_vec(),
+            record: Record::TOMBSTONE,
             has_start: start.is_some(),
             has_moved: false,
             end: end.map(<[u8]>::to_vec),
@@ -184,8 +212,15 @@ impl Cursor {
     }
 
     /// The key of the record that was last given.
+    #[inline]
     pub fn key(&self) -> &[u8] {
         &self.key
+    }
+
+    /// The record that [`Txn::advance`] has come to.
+    #[inline]
+    pub fn record(&self) -> &Record {
+        &self.record
     }
 
     fn bound(&self) -> Bound<&[u8]> {
@@ -212,7 +247,8 @@ impl Cursor {
         let (version, mapping, direction) = (txn.version().clone(), &*txn.store.mapping, self.direction);
         let (sources, queue, spills) = (Vec::with_capacity(2 + version.roots.len()), [0; SOURCES_MAX], version.spills);
         let gaps = version.gaps.iter().filter(|gap| self.meets(gap)).cloned().collect();
-        let mut merge = Merge { direction, sources, queue, queued: 0, is_nearest_passed: false, spills, gaps };
+        let mut merge =
+            Merge { direction, sources, queue, queued: 0, warmed: [0; _], is_nearest_passed: false, spills, gaps };
         let (scope, end) = (Scope { mapping, end: self.end.as_deref() }, self.end.as_deref());
         for table in [Some(&version.active), version.frozen.as_ref()].into_iter().flatten() {
             let (mut key, mut record) = (Vec::new(), Record::TOMBSTONE);
@@ -246,25 +282,21 @@ impl Cursor {
 
     /// After an error the cursor stays failed, so that it cannot skip what it could not read.
     #[inline]
-    pub(crate) fn next(&mut self, txn: &mut Txn<'_>, on_gap: OnGap<'_, '_>) -> Result<Option<Record>> {
+    pub(crate) fn advance(&mut self, txn: &mut Txn<'_>, on_gap: OnGap<'_, '_>) -> Result<bool> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let mut record = Record::TOMBSTONE;
-        match self.next_live(txn, &mut record, on_gap) {
-            Ok(is_found) => Ok(is_found.then_some(record)),
-            Err(failure) => Err(self.failure.insert(failure).clone()),
-        }
+        self.next_live(txn, on_gap).inspect_err(|failure| self.failure = Some(failure.clone()))
     }
 
-    fn next_live(&mut self, txn: &mut Txn<'_>, into: &mut Record, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
+    fn next_live(&mut self, txn: &mut Txn<'_>, mut on_gap: OnGap<'_, '_>) -> Result<bool> {
         // A table that has been spilled would otherwise stay in memory for as long as the cursor does.
         if self.merge.as_ref().is_none_or(|merge| merge.spills != txn.version().spills) {
             self.merge = Some(self.open(txn)?);
         }
-        while self.next_entry(txn, into, on_gap.as_deref_mut())? {
+        while self.next_entry(txn, on_gap.as_deref_mut())? {
             pace(self.key.len())?;
-            if into.is_live() {
+            if self.record.is_live() {
                 return Ok(true);
             }
         }
@@ -291,10 +323,13 @@ impl Cursor {
     }
 
     #[inline]
-    fn next_entry(&mut self, txn: &mut Txn<'_>, into: &mut Record, on_gap: OnGap<'_, '_>) -> Result<bool> {
+    fn next_entry(&mut self, txn: &mut Txn<'_>, on_gap: OnGap<'_, '_>) -> Result<bool> {
         let own = if txn.batch.writes.is_empty() { None } else { txn.batch.seek(self.bound(), self.direction) };
         let merge = self.merge.as_mut().expect("it was opened");
         merge.move_on(Scope { mapping: &txn.store.mapping, end: self.end.as_deref() })?;
+        if txn.has_read_log.get() {
+            merge.warm_bodies(&txn.store.mapping);
+        }
         let (nearest, bytes) = (merge.nearest(), &txn.batch.bytes);
         let next = match (own.map(|write| write.key(bytes)), nearest.map(Source::key)) {
             (None, None) => None,
@@ -311,8 +346,8 @@ impl Cursor {
             return if merge.gaps.is_empty() { Ok(false) } else { self.pass_gaps(txn, None, on_gap) };
         };
         match own.filter(|_| own_order.is_le()) {
-            Some(write) => *into = write.record(bytes),
-            None => into.set(nearest.expect("the key is its").read(txn)),
+            Some(write) => self.record = write.record(bytes),
+            None => self.record.set(nearest.expect("the key is its").read(txn)),
         }
         if merge.gaps.is_empty() {
             self.key.clear();
@@ -326,7 +361,7 @@ impl Cursor {
             let key = key.to_vec();
             merge.is_nearest_passed = own_order.is_ge();
             if self.pass_gaps(txn, Some((&key, depth)), on_gap)? {
-                *into = Record::TOMBSTONE;
+                self.record = Record::TOMBSTONE;
             }
             self.key = key;
         }

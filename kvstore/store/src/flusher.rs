@@ -11,7 +11,7 @@ use crate::class;
 use crate::error::{Error, Result};
 use crate::limits::WITNESS_FLUSH_AFTER_MS;
 use crate::log::Witness;
-use crate::store::Store;
+use crate::store::{State, Store};
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 use pavo_api::{DeviceError, runtime};
@@ -28,6 +28,8 @@ pub(crate) struct Flushes {
     covered: Lsn,
     /// How many of the witness's blocks are to be written.
     witnesses_owed: u8,
+    /// The flusher has been woken for the queued blocks since it last looked at them.
+    is_nudged: bool,
 }
 
 /// What the flusher does at once.
@@ -68,8 +70,9 @@ impl Store {
     }
 
     #[inline]
-    pub(crate) fn nudge_flusher(&self, queued_blocks: usize) {
-        if queued_blocks >= EAGER_BLOCKS {
+    pub(crate) fn nudge_flusher(&self, state: &mut State) {
+        if state.tail.queued.len() >= EAGER_BLOCKS && !state.flushes.is_nudged {
+            state.flushes.is_nudged = true;
             self.log_work.wake_all();
         }
     }
@@ -86,6 +89,7 @@ impl Store {
             if state.ended.is_some() {
                 return Some(None);
             }
+            state.flushes.is_nudged = false;
             let flush = (state.flushes.wanted > state.tail.mark).then(|| {
                 state.tail.cut();
                 (state.flushes.begun, state.flushes.covered) = (state.flushes.begun + 1, state.last_lsn);

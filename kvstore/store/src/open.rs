@@ -89,6 +89,7 @@ impl Store {
         let table = Arc::new(Memtable(ReadMostly::new(replayed.table)));
         let (roots, gaps) = (manifest.roots.clone(), manifest.gaps.clone());
         let state = State {
+            last_core: 0,
             version: Arc::new(Version { frozen: Some(table), roots, gaps, ..Version::default() }),
             active,
             frozen: Some(frozen),

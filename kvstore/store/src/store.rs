@@ -21,9 +21,9 @@ use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use pavo_api::cores::{Padded, PerCore};
+use pavo_api::cores::{self, Padded, PerCore};
 use pavo_api::sync::{SpinLock, WaitQueue};
-use pavo_api::{Mapping, log};
+use pavo_api::{Mapping, log, warm_to_write};
 
 /// What goes with the L0 table that is being spilled.
 pub(crate) struct Frozen {
@@ -66,22 +66,29 @@ pub(crate) struct Totals {
     pub last_error: Option<Error>,
 }
 
+/// What every batch writes comes first, up to the first counters.
+#[repr(C)]
 pub(crate) struct State {
-    pub version: Arc<Version>,
+    /// The core that applied the last batch.
+    pub last_core: usize,
+    pub last_lsn: Lsn,
+    pub counters_lsn: Lsn,
+    /// And [`Tail::sealed`] then.
+    pub logged_next_id: (u64, u64),
+    /// The background fiber has found no more space to win for this tier, and nothing has been written since.
+    pub full_from: Option<Tier>,
     pub active: Active,
-    pub frozen: Option<Frozen>,
+    pub totals: Totals,
     pub tail: Tail,
+    pub counters: Counters,
+    pub version: Arc<Version>,
+    pub frozen: Option<Frozen>,
     pub space: Space,
     pub reserve: Reserve,
     pub catalog: Arc<Catalog>,
-    pub counters: Counters,
-    pub counters_lsn: Lsn,
-    pub last_lsn: Lsn,
     pub flushes: Flushes,
     /// No move by the collector is in L0 once [`Version::spills`] has reached this.
     pub moves_gone_at_spills: u64,
-    /// And [`Tail::sealed`] then.
-    pub logged_next_id: (u64, u64),
     /// False until a commit names this boot's log, and during a rollback.
     pub is_accepting: bool,
     /// The lowest tier of the writers that are waiting for space.
@@ -91,14 +98,11 @@ pub(crate) struct State {
     pub is_busy: bool,
     /// There is news for the background fiber.
     pub is_kicked: bool,
-    /// The background fiber has found no more space to win for this tier, and nothing has been written since.
-    pub full_from: Option<Tier>,
     /// The volume has been full, and ordinary writes have had little room ever since.
     pub was_full: bool,
     /// Why L0 cannot be spilled, if the last attempt failed.
     pub spill_error: Option<Error>,
     pub ended: Option<Error>,
-    pub totals: Totals,
     /// Those that the superblock names.
     pub features: Vec<String>,
     pub findings: Findings,
@@ -136,6 +140,16 @@ impl State {
     /// Seals the log's open block, and gives the moment after the last batch.
     pub fn point(&mut self) -> Point {
         Point { lsn: self.last_lsn, counters: self.counters.clone(), position: self.tail.cut() }
+    }
+
+    /// If another core applied the last batch, fetches all that it wrote side by side, rather than each line as it is met.
+    #[inline]
+    pub fn take_over(&mut self) {
+        if core::mem::replace(&mut self.last_core, cores::current()) != cores::current() {
+            warm_to_write(self, core::mem::offset_of!(Self, counters) + 1);
+            self.version.active.warm_to_write();
+            self.tail.warm_to_write();
+        }
     }
 
     pub fn restart_active(&mut self) {

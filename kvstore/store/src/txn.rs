@@ -55,6 +55,8 @@ pub struct Txn<'s> {
     remembered: Option<Remembered>,
     pub(crate) advice: Option<CacheAdvice>,
     pub(crate) seen: core::cell::Cell<Lsn>,
+    /// It has read a body from the log, so its cursors expect more such reads.
+    pub(crate) has_read_log: core::cell::Cell<bool>,
     growth: Growth,
     /// Its view never changes, and it cannot write.
     is_fixed: bool,
@@ -98,6 +100,7 @@ impl<'s> Txn<'s> {
             remembered: None,
             advice: None,
             seen,
+            has_read_log: false.into(),
             growth: Growth::Adds,
             writes_made: 0,
             overlooks_gaps: false,
@@ -204,7 +207,10 @@ impl<'s> Txn<'s> {
         match record.body() {
             Body::Inline(bytes) => out.extend_from_slice(&bytes[range]),
             Body::Pending { at, len } => out.extend_from_slice(&self.batch.bytes[at..at + len][range]),
-            Body::Logged(pointer, hunks) => self.store.read_body(pointer, hunks, range, self.advice, out)?,
+            Body::Logged(pointer, hunks) => {
+                self.has_read_log.set(true);
+                self.store.read_body(pointer, hunks, range, self.advice, out)?;
+            }
             Body::Lost { page, .. } => {
                 self.store.note_error(&Error::Lost(page));
                 return Err(Error::Lost(page));
@@ -310,13 +316,19 @@ impl<'s> Txn<'s> {
     /// Moves to the next live key, which [`Cursor::key`] then gives. It sees this transaction's writes, and all that
     /// others had committed before its first call.
     pub fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Record>> {
-        cursor.next(self, None)
+        Ok(self.advance(cursor)?.then(|| cursor.record().clone()))
+    }
+
+    /// As [`Self::next`], but it leaves the record in the cursor, and says whether there is one.
+    #[inline]
+    pub fn advance(&mut self, cursor: &mut Cursor) -> Result<bool> {
+        cursor.advance(self, None)
     }
 
     /// As [`Self::next`], but where that would fail because of damage, it tells `on_gap` and goes on with the keys that
     /// are certain.
     pub fn next_past_damage(&mut self, cursor: &mut Cursor, on_gap: &mut dyn FnMut(&Gap)) -> Result<Option<Record>> {
-        cursor.next(self, Some(on_gap))
+        Ok(cursor.advance(self, Some(on_gap))?.then(|| cursor.record().clone()))
     }
 
     /// Sets the cache priority of the leaf and log pages that the following reads and writes go through.

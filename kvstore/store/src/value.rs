@@ -112,6 +112,15 @@ pub(crate) fn keep_head<'b>(head: &HeadBuffer, into: &'b mut HeadBuffer) -> &'b 
     &into[1..][..usize::from(head[0]).min(HEAD_MAX_BYTES)]
 }
 
+/// The block, the offset and the length of the body, if the value says that it is in the log. Any bytes will do.
+#[inline]
+pub(crate) fn place_in_log(value: &[u8]) -> Option<(Link, usize, usize)> {
+    let mut from = Reader(value);
+    from.u8().filter(|flags| flags & KIND == LOGGED)?;
+    from.u8().and_then(|head_len| from.take(head_len.into()))?;
+    Some((Link(from.u64()?), from.u16()?.into(), from.u32()? as usize))
+}
+
 pub(crate) fn shadows(value: &[u8]) -> bool {
     value.first().is_some_and(|flags| flags & SHADOWS != 0)
 }
@@ -207,6 +216,14 @@ impl Record {
     pub(crate) fn set(&mut self, value: &[u8]) {
         self.bytes[..value.len()].copy_from_slice(value);
         self.len = value.len() as u8;
+    }
+
+    #[inline]
+    pub(crate) fn set_inline(&mut self, head: &[u8], body: &[u8]) {
+        self.bytes[..2].copy_from_slice(&[INLINE, head.len() as u8]);
+        self.bytes[2..][..head.len()].copy_from_slice(head);
+        self.bytes[2 + head.len()..][..body.len()].copy_from_slice(body);
+        self.len = (2 + head.len() + body.len()) as u8;
     }
 
     pub(crate) fn encoded(&self) -> &[u8] {

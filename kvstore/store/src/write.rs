@@ -48,6 +48,7 @@ impl Store {
         let (mut has_paused, mut give_up) = (false, None);
         loop {
             let mut state = self.state.lock();
+            state.take_over();
             match state.judge(tier, cost_bytes) {
                 Verdict::Refuse(error) => return Err(error),
                 Verdict::Admit { pause_permille: permille @ 1.. } if !has_paused => {
@@ -157,7 +158,7 @@ impl Store {
         let lsn = if is_collector { Lsn(0) } else { *last_lsn };
         let written = if is_collector { &mut totals.moved_bytes } else { &mut totals.user_bytes };
         let mut table = version.active.0.lock();
-        let mut patches = batch.patches.iter();
+        let (mut patches, mut record) = (batch.patches.iter(), Record::TOMBSTONE);
         for write in batch.writes.iter().filter(|write| write.has_effect()) {
             let (key, value) = (write.key(&batch.bytes), write.value(&batch.bytes));
             if write.form == Form::Patch {
@@ -170,7 +171,10 @@ impl Store {
                 continue;
             }
             let dead = dead_of(write);
-            let record = tail.append(space, key, (value, write.form), dead, write.advice);
+            match value.filter(|&value| write.form == Form::Plain && tail.append_inline(key, value, dead)) {
+                Some((head, body)) => record.set_inline(head, body),
+                None => record = tail.append(space, key, (value, write.form), dead, write.advice),
+            }
             table.insert(key, write.hash, &record, write.old.is_live, lsn);
             active.dead_bytes += dead.map_or(0, |dead| dead.bytes.into());
             if let Some(charge) = record.charge(key, self.geometry) {
@@ -203,7 +207,7 @@ impl Store {
 
     #[inline]
     fn after_batch(&self, state: &mut State) {
-        self.nudge_flusher(state.tail.queued.len());
+        self.nudge_flusher(state);
         if state.frozen.is_none() && state.is_active_full() {
             self.freeze(state);
         }

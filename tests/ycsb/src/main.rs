@@ -4,6 +4,7 @@ mod client;
 mod distribution;
 mod engines;
 mod meter;
+mod parallel;
 mod workload;
 
 use clap::{Parser, ValueEnum};
@@ -11,7 +12,7 @@ use engines::{Engine, Lmdb, Pavo, RocksDb};
 use meter::Reading;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use workload::{Model, Phase};
+use workload::{Model, Operation, Phase, Values};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -44,6 +45,9 @@ struct Flags {
     /// What to run after the load
     #[arg(long, num_args = 0.., value_delimiter = ',', default_value = "a,b,c,f,d,e")]
     workloads: Vec<Phase>,
+    /// Pavo only: load from a client on each of so many cores
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=64))]
+    cores: Option<u8>,
     /// The database is made in here, and removed afterwards
     #[arg(long, default_value = ".")]
     directory: PathBuf,
@@ -51,7 +55,9 @@ struct Flags {
     seed: u64,
 }
 
-fn run_phases(engine: &mut impl Engine, flags: &Flags) -> Result<()> {
+type Loader<E> = fn(&mut E, &Values, Vec<Operation>, usize) -> Result<()>;
+
+fn run_phases<E: Engine>(engine: &mut E, flags: &Flags, loader: Option<Loader<E>>) -> Result<()> {
     let mut model = Model::new(flags.value_bytes as usize, flags.seed);
     for &phase in [Phase::Load].iter().chain(&flags.workloads) {
         let count = match phase {
@@ -61,7 +67,10 @@ fn run_phases(engine: &mut impl Engine, flags: &Flags) -> Result<()> {
         };
         let operations = model.plan(phase, count);
         let start = Reading::take()?;
-        client::run(engine, model.values(), &operations, flags.group as usize)?;
+        match loader.filter(|_| phase == Phase::Load) {
+            Some(load) => load(engine, model.values(), operations, flags.group as usize)?,
+            None => client::run(engine, model.values(), &operations, flags.group as usize)?,
+        }
         let seconds = start.time.elapsed().as_secs_f64();
         engine.quiesce()?;
         let end = Reading::take()?;
@@ -82,13 +91,16 @@ fn run(flags: &Flags, directory: &Path) -> Result<()> {
     // Files are sparse. This is so much that no engine works harder for want of space.
     let writes = u64::from(flags.records) + u64::from(flags.operations) * flags.workloads.len() as u64;
     let space_bytes = (4 * writes * u64::from(flags.value_bytes + 64)).next_multiple_of(1 << 30) + (4 << 30);
-    match flags.engine {
-        Kind::Pavo => pavo_hosted::run(memory_bytes, || {
-            run_phases(&mut Pavo::create(directory, memory_bytes, space_bytes)?, flags)
-        }),
-        Kind::Rocksdb => run_phases(&mut RocksDb::create(directory, memory_bytes, false)?, flags),
-        Kind::RocksdbBlob => run_phases(&mut RocksDb::create(directory, memory_bytes, true)?, flags),
-        Kind::Lmdb => run_phases(&mut Lmdb::create(directory, space_bytes)?, flags),
+    let pavo = |loader| run_phases(&mut Pavo::create(directory, memory_bytes, space_bytes)?, flags, loader);
+    match (flags.engine, flags.cores) {
+        (Kind::Pavo, None) => pavo_hosted::run(memory_bytes, || pavo(None)),
+        (Kind::Pavo, Some(cores)) => {
+            pavo_hosted::run_on_cores(cores.into(), memory_bytes, || pavo(Some(parallel::run)))
+        }
+        (_, Some(_)) => Err("only Pavo takes --cores".into()),
+        (Kind::Rocksdb, _) => run_phases(&mut RocksDb::create(directory, memory_bytes, false)?, flags, None),
+        (Kind::RocksdbBlob, _) => run_phases(&mut RocksDb::create(directory, memory_bytes, true)?, flags, None),
+        (Kind::Lmdb, _) => run_phases(&mut Lmdb::create(directory, space_bytes)?, flags, None),
     }
 }
 

@@ -53,6 +53,7 @@ impl Key {
 pub struct ValueId(u32);
 
 /// Random bytes, of which each value is a window.
+#[derive(Clone)]
 pub struct Values {
     noise: Vec<u8>,
     value_bytes: usize,

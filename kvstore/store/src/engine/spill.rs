@@ -3,12 +3,11 @@
 use super::Engine;
 use crate::error::Result;
 use crate::limits::RUNS_MAX;
-use crate::memtable::Memtable;
+use crate::memtable::{EntryId, Memtable};
 use crate::pairs::Pairs;
 use crate::store::Store;
 use crate::tree::{Depth, Edit, Root, search};
 use alloc::vec::Vec;
-use core::ops::Bound;
 use pavo_api::block::BLOCK_BYTES;
 
 /// Keys are in clusters if nearly all of so many would share a leaf with the key that comes so many entries later.
@@ -19,20 +18,21 @@ pub(super) struct Spill {
     pub depth: Depth,
     /// The size of that run before the spill.
     target_pages: u64,
-    last_key: Option<Vec<u8>>,
+    /// The table's entries, and how many of them have been moved.
+    sorted: Vec<EntryId>,
     entries: usize,
 }
 
-fn is_clustered(store: &Store, table: &Memtable, root: &Root) -> bool {
+fn is_clustered(store: &Store, table: &Memtable, sorted: &[EntryId], root: &Root) -> bool {
     let (samples, leaf) =
-        (table.sample(SAMPLES, SAMPLES_APART), |key| search::leaf_for(&store.mapping, root, key).ok());
+        (table.sample(sorted, SAMPLES, SAMPLES_APART), |key| search::leaf_for(&store.mapping, root, key).ok());
     let near = samples.iter().filter(|&(key, later)| leaf(key).is_some_and(|first| Some(first) == leaf(later)));
     near.count() >= SAMPLES - SAMPLES / 16
 }
 
 impl Engine {
     /// The top run, if few of its leaves would be written again for nothing. Otherwise a new one.
-    fn spill_depth(&self, store: &Store, table: &Memtable) -> Depth {
+    fn spill_depth(&self, store: &Store, table: &Memtable, sorted: &[EntryId]) -> Depth {
         let depths = self.roots.iter().map(|root| root.depth).chain(self.gaps.iter().map(|gap| gap.depth));
         let (highest, size) = (depths.min().unwrap_or(Depth::BOTTOM), table.0.read().size());
         let Some(top) = self.roots.first().filter(|top| top.depth == highest) else { return highest.above() };
@@ -40,7 +40,7 @@ impl Engine {
         let is_cheap = || {
             top.pages.min(size.entries as u64) <= (pages / 2).max(l0_pages / 8).max(1)
                 || top.pages <= 2 * pages && 2 * size.shadowing >= size.entries
-                || is_clustered(store, table, top)
+                || is_clustered(store, table, sorted, top)
         };
         if self.roots.len() == RUNS_MAX || !self.is_busy(top) && is_cheap() { highest } else { highest.above() }
     }
@@ -52,6 +52,7 @@ impl Engine {
         };
         let keys = table.0.read().size().entries;
         let recent = old.for_spill(keys, &self.roots, l0_bytes, &mut || self.pace.pause());
+        table.list(&mut || self.pace.pause(), |slice| recent.add(slice.iter().map(|&(hash, _)| hash)));
         let _old = store.revise(&mut store.state.lock(), |version| version.recent = recent);
     }
 
@@ -63,24 +64,22 @@ impl Engine {
             (table.clone(), frozen.end.lsn)
         };
         if self.spill.is_none() {
-            table.sort(|| self.pace.pause());
+            let sorted = table.sorted(&mut || self.pace.pause());
             // So that whatever a reader finds in a run is durable.
             store.wait_durable(last_lsn)?;
-            let depth = self.spill_depth(store, &table);
+            let depth = self.spill_depth(store, &table, &sorted);
             self.prepare_filter(store, &table);
-            self.spill = Some(Spill { depth, target_pages: self.roots.at(depth).pages, last_key: None, entries: 0 });
+            self.spill = Some(Spill { depth, target_pages: self.roots.at(depth).pages, sorted, entries: 0 });
         }
         let (mut revision, mut edits, size) = (self.begin_revision(store), Pairs::default(), table.0.read().size());
-        let Spill { depth, target_pages, ref last_key, entries } = *self.spill.as_ref().expect("it has begun");
+        let Spill { depth, target_pages, ref sorted, entries } = *self.spill.as_ref().expect("it has begun");
         let bytes = revision.step_bytes((size.bytes / BLOCK_BYTES) as u64, target_pages);
-        table.copy_out(last_key.as_deref().map_or(Bound::Unbounded, Bound::Excluded), bytes, &mut edits);
+        table.copy_out(&sorted[entries..], bytes, &mut edits);
         if edits.is_empty() {
             assert_eq!(entries, size.entries, "a spill has missed entries");
             return self.finish_spill(store, entries);
         }
         Self::require_room(store)?;
-        let recent = store.state.lock().version.recent.clone();
-        recent.add(edits.iter().map(|(key, _)| store.hash(key)));
         let applied = match self.rewrite(store, &mut revision, (depth, Edit::Put), (&edits, edits.len())) {
             Ok(applied) => applied,
             Err(error) => return self.unblock(store, depth, edits.key(0), error),
@@ -89,8 +88,7 @@ impl Engine {
         self.adopt(store, revision)?;
         self.compactions.iter_mut().for_each(|compaction| compaction.fall_behind(written_pages));
         self.is_mid_spill = true;
-        let last_key = Some(edits.key(applied - 1).to_vec());
-        self.spill = Some(Spill { depth, target_pages, last_key, entries: entries + applied });
+        self.spill.as_mut().expect("it has begun").entries += applied;
         let mut state = store.state.lock();
         state.spill_error = None;
         if let Some(frozen) = &mut state.frozen {

@@ -7,7 +7,7 @@
 //! - The log is cut only between batches, so a replay can start at any position that a cut gave.
 //! - The window ends with the segment that is being filled.
 
-use super::record::{self, Form, NewValue};
+use super::record::{self, FRAMING_MAX_BYTES, Form, NewValue};
 use super::{DATA_BYTES, HEADER_BYTES, Header, Position};
 use crate::address::{Geometry, Link, Lsn, SegmentId};
 use crate::limits::INLINE_MAX_BYTES;
@@ -19,6 +19,9 @@ use alloc::vec::Vec;
 use core::mem;
 use pavo_api::block::PAYLOAD_BYTES;
 use pavo_api::volume::CacheAdvice;
+
+/// About a small batch.
+const WARMED_BYTES: usize = 192;
 
 #[derive(Clone)]
 pub(crate) struct Queued {
@@ -73,6 +76,11 @@ impl Tail {
         })
     }
 
+    #[inline]
+    pub fn warm_to_write(&self) {
+        pavo_api::warm_to_write(self.open.as_ptr_range().end, WARMED_BYTES);
+    }
+
     fn link(&self) -> Link {
         Link::new(self.geometry.page(self.at.segment, self.at.page), self.at.salt as u16)
     }
@@ -115,6 +123,17 @@ impl Tail {
             self.at = Position { segment: self.at.next, next, salt: self.at.salt.wrapping_add(1), page: 0 };
             self.window.push_back(self.at.segment);
         }
+        self.note_record();
+    }
+
+    /// Whether a record of up to this length fits in the open block, and leaves it open.
+    #[inline]
+    fn is_roomy(&self, len: usize) -> bool {
+        self.open.len() + len < PAYLOAD_BYTES && self.at.page < self.geometry.segment_pages()
+    }
+
+    #[inline]
+    fn note_record(&mut self) {
         if self.first_record.is_none() {
             (self.first_record, self.starts_batch) = (Some(self.used()), self.is_between_batches);
         }
@@ -134,6 +153,19 @@ impl Tail {
             }
             bytes = later;
         }
+    }
+
+    /// Appends a put with an inline body, if it fits in the open block. Most do. Says whether it did.
+    #[inline]
+    pub fn append_inline(&mut self, key: &[u8], (head, body): (&[u8], &[u8]), dead: Option<Charge>) -> bool {
+        let fits =
+            body.len() <= INLINE_MAX_BYTES && self.is_roomy(FRAMING_MAX_BYTES + key.len() + head.len() + body.len());
+        if fits {
+            self.note_record();
+            record::encode_write(&mut self.open, key, Some((head, body)), Form::Plain, dead);
+            [key, head, body].into_iter().for_each(|part| self.open.extend_from_slice(part));
+        }
+        fits
     }
 
     /// Appends a put or a delete, and gives what the index should hold for it.
@@ -186,8 +218,14 @@ impl Tail {
         self.append_encoded(space, |out| record::encode_patch(out, key, record, follows));
     }
 
+    #[inline]
     pub fn end_batch(&mut self, space: &mut Space, next_id: u64, changes: &[(u8, i64)]) {
-        self.append_encoded(space, |out| record::encode_end(out, next_id, changes));
+        if self.is_roomy(FRAMING_MAX_BYTES * (1 + changes.len())) {
+            self.note_record();
+            record::encode_end(&mut self.open, next_id, changes);
+        } else {
+            self.append_encoded(space, |out| record::encode_end(out, next_id, changes));
+        }
         self.is_between_batches = true;
     }
 

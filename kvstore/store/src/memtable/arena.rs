@@ -14,6 +14,8 @@ use alloc::vec::Vec;
 use pavo_api::warm;
 
 const CHUNK_BYTES: usize = 1 << 16;
+/// From this size on, what does not fit in the current chunk gets one of its own.
+const SMALL_MAX_BYTES: usize = CHUNK_BYTES / 16;
 const ENTRY_HEADER_BYTES: usize = 8;
 const SLOT_HEADER_BYTES: usize = 10;
 /// Enough for a short key and a small value, whose first slot follows it.
@@ -21,7 +23,7 @@ const WARMED_BYTES: usize = 192;
 
 /// A chunk's number in the high half, and an offset in the low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct EntryId(u32);
+pub(crate) struct EntryId(pub(super) u32);
 
 #[derive(Default)]
 pub(super) struct Arena {
@@ -46,7 +48,7 @@ impl Arena {
         let mut index = self.current;
         if self.chunks.get(index).is_none_or(|chunk| chunk.len() + len >= CHUNK_BYTES) {
             index = self.chunks.len();
-            let is_small = len < CHUNK_BYTES / 16;
+            let is_small = len < SMALL_MAX_BYTES;
             self.chunks.push(Vec::with_capacity(if is_small { CHUNK_BYTES } else { len }));
             if is_small {
                 self.current = index;
@@ -75,12 +77,33 @@ impl Arena {
         address
     }
 
-    pub fn add(&mut self, key: &[u8], value_len: usize) -> EntryId {
+    /// Gives the new entry, and the stored copy of its value.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], value: &[u8], lsn: Lsn) -> (EntryId, &mut [u8]) {
+        let (room, key_end) = (value.len().next_multiple_of(4), ENTRY_HEADER_BYTES + key.len());
+        if key_end + SLOT_HEADER_BYTES + room >= SMALL_MAX_BYTES {
+            return self.add_long(key, value, lsn);
+        }
+        let (address, chunk) = self.reserve(key_end + SLOT_HEADER_BYTES + room);
+        chunk.extend_from_slice(&(u64::from(address + key_end as u32) << 32 | key.len() as u64).to_le_bytes());
+        chunk.extend_from_slice(key);
+        let [header @ .., _, _, _, _, _, _] =
+            (u128::from(lsn.0) << 16 | (value.len() << 8 | room) as u128).to_le_bytes();
+        chunk.extend_from_slice(&header);
+        let start = chunk.len();
+        chunk.extend_from_slice(value);
+        (value.len()..room).for_each(|_| chunk.push(0));
+        (EntryId(address), &mut chunk[start..][..value.len()])
+    }
+
+    /// An address cannot reach past a long key, so its slot lies apart.
+    #[cold]
+    fn add_long(&mut self, key: &[u8], value: &[u8], lsn: Lsn) -> (EntryId, &mut [u8]) {
         let (address, chunk) = self.reserve(ENTRY_HEADER_BYTES + key.len());
         chunk.extend_from_slice(&(key.len() as u64).to_le_bytes());
         chunk.extend_from_slice(key);
-        self.give_slot(EntryId(address), value_len);
-        EntryId(address)
+        self.give_slot(EntryId(address), value.len());
+        (EntryId(address), self.set_value(EntryId(address), value, lsn))
     }
 
     #[inline]
@@ -91,6 +114,14 @@ impl Arena {
     #[inline]
     pub fn warm_key(&self, id: EntryId) {
         warm(self.at(id.0), ENTRY_HEADER_BYTES, 1);
+    }
+
+    /// The key's length, and its bytes from `depth` on.
+    #[inline]
+    pub fn warm_key_at(&self, id: EntryId, depth: usize) {
+        let entry = self.at(id.0);
+        warm(entry, 0, 1);
+        warm(entry, ENTRY_HEADER_BYTES + depth + size_of::<u128>(), 1);
     }
 
     #[inline]

@@ -12,6 +12,7 @@ use crate::direction::Direction;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Bound;
+use pavo_api::warm;
 
 const RUN_MAX_ENTRIES: usize = 256;
 const WARM_AHEAD_ENTRIES: usize = 8;
@@ -41,6 +42,8 @@ pub(super) struct Order {
     runs: Vec<Run>,
     /// The first bytes of each run but the first.
     fences: Vec<u128>,
+    /// The run and the index of the last insertion, where the next of some keys in order is tried first.
+    finger: (usize, usize),
 }
 
 #[inline]
@@ -79,24 +82,37 @@ impl Order {
         let order = |slot: Slot| compare(arena.key(slot.id), key);
         let at = count_before(&self.fences, |&fence| fence, fence(key), |at| order(self.runs[at + 1].slots[0]).is_le());
         let Run { shared_len, slots } = self.runs.get(at)?;
+        warm(slots.as_ptr(), 0, size_of_val(&slots[..]));
         let is_before = |index: usize| if is_past { order(slots[index]).is_le() } else { order(slots[index]).is_lt() };
         Some((at, count_before(slots, |slot| slot.hint, hint(key, *shared_len), is_before)))
     }
 
-    pub fn len(&self) -> usize {
-        self.runs.iter().map(|run| run.slots.len()).sum()
+    /// The entries of a run, by its number.
+    pub fn run(&self, at: usize) -> Option<impl Iterator<Item = EntryId>> {
+        Some(self.runs.get(at)?.slots.iter().map(|slot| slot.id))
+    }
+
+    /// The place after the last insertion, if the key belongs there.
+    #[inline]
+    fn after_finger(&self, arena: &Arena, key: &[u8]) -> Option<(usize, usize)> {
+        let (at, index) = self.finger;
+        let is_before = |place: Place| compare(arena.key(place.id), key).is_lt();
+        (is_before(self.place(at, index)?) && !self.at_or_after(at, index + 1).is_some_and(is_before))
+            .then_some((at, index + 1))
     }
 
     pub fn insert(&mut self, arena: &Arena, id: EntryId) {
         let key = arena.key(id);
-        let Some((at, index)) = self.boundary(arena, key, false) else {
+        let Some((at, index)) = self.after_finger(arena, key).or_else(|| self.boundary(arena, key, false)) else {
             return self.runs.push(Run { shared_len: 0, slots: vec![Slot { hint: hint(key, 0), id }] });
         };
         let run = &mut self.runs[at];
         debug_assert!(at == 0 || index > 0, "a run would lose its first entry");
         debug_assert!(run.slots.get(index).is_none_or(|next| key < arena.key(next.id)), "the keys are out of order");
         run.slots.insert(index, Slot { hint: hint(key, run.shared_len), id });
+        self.finger = (at, index);
         if run.slots.len() == RUN_MAX_ENTRIES {
+            self.finger = index.checked_sub(RUN_MAX_ENTRIES / 2).map_or(self.finger, |index| (at + 1, index));
             let upper = Run { shared_len: run.shared_len, slots: run.slots.split_off(RUN_MAX_ENTRIES / 2) };
             self.fences.insert(at, fence(arena.key(upper.slots[0].id)));
             self.runs.insert(at + 1, upper);
@@ -149,26 +165,42 @@ impl Order {
         self.place(place.run, place.index).is_some_and(|now| now.id == place.id)
     }
 
+    /// The entry so many steps on, if it is in the same run.
+    #[inline]
+    pub fn ahead(&self, place: Place, direction: Direction, by: usize) -> Option<EntryId> {
+        let index = if direction == Direction::Forward { place.index + by } else { place.index.wrapping_sub(by) };
+        self.place(place.run, index).map(|place| place.id)
+    }
+
+    /// Warms the entries that the first steps from here will reach.
+    pub fn warm_from(&self, arena: &Arena, place: Place, direction: Direction) {
+        (0..WARM_AHEAD_ENTRIES).map_while(|by| self.ahead(place, direction, by)).for_each(|id| arena.warm(id));
+    }
+
     /// It also warms an entry that a few more steps will reach.
     #[inline]
     pub fn step(&self, arena: &Arena, place: Place, direction: Direction) -> Option<Place> {
-        let (next, later) = match direction {
-            Direction::Forward => (self.at_or_after(place.run, place.index + 1), place.index + WARM_AHEAD_ENTRIES),
-            Direction::Backward => (self.before(place.run, place.index), place.index.wrapping_sub(WARM_AHEAD_ENTRIES)),
+        let next = match direction {
+            Direction::Forward => self.at_or_after(place.run, place.index + 1),
+            Direction::Backward => self.before(place.run, place.index),
         };
-        self.place(place.run, later).inspect(|later| arena.warm(later.id));
+        match next {
+            Some(next) if next.run != place.run => self.warm_from(arena, next, direction),
+            _ => self.ahead(place, direction, WARM_AHEAD_ENTRIES).into_iter().for_each(|id| arena.warm(id)),
+        }
         next
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
+    use crate::address::Lsn;
     use alloc::collections::BTreeSet;
     use xxhash_rust::xxh3::xxh3_64;
 
     /// With zeros, and long stretches in common, so that fences and hints tie in every way.
-    fn key(number: u64) -> Vec<u8> {
+    pub fn key(number: u64) -> Vec<u8> {
         let bits = xxh3_64(&number.to_le_bytes());
         let mut key = vec![7; [0, 3, 14, 40][bits as usize % 4]];
         key.extend((0..(bits >> 2) % 13).map(|digit| [0, 0, 1, 255][(bits >> (8 + 2 * digit)) as usize % 4]));
@@ -192,7 +224,7 @@ mod tests {
                 assert!(found(Direction::Backward).eq(before.rev().take(2)), "{bound:?}");
             }
             if model.insert(key.clone()) {
-                let id = arena.add(&key, 0);
+                let (id, _) = arena.add(&key, &[], Lsn(0));
                 order.insert(&arena, id);
             }
         }

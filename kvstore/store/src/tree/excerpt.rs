@@ -6,11 +6,12 @@ use crate::error::Result;
 use crate::value;
 use alloc::vec::Vec;
 use core::ops::Range;
-use pavo_api::Mapping;
+use pavo_api::{Mapping, warm};
 
 /// So that a short walk allocates each buffer once.
 const KEY_ROOM_BYTES: usize = 64;
 const CELLS_ROOM_BYTES: usize = 1024;
+const WARMED_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Excerpt {
@@ -18,6 +19,8 @@ pub(super) struct Excerpt {
     cells: Range<usize>,
     /// The offsets that the cells and their end have in the leaf, then the cells.
     bytes: Vec<u8>,
+    /// Turns an offset in the leaf into one in those bytes. It wraps.
+    shift: usize,
     /// Starts with the leaf's prefix.
     key: Vec<u8>,
     prefix_len: usize,
@@ -35,6 +38,12 @@ impl Excerpt {
         self.prefix_len = leaf.read(mapping, |payload| {
             let node = Node::at_height(payload, 0)?;
             let (offsets, bytes) = node.slice(cells.clone())?;
+            // What the next excerpt will be, if the walk goes forward.
+            warm(
+                bytes,
+                bytes.len(),
+                WARMED_BYTES.min(payload.as_ptr_range().end.addr() - bytes.as_ptr_range().end.addr()),
+            );
             self.key.clear();
             self.key.reserve(KEY_ROOM_BYTES);
             self.key.extend_from_slice(node.prefix);
@@ -42,6 +51,7 @@ impl Excerpt {
             self.bytes.reserve(CELLS_ROOM_BYTES.max(size_of_val(offsets) + bytes.len()));
             self.bytes.extend_from_slice(offsets.as_flattened());
             self.bytes.extend_from_slice(bytes);
+            self.shift = size_of_val(offsets).wrapping_sub(u16::from_le_bytes(*offsets.first()?).into());
             Some(node.prefix.len())
         })?;
         (self.leaf, self.cells) = (leaf, cells);
@@ -59,11 +69,16 @@ impl Excerpt {
         self.leaf == leaf && self.has(index) && long().is_some()
     }
 
+    #[inline]
+    pub fn value_at(&self, index: usize) -> Option<&[u8]> {
+        self.has(index).then(|| Some(parse(&self.bytes, self.start(index)?, self.start(index + 1)?)?.data))?
+    }
+
     /// Where a cell starts in [`Self::bytes`].
     #[inline]
     fn start(&self, index: usize) -> Option<usize> {
-        let offset = |at: usize| self.bytes.as_chunks().0.get(at).map(|&bytes| usize::from(u16::from_le_bytes(bytes)));
-        (2 * (self.cells.len() + 1) + offset(index - self.cells.start)?).checked_sub(offset(0)?)
+        let offset = *self.bytes.as_chunks().0.get(index - self.cells.start)?;
+        Some(self.shift.wrapping_add(u16::from_le_bytes(offset).into()))
     }
 
     #[inline]

@@ -11,6 +11,8 @@ use pavo_api::{Mapping, PageNo};
 
 /// Most walks are short, so the first excerpt is. Each of the next is this many times as long, until it is a whole leaf.
 const EXCERPT_GROWTH: usize = 4;
+/// The processor finds the rest by itself, as it is copied.
+const WARMED_LEAF_BYTES: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub(super) struct Step {
@@ -169,9 +171,27 @@ impl Walker {
             Direction::Forward => index..cells.min(index + self.excerpt_cells),
             Direction::Backward => (index + 1).saturating_sub(self.excerpt_cells)..index + 1,
         };
+        if self.excerpt_cells > EXCERPT_GROWTH && (wanted.len() < self.excerpt_cells || wanted.len() == cells) {
+            self.warm_next_leaf(mapping);
+        }
         self.excerpt_cells = (self.excerpt_cells * EXCERPT_GROWTH).min(PAYLOAD_BYTES);
         self.excerpt.load(mapping, node.link, wanted)?;
         self.excerpt.choose(mapping, index)
+    }
+
+    /// For a walk that is not short, and has the rest of its leaf at hand.
+    fn warm_next_leaf(&self, mapping: &Mapping) {
+        let [.., parent, _] = self.path[..] else { return };
+        let next = |index| parent.node.read(mapping, |payload| Node::at_height(payload, 1)?.cell(index)?.child(1)).ok();
+        if let Some(leaf) = self.moved(parent, 1).and_then(next) {
+            mapping.warm(leaf.link.page(), 0, WARMED_LEAF_BYTES);
+        }
+    }
+
+    /// The value so many entries on, if it is at hand.
+    #[inline]
+    pub fn peek(&self, by: usize) -> Option<&[u8]> {
+        self.excerpt.value_at(self.moved(*self.path.last()?, by)?)
     }
 
     /// The leaf of the current entry, or `None` once the walk is over.

@@ -54,7 +54,9 @@ pub mod lock_order {
 
 /// Loom chooses its own points.
 pub mod preemption {
-    pub use loom::thread::yield_now as give_way;
+    pub fn give_way(_spins: u32) {
+        loom::thread::yield_now();
+    }
 
     pub fn point() {}
 
@@ -102,3 +104,5 @@ pub mod volume {
         fn settle(&self) -> Result<(), ReadError>;
     }
 }
+
+pub fn warm<T>(_start: *const T, _from: usize, _len: usize) {}

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 const QUIESCE_POLL: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub struct Pavo {
     store: Arc<Store>,
     last_written: Lsn,
@@ -67,8 +68,10 @@ impl Engine for Pavo {
         let mut txn = self.store.begin();
         let mut cursor = txn.cursor(start, None, Direction::Forward);
         for _ in 0..count {
-            let Some(record) = txn.next(&mut cursor)? else { break };
-            visit(cursor.key(), body(&txn, &record, &mut self.body)?);
+            if !txn.advance(&mut cursor)? {
+                break;
+            }
+            visit(cursor.key(), body(&txn, cursor.record(), &mut self.body)?);
         }
         Ok(())
     }
