@@ -54,6 +54,13 @@ impl SegmentTable {
     }
 }
 
+/// Keeps the emptiest segment of each usage, and of equals the first.
+pub(super) fn keep_emptier(all: &mut [Option<Victim>; 3], victim: Victim) {
+    if let Some(best) = victim.usage.number().map(|number| &mut all[number]) {
+        *best = best.filter(|best| best.kept_bytes <= victim.kept_bytes).or(Some(victim));
+    }
+}
+
 /// What a directory says of a page.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Listed {
@@ -70,9 +77,7 @@ impl Listed {
             let (number, kept_bytes) = (usage.number().expect("it has live bytes"), u64::from(live));
             listed.tallies[number].segments += 1;
             listed.tallies[number].live_bytes += kept_bytes;
-            if listed.emptiest[number].is_none_or(|best| kept_bytes < best.kept_bytes) {
-                listed.emptiest[number] = Some(Victim { segment: SegmentId(first.0 + id.0), usage, kept_bytes });
-            }
+            keep_emptier(&mut listed.emptiest, Victim { segment: SegmentId(first.0 + id.0), usage, kept_bytes });
         }
         listed
     }

@@ -7,7 +7,7 @@
 //! - The last page is never away, so those that are lie wholly within the volume.
 
 use super::segment::{Segment, Survey, Usage, Victim};
-use super::stored::{Listed, SegmentTable, StoredTable};
+use super::stored::{Listed, SegmentTable, StoredTable, keep_emptier};
 use crate::address::{Geometry, SegmentId};
 use crate::blob::Blob;
 use crate::codec::Reader;
@@ -40,12 +40,6 @@ struct Page {
     loaded: Option<Box<Loaded>>,
     /// As they were when it went away. What is listed knows nothing of the records that L0 has made garbage.
     emptiest_away: [Option<Victim>; 3],
-}
-
-fn keep_emptier(all: &mut [Option<Victim>; 3], victim: Victim) {
-    if let Some(best) = victim.usage.number().map(|number| &mut all[number]) {
-        *best = best.filter(|best| best.kept_bytes <= victim.kept_bytes).or(Some(victim));
-    }
 }
 
 impl Loaded {
