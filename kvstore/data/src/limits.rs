@@ -39,14 +39,17 @@ pub const INLINE_KEY_MAX_BYTES: usize = 128;
 /// How much of such a key an ordered tree keeps in the node.
 pub const TREE_KEY_PREFIX_BYTES: usize = 48;
 
-/// Items at either end of a list stay in its metadata record up to this.
-pub const LIST_END_MAX_BYTES: usize = 512;
+/// The root of a list's tree leaves the metadata record past this, since every few pushes write that record whole.
+pub const LIST_ROOT_MAX_BYTES: usize = 64;
 
 /// A long element is cut into records of this size.
 pub const ELEMENT_CHUNK_BYTES: usize = 64 << 10;
 
 /// Nodes that one edit keeps in memory, so that it writes each only once.
 pub const CACHED_NODES_MAX: usize = 1024;
+
+/// A leaf that is only read is kept too, while there are fewer nodes than this.
+pub const CACHED_WITH_LEAVES_MAX: usize = 8;
 
 /// The names that an unfinished removal lists are stored, and removed, in groups of up to this.
 pub const LISTED_GROUP_MAX_NAMES: usize = 64;

@@ -8,4 +8,4 @@ pub use alloc::string::{String, ToString};
 pub use alloc::vec::Vec;
 pub use alloc::{format, vec};
 pub use pavo_decimal::{Digits, parse_integer};
-pub use pavo_store::{Direction, Record};
+pub use pavo_store::{Direction, Draft, Record};

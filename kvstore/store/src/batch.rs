@@ -54,6 +54,12 @@ impl Old {
             hunks_len: record.hunks().len() as u8,
         }
     }
+
+    /// A base keeps its space until it is replaced, so a body that has shrunk by a quarter is written whole.
+    #[inline]
+    pub fn may_be_base_of(self, body_len: usize) -> bool {
+        body_len > INLINE_MAX_BYTES && self.pointer.is_some_and(|base| body_len >= (base.len - base.len / 4) as usize)
+    }
 }
 
 /// Its key, head and body follow one another in [`Batch::bytes`].
@@ -67,6 +73,8 @@ pub(crate) struct Write {
     replaces: Option<u32>,
     /// Replaced by a later write, or overtaken. It is not committed.
     pub is_void: bool,
+    /// Its draft has said whether it can be a patch.
+    pub is_drafted: bool,
     pub form: Form,
     pub hash: KeyHash,
     pub old: Old,
@@ -74,6 +82,7 @@ pub(crate) struct Write {
 }
 
 /// A way to commit a write, as long as its key still holds `old`.
+#[derive(Clone)]
 pub(crate) struct Patch {
     pub write: usize,
     pub old: Old,
@@ -111,7 +120,7 @@ pub(crate) struct Batch {
     /// Its size after it last dropped them.
     kept_bytes: usize,
     pub changes: Vec<(u8, i64)>,
-    /// In the order of their writes. They are found at the commit.
+    /// In the order of their writes. Drafts bring their own, and others are found at the commit.
     pub patches: Vec<Patch>,
     /// Fails rather than waits for space.
     pub is_impatient: bool,
@@ -138,6 +147,10 @@ impl Write {
     #[inline]
     pub fn size(&self) -> usize {
         self.len() + size_of::<Self>()
+    }
+
+    pub fn is_first_of_key(&self) -> bool {
+        self.replaces.is_none()
     }
 
     pub fn is_delete(&self) -> bool {
@@ -181,6 +194,7 @@ impl Batch {
         debug_assert!(self.writes.is_empty() && spare.writes.is_empty());
         swap(&mut self.bytes, &mut spare.bytes);
         swap(&mut self.writes, &mut spare.writes);
+        swap(&mut self.patches, &mut spare.patches);
         if self.changes.is_empty() {
             swap(&mut self.changes, &mut spare.changes);
         }
@@ -192,6 +206,7 @@ impl Batch {
         if self.bytes.capacity() + self.writes.capacity() * size_of::<Write>() <= SPARE_MAX_BYTES {
             self.bytes.clear();
             self.writes.clear();
+            self.patches.clear();
             self.changes.clear();
             self.borrow_buffers(spare);
         }
@@ -303,6 +318,7 @@ impl Batch {
             value: value.map(|_| (head.len() as u8, body.len() as u32)),
             replaces: replaces.map(|number| number as u32),
             is_void: false,
+            is_drafted: false,
             form: Form::Plain,
             hash,
             old,
@@ -324,6 +340,7 @@ impl Batch {
 
     pub fn restore(&mut self, savepoint: Savepoint) {
         self.changes = savepoint.changes;
+        self.patches.retain(|patch| patch.write < savepoint.writes);
         while self.writes.len() > savepoint.writes {
             let write = self.writes.pop().expect("there are more than before");
             let key = write.key(&self.bytes);
@@ -359,6 +376,7 @@ impl Batch {
             self.replaced_bytes
         );
         self.update_index();
+        self.patches.retain(|patch| patch.write < floor);
         let (mut kept, mut end) = (floor, self.writes.get(floor).map_or(self.bytes.len(), |first| first.start));
         // A write that stays takes over the link, from the first of those that it replaces, to one below the floor.
         for number in floor..self.writes.len() {
@@ -376,7 +394,7 @@ impl Batch {
             }
             *self.index.get_mut(write.key(&self.bytes)).expect("every write is indexed") = kept as u32;
             self.bytes.copy_within(write.start..write.start + write.len(), end);
-            self.writes[kept] = Write { start: end, ..write };
+            self.writes[kept] = Write { start: end, is_drafted: false, ..write };
             (kept, end) = (kept + 1, end + write.len());
         }
         self.writes.truncate(kept);

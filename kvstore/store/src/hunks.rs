@@ -7,24 +7,66 @@
 //! The numbers are varints. Hunks apply one after another, so two lists of them are joined by concatenation.
 
 use crate::codec::{Reader, Writer, shared_len};
+use crate::limits::{PATCHED_BODY_MAX_BYTES, VALUE_MAX_BYTES};
 use alloc::vec::Vec;
+use core::ops::Range;
 
+/// The size of a hunk that changes nothing.
+pub(crate) const MIN_BYTES: usize = 3;
 /// A change of up to so many bytes in place, such as a count's, gets a hunk of its own...
 const IN_PLACE_MAX_BYTES: usize = 16;
 /// ...if so many that follow it are as they were.
 const UNCHANGED_MIN_BYTES: usize = 6;
 
-fn put(out: &mut Vec<u8>, offset: usize, removed: usize, inserted: &[u8]) {
+#[inline]
+pub(crate) fn put(out: &mut impl Writer, offset: usize, removed: usize, inserted: &[u8]) {
     out.length(offset);
     out.length(removed);
     out.string(inserted);
+}
+
+/// What [`put`] writes, in a body that can be patched.
+#[inline]
+pub(crate) fn size(offset: usize, removed: usize, inserted: usize) -> usize {
+    const _: () = assert!(PATCHED_BODY_MAX_BYTES + VALUE_MAX_BYTES < 1 << 14, "each number takes two bytes at most");
+    MIN_BYTES + usize::from(offset >= 0x80) + usize::from(removed >= 0x80) + usize::from(inserted >= 0x80) + inserted
 }
 
 fn take<'a>(from: &mut Reader<'a>) -> Option<(usize, usize, &'a [u8])> {
     Some((from.length()?, from.length()?, from.string()?))
 }
 
-fn shared_end_len(a: &[u8], b: &[u8]) -> usize {
+/// Takes a hunk that changes one byte in place, as most changes of a count do. Gives the offset and the byte.
+#[inline]
+fn take_byte(from: &mut Reader<'_>) -> Option<(usize, u8)> {
+    let bytes: &[u8; 5] = from.0.first_chunk()?;
+    // Offsets of one byte and of two come in no order, so a branch on that would often be mispredicted.
+    let is_long = usize::from(bytes[0] >> 7);
+    let high = usize::from(bytes[1]) * is_long;
+    (high < 0x80 && bytes[1 + is_long] == 1 && bytes[2 + is_long] == 1).then(|| {
+        from.0 = &from.0[4 + is_long..];
+        (usize::from(bytes[0] & 0x7f) | high << 7, bytes[3 + is_long])
+    })
+}
+
+/// As `Vec::splice`, but by block moves.
+#[inline]
+pub(crate) fn splice(bytes: &mut Vec<u8>, old: Range<usize>, new: &[u8]) {
+    let len = bytes.len();
+    if old.end == len {
+        bytes.truncate(old.start);
+        return bytes.extend_from_slice(new);
+    } else if old.len() != new.len() {
+        // Any bytes will do to make room.
+        new.get(old.len()..).inspect(|more| bytes.extend_from_slice(more));
+        bytes.copy_within(old.end..len, old.start + new.len());
+        bytes.truncate(len - old.len() + new.len());
+    }
+    bytes[old.start..][..new.len()].copy_from_slice(new);
+}
+
+#[inline]
+pub(crate) fn shared_end_len(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_rchunks::<8>().1.iter().rev().zip(b.as_rchunks::<8>().1.iter().rev());
     let len = 8 * words.take_while(|(a, b)| a == b).count();
     len + a.iter().rev().zip(b.iter().rev()).skip(len).take_while(|(a, b)| a == b).count()
@@ -64,15 +106,15 @@ pub(crate) fn len_after(hunks: &[u8], mut len: usize) -> Option<usize> {
 pub(crate) fn apply(hunks: &[u8], out: &mut Vec<u8>, start: usize) -> Option<()> {
     let mut from = Reader(hunks);
     while !from.0.is_empty() {
-        let (offset, removed, inserted) = take(&mut from)?;
-        let after = (out.len() - start).checked_sub(offset)?.checked_sub(removed)?;
-        let (at, end) = (start + offset, start + offset + inserted.len());
-        if removed != inserted.len() {
-            out.resize(out.len().max(end + after), 0);
-            out.copy_within(at + removed..at + removed + after, end);
-            out.truncate(end + after);
+        let body = &mut out[start..];
+        while let Some((offset, byte)) = take_byte(&mut from) {
+            *body.get_mut(offset)? = byte;
         }
-        out[at..end].copy_from_slice(inserted);
+        if !from.0.is_empty() {
+            let (offset, removed, inserted) = take(&mut from)?;
+            body.len().checked_sub(offset)?.checked_sub(removed)?;
+            splice(out, start + offset..start + offset + removed, inserted);
+        }
     }
     Some(())
 }
@@ -118,7 +160,7 @@ mod tests {
 
     #[test]
     fn hunks_that_do_not_fit_are_refused() {
-        for hunks in [&b"\x05\x00\x00"[..], b"\x02\x03\x00", b"\x00\x00\x02x", b"\x00"] {
+        for hunks in [&b"\x05\x00\x00"[..], b"\x02\x03\x00", b"\x00\x00\x02x", b"\x00", b"\x84\x00\x01\x01x"] {
             assert_eq!((apply(hunks, &mut b"four".to_vec(), 0), len_after(hunks, 4)), (None, None));
         }
     }

@@ -23,6 +23,7 @@
 //! - `version.rs`: L0 and the levels at one time.
 //! - `recent.rs`: which runs a lookup can skip.
 //! - `places.rs`: where keys were lately found.
+//! - `draft.rs`: a body that notes how it is edited.
 //! - `batch.rs`: writes that are not yet committed.
 //! - `log/`: every batch in order, and the bodies too large for a leaf.
 //! - `packing.rs`: compresses bodies.
@@ -58,6 +59,7 @@ pub mod class;
 mod codec;
 mod cursor;
 mod direction;
+mod draft;
 mod engine;
 mod error;
 mod findings;
@@ -98,6 +100,7 @@ pub use body::Held;
 pub use check::{Progress, Report, check};
 pub use cursor::Cursor;
 pub use direction::Direction;
+pub use draft::Draft;
 pub use engine::{GivenUp, Isolated, ScrubStatus, has_tentative_change};
 pub use error::{Error, OpenError};
 pub use log::{Salvage, Stranded};

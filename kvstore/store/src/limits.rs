@@ -29,6 +29,8 @@ pub(crate) const SHORT_KEY_MAX_BYTES: usize = 960;
 pub(crate) const VALUE_MAX_BYTES: usize = 252;
 /// A larger body is always written whole, since a patched one is read whole.
 pub(crate) const PATCHED_BODY_MAX_BYTES: usize = 4096;
+/// Only so many of a batch's first writes take patches from their drafts, since its size does not count those.
+pub(crate) const DRAFTED_MAX_WRITES: usize = 16;
 pub(crate) const FILTER_MAX_BYTES: usize = 256;
 /// With so many runs, a spill goes into the top one whatever that costs.
 pub(crate) const RUNS_MAX: usize = 32;

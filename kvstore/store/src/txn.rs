@@ -6,8 +6,9 @@ use crate::batch::{Batch, Floor, Old, Savepoint, Write};
 use crate::body::Held;
 use crate::cursor::Cursor;
 use crate::direction::Direction;
+use crate::draft::Draft;
 use crate::error::{Error, Result};
-use crate::limits::{BODY_MAX_BYTES, COUNTERS, HEAD_MAX_BYTES, KEY_MAX_BYTES};
+use crate::limits::{BODY_MAX_BYTES, COUNTERS, DRAFTED_MAX_WRITES, HEAD_MAX_BYTES, KEY_MAX_BYTES, VALUE_MAX_BYTES};
 use crate::local::View;
 use crate::log::{self, record::FRAMING_MAX_BYTES, record::NewValue};
 use crate::manifest::Snapshot;
@@ -219,6 +220,19 @@ impl<'s> Txn<'s> {
         Ok(())
     }
 
+    /// The whole of it, with spare room that saves a small insertion from moving it.
+    pub fn body(&self, record: &Record) -> Result<Vec<u8>> {
+        let len = record.body_len();
+        let mut bytes = Vec::with_capacity(len + VALUE_MAX_BYTES);
+        self.read(record, 0..len, &mut bytes).map(|()| bytes)
+    }
+
+    /// Reads the body of a record that this transaction has found under `key`, for [`Self::put_draft`].
+    pub fn draft(&self, key: &[u8], record: &Record) -> Result<Draft> {
+        let (bytes, old) = (self.body(record)?, Old::of(record, key, self.store.geometry));
+        Ok(Draft::of(record, bytes, old, self.store.room_for_hunks(key, record.head(), &old)))
+    }
+
     pub fn prefetch_body(&self, record: &Record) {
         if let Some(pointer) = record.pointer() {
             self.store.prefetch_range(pointer, 0..pointer.body_len());
@@ -236,18 +250,43 @@ impl<'s> Txn<'s> {
 
     #[inline]
     pub fn put(&mut self, key: &[u8], head: &[u8], body: &[u8]) -> Result<()> {
+        self.put_over(key, head, body, None)
+    }
+
+    /// As [`Self::put`], for a key that has no value unless this transaction has written it. It is not looked up.
+    pub fn put_new(&mut self, key: &[u8], head: &[u8], body: &[u8]) -> Result<()> {
+        debug_assert!(self.batch.find(key, self.store.hash(key)).is_some() || !matches!(self.get(key), Ok(Some(_))));
+        let is_certain = self.version().gaps.is_empty();
+        self.put_over(key, head, body, is_certain.then(Old::default))
+    }
+
+    /// As [`Self::put`]. A draft that was read from this key spares the lookup, and the search for a patch.
+    pub fn put_draft(&mut self, key: &[u8], head: &[u8], body: &Draft) -> Result<()> {
+        self.put_over(key, head, body, body.old)?;
+        let number = self.batch.writes.len() - 1;
+        let write = &mut self.batch.writes[number];
+        if body.old.is_some() && write.is_first_of_key() && number < DRAFTED_MAX_WRITES {
+            write.is_drafted = true;
+            body.add_patch(head, number, &mut self.batch.patches);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn put_over(&mut self, key: &[u8], head: &[u8], body: &[u8], old: Option<Old>) -> Result<()> {
         if head.len() > HEAD_MAX_BYTES || body.len() > BODY_MAX_BYTES {
             return Err(Error::ValueTooLong(head.len() + body.len()));
         }
-        self.write(key, Some((head, body))).map(|_| ())
+        self.write(key, Some((head, body)), old).map(|_| ())
     }
 
     /// Says whether the key was there, or is lost.
     pub fn delete(&mut self, key: &[u8]) -> Result<bool> {
-        self.write(key, None)
+        self.write(key, None, None)
     }
 
-    fn write(&mut self, key: &[u8], value: NewValue<'_>) -> Result<bool> {
+    /// `old` is what the store holds for the key, if the caller knows.
+    fn write(&mut self, key: &[u8], value: NewValue<'_>, old: Option<Old>) -> Result<bool> {
         let value_len = value.map_or(0, |(head, body)| head.len() + body.len());
         let room = log::segment_capacity(self.store.geometry) - FRAMING_MAX_BYTES;
         if self.is_fixed {
@@ -259,7 +298,7 @@ impl<'s> Txn<'s> {
         }
         pace(key.len() + value_len)?;
         let known = self.remembered.as_ref().filter(|last| last.key[..last.key_len] == *key);
-        let (hash, known) = known.map_or_else(|| (self.store.hash(key), None), |last| (last.hash, Some(last.old)));
+        let (hash, known) = known.map_or_else(|| (self.store.hash(key), old), |last| (last.hash, Some(last.old)));
         let replaces = self.batch.find(key, hash);
         let size = self.batch.size() - replaces.map_or(0, |number| self.batch.writes[number].size());
         if size + key.len() + value_len > self.store.options.batch_max_bytes {

@@ -13,7 +13,7 @@
 //! Bit 3 says that the body in the log is [patched](crate::patching).
 
 use crate::address::{Geometry, Link, SegmentId};
-use crate::codec::Reader;
+use crate::codec::{Reader, Writer};
 use crate::hunks;
 use crate::limits::{HEAD_MAX_BYTES, INLINE_MAX_BYTES, VALUE_MAX_BYTES};
 use core::num::NonZeroU32;
@@ -184,6 +184,20 @@ impl Record {
         Self::patched_from_parts(head, &[&self.rest()[..POINTER_BYTES], &len.to_le_bytes(), self.hunks(), more])
     }
 
+    /// Makes a value whose body is in the log ready for hunks to be written to its end.
+    #[inline]
+    pub(crate) fn start_patch(&mut self) {
+        self.len += if self.is_patched() { 0 } else { (PATCHED_POINTER_BYTES - POINTER_BYTES) as u8 };
+        self.bytes[0] = LOGGED | PATCHED;
+    }
+
+    /// Follows the hunks. The head is as long as the old one.
+    #[inline]
+    pub(crate) fn finish_patch(&mut self, head: &[u8], body_len: usize) {
+        self.bytes[2..][..head.len()].copy_from_slice(head);
+        self.bytes[2 + head.len() + POINTER_BYTES..][..2].copy_from_slice(&(body_len as u16).to_le_bytes());
+    }
+
     /// Tells this version of a body from others of its key.
     pub(crate) fn check(&self) -> u32 {
         xxhash_rust::xxh3::xxh3_64(self.rest()) as u32
@@ -304,6 +318,21 @@ impl Record {
     #[inline(always)]
     pub fn inline_body(&self) -> Option<&[u8]> {
         (self.bytes[0] & KIND <= INLINE).then(|| self.rest())
+    }
+}
+
+/// The caller sees to it that there is room.
+impl Writer for Record {
+    #[inline]
+    fn u8(&mut self, byte: u8) {
+        self.bytes[usize::from(self.len)] = byte;
+        self.len += 1;
+    }
+
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.bytes[usize::from(self.len)..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len() as u8;
     }
 }
 

@@ -2,22 +2,52 @@
 
 use crate::error::{Error, Result};
 use alloc::vec::Vec;
+use arrayvec::ArrayVec;
 
-pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
+#[inline]
+pub fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
     while number >= 0x80 {
-        out.push(number as u8 | 0x80);
+        out.extend([number as u8 | 0x80]);
         number >>= 7;
     }
-    out.push(number as u8);
+    out.extend([number as u8]);
 }
 
-pub fn put_numbers<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
+pub fn put_numbers<const N: usize>(out: &mut impl Extend<u8>, numbers: [u64; N]) {
     numbers.into_iter().for_each(|number| put_number(out, number));
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_number(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
+}
+
+/// For a buffer on the stack that is sized for all that it may get.
+#[inline]
+pub fn put_slice<const N: usize>(out: &mut ArrayVec<u8, N>, bytes: &[u8]) {
+    out.try_extend_from_slice(bytes).expect("the buffer has room");
+}
+
+/// Room for a key of two parts, which is on the stack unless it is long.
+#[derive(Default)]
+pub struct Joined {
+    short: ArrayVec<u8, 160>,
+    long: Vec<u8>,
+}
+
+impl Joined {
+    #[inline]
+    pub fn of<const N: usize>(&mut self, start: [u8; N], rest: &[u8]) -> &[u8] {
+        self.short.clear();
+        put_slice(&mut self.short, &start);
+        if self.short.try_extend_from_slice(rest).is_ok() { &self.short } else { self.of_long(rest) }
+    }
+
+    #[cold]
+    fn of_long(&mut self, rest: &[u8]) -> &[u8] {
+        self.long = [&self.short, rest].concat();
+        &self.long
+    }
 }
 
 #[cold]
@@ -31,6 +61,10 @@ pub struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     #[inline]
     pub fn number(&mut self) -> Result<u64> {
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*byte).into());
+        }
         let mut number = 0;
         for (index, &byte) in self.0.iter().take(10).enumerate() {
             number |= u64::from(byte & 0x7f) << (7 * index);

@@ -18,7 +18,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use pavo_api::{memory, turn};
 use pavo_store::limits::HEAD_MAX_BYTES;
-use pavo_store::{Direction, Record};
+use pavo_store::{Direction, Draft, Record};
 
 impl Db<'_> {
     #[inline]
@@ -138,6 +138,21 @@ impl Db<'_> {
             Some(id) if old_id != head.id => self.discard(Garbage::Value(id)),
             _ => Ok(()),
         }
+    }
+
+    /// The body of a key that was found, for [`Self::put_draft`].
+    pub fn draft(&mut self, key: &[u8], entry: &Entry) -> Result<Draft> {
+        self.aim(key);
+        Ok(self.txn.draft(&self.scratch.key, &entry.record)?)
+    }
+
+    /// As [`Self::put`], for a key that still holds `old`.
+    pub fn put_draft(&mut self, key: &[u8], old: &Entry, head: Head, body: &Draft) -> Result {
+        if old.id != head.id || head.is_unfinished() || old.head().listing() != head.listing() {
+            return self.put(key, head, body);
+        }
+        self.aim(key);
+        Ok(self.txn.put_draft(&self.scratch.key, head.encode(&mut [0; HEAD_MAX_BYTES]), body)?)
     }
 
     /// Deletes a key, and says whether it was alive.

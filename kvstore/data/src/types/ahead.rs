@@ -18,9 +18,7 @@ fn prefixes(dataset: &Dataset, database: usize, members: &[Member]) -> impl Iter
         if last.is_none_or(|(last, _)| last != key) {
             last = Some((key, dataset.store.peek((&space, key), |head| Head::decode(head).ok()?.id)));
         }
-        let mut prefix = [Tag::Name as u8; _];
-        prefix[..ELEMENT_PREFIX_BYTES].copy_from_slice(&crate::codec::element_prefix(last?.1?));
-        Some((place, prefix))
+        Some((place, Tag::Name.prefix(last?.1?)))
     })
 }
 

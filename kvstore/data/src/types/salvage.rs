@@ -1,7 +1,8 @@
 //! Builds a collection anew from what can still be read of a damaged one.
 
 use super::collection::node::items;
-use super::collection::space::{Records, Space, Tag};
+use super::collection::records::Records;
+use super::collection::space::{Space, Tag};
 use super::collection::tree::Tree;
 use super::collection::{Collection, Summary, replace_once};
 use super::dictionary::{Dictionary, slot_in};
@@ -42,7 +43,7 @@ fn each_item(db: &mut Db, space: &mut Space, node: &[u8], height: u64, visit: Vi
         db.pace()?;
         if height == 0 {
             readable(item.whole_key(db, space, &mut buffer))?.map_or(Ok(()), |key| visit(db, key, item.value()))?;
-        } else if let Some(child) = readable(space.node(db, item.child(), false))? {
+        } else if let Some(child) = readable(space.read_node(db, item.child()))? {
             each_item(db, space, &child, height - 1, visit)?;
         }
     }
@@ -108,9 +109,10 @@ impl Salvage for List {
 
     fn copy_readable(&mut self, db: &mut Db, into: &mut Self) -> Result<Option<String>> {
         let push: Visit = &mut |db, element, _| into.push(db, End::Right, element);
-        each_item(db, &mut self.space, &self.ends[End::Left as usize], 0, push)?;
+        let [left, right] = [End::Left, End::Right].map(|end| self.end(end).to_vec());
+        each_item(db, &mut self.space, &left, 0, push)?;
         self.middle.each_readable(db, &mut self.space, push)?;
-        each_item(db, &mut self.space, &self.ends[End::Right as usize], 0, push).map(|()| None)
+        each_item(db, &mut self.space, &right, 0, push).map(|()| None)
     }
 }
 
@@ -123,7 +125,7 @@ fn rebuild<C: Salvage>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<Salvage
         None if C::IS_ALL_IN_RECORDS => Vec::new(),
         None => return Ok(Salvaged::Nothing),
     };
-    let (mut old, mut outcome) = (C::decode(space, summary, body)?, Salvaged::Nothing);
+    let (mut old, mut outcome) = (C::decode(space, summary, body.into())?, Salvaged::Nothing);
     replace_once(db, key, entry.deadline, |db, new: &mut C| {
         let more = old.copy_readable(db, new)?;
         let lost = summary.len.saturating_sub(new.len());

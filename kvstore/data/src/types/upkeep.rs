@@ -84,5 +84,5 @@ fn save_quietly<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry, collectio
     if entry.head().has_debris() && !head.has_debris() {
         db.txn.delete(&db.keyspace().debris_key(key))?;
     }
-    Ok(db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), &collection.take_body())?)
+    Ok(db.txn.put(&db.keyspace().key(key), head.encode(&mut [0; HEAD_MAX_BYTES]), collection.body())?)
 }

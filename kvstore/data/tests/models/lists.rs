@@ -22,7 +22,7 @@ impl Model for List {
         let pivot = rng.choice(&self.0).unwrap_or(&element).clone();
         let selected = Vec::from_iter(places.iter().map(|&place| self.0[place].clone()));
         let mut items = Vec::new();
-        match rng.u8(..20) {
+        match rng.u8(..24) {
             0..8 => {
                 let elements = names(rng);
                 elements.iter().for_each(|element| self.push(end, element.clone()));
@@ -59,6 +59,19 @@ impl Model for List {
             17 => {
                 assert_eq!(list::trim(db, KEY, start, stop)?.left, selected.len() as u64);
                 self.0 = selected;
+            }
+            // Enough for several leaves to pass through an end, and at times for a level to come or go.
+            18..20 => {
+                for _ in 0..rng.usize(..200) {
+                    let element = vec![rng.u8(..); rng.usize(..140)];
+                    list::push(db, KEY, end, [&element[..]].into_iter(), true)?;
+                    self.push(end, element);
+                }
+            }
+            20..22 => {
+                for _ in 0..rng.usize(..400) {
+                    assert_eq!(list::pop(db, KEY, end)?.map(|it| it.0), self.pop(end));
+                }
             }
             _ => {
                 list::range(db, KEY, start, stop, &mut items)?;

@@ -25,6 +25,21 @@ fn range(db: &mut Db, span: Span) -> Result<Vec<Scored>> {
     sorted_set::range(db, KEY, Query { span, reverse: false, skip: 0, most: u64::MAX }, &mut items).map(|()| items)
 }
 
+fn compare_limited_range(db: &mut Db, rng: &mut Rng, ordered: &[Scored]) -> Result {
+    let min = f64::from(rng.i8(-44..40)) / 4.0;
+    let (max, [has_min, has_max, reverse]) = (min + f64::from(rng.i8(-1..8)) / 4.0, [(); 3].map(|()| rng.bool()));
+    let is_inside = |score| (min < score || has_min && min == score) && (score < max || has_max && score == max);
+    let mut inside = Vec::from_iter(ordered.iter().filter(|item| is_inside(item.1)).cloned());
+    if reverse {
+        inside.reverse();
+    }
+    let [skip, most] = [(); 2].map(|()| if rng.u8(..12) == 0 { usize::MAX } else { rng.usize(..inside.len() + 3) });
+    let (span, mut items) = (Span::Bounds(Bound::Score(min, has_min), Bound::Score(max, has_max)), Vec::new());
+    sorted_set::range(db, KEY, Query { span, reverse, skip: skip as u64, most: most as u64 }, &mut items)?;
+    assert_eq!(items, Vec::from_iter(inside.into_iter().skip(skip).take(most)));
+    Ok(())
+}
+
 impl Model for SortedSet {
     fn step(&mut self, db: &mut Db, rng: &mut Rng) -> Result {
         let (members, ordered) = (names(rng), self.in_order());
@@ -36,7 +51,7 @@ impl Model for SortedSet {
             let within = ordered.iter().filter(|item| scores[0] < item.1 && item.1 <= scores[1]);
             (Span::Bounds(Bound::Score(scores[0], false), Bound::Score(scores[1], true)), within.cloned().collect())
         };
-        match rng.u8(..12) {
+        match rng.u8(..14) {
             0..6 => {
                 let (options, before) = (Adding { only_greater: rng.bool(), ..Adding::default() }, self.0.len());
                 for (member, &score) in members.iter().zip(&scores) {
@@ -70,6 +85,7 @@ impl Model for SortedSet {
                     rank.map(|rank| rank as u64)
                 );
             }
+            10..12 => (0..20).try_for_each(|_| compare_limited_range(db, rng, &ordered))?,
             _ => assert_eq!((sorted_set::count(db, KEY, span)?, range(db, span)?), (selected.len() as u64, selected)),
         }
         Ok(())

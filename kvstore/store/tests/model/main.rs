@@ -8,6 +8,7 @@ mod cases;
 mod common;
 mod damaged_levels;
 mod damaged_log;
+mod drafts;
 mod history;
 mod patches;
 mod workload;

@@ -11,7 +11,6 @@ use super::removal::Step;
 use super::space::{Space, Tag};
 use crate::codec::fields::damaged;
 use crate::prelude::*;
-use alloc::rc::Rc;
 
 pub fn push(db: &mut Db, space: &mut Space, height: u64, items: &[u8]) -> Result {
     if items.is_empty() {
@@ -30,11 +29,11 @@ fn pop_leaf(db: &mut Db, space: &mut Space) -> Result<Vec<u8>> {
             space.prefetch(db, Tag::Node, items(&node).map(|(_, branch)| branch.child().to_be_bytes()));
         }
         let first = Item::at(&node, 0).ok_or_else(damaged)?;
-        let (child, _) = space.take_node(db, first.child())?;
+        let child = space.take_node(db, first.child())?;
         space.delete_node(db, first.child())?;
         first.release(db, space)?;
         push(db, space, height, &node[first.0.len()..])?;
-        node = Rc::unwrap_or_clone(child);
+        node = child.to_vec();
     }
     Ok(node)
 }

@@ -1,16 +1,20 @@
 //! What lists, hashes, sets, sorted sets and streams share: a metadata record, and the records under its id.
 
+mod change;
 pub(super) mod debris;
 pub(super) mod node;
+pub(super) mod records;
 pub(super) mod removal;
 pub(super) mod space;
 pub(super) mod tree;
 pub(super) mod walk;
 
 use super::upkeep;
-use crate::codec::fields::{Fields, damaged, put_numbers};
+use crate::codec::fields::{Fields, damaged, put_numbers, put_slice};
 use crate::codec::{HAS_DEBRIS, HAS_DUE, NEED_SHIFT, UNFINISHED};
 use crate::prelude::*;
+use arrayvec::ArrayVec;
+use pavo_store::limits::HEAD_MAX_BYTES;
 use removal::{Choice, Step};
 use space::{Space, Tag};
 pub use walk::Walk;
@@ -71,15 +75,15 @@ impl Summary {
         Ok((Self { len, expanded, indexed, is_mixed, due: head.due(), need: head.need() }, space, owed))
     }
 
-    pub(super) fn encode(self, next_number: u64, &Space { owed, debris, .. }: &Space) -> Vec<u8> {
-        let mut extra = Vec::with_capacity(24);
+    pub(super) fn encode(self, next_number: u64, &Space { owed, debris, .. }: &Space) -> ArrayVec<u8, HEAD_MAX_BYTES> {
+        let mut extra = ArrayVec::new();
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let form = flag(self.expanded, EXPANDED) | flag(self.indexed, INDEXED) | flag(self.is_mixed, MIXED);
         let state = flag(owed > 0, UNFINISHED) | flag(debris > 0, HAS_DEBRIS) | flag(self.due.is_some(), HAS_DUE);
         // The top flag is also the bit that says that a number goes on, so the first byte has them all.
         put_numbers(&mut extra, [(form | state | (self.need as u8) << NEED_SHIFT).into(), self.len, next_number]);
         [owed, debris].into_iter().filter(|&count| count > 0).for_each(|count| put_numbers(&mut extra, [count]));
-        extra.extend(self.due.into_iter().flat_map(i64::to_le_bytes));
+        self.due.inspect(|due| put_slice(&mut extra, &due.to_le_bytes()));
         extra
     }
 }
@@ -90,9 +94,10 @@ pub trait Collection: Sized {
     const NAME_TAG: Tag = Tag::Name;
 
     /// An empty `body` with a default summary is a new collection.
-    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self>;
+    fn decode(space: Space, summary: Summary, body: Draft) -> Result<Self>;
 
-    fn take_body(&mut self) -> Vec<u8>;
+    /// That of the metadata record, brought up to date.
+    fn body(&mut self) -> &Draft;
 
     fn summary(&self) -> Summary;
 
@@ -123,13 +128,21 @@ pub trait Collection: Sized {
 }
 
 pub fn empty<C: Collection>() -> Result<C> {
-    C::decode(Space::new(None, 0, 0), Summary::default(), Vec::new())
+    C::decode(Space::new(None, 0, 0), Summary::default(), Draft::default())
 }
 
 pub(super) fn decode<C: Collection>(db: &mut Db, entry: Option<&Entry>) -> Result<C> {
     let Some(entry) = entry else { return empty() };
     let (summary, space, _) = Summary::decode(entry)?;
-    C::decode(space, summary, db.body(&entry.record)?)
+    let body = if entry.record.body_len() == 0 { Draft::default() } else { db.txn.body(&entry.record)?.into() };
+    C::decode(space, summary, body)
+}
+
+/// As [`decode`], for an edit.
+fn draft<C: Collection>(db: &mut Db, key: &[u8], entry: Option<&Entry>) -> Result<C> {
+    let Some(entry) = entry else { return empty() };
+    let (summary, space, _) = Summary::decode(entry)?;
+    C::decode(space, summary, db.draft(key, entry)?)
 }
 
 /// Opens a collection for reading. A missing key gives an empty one.
@@ -220,7 +233,7 @@ pub fn replace_once<C: Collection>(
 ) -> Result {
     let mut collection: C = empty()?;
     collection.space().start_writing(db, true)?;
-    let result = fill(db, &mut collection).and_then(|()| save(db, key, deadline, &mut collection));
+    let result = fill(db, &mut collection).and_then(|()| save(db, key, None, deadline, &mut collection));
     db.rebuild = None;
     result
 }
@@ -252,9 +265,9 @@ pub(super) fn rewrite<C: Collection>(
         if collection.space().debris > 0 {
             make_way(db, collection, before)?;
         }
-        save(db, key, deadline, collection)
+        save(db, key, entry, deadline, collection)
     };
-    let mut collection: C = decode(db, entry)?;
+    let mut collection: C = draft(db, key, entry)?;
     let result = attempt(db, &mut collection, false);
     if result.is_ok() || !collection.space().has_outgrown_batch() {
         return result;
@@ -278,14 +291,25 @@ fn make_way<C: Collection>(db: &mut Db, collection: &mut C, len_before: u64) -> 
     collection.reclaim(db, step)
 }
 
-fn save<C: Collection>(db: &mut Db, key: &[u8], deadline: Option<i64>, collection: &mut C) -> Result {
+/// `old` is what the collection was read from.
+fn save<C: Collection>(
+    db: &mut Db,
+    key: &[u8],
+    old: Option<&Entry>,
+    deadline: Option<i64>,
+    collection: &mut C,
+) -> Result {
     if !collection.is_kept() {
         return if collection.space().changed { db.remove(key).map(drop) } else { Ok(()) };
     }
     let (id, next_number) = collection.space().finish_writing(db)?;
     if collection.space().changed {
         let extra = collection.summary().encode(next_number, collection.space());
-        db.put(key, Head { kind: C::KIND, deadline, id, lead: 0, extra: &extra }, &collection.take_body())?;
+        let head = Head { kind: C::KIND, deadline, id, lead: 0, extra: &extra };
+        match old {
+            Some(old) => db.put_draft(key, old, head, collection.body())?,
+            None => db.put(key, head, collection.body())?,
+        }
     }
     Ok(())
 }

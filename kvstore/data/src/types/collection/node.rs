@@ -3,19 +3,65 @@
 //! ```text
 //! item     key length (1) | long flag (1 bit), value length (7 bits) | key | value
 //! long     the key field is: a prefix of the key | the key's length (4) | the number of its chunks (8)
-//! branch   the value is: the child's number (8) | how many items are under it (4)
+//! branch   the value is: the child's number (1 to 8) | how many items are under it (4)
 //! ```
 //!
 //! Numbers are little-endian. A branch's key is a lower bound for its child, but the first one is never compared.
 
 use super::space::{Blob, Space};
+use crate::codec::fields::put_slice;
 use crate::limits::{INLINE_KEY_MAX_BYTES, NODE_MAX_BYTES};
 use crate::prelude::*;
+use arrayvec::ArrayVec;
 use core::cmp::Ordering;
-use core::ops::Range;
+use core::ops::{Deref, Range};
 
 const LONG: u8 = 0x80;
 const BLOB_BYTES: usize = 12;
+
+const COUNT_BYTES: usize = 4;
+const ITEM_MAX_BYTES: usize = 2 + INLINE_KEY_MAX_BYTES + LONG as usize - 1;
+
+/// A node's items. A root's are the end of its owner's body, which is edited in place.
+#[derive(Clone, Default)]
+pub struct Node {
+    pub(super) body: Draft,
+    pub(super) start: usize,
+    pub(super) is_changed: bool,
+}
+
+impl Deref for Node {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.body[self.start..]
+    }
+}
+
+impl Node {
+    /// One that has no record yet.
+    pub fn new(items: &[u8]) -> Self {
+        Self { body: items.to_vec().into(), start: 0, is_changed: true }
+    }
+
+    #[inline]
+    pub fn splice(&mut self, old: Range<usize>, new: &[u8]) {
+        self.body.splice(self.start + old.start..self.start + old.end, new);
+        self.is_changed = true;
+    }
+
+    pub fn replace(&mut self, items: &[u8]) {
+        self.splice(0..self.len(), items);
+    }
+
+    /// For the branch that ends at this offset.
+    pub fn set_count(&mut self, end: usize, count: u64) {
+        self.splice(end - COUNT_BYTES..end, &(count as u32).to_le_bytes());
+    }
+}
+
+pub type NewItem = ArrayVec<u8, ITEM_MAX_BYTES>;
 
 /// One item's bytes.
 #[derive(Clone, Copy)]
@@ -89,7 +135,7 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn child(self) -> u64 {
-        little_endian::<8>(self.value())
+        self.value().iter().rev().skip(COUNT_BYTES).fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 
     #[inline]
@@ -98,8 +144,11 @@ impl<'a> Item<'a> {
     }
 
     /// This item's key, which it goes on owning, with another value.
-    pub fn with_value(self, value: &[u8]) -> Vec<u8> {
-        [&[self.0[0], self.0[1] & LONG | value.len() as u8], self.key_field(), value].concat()
+    pub fn with_value(self, value: &[u8]) -> NewItem {
+        let mut item = NewItem::from_iter([self.0[0], self.0[1] & LONG | value.len() as u8]);
+        put_slice(&mut item, self.key_field());
+        put_slice(&mut item, value);
+        item
     }
 }
 
@@ -113,34 +162,38 @@ fn little_endian<const N: usize>(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(wide)
 }
 
-/// Appends an item. Of a long key, the node keeps `prefix_len` bytes.
-pub fn append(
+/// Makes an item in `out`, which is empty. Of a long key, the node keeps `prefix_len` bytes.
+pub fn encode(
     db: &mut Db,
     space: &mut Space,
-    out: &mut Vec<u8>,
+    out: &mut NewItem,
     key: &[u8],
     prefix_len: usize,
     value: &[u8],
 ) -> Result {
     debug_assert!(value.len() < usize::from(LONG));
     if key.len() <= INLINE_KEY_MAX_BYTES {
-        out.reserve(2 + key.len() + value.len());
-        out.extend([key.len() as u8, value.len() as u8]);
-        out.extend_from_slice(key);
+        put_slice(out, &[key.len() as u8, value.len() as u8]);
+        put_slice(out, key);
     } else {
         let len = u32::try_from(key.len()).map_err(|_| "ERR an element must be smaller than 4 GiB")?;
         let number = space.write_blob(db, key)?.number;
-        out.extend([(prefix_len + BLOB_BYTES) as u8, LONG | value.len() as u8]);
-        out.extend_from_slice(&key[..prefix_len]);
-        out.extend(len.to_le_bytes());
-        out.extend(number.to_le_bytes());
+        put_slice(out, &[(prefix_len + BLOB_BYTES) as u8, LONG | value.len() as u8]);
+        put_slice(out, &key[..prefix_len]);
+        put_slice(out, &len.to_le_bytes());
+        put_slice(out, &number.to_le_bytes());
     }
-    out.extend_from_slice(value);
+    if !value.is_empty() {
+        put_slice(out, value);
+    }
     Ok(())
 }
 
-pub fn branch_value(child: u64, count: u64) -> [u8; 12] {
-    *(u128::from(count) << 64 | u128::from(child)).to_le_bytes().first_chunk().expect("12 of 16 bytes")
+pub fn branch_value(child: u64, count: u64) -> ArrayVec<u8, 12> {
+    let mut value = ArrayVec::new();
+    put_slice(&mut value, &child.to_le_bytes()[..=(child | 1).ilog2() as usize / 8]);
+    put_slice(&mut value, &(count as u32).to_le_bytes());
+    value
 }
 
 /// Each item with its offset.
@@ -164,29 +217,64 @@ pub fn count_under(node: &[u8], is_leaf: bool) -> u64 {
     items(node).map(|(_, item)| if is_leaf { 1 } else { item.count() }).sum()
 }
 
-/// As `Vec::splice`, but by block moves.
-pub fn splice(node: &mut Vec<u8>, old: Range<usize>, new: &[u8]) {
-    let (old_len, new_len) = (node.len(), node.len() - old.len() + new.len());
-    node.resize(old_len.max(new_len), 0);
-    node.copy_within(old.end..old_len, old.start + new.len());
-    node[old.start..][..new.len()].copy_from_slice(new);
-    node.truncate(new_len);
+/// Where a key falls in an ordered node: before the first item that is not below it.
+#[derive(Clone, Copy, Default)]
+pub struct Spot {
+    pub offset: usize,
+    /// Whether the item there has the key.
+    pub found: bool,
+    /// Of the items before it: the offset of the last, how many they are, and if they are branches all that they count.
+    pub previous: usize,
+    pub index: u64,
+    pub counted: u64,
 }
 
-/// Binary search of an ordered node, past its first `skip` items. Gives the index of the first item that is not
-/// below `key`, and whether it is equal.
-pub fn search(db: &mut Db, space: &mut Space, node: &[u8], skip: usize, key: &[u8]) -> Result<(usize, bool)> {
-    // The smallest item of an ordered node has an eight-byte key.
-    let mut offsets = [0; NODE_MAX_BYTES / 10 + 1];
-    let count = offsets.iter_mut().zip(items(node)).map(|(place, (offset, _))| *place = offset as u16).count();
-    let (mut low, mut high) = (skip, count);
+impl Spot {
+    #[inline]
+    fn pass(&mut self, item: Item) {
+        (self.previous, self.offset) = (self.offset, self.offset + item.0.len());
+        (self.index, self.counted) = (self.index + 1, self.counted + item.count());
+    }
+}
+
+/// Passes items by the first eight bytes of their keys, and looks closer only where those tie.
+pub fn search(db: &mut Db, space: &mut Space, node: &[u8], is_leaf: bool, key: &[u8]) -> Result<Spot> {
+    let (mut spot, wanted) = (Spot::default(), key.first_chunk().copied().map_or(0, u64::from_be_bytes));
+    if !is_leaf && let Some(first) = Item::at(node, 0) {
+        spot.pass(first);
+    }
+    // What follows a shorter key can only make it seem greater.
+    while let Some(&[key_len, value_len, ref start @ ..]) = node[spot.offset..].first_chunk::<10>()
+        && u64::from_be_bytes(*start) < wanted
+        && let Some(item) = node[spot.offset..].get(..2 + usize::from(key_len) + usize::from(value_len & !LONG))
+    {
+        spot.pass(Item(item));
+    }
+    match Item::at(node, spot.offset).map_or(Ok(Ordering::Greater), |item| item.compare(db, space, key))? {
+        Ordering::Less => {
+            let rest = &node[spot.offset..];
+            let (index, found) = bisect(db, space, rest, key)?;
+            items(rest).take(index).for_each(|(_, item)| spot.pass(item));
+            Ok(Spot { found, ..spot })
+        }
+        order => Ok(Spot { found: order.is_eq(), ..spot }),
+    }
+}
+
+/// For items whose first is below `key`. Gives the index of the first that is not, and whether it is equal.
+fn bisect(db: &mut Db, space: &mut Space, node: &[u8], key: &[u8]) -> Result<(usize, bool)> {
+    // The smallest item of an ordered node is a branch with one byte each for its key and its child.
+    let offsets = items(node).map(|(offset, _)| offset as u16).take(NODE_MAX_BYTES / 8);
+    let offsets: ArrayVec<u16, { NODE_MAX_BYTES / 8 }> = offsets.collect();
+    // Few items tie as a rule, so the first look is at the next.
+    let (mut low, mut middle, mut high) = (1, 1, offsets.len());
     while low < high {
-        let middle = low.midpoint(high);
         match Item::at(node, offsets[middle].into()).unwrap_or(NO_KEY).compare(db, space, key)? {
             Ordering::Less => low = middle + 1,
             Ordering::Equal => return Ok((middle, true)),
             Ordering::Greater => high = middle,
         }
+        middle = low.midpoint(high);
     }
     Ok((low, false))
 }

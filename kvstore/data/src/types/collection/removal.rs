@@ -16,9 +16,10 @@
 use super::space::{Space, Tag};
 use super::{Collection, Names, Removed, each_name, edit, keep};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
-use crate::limits::{LISTED_GROUP_MAX_BYTES, LISTED_GROUP_MAX_NAMES};
+use crate::limits::{LISTED_GROUP_MAX_BYTES, LISTED_GROUP_MAX_NAMES, UNCUT_MAX_ELEMENTS};
 use crate::prelude::*;
 use alloc::collections::BTreeSet;
+use core::ops::Range;
 use pavo_api::turn;
 
 /// Which elements go. It changes as they do.
@@ -40,6 +41,31 @@ pub trait Named: Collection {
 
     /// Says whether the name was there.
     fn remove_name(&mut self, db: &mut Db, name: &[u8]) -> Result<bool>;
+}
+
+/// A collection whose elements have ranks.
+pub trait Ranked: Collection {
+    /// Removes one or more from the start of some ranks, and says how many.
+    fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64>;
+
+    /// Makes debris of the elements at some ranks. The collection has an id.
+    fn cut(&mut self, db: &mut Db, ranks: Range<u64>) -> Result;
+
+    /// Removes the elements at any number of ranks. If that is all, the collection is then good only for saving.
+    fn remove_ranks(&mut self, db: &mut Db, mut ranks: Range<u64>) -> Result {
+        let (count, step) = (ranks.end - ranks.start, Step::start(db, self.space()));
+        if count == 0 || count == self.len() && self.abandon() {
+            return Ok(());
+        }
+        while !ranks.is_empty() {
+            if self.space().has_id() && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, self.space())) {
+                return self.cut(db, ranks);
+            }
+            db.pace()?;
+            ranks.end -= self.remove_run(db, ranks.clone())?;
+        }
+        Ok(())
+    }
 }
 
 /// The size of the batch at which a step ends.

@@ -8,13 +8,17 @@
 //!
 //! The head's numbers are LEB128. Nodes, chunks and whatever else needs a name take numbers from one counter, so no number is used twice.
 
+use super::node::Node;
 use super::prepare;
-use crate::codec::fields::{Fields, damaged, put_number, put_numbers};
-use crate::limits::{CACHED_NODES_MAX, ELEMENT_CHUNK_BYTES, NAME_MAX_BYTES, NODE_MAX_BYTES, PREFETCH_MAX_RECORDS};
+use crate::codec::fields::{Fields, Joined, damaged, put_number, put_numbers};
+use crate::codec::{ELEMENT_PREFIX_BYTES, element_prefix};
+use crate::limits::{
+    CACHED_NODES_MAX, CACHED_WITH_LEAVES_MAX, ELEMENT_CHUNK_BYTES, NAME_MAX_BYTES, NODE_MAX_BYTES, PREFETCH_MAX_RECORDS,
+};
 use crate::prelude::*;
-use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::Rc;
-use pavo_store::{Cursor, Txn};
+use arrayvec::ArrayVec;
+use pavo_store::Txn;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -30,6 +34,25 @@ pub enum Tag {
     Slot = b's',
     Debris = b't',
     Run = b'u',
+}
+
+impl Tag {
+    /// How the keys of a value's records with this tag start.
+    #[inline]
+    pub fn prefix(self, id: u64) -> [u8; ELEMENT_PREFIX_BYTES + 1] {
+        let mut prefix = [self as u8; ELEMENT_PREFIX_BYTES + 1];
+        prefix[..ELEMENT_PREFIX_BYTES].copy_from_slice(&element_prefix(id));
+        prefix
+    }
+}
+
+/// A body that is to be written, and what is known of the record that it replaces.
+#[derive(Clone, Copy)]
+enum Body<'a> {
+    Any(&'a [u8]),
+    /// There is none, unless this batch has written it.
+    New(&'a [u8]),
+    Edited(&'a Draft),
 }
 
 /// A value that is kept in chunks.
@@ -58,7 +81,8 @@ pub struct Stored {
 }
 
 impl Stored {
-    fn decode(record: Record) -> Result<Self> {
+    #[inline]
+    pub(super) fn decode(record: Record) -> Result<Self> {
         let mut head = Fields(record.head());
         let ordinal = head.number()?;
         let mut more = || (!head.0.is_empty()).then(|| head.number()).transpose();
@@ -69,8 +93,8 @@ impl Stored {
         Ok(Self { ordinal, deadline: deadline.map(u64::cast_signed), blob, record })
     }
 
-    fn head(ordinal: u64, blob: Option<Blob>, deadline: Option<i64>) -> Vec<u8> {
-        let mut head = Vec::with_capacity(32);
+    fn head(ordinal: u64, blob: Option<Blob>, deadline: Option<i64>) -> ArrayVec<u8, 40> {
+        let mut head = ArrayVec::new();
         put_number(&mut head, ordinal);
         blob.inspect(|blob| put_numbers(&mut head, [blob.len, blob.number]));
         deadline.inspect(|deadline| put_number(&mut head, deadline.cast_unsigned()));
@@ -84,9 +108,11 @@ impl Stored {
 
 pub struct Space {
     /// A collection gets its id when it first needs a record beside its metadata.
-    id: Option<u64>,
+    pub(super) id: Option<u64>,
     id_is_stored: bool,
     next_number: u64,
+    /// What that was when the collection was opened.
+    stored_number: u64,
     /// Whether the metadata record must be written.
     pub changed: bool,
     /// How many elements this edit has left to a later step of a removal.
@@ -94,31 +120,36 @@ pub struct Space {
     /// How much debris there is, in a unit that depends on the type.
     pub debris: u64,
     /// Whether the records are in [`Db::rebuild`] rather than in the batch itself.
-    is_staged: bool,
+    pub(super) is_staged: bool,
+    /// Whether nodes are read as drafts, for an edit within the batch.
+    is_drafting: bool,
     batch_limit_bytes: usize,
     outgrown: bool,
     /// A write to a staged value may commit its batch, which ends that batch's cursors.
-    staged_writes: u64,
-    /// Each with whether it has changed.
-    nodes: BTreeMap<u64, (Rc<Vec<u8>>, bool)>,
+    pub(super) staged_writes: u64,
+    /// In the order of their numbers. One that has been taken out leaves its place.
+    nodes: Vec<(u64, Option<Rc<Node>>)>,
     /// For a long key that is read only to be compared.
     pub scratch: Vec<u8>,
 }
 
 impl Space {
+    #[inline]
     pub fn new(id: Option<u64>, next_number: u64, debris: u64) -> Self {
         Self {
             id,
             id_is_stored: id.is_some(),
             next_number,
+            stored_number: next_number,
             changed: false,
             owed: 0,
             debris,
             is_staged: false,
+            is_drafting: false,
             batch_limit_bytes: usize::MAX,
             outgrown: false,
             staged_writes: 0,
-            nodes: BTreeMap::new(),
+            nodes: Vec::new(),
             scratch: Vec::new(),
         }
     }
@@ -150,7 +181,7 @@ impl Space {
     pub fn start_writing(&mut self, db: &mut Db, is_staged: bool) -> Result {
         if !is_staged {
             let room = db.store().batch_max_bytes().saturating_sub(db.txn.bytes());
-            self.batch_limit_bytes = db.txn.bytes() + room / 4 * 3;
+            (self.batch_limit_bytes, self.is_drafting) = (db.txn.bytes() + room / 4 * 3, true);
             return Ok(());
         }
         let mut staged = db.stage()?;
@@ -171,7 +202,9 @@ impl Space {
 
     /// Gives the id and the next number, for the metadata record.
     pub fn finish_writing(&mut self, db: &mut Db) -> Result<(Option<u64>, u64)> {
-        self.flush_nodes(db)?;
+        if !self.nodes.is_empty() {
+            self.flush_nodes(db)?;
+        }
         if let Some(staged) = db.rebuild.take_if(|_| self.is_staged) {
             db.publish(*staged)?;
         }
@@ -179,7 +212,7 @@ impl Space {
     }
 
     #[inline]
-    fn txn<'c, 's>(&self, db: &'c mut Db<'s>) -> Result<&'c mut Txn<'s>> {
+    pub(super) fn txn<'c, 's>(&self, db: &'c mut Db<'s>) -> Result<&'c mut Txn<'s>> {
         match &mut db.rebuild {
             Some(staged) if self.is_staged => staged.txn(),
             _ => Ok(&mut db.txn),
@@ -202,28 +235,43 @@ impl Space {
         self.next_number
     }
 
-    fn key(&self, tag: Tag, rest: &[u8]) -> Option<Vec<u8>> {
+    #[inline]
+    fn key<'k>(&self, room: &'k mut Joined, tag: Tag, rest: &[u8]) -> Option<&'k [u8]> {
         // A consumer's name has its group's number before it.
-        self.id.filter(|_| rest.len() <= NAME_MAX_BYTES + 8).map(|id| element_key(id, &[&[tag as u8], rest]))
+        self.id.filter(|_| rest.len() <= NAME_MAX_BYTES + 8).map(|id| room.of(tag.prefix(id), rest))
     }
 
+    #[inline]
     fn get(&self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<Option<Record>> {
-        let Some(key) = self.key(tag, rest) else { return Ok(None) };
-        Ok(self.txn(db)?.get(&key)?)
+        let room = &mut Joined::default();
+        let Some(key) = self.key(room, tag, rest) else { return Ok(None) };
+        Ok(self.txn(db)?.get(key)?)
     }
 
-    fn put(&mut self, db: &mut Db, tag: Tag, rest: &[u8], head: &[u8], body: &[u8]) -> Result {
+    fn put(&mut self, db: &mut Db, tag: Tag, rest: &[u8], head: &[u8], body: Body) -> Result {
         self.changed |= self.id.is_none();
-        let key = element_key(*self.id.get_or_insert_with(|| db.new_id()), &[&[tag as u8], rest]);
-        self.before_write(db, key.len() + body.len())?;
-        Ok(self.txn(db)?.put(&key, head, body)?)
+        let room = &mut Joined::default();
+        let key = room.of(tag.prefix(*self.id.get_or_insert_with(|| db.new_id())), rest);
+        let bytes = match body {
+            Body::Any(bytes) | Body::New(bytes) => bytes,
+            Body::Edited(draft) => draft,
+        };
+        self.before_write(db, key.len() + bytes.len())?;
+        let txn = self.txn(db)?;
+        Ok(match body {
+            // It goes through many batches.
+            _ if self.is_staged => txn.put(key, head, bytes),
+            Body::Edited(draft) => txn.put_draft(key, head, draft),
+            Body::Any(_) if self.id_is_stored => txn.put(key, head, bytes),
+            _ => txn.put_new(key, head, bytes),
+        }?)
     }
 
     /// Deletes a record that has no chunks.
     pub fn delete(&mut self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result {
-        if let Some(key) = self.key(tag, rest) {
+        if let Some(key) = self.key(&mut Joined::default(), tag, rest) {
             self.before_write(db, key.len())?;
-            self.txn(db)?.delete(&key)?;
+            self.txn(db)?.delete(key)?;
         }
         Ok(())
     }
@@ -235,7 +283,8 @@ impl Space {
     /// Brings in some of the records that are about to be read, side by side.
     pub fn prefetch(&self, db: &mut Db, tag: Tag, rests: impl Iterator<Item = impl AsRef<[u8]>>) {
         if self.has_id() && rests.size_hint().1.is_none_or(|most| most > 1) && db.store().wants_prefetch() {
-            let keys: Vec<_> = rests.take(PREFETCH_MAX_RECORDS).filter_map(|it| self.key(tag, it.as_ref())).collect();
+            let key = |rest: &[u8]| self.key(&mut Joined::default(), tag, rest).map(<[u8]>::to_vec);
+            let keys: Vec<_> = rests.take(PREFETCH_MAX_RECORDS).filter_map(|rest| key(rest.as_ref())).collect();
             db.store().prefetch(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>(), true);
         }
     }
@@ -273,6 +322,14 @@ impl Space {
         self.write_until(db, (tag, rest), ordinal, value, None)
     }
 
+    /// As [`Self::write`], where there is certainly no record.
+    pub fn add(&mut self, db: &mut Db, tag: Tag, rest: &[u8], ordinal: u64, value: &[u8]) -> Result {
+        if value.len() > ELEMENT_CHUNK_BYTES {
+            return self.write(db, tag, rest, ordinal, value);
+        }
+        self.put(db, tag, rest, &Stored::head(ordinal, None, None), Body::New(value))
+    }
+
     /// As [`Self::write`], with a deadline that is only kept.
     pub fn write_until(
         &mut self,
@@ -283,7 +340,13 @@ impl Space {
         deadline: Option<i64>,
     ) -> Result {
         let blob = (value.len() > ELEMENT_CHUNK_BYTES).then(|| self.write_blob(db, value)).transpose()?;
-        self.put(db, tag, rest, &Stored::head(ordinal, blob, deadline), if blob.is_some() { &[] } else { value })
+        self.put(
+            db,
+            tag,
+            rest,
+            &Stored::head(ordinal, blob, deadline),
+            Body::Any(if blob.is_some() { &[] } else { value }),
+        )
     }
 
     /// Gives a record another deadline, and leaves its chunks as they are.
@@ -296,7 +359,7 @@ impl Space {
     ) -> Result {
         let mut body = Vec::new();
         self.append_body(db, &stored.record, &mut body)?;
-        self.put(db, tag, rest, &Stored::head(stored.ordinal, stored.blob, deadline), &body)
+        self.put(db, tag, rest, &Stored::head(stored.ordinal, stored.blob, deadline), Body::Any(&body))
     }
 
     /// Deletes a record's chunks.
@@ -321,7 +384,7 @@ impl Space {
     pub fn write_blob(&mut self, db: &mut Db, value: &[u8]) -> Result<Blob> {
         let blob = Blob { len: value.len() as u64, number: self.new_number(db) };
         for (rest, chunk) in blob.chunks().zip(value.chunks(ELEMENT_CHUNK_BYTES)) {
-            self.put(db, Tag::Chunk, &rest, &[], chunk)?;
+            self.put(db, Tag::Chunk, &rest, &[], Body::New(chunk))?;
         }
         Ok(blob)
     }
@@ -346,133 +409,73 @@ impl Space {
         blob.chunks().try_for_each(|rest| self.delete(db, Tag::Chunk, &rest))
     }
 
-    pub fn node(&mut self, db: &mut Db, number: u64, keep: bool) -> Result<Rc<Vec<u8>>> {
-        if let Some((node, _)) = self.nodes.get(&number) {
-            return Ok(node.clone());
+    /// Reads a node as its record has it.
+    pub fn read_node(&self, db: &mut Db, number: u64) -> Result<Rc<Node>> {
+        let room = &mut Joined::default();
+        let (key, txn) = (self.key(room, Tag::Node, &number.to_be_bytes()).ok_or_else(damaged)?, self.txn(db)?);
+        let body = match &txn.get(key) {
+            Ok(Some(record)) if self.is_drafting => txn.draft(key, record)?,
+            Ok(Some(record)) => txn.body(record)?.into(),
+            Ok(None) => return Err(damaged()),
+            Err(error) => return Err(error.clone().into()),
+        };
+        Ok(Rc::new(Node { body, start: 0, is_changed: false }))
+    }
+
+    #[inline]
+    fn place_of(&self, number: u64) -> core::result::Result<usize, usize> {
+        self.nodes.binary_search_by_key(&number, |&(number, _)| number)
+    }
+
+    fn keep_node(&mut self, number: u64, node: Rc<Node>) {
+        match self.place_of(number) {
+            Ok(place) => self.nodes[place].1 = Some(node),
+            Err(place) => {
+                self.nodes.reserve(CACHED_WITH_LEAVES_MAX.saturating_sub(self.nodes.len()));
+                self.nodes.insert(place, (number, Some(node)));
+            }
         }
-        let record = self.get(db, Tag::Node, &number.to_be_bytes())?.ok_or_else(damaged)?;
-        // The spare room saves an insertion from moving the node.
-        let mut node = Vec::with_capacity(record.body_len() + 64);
-        self.append_body(db, &record, &mut node)?;
-        let node = Rc::new(node);
-        if keep && self.nodes.len() < CACHED_NODES_MAX {
-            self.nodes.insert(number, (node.clone(), false));
+    }
+
+    pub fn node(&mut self, db: &mut Db, number: u64, is_leaf: bool) -> Result<Rc<Node>> {
+        if let Some(node) = self.place_of(number).ok().and_then(|place| self.nodes[place].1.clone()) {
+            return Ok(node);
+        }
+        let node = self.read_node(db, number)?;
+        if self.nodes.len() < if is_leaf { CACHED_WITH_LEAVES_MAX } else { CACHED_NODES_MAX } {
+            self.keep_node(number, node.clone());
         }
         Ok(node)
     }
 
-    /// Takes a node out to be changed, with whether it had been already. It must be put back or deleted.
-    pub fn take_node(&mut self, db: &mut Db, number: u64) -> Result<(Rc<Vec<u8>>, bool)> {
-        self.nodes.remove(&number).map_or_else(|| Ok((self.node(db, number, false)?, false)), Ok)
+    /// Takes a node out to be changed. It must be put back or deleted.
+    pub fn take_node(&mut self, db: &mut Db, number: u64) -> Result<Rc<Node>> {
+        let kept = self.place_of(number).ok().and_then(|place| self.nodes[place].1.take());
+        kept.map_or_else(|| self.read_node(db, number), Ok)
     }
 
-    pub fn put_node(&mut self, db: &mut Db, number: u64, node: Rc<Vec<u8>>, changed: bool) -> Result {
+    pub fn put_node(&mut self, db: &mut Db, number: u64, node: Rc<Node>) -> Result {
         if self.nodes.len() >= CACHED_NODES_MAX {
             self.flush_nodes(db)?;
         }
-        self.nodes.insert(number, (node, changed));
+        self.keep_node(number, node);
         Ok(())
     }
 
     pub fn delete_node(&mut self, db: &mut Db, number: u64) -> Result {
+        if let Ok(place) = self.place_of(number) {
+            self.nodes.remove(place);
+        }
         self.delete(db, Tag::Node, &number.to_be_bytes())
     }
 
     fn flush_nodes(&mut self, db: &mut Db) -> Result {
-        let mut changed = core::mem::take(&mut self.nodes).into_iter().filter(|(_, (_, changed))| *changed);
-        changed.try_for_each(|(number, (node, _))| self.put(db, Tag::Node, &number.to_be_bytes(), &[], &node))
-    }
-
-    /// The records of one tag from `lower` up to, but without, `upper`.
-    pub fn records(&self, tag: Tag, lower: &[u8], upper: Option<&[u8]>, direction: Direction) -> Records {
-        let prefix = element_key(self.id.unwrap_or(0), &[&[tag as u8]]);
-        let bound = |rest: &[u8]| [&prefix, &rest[..rest.len().min(NAME_MAX_BYTES + 16)]].concat();
-        let (lower, upper) = (bound(lower), upper.map_or_else(|| prefix_end(&prefix), bound));
-        let ended = self.id.is_none() || lower >= upper;
-        let (prefix_len, passes_damage) = (prefix.len(), false);
-        Records {
-            lower,
-            upper,
-            direction,
-            ended,
-            passes_damage,
-            prefix_len,
-            cursor: None,
-            staged_writes: 0,
-            ahead: None,
-        }
-    }
-
-    /// The records whose rest starts with `prefix`, from `lower` on.
-    pub fn records_with_prefix(&self, tag: Tag, prefix: &[u8], lower: &[u8], direction: Direction) -> Records {
-        let upper = prefix.iter().any(|&byte| byte != 0xff).then(|| prefix_end(prefix));
-        self.records(tag, lower.max(prefix), upper.as_deref(), direction)
-    }
-}
-
-pub struct Records {
-    lower: Vec<u8>,
-    upper: Vec<u8>,
-    direction: Direction,
-    ended: bool,
-    passes_damage: bool,
-    prefix_len: usize,
-    cursor: Option<Cursor>,
-    staged_writes: u64,
-    ahead: Option<Ahead>,
-}
-
-/// Records whose values have been asked for. Each refill is larger, so a short read wastes little.
-#[derive(Default)]
-struct Ahead {
-    records: VecDeque<(Vec<u8>, Record)>,
-    refill: usize,
-    key: Vec<u8>,
-}
-
-impl Records {
-    /// For a caller that will read the values and will not change these records.
-    pub fn with_values(mut self, db: &Db, space: &Space) -> Self {
-        self.ahead = (!space.is_staged && db.store().wants_prefetch()).then(Ahead::default);
-        self
-    }
-
-    /// Leaves out the records that damage hides.
-    pub fn past_damage(self) -> Self {
-        Self { passes_damage: true, ahead: None, ..self }
-    }
-
-    /// Gives a record and the rest of its key. The space may be changed between calls.
-    pub fn next(&mut self, db: &mut Db, space: &Space) -> Result<Option<(&[u8], Stored)>> {
-        db.pace()?;
-        if let Some(cursor) = self.cursor.take_if(|_| self.staged_writes != space.staged_writes) {
-            match self.direction {
-                Direction::Forward => self.lower = [cursor.key(), &[0]].concat(),
-                Direction::Backward => self.upper = cursor.key().to_vec(),
+        for (number, node) in core::mem::take(&mut self.nodes) {
+            if let Some(node) = node.filter(|node| node.is_changed) {
+                let body = if number > self.stored_number { Body::New(&node) } else { Body::Edited(&node.body) };
+                self.put(db, Tag::Node, &number.to_be_bytes(), &[], body)?;
             }
         }
-        if self.ended {
-            return Ok(None);
-        }
-        self.staged_writes = space.staged_writes;
-        let txn = space.txn(db)?;
-        let cursor = self.cursor.get_or_insert_with(|| txn.cursor(&self.lower, Some(&self.upper), self.direction));
-        if let Some(ahead) = &mut self.ahead {
-            if ahead.records.is_empty() {
-                ahead.refill = (4 * ahead.refill).clamp(1, PREFETCH_MAX_RECORDS);
-                while ahead.records.len() < ahead.refill
-                    && let Some(record) = txn.next(cursor)?
-                {
-                    txn.prefetch_body(&record);
-                    ahead.records.push_back((cursor.key()[self.prefix_len..].to_vec(), record));
-                }
-            }
-            let Some((key, record)) = ahead.records.pop_front() else { return Ok(None) };
-            ahead.key = key;
-            return Ok(Some((&ahead.key, Stored::decode(record)?)));
-        }
-        let record = if self.passes_damage { txn.next_past_damage(cursor, &mut |_| {})? } else { txn.next(cursor)? };
-        self.ended = record.is_none();
-        record.map(|record| Ok((&cursor.key()[self.prefix_len..], Stored::decode(record)?))).transpose()
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Reading a run of ranks, in either direction.
 
-use super::node::{Item, items};
+use super::node::{Item, Node, items, offset_of};
 use super::space::Space;
 use super::tree::Tree;
 use crate::codec::fields::damaged;
@@ -11,13 +11,13 @@ use core::ops::Range;
 /// Items in leaves, by rank.
 pub trait Leaves {
     /// As [`Tree::leaf_at`].
-    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)>;
+    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)>;
 
     fn records(&mut self) -> &mut Space;
 }
 
 impl Leaves for (&Tree, &mut Space) {
-    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
+    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)> {
         self.0.leaf_at(db, self.1, rank, ahead)
     }
 
@@ -28,56 +28,78 @@ impl Leaves for (&Tree, &mut Space) {
 
 /// The items must not change between calls.
 pub struct Walk {
+    /// Those that are still to come from other leaves.
     ranks: Range<u64>,
     reverse: bool,
-    leaf: Rc<Vec<u8>>,
-    /// Of the items in `leaf` that are still to come, the next one last.
+    leaf: Option<Rc<Node>>,
+    /// The bytes of the items in `leaf` that are still to come.
+    ahead: Range<usize>,
+    /// In reverse, their offsets.
     offsets: Vec<u16>,
     long_key: Vec<u8>,
 }
 
 impl Walk {
     pub fn new(ranks: Range<u64>, reverse: bool) -> Self {
-        Self { ranks, reverse, leaf: Rc::default(), offsets: Vec::new(), long_key: Vec::new() }
+        Self { ranks, reverse, leaf: None, ahead: 0..0, offsets: Vec::new(), long_key: Vec::new() }
     }
 
     /// Starts on other ranks, and keeps the buffer.
     pub fn restart(&mut self, ranks: Range<u64>) {
-        self.ranks = ranks;
-        self.offsets.clear();
+        (self.ranks, self.ahead) = (ranks, 0..0);
     }
 
-    fn next_offset(&mut self, db: &mut Db, source: &mut impl Leaves) -> Result<Option<usize>> {
-        db.pace()?;
-        if self.offsets.is_empty() && !self.ranks.is_empty() {
-            let (Range { start, end }, left) = (self.ranks.clone(), (self.ranks.end - self.ranks.start) as i64);
-            let (leaf, first) =
-                if self.reverse { source.leaf_at(db, end - 1, -left)? } else { source.leaf_at(db, start, left)? };
-            let wanted = items(&leaf).take((end - first) as usize).skip(start.saturating_sub(first) as usize);
-            self.offsets.extend(wanted.map(|(offset, _)| offset as u16));
-            let taken = Some(self.offsets.len() as u64).filter(|&taken| taken > 0).ok_or_else(damaged)?;
-            if self.reverse {
-                self.ranks.end -= taken;
-            } else {
-                self.ranks.start += taken;
-                self.offsets.reverse();
-            }
-            let blobs = self.offsets.iter().rev().filter_map(|&offset| Item::at(&leaf, offset.into())?.key().1);
-            source.records().prefetch_blobs(db, blobs);
-            self.leaf = leaf;
+    #[inline(never)]
+    fn enter_leaf(&mut self, db: &mut Db, source: &mut dyn Leaves) -> Result {
+        let (Range { start, end }, left) = (self.ranks.clone(), (self.ranks.end - self.ranks.start) as i64);
+        let (leaf, first) =
+            if self.reverse { source.leaf_at(db, end - 1, -left)? } else { source.leaf_at(db, start, left)? };
+        let from = offset_of(&leaf, start.saturating_sub(first));
+        let wanted = items(&leaf[from..]).take((end - start.max(first)) as usize);
+        let (taken, len) = wanted.fold((0, 0), |(taken, len), (_, item)| (taken + 1, len + item.0.len()));
+        if taken == 0 {
+            return Err(damaged());
         }
-        Ok(self.offsets.pop().map(usize::from))
+        let wanted = &leaf[from..from + len];
+        let blob_at = |offset: usize| Item::at(&leaf, offset)?.key().1;
+        if self.reverse {
+            self.ranks.end -= taken;
+            self.offsets.clear();
+            self.offsets.extend(items(wanted).map(|(offset, _)| (from + offset) as u16));
+            source.records().prefetch_blobs(db, self.offsets.iter().rev().filter_map(|&at| blob_at(at.into())));
+        } else {
+            self.ranks.start += taken;
+            source.records().prefetch_blobs(db, items(wanted).filter_map(|(_, item)| item.key().1));
+        }
+        (self.leaf, self.ahead) = (Some(leaf), from..from + len);
+        Ok(())
+    }
+
+    /// Gives an item, and the buffer for its key.
+    #[inline(always)]
+    fn next_item(&mut self, db: &mut Db, source: &mut dyn Leaves) -> Result<Option<(Item<'_>, &mut Vec<u8>)>> {
+        db.pace()?;
+        if self.ahead.is_empty() {
+            if self.ranks.is_empty() {
+                return Ok(None);
+            }
+            self.enter_leaf(db, source)?;
+        }
+        let offset = if self.reverse { self.offsets.pop().map_or(0, usize::from) } else { self.ahead.start };
+        let item = self.leaf.as_ref().and_then(|leaf| Item::at(leaf, offset)).ok_or_else(damaged)?;
+        self.ahead = if self.reverse { self.ahead.start..offset } else { offset + item.0.len()..self.ahead.end };
+        Ok(Some((item, &mut self.long_key)))
     }
 
     /// Gives an item's key and value.
+    #[inline]
     pub fn next(&mut self, db: &mut Db, source: &mut impl Leaves) -> Result<Option<(&[u8], &[u8])>> {
-        let Some(item) = self.next_offset(db, source)?.and_then(|at| Item::at(&self.leaf, at)) else { return Ok(None) };
-        Ok(Some((item.whole_key(db, source.records(), &mut self.long_key)?, item.value())))
+        let Some((item, buffer)) = self.next_item(db, source)? else { return Ok(None) };
+        Ok(Some((item.whole_key(db, source.records(), buffer)?, item.value())))
     }
 
     /// Says whether the next item has this key, mostly without reading a long one.
     pub fn next_is(&mut self, db: &mut Db, source: &mut impl Leaves, key: &[u8]) -> Result<Option<bool>> {
-        let item = self.next_offset(db, source)?.and_then(|offset| Item::at(&self.leaf, offset));
-        item.map(|item| item.has_key(db, source.records(), key)).transpose()
+        self.next_item(db, source)?.map(|(item, _)| item.has_key(db, source.records(), key)).transpose()
     }
 }

@@ -24,10 +24,10 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
     }
 
     fn set_due(&mut self, due: Option<i64>) {
-        if due.is_some() != self.summary.due.is_some() {
+        if !self.summary.indexed && due.is_some() != self.summary.due.is_some() {
             let mut repacked = Vec::new();
             self.pairs().for_each(|(_, field)| packed::append(&mut repacked, &field, due.is_some()));
-            self.packed = repacked;
+            self.body.splice(0..self.body.len(), &repacked);
         }
         self.space.changed |= due != self.summary.due;
         self.summary.due = due;

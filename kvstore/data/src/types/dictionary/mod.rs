@@ -15,7 +15,6 @@ mod pairs;
 mod shuffle;
 mod slots;
 
-use super::collection::node::splice;
 use super::collection::removal::{Choice, Named, Step, remove_listed};
 use super::collection::space::{Space, Stored, Tag};
 use super::collection::tree::Tree;
@@ -38,7 +37,7 @@ pub type Set = Dictionary<true>;
 pub struct Dictionary<const IS_SET: bool> {
     space: Space,
     summary: Summary,
-    packed: Vec<u8>,
+    body: Draft,
     deadlines: Option<Tree>,
     /// It counts only while there is debris.
     shuffle: Shuffle,
@@ -47,24 +46,26 @@ pub struct Dictionary<const IS_SET: bool> {
 impl<const IS_SET: bool> Collection for Dictionary<IS_SET> {
     const KIND: Kind = if IS_SET { Kind::Set } else { Kind::Hash };
 
-    fn decode(space: Space, summary: Summary, mut packed: Vec<u8>) -> Result<Self> {
-        let has_tree = !IS_SET && summary.indexed && !packed.is_empty();
-        let deadlines = has_tree.then(|| Tree::decode(&mut Fields(&core::mem::take(&mut packed)))).transpose()?;
+    #[inline]
+    fn decode(space: Space, summary: Summary, body: Draft) -> Result<Self> {
+        let has_tree = !IS_SET && summary.indexed && !body.is_empty();
+        let deadlines = has_tree.then(|| Tree::decode(&mut Fields(&body))).transpose()?;
         let shuffle = match space.debris {
-            debris @ 1.. if IS_SET => {
-                Shuffle::decode(&mut Fields(&core::mem::take(&mut packed)), summary.len + debris)?
-            }
+            debris @ 1.. if IS_SET => Shuffle::decode(&mut Fields(&body), summary.len + debris)?,
             _ => Shuffle::default(),
         };
-        Ok(Self { space, summary, packed, deadlines, shuffle })
+        Ok(Self { space, summary, body, deadlines, shuffle })
     }
 
-    fn take_body(&mut self) -> Vec<u8> {
-        self.deadlines.as_ref().inspect(|tree| tree.encode(&mut self.packed));
-        if self.has_debris() {
-            self.shuffle.encode(&mut self.packed);
+    fn body(&mut self) -> &Draft {
+        if self.summary.indexed {
+            let shuffle = self.has_debris().then_some(&self.shuffle);
+            self.body.rewrite(|body| {
+                self.deadlines.as_ref().inspect(|tree| tree.encode(body));
+                shuffle.inspect(|shuffle| shuffle.encode(body));
+            });
         }
-        core::mem::take(&mut self.packed)
+        &self.body
     }
 
     fn summary(&self) -> Summary {
@@ -111,7 +112,7 @@ impl<const IS_SET: bool> Named for Dictionary<IS_SET> {
 impl<const IS_SET: bool> Dictionary<IS_SET> {
     #[inline]
     fn pairs(&self) -> impl Iterator<Item = (Range<usize>, Field<'_>)> {
-        packed::pairs(&self.packed, !IS_SET && self.summary.due.is_some())
+        packed::pairs(if self.summary.indexed { &[] } else { &self.body }, !IS_SET && self.summary.due.is_some())
     }
 
     fn find_packed(&self, name: &[u8]) -> Option<(Range<usize>, Field<'_>)> {
@@ -188,7 +189,7 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
 
     /// If the pair does not fit, gives every name a record and answers `None`.
     fn put_packed(&mut self, db: &mut Db, field: &Field) -> Result<Option<bool>> {
-        let (end, has_deadlines) = (self.packed.len(), self.summary.due.is_some());
+        let (end, has_deadlines) = (self.body.len(), self.summary.due.is_some());
         let (old, old_deadline) = self.find_packed(field.name).map_or((end..end, None), |(at, old)| (at, old.deadline));
         if IS_SET && !old.is_empty() {
             return Ok(Some(false));
@@ -197,12 +198,12 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         if end - old.len() + field.name.len() + field.value.len() <= PACKED_MAX_BYTES {
             let mut pair = Vec::new();
             packed::append(&mut pair, field, has_deadlines);
-            splice(&mut self.packed, old.clone(), &pair);
+            self.body.splice(old.clone(), &pair);
             self.note_deadline(db, field.name, old_deadline, field.deadline)?;
             return Ok(Some(old.is_empty()));
         }
         self.summary.indexed = true;
-        for (slot, (_, field)) in (0..).zip(packed::pairs(&core::mem::take(&mut self.packed), has_deadlines)) {
+        for (slot, (_, field)) in (0..).zip(packed::pairs(&core::mem::take(&mut self.body), has_deadlines)) {
             self.add_records(db, slot, &field)?;
         }
         Ok(None)
@@ -225,7 +226,7 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
 
     fn add_records(&mut self, db: &mut Db, slot: u64, &Field { name, value, deadline }: &Field) -> Result {
         if IS_SET {
-            return self.fill_slot(db, slot, name);
+            return self.add_slot(db, slot, name);
         }
         let ordinal = self.space.new_number(db);
         self.space.write_until(db, (Tag::Name, name), ordinal, value, deadline)?;
@@ -243,7 +244,7 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
             stored.deadline
         } else {
             let Some((place, Field { deadline, .. })) = self.find_packed(name) else { return Ok(false) };
-            splice(&mut self.packed, place, &[]);
+            self.body.splice(place, &[]);
             deadline
         };
         (self.summary.len, self.space.changed) = (self.summary.len - 1, true);

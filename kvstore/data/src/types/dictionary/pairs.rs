@@ -3,7 +3,8 @@
 use super::{Dictionary, packed, slot_in};
 use crate::prelude::*;
 use crate::types::collection::keep;
-use crate::types::collection::space::{Records, Tag};
+use crate::types::collection::records::Records;
+use crate::types::collection::space::Tag;
 use alloc::collections::BinaryHeap;
 use core::cmp::Reverse;
 
@@ -91,7 +92,7 @@ impl Pairs {
         loop {
             let stored = match &mut self.order {
                 Order::Packed(offset) => {
-                    let mut rest = packed::pairs(&dictionary.packed[*offset..], dictionary.summary.due.is_some());
+                    let mut rest = packed::pairs(&dictionary.body[*offset..], dictionary.summary.due.is_some());
                     return Ok(rest.find(|(_, field)| is_alive(field.deadline)).map(|(place, field)| {
                         *offset += place.end;
                         field

@@ -49,7 +49,13 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         self.space.take(db, Tag::Slot, &slot.to_be_bytes()).map(|(_, name)| name)
     }
 
-    pub(super) fn fill_slot(&mut self, db: &mut Db, slot: u64, name: &[u8]) -> Result {
+    /// For a set without debris, and the slot after its last.
+    pub(super) fn add_slot(&mut self, db: &mut Db, slot: u64, name: &[u8]) -> Result {
+        self.space.write(db, Tag::Name, name, slot, &[])?;
+        self.space.add(db, Tag::Slot, &slot.to_be_bytes(), 0, name)
+    }
+
+    fn fill_slot(&mut self, db: &mut Db, slot: u64, name: &[u8]) -> Result {
         self.space.write(db, Tag::Name, name, slot, &[])?;
         self.space.write(db, Tag::Slot, &slot.to_be_bytes(), 0, name)
     }

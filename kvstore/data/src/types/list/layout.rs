@@ -1,16 +1,17 @@
-//! A list: a few items at each end, in the metadata record, and a counted tree for those between.
+//! A list: up to a leaf's worth of items at each end, in the metadata record, and a counted tree for those between.
 //!
 //! ```text
 //! body   length, items at the left | length, items at the right | tree
 //! ```
 //!
-//! So most pushes and pops write one record, and items pass to and from the tree in runs.
+//! So most pushes and pops write one record, which is edited in place. A full end becomes a leaf, and an empty one
+//! takes a leaf over.
 
-use crate::codec::fields::{Fields, damaged, put_bytes};
-use crate::limits::{LIST_END_MAX_BYTES, UNCUT_MAX_ELEMENTS};
+use crate::codec::fields::{Fields, damaged, put_number};
+use crate::limits::{LIST_ROOT_MAX_BYTES, NODE_MAX_BYTES};
 use crate::prelude::*;
-use crate::types::collection::node::{self, count_under, items, splice};
-use crate::types::collection::removal::{Choice, Removal, Step};
+use crate::types::collection::node::{self, NewItem, Node, count_under, items};
+use crate::types::collection::removal::{Choice, Ranked, Removal, Step};
 use crate::types::collection::space::Space;
 use crate::types::collection::tree::Tree;
 use crate::types::collection::walk::{Leaves, Walk};
@@ -26,8 +27,8 @@ pub enum End {
 
 pub struct List {
     pub(in crate::types) space: Space,
-    /// By [`End`], each in the list's order.
-    pub(in crate::types) ends: [Vec<u8>; 2],
+    /// By [`End`], where its items are in the body. Each has them in the list's order.
+    ends: [Range<usize>; 2],
     pub(in crate::types) middle: Tree,
     len: u64,
 }
@@ -35,20 +36,22 @@ pub struct List {
 impl Collection for List {
     const KIND: Kind = Kind::List;
 
-    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+    fn decode(space: Space, summary: Summary, mut body: Draft) -> Result<Self> {
         if body.is_empty() {
-            return Ok(Self { space, ends: Default::default(), middle: Tree::default(), len: 0 });
+            body.splice(0..0, &[0, 0]);
         }
         let mut fields = Fields(&body);
-        let ends = [fields.bytes()?.to_vec(), fields.bytes()?.to_vec()];
-        Ok(Self { space, ends, middle: Tree::decode(&mut fields)?, len: summary.len })
+        let mut next_end = || {
+            let (len, end) = (fields.bytes()?.len(), body.len() - fields.0.len());
+            Ok::<_, Error>(end - len..end)
+        };
+        let ends = [next_end()?, next_end()?];
+        let middle = Tree::within(body, ends[1].end, Some(LIST_ROOT_MAX_BYTES))?;
+        Ok(Self { space, ends, middle, len: summary.len })
     }
 
-    fn take_body(&mut self) -> Vec<u8> {
-        let mut body = Vec::with_capacity(4 * LIST_END_MAX_BYTES);
-        self.ends.iter().for_each(|end| put_bytes(&mut body, end));
-        self.middle.encode(&mut body);
-        body
+    fn body(&mut self) -> &Draft {
+        self.middle.body()
     }
 
     fn summary(&self) -> Summary {
@@ -77,13 +80,13 @@ impl Collection for List {
 }
 
 impl Leaves for List {
-    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
-        let middle_start = count_under(&self.ends[0], true);
+    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)> {
+        let middle_start = count_under(self.end(End::Left), true);
         let middle_end = middle_start + self.middle.len();
         if rank < middle_start {
-            Ok((Rc::new(self.ends[0].clone()), 0))
+            Ok((Rc::new(Node::new(self.end(End::Left))), 0))
         } else if rank >= middle_end {
-            Ok((Rc::new(self.ends[1].clone()), middle_end))
+            Ok((Rc::new(Node::new(self.end(End::Right))), middle_end))
         } else {
             let (leaf, first) = self.middle.leaf_at(db, &mut self.space, rank - middle_start, ahead)?;
             Ok((leaf, middle_start + first))
@@ -95,86 +98,8 @@ impl Leaves for List {
     }
 }
 
-impl List {
-    pub fn push(&mut self, db: &mut Db, end: End, element: &[u8]) -> Result {
-        if self.ends[end as usize].len() >= LIST_END_MAX_BYTES {
-            self.empty_end(db, end)?;
-        }
-        let near = &mut self.ends[end as usize];
-        let before = near.len();
-        node::append(db, &mut self.space, near, element, 0, &[])?;
-        if end == End::Left {
-            let added = near.split_off(before);
-            splice(near, 0..0, &added);
-        }
-        (self.len, self.space.changed) = (self.len + 1, true);
-        Ok(())
-    }
-
-    /// Takes an element from a list that has one, into `element` if that is given.
-    pub fn pop(&mut self, db: &mut Db, end: End, element: Option<&mut Vec<u8>>) -> Result {
-        if self.ends[end as usize].is_empty() && self.middle.len() > 0 {
-            self.refill_end(db, end)?;
-        }
-        let side = end as usize ^ usize::from(self.ends[end as usize].is_empty());
-        let near = &mut self.ends[side];
-        let (offset, item) =
-            if end == End::Left { items(near).next() } else { items(near).last() }.ok_or_else(damaged)?;
-        match (element, item.key()) {
-            (Some(element), (_, Some(blob))) => self.space.read_blob(db, blob, element)?,
-            (Some(element), (key, None)) => prepare(db, element, key.len()).map(|()| element.extend_from_slice(key))?,
-            (None, _) => {}
-        }
-        item.release(db, &mut self.space)?;
-        let end = offset + item.0.len();
-        splice(near, offset..end, &[]);
-        (self.len, self.space.changed) = (self.len - 1, true);
-        Ok(())
-    }
-
-    fn empty_end(&mut self, db: &mut Db, end: End) -> Result {
-        let near = core::mem::take(&mut self.ends[end as usize]);
-        let rank = if end == End::Left { 0 } else { self.middle.len() };
-        if near.is_empty() { Ok(()) } else { self.middle.insert_items(db, &mut self.space, rank, &near) }
-    }
-
-    /// Leaves room, so that a push which follows does not send the items straight back.
-    fn refill_end(&mut self, db: &mut Db, end: End) -> Result {
-        const REFILL_BYTES: usize = LIST_END_MAX_BYTES / 4 * 3;
-        let len = self.middle.len();
-        let (leaf, _) = self.middle.leaf_at(db, &mut self.space, if end == End::Left { 0 } else { len - 1 }, 0)?;
-        let ranks = match end {
-            End::Left => 0..items(&leaf).filter(|(offset, item)| offset + item.0.len() <= REFILL_BYTES).count() as u64,
-            End::Right => {
-                len - items(&leaf).filter(|(offset, _)| leaf.len() - offset <= REFILL_BYTES).count() as u64..len
-            }
-        };
-        let near = &mut self.ends[end as usize];
-        let mut left = ranks.end - ranks.start;
-        while left > 0 {
-            left -= self.middle.remove_run(db, &mut self.space, ranks.start..ranks.start + left, |_, _, run| {
-                near.extend_from_slice(run);
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn empty_ends(&mut self, db: &mut Db) -> Result {
-        self.empty_end(db, End::Left)?;
-        self.empty_end(db, End::Right)
-    }
-
-    pub fn insert(&mut self, db: &mut Db, rank: u64, element: &[u8]) -> Result {
-        self.empty_ends(db)?;
-        let mut item = Vec::new();
-        node::append(db, &mut self.space, &mut item, element, 0, &[])?;
-        self.len += 1;
-        self.middle.insert_items(db, &mut self.space, rank, &item)
-    }
-
-    /// Removes one or more from the start of some ranks, and says how many.
-    pub fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
+impl Ranked for List {
+    fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
         /// Up to this many at an end are popped, which mostly spares the tree.
         const POPS_MAX: u64 = 16;
         let count = ranks.end - ranks.start;
@@ -186,22 +111,101 @@ impl List {
         self.middle.drop_run(db, &mut self.space, ranks).inspect(|removed| self.len -= removed)
     }
 
-    /// Removes the elements at any number of ranks. If that is all, the list is then good only for saving.
-    pub fn remove_ranks(&mut self, db: &mut Db, mut ranks: Range<u64>) -> Result {
-        let (count, step) = (ranks.end - ranks.start, Step::start(db, &self.space));
-        if count == 0 || count == self.len && self.abandon() {
-            return Ok(());
+    fn cut(&mut self, db: &mut Db, ranks: Range<u64>) -> Result {
+        self.empty_ends(db)?;
+        self.len -= ranks.end - ranks.start;
+        self.middle.cut(db, &mut self.space, ranks)
+    }
+}
+
+impl List {
+    #[inline]
+    pub(in crate::types) fn end(&self, end: End) -> &[u8] {
+        &self.middle.owner()[self.ends[end as usize].clone()]
+    }
+
+    fn splice_end(&mut self, end: End, old: Range<usize>, new: &[u8]) {
+        let (length_at, near) = (if end == End::Left { 0 } else { self.ends[0].end }, self.ends[end as usize].clone());
+        let (len, mut start) = (near.len() - old.len() + new.len(), NewItem::new());
+        put_number(&mut start, len as u64);
+        let moved = length_at + start.len()..length_at + start.len() + len;
+        // A change right behind the length is one edit with it.
+        if old.start == 0 && start.try_extend_from_slice(new).is_ok() {
+            self.middle.splice_owner(length_at..near.start + old.end, &start);
+        } else {
+            self.middle.splice_owner(near.start + old.start..near.start + old.end, new);
+            self.middle.splice_owner(length_at..near.start, &start);
         }
-        while !ranks.is_empty() {
-            if self.space.has_id() && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, &self.space)) {
-                self.empty_ends(db)?;
-                self.len -= ranks.end - ranks.start;
-                return self.middle.cut(db, &mut self.space, ranks);
+        if end == End::Left {
+            self.ends[1] = self.ends[1].start + moved.end - near.end..self.ends[1].end + moved.end - near.end;
+        }
+        (self.ends[end as usize], self.space.changed) = (moved, true);
+    }
+
+    fn take_end(&mut self, end: End) -> Node {
+        let near = Node::new(self.end(end));
+        self.splice_end(end, 0..near.len(), &[]);
+        near
+    }
+
+    pub fn push(&mut self, db: &mut Db, end: End, element: &[u8]) -> Result {
+        let mut item = NewItem::new();
+        node::encode(db, &mut self.space, &mut item, element, 0, &[])?;
+        if self.ends[end as usize].len() + item.len() > NODE_MAX_BYTES {
+            let leaf = self.take_end(end);
+            self.middle.add_leaf(db, &mut self.space, end == End::Left, leaf)?;
+        }
+        let offset = if end == End::Left { 0 } else { self.ends[1].len() };
+        self.splice_end(end, offset..offset, &item);
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Takes an element from a list that has one, into `element` if that is given.
+    pub fn pop(&mut self, db: &mut Db, end: End, element: Option<&mut Vec<u8>>) -> Result {
+        if self.ends[end as usize].is_empty() && self.middle.len() > 0 {
+            let rank = if end == End::Left { 0 } else { self.middle.len() - 1 };
+            let leaf = self.middle.take_leaf(db, &mut self.space, rank)?;
+            self.splice_end(end, 0..0, &leaf);
+        }
+        let side = [End::Left, End::Right][end as usize ^ usize::from(self.ends[end as usize].is_empty())];
+        let near = &self.middle.owner()[self.ends[side as usize].clone()];
+        let (offset, item) =
+            if end == End::Left { items(near).next() } else { items(near).last() }.ok_or_else(damaged)?;
+        match (element, item.key()) {
+            (Some(element), (_, Some(blob))) => self.space.read_blob(db, blob, element)?,
+            (Some(element), (key, None)) => prepare(db, element, key.len()).map(|()| element.extend_from_slice(key))?,
+            (None, _) => {}
+        }
+        item.release(db, &mut self.space)?;
+        self.splice_end(side, offset..offset + item.0.len(), &[]);
+        self.len -= 1;
+        Ok(())
+    }
+
+    /// Moves their items into the tree's leaves, half a node at a time.
+    fn empty_ends(&mut self, db: &mut Db) -> Result {
+        for end in [End::Left, End::Right] {
+            if self.ends[end as usize].is_empty() {
+                continue;
             }
-            db.pace()?;
-            ranks.end -= self.remove_run(db, ranks.clone())?;
+            let (near, mut rank) = (self.take_end(end), if end == End::Left { 0 } else { self.middle.len() });
+            let half = items(&near).map(|(offset, _)| offset).find(|&offset| offset >= NODE_MAX_BYTES / 2);
+            let (first, second) = near.split_at(half.unwrap_or(near.len()));
+            for part in [first, second].into_iter().filter(|part| !part.is_empty()) {
+                self.middle.insert_items(db, &mut self.space, rank, part)?;
+                rank += count_under(part, true);
+            }
         }
         Ok(())
+    }
+
+    pub fn insert(&mut self, db: &mut Db, rank: u64, element: &[u8]) -> Result {
+        self.empty_ends(db)?;
+        let mut item = NewItem::new();
+        node::encode(db, &mut self.space, &mut item, element, 0, &[])?;
+        self.len += 1;
+        self.middle.insert_items(db, &mut self.space, rank, &item)
     }
 
     /// Removes up to `most` copies of an element as a [`Removal`] does, and says how many.

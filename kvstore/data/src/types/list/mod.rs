@@ -3,6 +3,7 @@
 mod layout;
 
 use super::Sink;
+use super::collection::removal::Ranked;
 use super::collection::{Collection, Removed, Walk, edit, open, rank_of, select_ranks};
 use crate::prelude::*;
 use core::ops::Range;

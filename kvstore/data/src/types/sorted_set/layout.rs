@@ -9,11 +9,11 @@
 //! A large removal cuts its range out of the tree, and leaves the members' records. So while there is debris, such a
 //! record counts only if the tree has that score and member.
 
-use crate::codec::fields::{Fields, damaged};
-use crate::limits::{PREFETCH_MAX_RECORDS, UNCUT_MAX_ELEMENTS};
+use crate::codec::fields::{Joined, damaged};
+use crate::limits::PREFETCH_MAX_RECORDS;
 use crate::prelude::*;
-use crate::types::collection::node::{Item, items};
-use crate::types::collection::removal::{Choice, Named, Step, remove_listed};
+use crate::types::collection::node::{Item, Node, items};
+use crate::types::collection::removal::{Choice, Named, Ranked, Step, remove_listed};
 use crate::types::collection::space::{Space, Stored, Tag};
 use crate::types::collection::tree::Tree;
 use crate::types::collection::walk::{Leaves, Walk};
@@ -28,10 +28,12 @@ fn sortable(score: f64) -> u64 {
     if bits & SIGN == 0 { bits | SIGN } else { !bits }
 }
 
-fn tree_key(score: f64, member: &[u8]) -> Vec<u8> {
-    [&sortable(score).to_be_bytes(), member].concat()
+#[inline]
+fn tree_key<'k>(room: &'k mut Joined, score: f64, member: &[u8]) -> &'k [u8] {
+    room.of(sortable(score).to_be_bytes(), member)
 }
 
+#[inline]
 pub(in crate::types) fn split<'a>(key: &'a [u8], value: &[u8]) -> Result<(&'a [u8], f64)> {
     let (score, member) = key.split_first_chunk().ok_or_else(damaged)?;
     let sorted = u64::from_be_bytes(*score);
@@ -57,15 +59,12 @@ pub struct SortedSet {
 impl Collection for SortedSet {
     const KIND: Kind = Kind::SortedSet;
 
-    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
-        let tree = if body.is_empty() { Tree::default() } else { Tree::decode(&mut Fields(&body))? };
-        Ok(Self { space, summary, tree })
+    fn decode(space: Space, summary: Summary, body: Draft) -> Result<Self> {
+        Ok(Self { space, summary, tree: Tree::within(body, 0, None)? })
     }
 
-    fn take_body(&mut self) -> Vec<u8> {
-        let mut body = Vec::new();
-        self.tree.encode(&mut body);
-        body
+    fn body(&mut self) -> &Draft {
+        self.tree.body()
     }
 
     fn summary(&self) -> Summary {
@@ -110,12 +109,31 @@ impl Named for SortedSet {
         if self.summary.indexed {
             self.space.delete(db, Tag::Name, member)?;
         }
-        Ok(self.tree.remove(db, &mut self.space, &tree_key(score, member))?.is_some())
+        Ok(self.tree.remove(db, &mut self.space, tree_key(&mut Joined::default(), score, member))?.is_some())
+    }
+}
+
+impl Ranked for SortedSet {
+    fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
+        let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
+        self.tree.remove_run(db, &mut self.space, ranks, &mut |db, space, run| {
+            prefetch_names(db, space, run);
+            for (_, item) in items(run).filter(|_| indexed) {
+                let (member, _) = split(item.whole_key(db, space, &mut buffer)?, &[])?;
+                space.delete(db, Tag::Name, member)?;
+                item.release(db, space)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn cut(&mut self, db: &mut Db, ranks: Range<u64>) -> Result {
+        self.tree.cut(db, &mut self.space, ranks)
     }
 }
 
 impl Leaves for SortedSet {
-    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Vec<u8>>, u64)> {
+    fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)> {
         self.tree.leaf_at(db, &mut self.space, rank, ahead)
     }
 
@@ -125,6 +143,7 @@ impl Leaves for SortedSet {
 }
 
 impl Walk {
+    #[inline]
     pub fn next_member(&mut self, db: &mut Db, set: &mut SortedSet) -> Result<Option<(&[u8], f64)>> {
         self.next(db, set)?.map(|(key, value)| split(key, value)).transpose()
     }
@@ -134,7 +153,8 @@ impl SortedSet {
     /// The score in a member's record, unless that is debris.
     pub fn score_in(&mut self, db: &mut Db, member: &[u8], stored: &Stored) -> Result<Option<f64>> {
         let score = stored_score(stored);
-        let counts = self.space.debris == 0 || self.tree.get(db, &mut self.space, &tree_key(score, member))?.is_some();
+        let counts = self.space.debris == 0
+            || self.tree.get(db, &mut self.space, tree_key(&mut Joined::default(), score, member))?.is_some();
         Ok(counts.then_some(score))
     }
 
@@ -162,15 +182,17 @@ impl SortedSet {
     /// As [`Self::put`], but -0 keeps its sign in a set of any size.
     pub fn put_exactly(&mut self, db: &mut Db, member: &[u8], old: Option<f64>, score: f64) -> Result {
         check_name(member)?;
+        // It comes first, while the store remembers the lookup.
+        if self.summary.indexed {
+            self.put_name(db, member, score)?;
+        }
         match old {
-            Some(old) => drop(self.tree.remove(db, &mut self.space, &tree_key(old, member))?),
+            Some(old) => drop(self.tree.remove(db, &mut self.space, tree_key(&mut Joined::default(), old, member))?),
             None => self.summary.expanded = self.summary.expanded || self.would_expand(db, member),
         }
         let value: &[u8] = if score.to_bits() == SIGN { &[1] } else { &[] };
-        self.tree.put(db, &mut self.space, &tree_key(score, member), value)?;
-        if self.summary.indexed {
-            self.put_name(db, member, score)?;
-        } else if self.space.has_id() {
+        self.tree.put(db, &mut self.space, tree_key(&mut Joined::default(), score, member), value)?;
+        if !self.summary.indexed && self.space.has_id() {
             self.summary.indexed = true;
             let mut walk = Walk::new(0..self.len(), false);
             while let Some((member, score)) = walk.next_member(db, self)? {
@@ -198,39 +220,14 @@ impl SortedSet {
         self.space.write(db, Tag::Name, member, score.to_bits().swap_bytes(), &[])
     }
 
-    /// Removes the members at any number of ranks. If that is all, the set is then good only for saving.
-    pub fn remove_ranks(&mut self, db: &mut Db, mut ranks: Range<u64>) -> Result {
-        let (count, step) = (ranks.end - ranks.start, Step::start(db, &self.space));
-        if count == 0 || count == self.len() && self.abandon() {
-            return Ok(());
-        }
-        while !ranks.is_empty() {
-            if self.summary.indexed && (count > UNCUT_MAX_ELEMENTS || step.is_over(db, &self.space)) {
-                return self.tree.cut(db, &mut self.space, ranks);
-            }
-            db.pace()?;
-            ranks.end -= self.remove_run(db, ranks.clone())?;
-        }
-        Ok(())
-    }
-
-    fn remove_run(&mut self, db: &mut Db, ranks: Range<u64>) -> Result<u64> {
-        let (indexed, mut buffer) = (self.summary.indexed, Vec::new());
-        self.tree.remove_run(db, &mut self.space, ranks, |db, space, run| {
-            prefetch_names(db, space, run);
-            for (_, item) in items(run).filter(|_| indexed) {
-                let (member, _) = split(item.whole_key(db, space, &mut buffer)?, &[])?;
-                space.delete(db, Tag::Name, member)?;
-                item.release(db, space)?;
-            }
-            Ok(())
-        })
-    }
-
     /// With its score.
     pub fn rank(&mut self, db: &mut Db, member: &[u8]) -> Result<Option<(u64, f64)>> {
         let score = self.score(db, member)?;
-        score.map(|score| Ok((self.tree.rank(db, &mut self.space, &tree_key(score, member))?, score))).transpose()
+        score
+            .map(|score| {
+                Ok((self.tree.rank(db, &mut self.space, tree_key(&mut Joined::default(), score, member))?, score))
+            })
+            .transpose()
     }
 
     /// How many scores are below `score`, or equal to it too if `inclusive`.
@@ -247,7 +244,7 @@ impl SortedSet {
         let mut walk = Walk::new(0..self.len().min(1), false);
         let Some((_, score)) = walk.next_member(db, self)? else { return Ok(0) };
         if self.count_below(db, score, true)? == self.len() {
-            let mut key = tree_key(score, member);
+            let mut key = tree_key(&mut Joined::default(), score, member).to_vec();
             key.extend(inclusive.then_some(0));
             return self.tree.rank(db, &mut self.space, &key);
         }

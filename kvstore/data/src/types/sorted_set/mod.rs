@@ -4,7 +4,7 @@ mod layout;
 mod range;
 
 use super::Sink;
-use super::collection::removal::remove_from;
+use super::collection::removal::{Ranked, remove_from};
 use super::collection::{Collection, Names, Removed, Walk, each_name, edit, open};
 use super::sample::Sample;
 use crate::prelude::*;

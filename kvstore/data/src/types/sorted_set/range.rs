@@ -3,6 +3,7 @@
 use super::{SortedSet, give};
 use crate::prelude::*;
 use crate::types::Sink;
+use crate::types::collection::removal::Ranked;
 use crate::types::collection::{self, Collection, Removed, Replaced, Walk, edit, open, select_ranks};
 use core::ops::Range;
 
@@ -24,6 +25,22 @@ impl Bound<'_> {
             Self::Score(score, inclusive) => set.count_below(db, score, inclusive == is_end),
             Self::Member(member, inclusive) => set.count_below_member(db, member, inclusive == is_end),
         }
+    }
+
+    /// As [`Self::rank`], but no further from the range's other end than `limit`. If a score's bound lets the member
+    /// there through, the bound's own leaf is not read.
+    fn rank_within(self, db: &mut Db, set: &mut SortedSet, is_end: bool, limit: u64) -> Result<u64> {
+        if let Self::Score(bound, inclusive) = self
+            && bound.is_finite()
+            && (1..set.len()).contains(&limit)
+        {
+            let last = limit - u64::from(is_end);
+            let is_inside = |score: f64| if score == bound { inclusive } else { (score < bound) == is_end };
+            if Walk::new(last..last + 1, false).next_member(db, set)?.is_some_and(|(_, score)| is_inside(score)) {
+                return Ok(limit);
+            }
+        }
+        self.rank(db, set, is_end).map(|rank| if is_end { rank.min(limit) } else { rank.max(limit) })
     }
 }
 
@@ -58,13 +75,17 @@ pub struct Query<'a> {
 
 impl Query<'_> {
     fn ranks(&self, db: &mut Db, set: &mut SortedSet) -> Result<Range<u64>> {
-        let Range { start, end } = self.span.ranks(db, set)?;
-        if let Span::Ranks(..) = self.span {
+        let Span::Bounds(min, max) = self.span else {
+            let Range { start, end } = self.span.ranks(db, set)?;
             return Ok(if self.reverse { set.len() - end..set.len() - start } else { start..end });
+        };
+        if self.reverse {
+            let end = max.rank(db, set, true)?.saturating_sub(self.skip);
+            Ok(min.rank_within(db, set, false, end.saturating_sub(self.most))?.min(end)..end)
+        } else {
+            let start = min.rank(db, set, false)?.saturating_add(self.skip).min(set.len());
+            Ok(start..max.rank_within(db, set, true, start.saturating_add(self.most))?.max(start))
         }
-        let skipped = self.skip.min(end - start);
-        let taken = self.most.min(end - start - skipped);
-        Ok(if self.reverse { end - skipped - taken..end - skipped } else { start + skipped..start + skipped + taken })
     }
 }
 

@@ -16,8 +16,9 @@ use super::producers::Producers;
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
 use crate::codec::listpack;
 use crate::prelude::*;
+use crate::types::collection::records::Records;
 use crate::types::collection::removal::{Choice, Named, Step, remove_listed};
-use crate::types::collection::space::{Records, Space, Stored, Tag};
+use crate::types::collection::space::{Space, Stored, Tag};
 use crate::types::collection::{Collection, Summary, prepare};
 use core::ops::RangeInclusive;
 use pavo_api::turn;
@@ -40,6 +41,7 @@ pub(super) struct OpenRun {
 
 pub struct Stream {
     pub(super) space: Space,
+    body: Draft,
     pub exists: bool,
     pub(super) len: u64,
     pub last: EntryId,
@@ -60,7 +62,7 @@ impl Collection for Stream {
     const KIND: Kind = Kind::Stream;
     const NAME_TAG: Tag = Tag::Entry;
 
-    fn decode(space: Space, summary: Summary, body: Vec<u8>) -> Result<Self> {
+    fn decode(space: Space, summary: Summary, body: Draft) -> Result<Self> {
         let mut fields = Fields(if body.is_empty() { &[0; 18] } else { &body });
         let mut id = || fields.numbers().map(EntryId::from_halves);
         let (last, first, max_deleted, open_first, oldest_last) = (id()?, id()?, id()?, id()?, id()?);
@@ -82,22 +84,24 @@ impl Collection for Stream {
             groups,
             open,
             oldest,
+            body,
         })
     }
 
-    fn take_body(&mut self) -> Vec<u8> {
-        let (mut body, open, (oldest_live, oldest_last)) =
-            (Vec::with_capacity(96), self.open, self.oldest.unwrap_or_default());
-        for id in [self.last, self.first, self.max_deleted, open.first, oldest_last] {
-            put_numbers(&mut body, id.halves());
-        }
-        put_numbers(&mut body, [self.added, self.groups, oldest_live]);
-        put_numbers(&mut body, [open.number, open.live, open.added, open.bytes, open.names]);
-        if self.released > 0 || self.producers.is_some() {
-            put_numbers(&mut body, [self.released]);
-            self.producers.as_ref().inspect(|producers| producers.encode(&mut body));
-        }
-        body
+    fn body(&mut self) -> &Draft {
+        let (open, (oldest_live, oldest_last)) = (self.open, self.oldest.unwrap_or_default());
+        self.body.rewrite(|body| {
+            for id in [self.last, self.first, self.max_deleted, open.first, oldest_last] {
+                put_numbers(body, id.halves());
+            }
+            put_numbers(body, [self.added, self.groups, oldest_live]);
+            put_numbers(body, [open.number, open.live, open.added, open.bytes, open.names]);
+            if self.released > 0 || self.producers.is_some() {
+                put_numbers(body, [self.released]);
+                self.producers.as_ref().inspect(|producers| producers.encode(body));
+            }
+        });
+        &self.body
     }
 
     fn summary(&self) -> Summary {
@@ -167,7 +171,7 @@ impl Stream {
         prepare(db, &mut value, bytes + 5 * count)?;
         parts.clone().for_each(|part| put_bytes(&mut value, part));
         self.join_run(db, id, parts, count / 2, bytes as u64)?;
-        self.space.write(db, Tag::Entry, &id.key(), self.open.number, &value)?;
+        self.space.add(db, Tag::Entry, &id.key(), self.open.number, &value)?;
         self.space.scratch = value;
         if self.len == 0 {
             self.first = id;

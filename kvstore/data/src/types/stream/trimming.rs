@@ -13,8 +13,9 @@ use crate::codec::DEBRIS;
 use crate::codec::fields::damaged;
 use crate::limits::{RECORDED_RUN_MIN_ENTRIES, UNCUT_MAX_ELEMENTS};
 use crate::prelude::*;
+use crate::types::collection::records::Records;
 use crate::types::collection::removal::Step;
-use crate::types::collection::space::{Records, Tag};
+use crate::types::collection::space::Tag;
 use pavo_api::memory;
 
 #[derive(Clone, Copy)]
