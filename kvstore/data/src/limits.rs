@@ -42,6 +42,11 @@ pub const TREE_KEY_PREFIX_BYTES: usize = 48;
 /// The root of a list's tree leaves the metadata record past this, since every few pushes write that record whole.
 pub const LIST_ROOT_MAX_BYTES: usize = 64;
 
+/// A list's metadata record leads straight to up to so many leaves at each end.
+pub const SHELF_MAX_LEAVES: usize = 8;
+/// So many of them stay when the rest pass to the tree.
+pub const SHELF_KEPT_LEAVES: usize = 3;
+
 /// A long element is cut into records of this size.
 pub const ELEMENT_CHUNK_BYTES: usize = 64 << 10;
 

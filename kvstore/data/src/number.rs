@@ -12,9 +12,20 @@ const NUMBER_MAX_BYTES: usize = 5 << 10;
 
 /// Refuses spaces, NaN, and what overflows or underflows to zero.
 pub fn parse_double(text: &[u8]) -> Option<f64> {
-    match str::from_utf8(text).ok()?.parse::<f64>() {
-        Ok(value) if value.is_normal() || text == b"0" => Some(value),
-        _ => parse_exactly::<Double>(text).map(|value| f64::from_bits(value.to_bits() as u64)),
+    // Most scores are counts or times, and a double holds any fifteen digits exactly.
+    let digit = |sum: u64, byte: &u8| byte.is_ascii_digit().then(|| 10 * sum + u64::from(byte - b'0'));
+    if (1..=15).contains(&text.len())
+        && let Some(whole) = text.iter().try_fold(0, digit)
+    {
+        return Some(whole as f64);
+    }
+    match text {
+        b"+inf" => Some(f64::INFINITY),
+        b"-inf" => Some(f64::NEG_INFINITY),
+        _ => match str::from_utf8(text).ok()?.parse::<f64>() {
+            Ok(value) if value.is_normal() => Some(value),
+            _ => parse_exactly::<Double>(text).map(|value| f64::from_bits(value.to_bits() as u64)),
+        },
     }
 }
 

@@ -43,14 +43,22 @@ impl<'a> Reader<'a> {
         Some(value)
     }
 
+    #[inline]
     pub fn length(&mut self) -> Option<usize> {
-        self.varint().map(|len| len as usize)
+        let (len, rest) = match *self.0 {
+            [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+            [low, high @ ..0x80, ref rest @ ..] => (usize::from(low & 0x7f) | usize::from(high) << 7, rest),
+            _ => return self.varint().map(|len| len as usize),
+        };
+        self.0 = rest;
+        Some(len)
     }
 
     pub fn signed(&mut self) -> Option<i64> {
         self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
+    #[inline]
     pub fn string(&mut self) -> Option<&'a [u8]> {
         let len = self.length()?;
         self.take(len)

@@ -8,6 +8,7 @@
 use crate::batch::{Old, Patch};
 use crate::codec::{Writer, shared_len};
 use crate::hunks;
+use crate::limits::INLINE_MAX_BYTES;
 use crate::value::Record;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -22,12 +23,13 @@ pub struct Draft {
     patch: Option<Box<Patch>>,
     /// How many more bytes of hunks the patch can take.
     room: usize,
+    keeps_base: bool,
 }
 
 impl From<Vec<u8>> for Draft {
     #[inline]
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, old: None, patch: None, room: 0 }
+        Self { bytes, old: None, patch: None, room: 0, keeps_base: false }
     }
 }
 
@@ -49,30 +51,49 @@ impl Draft {
             patch.record.start_patch();
             patch
         };
-        Self { bytes, old: Some(old), patch: (room >= hunks::MIN_BYTES).then(start), room }
+        Self { bytes, old: Some(old), patch: (room >= hunks::MIN_BYTES).then(start), room, keeps_base: false }
+    }
+
+    /// Lets it be a patch however much it shrinks. That is for a body that will soon grow again, and is a small part of
+    /// its value, since the base keeps all its space.
+    pub fn keep_base(&mut self) {
+        self.keeps_base = true;
+    }
+
+    #[inline]
+    pub fn set(&mut self, offset: usize, byte: u8) {
+        self.note(offset..offset + 1, &[byte]);
+        self.bytes[offset] = byte;
     }
 
     /// Replaces some of the bytes.
     pub fn splice(&mut self, mut range: Range<usize>, mut new: &[u8]) {
-        if let Some(patch) = &mut self.patch {
-            if !range.is_empty() && !new.is_empty() {
-                let same = shared_len(&self.bytes[range.clone()], new);
-                (range.start, new) = (range.start + same, &new[same..]);
-                let same = hunks::shared_end_len(&self.bytes[range.clone()], new);
-                (range.end, new) = (range.end - same, &new[..new.len() - same]);
-            }
-            if range.is_empty() && new.is_empty() {
-                return;
-            }
-            match self.room.checked_sub(hunks::size(range.start, range.len(), new.len())) {
-                Some(left) => {
-                    hunks::put(&mut patch.record, range.start, range.len(), new);
-                    self.room = left;
-                }
-                None => self.patch = None,
+        if self.patch.is_some() && !range.is_empty() && !new.is_empty() {
+            let same = shared_len(&self.bytes[range.clone()], new);
+            (range.start, new) = (range.start + same, &new[same..]);
+            let same = hunks::shared_end_len(&self.bytes[range.clone()], new);
+            (range.end, new) = (range.end - same, &new[..new.len() - same]);
+        }
+        match *new {
+            [] if range.is_empty() => {}
+            [byte] if range.len() == 1 => self.set(range.start, byte),
+            _ => {
+                self.note(range.clone(), new);
+                hunks::splice(&mut self.bytes, range, new);
             }
         }
-        hunks::splice(&mut self.bytes, range, new);
+    }
+
+    #[inline(always)]
+    fn note(&mut self, range: Range<usize>, new: &[u8]) {
+        let Some(patch) = &mut self.patch else { return };
+        match self.room.checked_sub(hunks::size(range.start, range.len(), new.len())) {
+            Some(left) => {
+                hunks::put(&mut patch.record, range.start, range.len(), new);
+                self.room = left;
+            }
+            None => self.patch = None,
+        }
     }
 
     /// Replaces all the bytes with those that `encode` appends to an empty buffer.
@@ -96,7 +117,8 @@ impl Draft {
     /// Adds its patch, if it has one that suits this head, as that of the write with this number.
     #[inline]
     pub(crate) fn add_patch(&self, head: &[u8], write: usize, patches: &mut Vec<Patch>) {
-        let suits = |patch: &&Patch| patch.record.head().len() == head.len() && patch.old.may_be_base_of(self.len());
+        let has_base = |old: Old| self.keeps_base && self.len() > INLINE_MAX_BYTES || old.may_be_base_of(self.len());
+        let suits = |patch: &&Patch| patch.record.head().len() == head.len() && has_base(patch.old);
         if let Some(patch) = self.patch.as_deref().filter(suits) {
             patches.push(Patch { write, ..patch.clone() });
             let record = &mut patches.last_mut().expect("it was just pushed").record;

@@ -32,6 +32,7 @@ pub(crate) fn size(offset: usize, removed: usize, inserted: usize) -> usize {
     MIN_BYTES + usize::from(offset >= 0x80) + usize::from(removed >= 0x80) + usize::from(inserted >= 0x80) + inserted
 }
 
+#[inline]
 fn take<'a>(from: &mut Reader<'a>) -> Option<(usize, usize, &'a [u8])> {
     Some((from.length()?, from.length()?, from.string()?))
 }
@@ -39,14 +40,15 @@ fn take<'a>(from: &mut Reader<'a>) -> Option<(usize, usize, &'a [u8])> {
 /// Takes a hunk that changes one byte in place, as most changes of a count do. Gives the offset and the byte.
 #[inline]
 fn take_byte(from: &mut Reader<'_>) -> Option<(usize, u8)> {
-    let bytes: &[u8; 5] = from.0.first_chunk()?;
-    // Offsets of one byte and of two come in no order, so a branch on that would often be mispredicted.
-    let is_long = usize::from(bytes[0] >> 7);
-    let high = usize::from(bytes[1]) * is_long;
-    (high < 0x80 && bytes[1 + is_long] == 1 && bytes[2 + is_long] == 1).then(|| {
-        from.0 = &from.0[4 + is_long..];
-        (usize::from(bytes[0] & 0x7f) | high << 7, bytes[3 + is_long])
-    })
+    let (offset, byte, rest) = match *from.0 {
+        [low @ 0x80..=0xff, high @ 0..=0x7f, 1, 1, byte, ref rest @ ..] => {
+            (usize::from(low & 0x7f) | usize::from(high) << 7, byte, rest)
+        }
+        [offset @ ..0x80, 1, 1, byte, ref rest @ ..] => (offset.into(), byte, rest),
+        _ => return None,
+    };
+    from.0 = rest;
+    Some((offset, byte))
 }
 
 /// As `Vec::splice`, but by block moves.

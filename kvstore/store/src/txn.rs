@@ -222,7 +222,7 @@ impl<'s> Txn<'s> {
 
     /// The whole of it, with spare room that saves a small insertion from moving it.
     pub fn body(&self, record: &Record) -> Result<Vec<u8>> {
-        let len = record.body_len();
+        let len @ 1.. = record.body_len() else { return Ok(Vec::new()) };
         let mut bytes = Vec::with_capacity(len + VALUE_MAX_BYTES);
         self.read(record, 0..len, &mut bytes).map(|()| bytes)
     }

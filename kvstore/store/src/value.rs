@@ -253,14 +253,18 @@ impl Record {
         self.inline_body().map_or_else(|| self.body_elsewhere(), Body::Inline)
     }
 
+    #[inline]
     fn body_elsewhere(&self) -> Body<'_> {
-        let mut rest = Reader(self.rest());
-        let mut pointer = || {
-            let (link, offset, len) = (Link(rest.u64()?), rest.u16()?, rest.u32()?);
-            let plain_len = rest.u32().filter(|_| !self.is_patched()).and_then(NonZeroU32::new);
-            Some(Pointer { link, offset, len, plain_len })
+        let (fixed, more) = self.rest().split_first_chunk::<POINTER_BYTES>().expect("the length was checked");
+        let [link @ .., o0, o1, l0, l1, l2, l3] = *fixed;
+        let plain_len = more.first_chunk().filter(|_| !self.is_patched());
+        let pointer = Pointer {
+            link: Link(u64::from_le_bytes(link)),
+            offset: u16::from_le_bytes([o0, o1]),
+            len: u32::from_le_bytes([l0, l1, l2, l3]),
+            plain_len: plain_len.and_then(|&len| NonZeroU32::new(u32::from_le_bytes(len))),
         };
-        match pointer().expect("the length was checked") {
+        match pointer {
             Pointer { link, offset: LOST_OFFSET, len, .. } => Body::Lost { page: link.page(), len },
             pointer if self.bytes[0] & KIND == LOGGED => Body::Logged(pointer, self.hunks()),
             pointer => Body::Pending { at: pointer.link.0 as usize, len: pointer.len as usize },

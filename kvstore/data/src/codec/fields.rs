@@ -4,6 +4,8 @@ use crate::error::{Error, Result};
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 
+const NUMBER_MAX_BYTES: usize = 10;
+
 #[inline]
 pub fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
     while number >= 0x80 {
@@ -15,6 +17,20 @@ pub fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
 
 pub fn put_numbers<const N: usize>(out: &mut impl Extend<u8>, numbers: [u64; N]) {
     numbers.into_iter().for_each(|number| put_number(out, number));
+}
+
+/// As [`put_numbers`] for many, which it finds room for at once.
+pub fn put_all_numbers(out: &mut Vec<u8>, numbers: &[u64]) {
+    let start = out.len();
+    out.resize(start + NUMBER_MAX_BYTES * numbers.len(), 0);
+    let (room, mut len) = (&mut out[start..], 0);
+    for mut number in numbers.iter().copied() {
+        while number >= 0x80 {
+            (room[len], len, number) = (number as u8 | 0x80, len + 1, number >> 7);
+        }
+        (room[len], len) = (number as u8, len + 1);
+    }
+    out.truncate(start + len);
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -61,21 +77,28 @@ pub struct Fields<'a>(pub &'a [u8]);
 impl<'a> Fields<'a> {
     #[inline]
     pub fn number(&mut self) -> Result<u64> {
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok((*byte).into());
+        match *self.0 {
+            [byte @ ..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Ok(byte.into())
+            }
+            _ => self.long_number().ok_or_else(damaged),
         }
+    }
+
+    fn long_number(&mut self) -> Option<u64> {
         let mut number = 0;
-        for (index, &byte) in self.0.iter().take(10).enumerate() {
+        for (index, &byte) in self.0.iter().take(NUMBER_MAX_BYTES).enumerate() {
             number |= u64::from(byte & 0x7f) << (7 * index);
             if byte < 0x80 {
                 self.0 = &self.0[index + 1..];
-                return Ok(number);
+                return Some(number);
             }
         }
-        Err(damaged())
+        None
     }
 
+    #[inline]
     pub fn numbers<const N: usize>(&mut self) -> Result<[u64; N]> {
         let mut numbers = [0; N];
         for number in &mut numbers {

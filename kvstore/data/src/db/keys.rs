@@ -141,14 +141,16 @@ impl Db<'_> {
     }
 
     /// The body of a key that was found, for [`Self::put_draft`].
-    pub fn draft(&mut self, key: &[u8], entry: &Entry) -> Result<Draft> {
+    #[inline]
+    pub fn draft(&mut self, key: &[u8], record: &Record) -> Result<Draft> {
         self.aim(key);
-        Ok(self.txn.draft(&self.scratch.key, &entry.record)?)
+        Ok(self.txn.draft(&self.scratch.key, record)?)
     }
 
     /// As [`Self::put`], for a key that still holds `old`.
-    pub fn put_draft(&mut self, key: &[u8], old: &Entry, head: Head, body: &Draft) -> Result {
-        if old.id != head.id || head.is_unfinished() || old.head().listing() != head.listing() {
+    #[inline]
+    pub fn put_draft(&mut self, key: &[u8], old: &Head, head: Head, body: &Draft) -> Result {
+        if old.id != head.id || head.is_unfinished() || old.listing() != head.listing() {
             return self.put(key, head, body);
         }
         self.aim(key);

@@ -109,15 +109,17 @@ impl Salvage for List {
 
     fn copy_readable(&mut self, db: &mut Db, into: &mut Self) -> Result<Option<String>> {
         let push: Visit = &mut |db, element, _| into.push(db, End::Right, element);
-        let [left, right] = [End::Left, End::Right].map(|end| self.end(end).to_vec());
+        let [left, right, left_shelf, right_shelf] = self.parts().map(<[u8]>::to_vec);
         each_item(db, &mut self.space, &left, 0, push)?;
+        each_item(db, &mut self.space, &left_shelf, 1, push)?;
         self.middle.each_readable(db, &mut self.space, push)?;
+        each_item(db, &mut self.space, &right_shelf, 1, push)?;
         each_item(db, &mut self.space, &right, 0, push).map(|()| None)
     }
 }
 
 fn rebuild<C: Salvage>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<Salvaged> {
-    let (summary, space, _) = Summary::decode(entry)?;
+    let (summary, space, _) = Summary::decode(&entry.head())?;
     let body = match readable(db.body(&entry.record))? {
         // It has no records that matter.
         Some(_) if C::IS_ALL_IN_RECORDS && !summary.indexed => return Ok(Salvaged::Whole),

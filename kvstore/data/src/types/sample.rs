@@ -80,7 +80,7 @@ impl Scanned {
 impl Scan<'_> {
     /// Whether a scan of this collection takes steps, and so looks at [`Self::from`].
     pub fn takes_steps(entry: &Entry) -> Result<bool> {
-        super::collection::Summary::decode(entry).map(|(summary, ..)| summary.indexed && summary.expanded)
+        super::collection::Summary::decode(&entry.head()).map(|(summary, ..)| summary.indexed && summary.expanded)
     }
 
     pub fn run(&self, db: &mut Db, entry: &Entry) -> Result<Scanned> {

@@ -20,7 +20,7 @@ pub(super) fn finish_in_batch<C: Collection>(db: &mut Db, entry: &Entry) -> Resu
         let result = db.rebuild.take();
         let finish =
             &mut |db: &mut Db, collection: &mut C| Removal::resume(db, collection, |_, _| Step::ENDLESS).map(drop);
-        let finished = rewrite(db, &key, Some(&entry), entry.deadline, finish);
+        let finished = rewrite(db, &key, Some(&(&entry).into()), entry.deadline, finish);
         db.rebuild = result;
         finished?;
     }
@@ -43,7 +43,7 @@ pub fn continue_removal(db: &mut Db, key: &[u8], id: u64) -> Result<bool> {
 }
 
 fn step<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
-    let mut collection: C = decode(db, Some(entry))?;
+    let mut collection: C = decode(db, Some(&entry.into()))?;
     Removal::resume(db, &mut collection, Step::start)?;
     save_quietly(db, key, entry, &mut collection).map(|()| collection.space().owed > 0)
 }
@@ -63,10 +63,10 @@ pub fn reclaim(db: &mut Db, key: &[u8]) -> Result<bool> {
 }
 
 fn reclaim_some<C: Collection>(db: &mut Db, key: &[u8], entry: &Entry) -> Result<bool> {
-    let mut collection: C = decode(db, Some(entry))?;
+    let mut collection: C = decode(db, Some(&entry.into()))?;
     let (step, before) =
         (Step::of_writes(db, collection.space(), limits::RECLAIM_STEP_WRITES), collection.space().debris);
-    collection.space().owed = Summary::decode(entry)?.2;
+    collection.space().owed = Summary::decode(&entry.head())?.2;
     collection.reclaim(db, step)?;
     // A reader of the metadata record waits until its last write is durable.
     if collection.space().debris != before {

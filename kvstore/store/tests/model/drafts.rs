@@ -20,6 +20,9 @@ fn draft(txn: &mut Txn, number: u32) -> Draft {
 
 /// Makes the same few edits, or none, to both.
 fn edit(rng: &mut Rng, draft: &mut Draft, model: &mut Vec<u8>) {
+    if rng.u8(..4) == 0 {
+        draft.keep_base();
+    }
     for _ in 0..rng.u8(..4) {
         let (at, most) = (rng.usize(..=model.len()), [2, 2, 2, 20, 20, 600][rng.usize(..6)]);
         let old = at..model.len().min(at + rng.usize(..most));

@@ -18,30 +18,23 @@ pub enum Place<'a> {
     },
 }
 
-/// The branch that leads to `place`, with its offset, and how many items come before it.
-pub fn choose<'n>(db: &mut Db, space: &mut Space, node: &'n [u8], place: &mut Place) -> Result<(usize, Item<'n>, u64)> {
-    let rank = match *place {
-        Place::Key(key) => {
-            let spot = node::search(db, space, node, false, key)?;
-            let offset = if spot.found { spot.offset } else { spot.previous };
-            let item = Item::at(node, offset).ok_or_else(damaged)?;
-            return Ok((offset, item, spot.counted - if spot.found { 0 } else { item.count() }));
-        }
-        Place::Rank(rank) => rank,
-        Place::Beside { is_first: true } => 0,
-        Place::Beside { is_first: false } => u64::MAX,
-    };
-    let mut before = 0;
+/// The branch that leads to a key's spot, with its offset.
+#[inline]
+pub fn branch_at(node: &[u8], spot: Spot) -> Result<(usize, Item<'_>)> {
+    let offset = if spot.found { spot.offset } else { spot.previous };
+    Ok((offset, Item::at(node, offset).ok_or_else(damaged)?))
+}
+
+/// The branch that leads to a rank, or else the last. With its offset, and how many items come before it.
+pub fn branch_of(node: &[u8], rank: u64) -> Result<(usize, Item<'_>, u64)> {
+    let (mut before, mut last) = (0, None);
     for (offset, item) in items(node) {
-        if rank < before + item.count() || offset + item.0.len() == node.len() {
-            if let Place::Rank(rank) = place {
-                *rank -= before;
-            }
+        if rank < before + item.count() {
             return Ok((offset, item, before));
         }
-        before += item.count();
+        (before, last) = (before + item.count(), Some(item));
     }
-    Err(damaged())
+    last.map(|item| (node.len() - item.0.len(), item, before - item.count())).ok_or_else(damaged)
 }
 
 pub type Alter<'a> = &'a mut dyn FnMut(&mut Db, &mut Space, &mut Node, Spot) -> Result<Option<i64>>;
@@ -69,7 +62,7 @@ impl<'a> Change<'a> {
 
     /// Says how many items it has added under the node, or `None` if it has changed nothing.
     pub fn apply(&mut self, db: &mut Db, space: &mut Space, node: &mut Node, height: u64) -> Result<Option<i64>> {
-        let at = |offset| Spot { offset, ..Spot::default() };
+        let at = |offset| Spot { offset, found: false, previous: 0 };
         let spot = match (self.place, height) {
             (Place::Key(key), 0) => node::search(db, space, node, true, key)?,
             (Place::Rank(rank), 0) => at(offset_of(node, rank)),
@@ -86,7 +79,14 @@ impl<'a> Change<'a> {
     }
 
     fn apply_below(&mut self, db: &mut Db, space: &mut Space, node: &mut Node, height: u64) -> Result<Option<i64>> {
-        let (offset, item, _) = choose(db, space, node, &mut self.place)?;
+        let (offset, item, before) = match self.place {
+            Place::Key(key) => branch_at(node, node::search(db, space, node, false, key)?).map(|it| (it.0, it.1, 0)),
+            Place::Rank(rank) => branch_of(node, rank),
+            Place::Beside { is_first } => branch_of(node, if is_first { 0 } else { u64::MAX }),
+        }?;
+        if let Place::Rank(rank) = &mut self.place {
+            *rank -= before;
+        }
         let (branch, number, count) = (offset..offset + item.0.len(), item.child(), item.count());
         self.pass(node, branch.clone());
         let mut child = space.take_node(db, number)?;

@@ -45,7 +45,7 @@ pub struct Summary {
     pub len: u64,
     /// Redis would have left its compact encoding by now. That shows in the order of some replies.
     pub expanded: bool,
-    /// Each name has a record of its own.
+    /// Each name has a record of its own. A list has shelves.
     pub indexed: bool,
     /// A set that has had a member that is no integer.
     pub is_mixed: bool,
@@ -65,13 +65,12 @@ const MIXED: u8 = 64;
 impl Summary {
     /// With the collection's records, and how many elements have yet to go.
     #[inline]
-    pub(super) fn decode(entry: &Entry) -> Result<(Self, Space, u64)> {
-        let head = entry.head();
+    pub(super) fn decode(head: &Head) -> Result<(Self, Space, u64)> {
         let mut fields = Fields(head.extra);
         let [flags, len, next_number] = fields.numbers()?;
         let [expanded, indexed, is_mixed] = [EXPANDED, INDEXED, MIXED].map(|flag| flags as u8 & flag != 0);
         let owed = if head.is_unfinished() { fields.number()? } else { 0 };
-        let space = Space::new(entry.id, next_number, if head.has_debris() { fields.number()? } else { 0 });
+        let space = Space::new(head.id, next_number, if head.has_debris() { fields.number()? } else { 0 });
         Ok((Self { len, expanded, indexed, is_mixed, due: head.due(), need: head.need() }, space, owed))
     }
 
@@ -131,31 +130,67 @@ pub fn empty<C: Collection>() -> Result<C> {
     C::decode(Space::new(None, 0, 0), Summary::default(), Draft::default())
 }
 
-pub(super) fn decode<C: Collection>(db: &mut Db, entry: Option<&Entry>) -> Result<C> {
-    let Some(entry) = entry else { return empty() };
-    let (summary, space, _) = Summary::decode(entry)?;
-    let body = if entry.record.body_len() == 0 { Draft::default() } else { db.txn.body(&entry.record)?.into() };
-    C::decode(space, summary, body)
+/// A metadata record, with its head decoded.
+#[derive(Clone, Copy)]
+pub(super) struct Found<'r> {
+    head: Head<'r>,
+    record: &'r Record,
 }
 
-/// As [`decode`], for an edit.
-fn draft<C: Collection>(db: &mut Db, key: &[u8], entry: Option<&Entry>) -> Result<C> {
-    let Some(entry) = entry else { return empty() };
-    let (summary, space, _) = Summary::decode(entry)?;
-    C::decode(space, summary, db.draft(key, entry)?)
+impl<'r> From<&'r Entry> for Found<'r> {
+    fn from(entry: &'r Entry) -> Self {
+        Self { head: entry.head(), record: &entry.record }
+    }
+}
+
+/// Shows `visit` a collection's record where the store left it, since every command starts here. A removal that was
+/// unfinished has been finished.
+#[inline(always)]
+fn find<C: Collection, T>(
+    db: &mut Db,
+    key: &[u8],
+    visit: impl FnOnce(&mut Db, Option<&Found>) -> Result<T>,
+) -> Result<T> {
+    #[cold]
+    fn find_unusual<C: Collection>(db: &mut Db, key: &[u8]) -> Result<Option<Entry>> {
+        match db.find_as(key, C::KIND)? {
+            Some(entry) if entry.head().is_unfinished() => upkeep::finish_in_batch::<C>(db, &entry),
+            entry => Ok(entry),
+        }
+    }
+    let (record, entry) = (db.look_up(key), &mut None);
+    let mut found = match &record {
+        Ok(Some(record)) => Some(Found { head: Head::decode(record.head())?, record }),
+        Ok(None) => None,
+        Err(error) => return Err(error.clone().into()),
+    };
+    if found
+        .is_some_and(|Found { head, .. }| head.kind != C::KIND || head.is_unfinished() || db.has_passed(head.deadline))
+    {
+        *entry = find_unusual::<C>(db, key)?;
+        found = entry.as_ref().map(Found::from);
+    } else {
+        db.count_lookup(key, found.is_some());
+    }
+    visit(db, found.as_ref())
+}
+
+#[inline]
+pub(super) fn decode<C: Collection>(db: &mut Db, found: Option<&Found>) -> Result<C> {
+    let Some(Found { head, record }) = found else { return empty() };
+    let (summary, space, _) = Summary::decode(head)?;
+    C::decode(space, summary, db.txn.body(record)?.into())
 }
 
 /// Opens a collection for reading. A missing key gives an empty one.
+#[inline(never)]
 pub fn open<C: Collection>(db: &mut Db, key: &[u8]) -> Result<C> {
-    db.find_as(key, C::KIND)?.map_or_else(empty, |entry| open_entry(db, &entry))
+    find::<C, _>(db, key, decode)
 }
 
 pub fn open_entry<C: Collection>(db: &mut Db, entry: &Entry) -> Result<C> {
-    if entry.head().is_unfinished() {
-        let entry = upkeep::finish_in_batch::<C>(db, entry)?;
-        return decode(db, entry.as_ref());
-    }
-    decode(db, Some(entry))
+    let finished = entry.head().is_unfinished().then(|| upkeep::finish_in_batch::<C>(db, entry)).transpose()?;
+    decode(db, finished.as_ref().map_or(Some(entry), Option::as_ref).map(Found::from).as_ref())
 }
 
 /// A collection's length, from its head alone.
@@ -164,12 +199,12 @@ pub fn len(db: &mut Db, key: &[u8], kind: Kind) -> Result<u64> {
 }
 
 pub fn len_of(entry: &Entry) -> Result<u64> {
-    let (summary, _, owed) = Summary::decode(entry)?;
+    let (summary, _, owed) = Summary::decode(&entry.head())?;
     summary.len.checked_sub(owed).ok_or_else(damaged)
 }
 
 pub(super) fn encoding(entry: &Entry) -> &'static str {
-    let summary = Summary::decode(entry).map(|(summary, ..)| summary).unwrap_or_default();
+    let summary = Summary::decode(&entry.head()).map(|(summary, ..)| summary).unwrap_or_default();
     match (entry.kind, summary.expanded) {
         (Kind::List, _) if entry.id.is_some() => "quicklist",
         (Kind::Stream, _) => "stream",
@@ -188,11 +223,7 @@ pub(super) fn encoding(entry: &Entry) -> &'static str {
 pub fn edit<C: Collection, T>(db: &mut Db, key: &[u8], change: impl FnMut(&mut Db, &mut C) -> Result<T>) -> Result<T> {
     #[inline(never)]
     fn run<C: Collection>(db: &mut Db, key: &[u8], change: Change<C>) -> Result {
-        let mut entry = db.find_as(key, C::KIND)?;
-        if let Some(found) = entry.take_if(|entry| entry.head().is_unfinished()) {
-            entry = upkeep::finish_in_batch::<C>(db, &found)?;
-        }
-        rewrite(db, key, entry.as_ref(), entry.as_ref().and_then(|entry| entry.deadline), change)
+        find::<C, _>(db, key, |db, found| rewrite(db, key, found, found.and_then(|it| it.head.deadline), change))
     }
     returning(change, |change| run(db, key, change))
 }
@@ -253,30 +284,37 @@ pub fn store<C: Collection>(
 pub(super) fn rewrite<C: Collection>(
     db: &mut Db,
     key: &[u8],
-    entry: Option<&Entry>,
+    found: Option<&Found>,
     deadline: Option<i64>,
     change: Change<C>,
 ) -> Result {
-    let savepoint = db.txn.savepoint();
-    let mut attempt = |db: &mut Db, collection: &mut C, is_staged| {
-        collection.space().start_writing(db, is_staged)?;
-        let before = collection.len();
-        change(db, collection)?;
-        if collection.space().debris > 0 {
-            make_way(db, collection, before)?;
+    let (savepoint, mut is_staged) = (db.txn.savepoint(), false);
+    loop {
+        let mut opened = match found {
+            Some(Found { head, record }) => {
+                let (summary, space, _) = Summary::decode(head)?;
+                C::decode(space, summary, db.draft(key, record)?)
+            }
+            None => empty(),
+        };
+        let Ok(collection) = &mut opened else { return opened.map(drop) };
+        let result = collection.space().start_writing(db, is_staged).and_then(|()| {
+            let before = collection.len();
+            change(db, collection)?;
+            if collection.space().debris > 0 {
+                make_way(db, collection, before)?;
+            }
+            save(db, key, found.map(|found| &found.head), deadline, collection)
+        });
+        if is_staged {
+            db.rebuild = None;
         }
-        save(db, key, entry, deadline, collection)
-    };
-    let mut collection: C = draft(db, key, entry)?;
-    let result = attempt(db, &mut collection, false);
-    if result.is_ok() || !collection.space().has_outgrown_batch() {
-        return result;
+        if result.is_ok() || is_staged || !collection.space().has_outgrown_batch() {
+            return result;
+        }
+        db.txn.restore(savepoint.clone());
+        is_staged = true;
     }
-    db.txn.restore(savepoint);
-    collection = decode(db, entry)?;
-    let result = attempt(db, &mut collection, true);
-    db.rebuild = None;
-    result
 }
 
 /// New elements pay for more debris than they take room, so clients that outrun the reclaimer cannot pile it up. A set's
@@ -295,7 +333,7 @@ fn make_way<C: Collection>(db: &mut Db, collection: &mut C, len_before: u64) -> 
 fn save<C: Collection>(
     db: &mut Db,
     key: &[u8],
-    old: Option<&Entry>,
+    old: Option<&Head>,
     deadline: Option<i64>,
     collection: &mut C,
 ) -> Result {

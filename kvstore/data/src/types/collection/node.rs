@@ -57,7 +57,11 @@ impl Node {
 
     /// For the branch that ends at this offset.
     pub fn set_count(&mut self, end: usize, count: u64) {
-        self.splice(end - COUNT_BYTES..end, &(count as u32).to_le_bytes());
+        match (count as u32).to_le_bytes() {
+            [low, high @ ..] if self[..end].ends_with(&high) => self.body.set(self.start + end - COUNT_BYTES, low),
+            count => self.splice(end - COUNT_BYTES..end, &count),
+        }
+        self.is_changed = true;
     }
 }
 
@@ -85,10 +89,15 @@ impl<'a> Item<'a> {
         &self.0[2 + usize::from(self.0[0])..]
     }
 
+    #[inline]
+    pub fn is_long(self) -> bool {
+        self.0[1] & LONG != 0
+    }
+
     /// What the node holds of the key, and where the whole is if that is not all.
     #[inline]
     pub fn key(self) -> (&'a [u8], Option<Blob>) {
-        match self.key_field().split_last_chunk::<BLOB_BYTES>().filter(|_| self.0[1] & LONG != 0) {
+        match self.key_field().split_last_chunk::<BLOB_BYTES>().filter(|_| self.is_long()) {
             Some((prefix, blob)) => {
                 let (len, number) = blob.split_at(4);
                 (prefix, Some(Blob { len: little_endian::<4>(len), number: little_endian::<8>(number) }))
@@ -218,63 +227,79 @@ pub fn count_under(node: &[u8], is_leaf: bool) -> u64 {
 }
 
 /// Where a key falls in an ordered node: before the first item that is not below it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Spot {
     pub offset: usize,
     /// Whether the item there has the key.
     pub found: bool,
-    /// Of the items before it: the offset of the last, how many they are, and if they are branches all that they count.
+    /// The offset of the item before, if there is one.
     pub previous: usize,
-    pub index: u64,
-    pub counted: u64,
 }
 
-impl Spot {
-    #[inline]
-    fn pass(&mut self, item: Item) {
-        (self.previous, self.offset) = (self.offset, self.offset + item.0.len());
-        (self.index, self.counted) = (self.index + 1, self.counted + item.count());
-    }
-}
-
-/// Passes items by the first eight bytes of their keys, and looks closer only where those tie.
-pub fn search(db: &mut Db, space: &mut Space, node: &[u8], is_leaf: bool, key: &[u8]) -> Result<Spot> {
-    let (mut spot, wanted) = (Spot::default(), key.first_chunk().copied().map_or(0, u64::from_be_bytes));
+/// Passes items by the first eight bytes of their keys, and looks closer only where those tie. It shows `passed` each
+/// item before the spot.
+#[inline(always)]
+fn search_with(
+    db: &mut Db,
+    space: &mut Space,
+    node: &[u8],
+    is_leaf: bool,
+    key: &[u8],
+    mut passed: impl FnMut(Item),
+) -> Result<Spot> {
+    let (mut rest, mut previous, wanted) = (node, node, key.first_chunk().copied().map_or(0, u64::from_be_bytes));
     if !is_leaf && let Some(first) = Item::at(node, 0) {
-        spot.pass(first);
+        passed(first);
+        rest = &node[first.0.len()..];
     }
     // What follows a shorter key can only make it seem greater.
-    while let Some(&[key_len, value_len, ref start @ ..]) = node[spot.offset..].first_chunk::<10>()
+    while let Some(&[key_len, value_len, ref start @ ..]) = rest.first_chunk::<10>()
         && u64::from_be_bytes(*start) < wanted
-        && let Some(item) = node[spot.offset..].get(..2 + usize::from(key_len) + usize::from(value_len & !LONG))
+        && let Some((item, after)) = rest.split_at_checked(2 + usize::from(key_len) + usize::from(value_len & !LONG))
     {
-        spot.pass(Item(item));
+        passed(Item(item));
+        (previous, rest) = (rest, after);
     }
-    match Item::at(node, spot.offset).map_or(Ok(Ordering::Greater), |item| item.compare(db, space, key))? {
-        Ordering::Less => {
-            let rest = &node[spot.offset..];
-            let (index, found) = bisect(db, space, rest, key)?;
-            items(rest).take(index).for_each(|(_, item)| spot.pass(item));
-            Ok(Spot { found, ..spot })
-        }
-        order => Ok(Spot { found: order.is_eq(), ..spot }),
+    let (more, found) = match Item::at(rest, 0).map_or(Ok(Ordering::Greater), |item| item.compare(db, space, key))? {
+        Ordering::Less => bisect(db, space, rest, key)?,
+        order => (0, order.is_eq()),
+    };
+    for (_, item) in items(rest).take(more) {
+        passed(item);
+        (previous, rest) = (rest, &rest[item.0.len()..]);
     }
+    Ok(Spot { offset: node.len() - rest.len(), found, previous: node.len() - previous.len() })
+}
+
+pub fn search(db: &mut Db, space: &mut Space, node: &[u8], is_leaf: bool, key: &[u8]) -> Result<Spot> {
+    search_with(db, space, node, is_leaf, key, |_| {})
+}
+
+/// Also says how many items are in the leaves before the spot.
+pub fn search_counting(db: &mut Db, space: &mut Space, node: &[u8], is_leaf: bool, key: &[u8]) -> Result<(Spot, u64)> {
+    let mut count = 0;
+    let spot = search_with(db, space, node, is_leaf, key, |item| count += if is_leaf { 1 } else { item.count() })?;
+    Ok((spot, count))
 }
 
 /// For items whose first is below `key`. Gives the index of the first that is not, and whether it is equal.
 fn bisect(db: &mut Db, space: &mut Space, node: &[u8], key: &[u8]) -> Result<(usize, bool)> {
+    // Few items tie as a rule.
+    match items(node).nth(1).map_or(Ok(Ordering::Greater), |(_, next)| next.compare(db, space, key))? {
+        Ordering::Less => {}
+        order => return Ok((1, order.is_eq())),
+    }
     // The smallest item of an ordered node is a branch with one byte each for its key and its child.
     let offsets = items(node).map(|(offset, _)| offset as u16).take(NODE_MAX_BYTES / 8);
     let offsets: ArrayVec<u16, { NODE_MAX_BYTES / 8 }> = offsets.collect();
-    // Few items tie as a rule, so the first look is at the next.
-    let (mut low, mut middle, mut high) = (1, 1, offsets.len());
+    let (mut low, mut high) = (2, offsets.len());
     while low < high {
+        let middle = low.midpoint(high);
         match Item::at(node, offsets[middle].into()).unwrap_or(NO_KEY).compare(db, space, key)? {
             Ordering::Less => low = middle + 1,
             Ordering::Equal => return Ok((middle, true)),
             Ordering::Greater => high = middle,
         }
-        middle = low.midpoint(high);
     }
     Ok((low, false))
 }

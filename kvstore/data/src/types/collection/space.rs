@@ -83,14 +83,23 @@ pub struct Stored {
 impl Stored {
     #[inline]
     pub(super) fn decode(record: Record) -> Result<Self> {
-        let mut head = Fields(record.head());
+        let (ordinal, blob, deadline) = Self::decode_head(record.head())?;
+        Ok(Self { ordinal, deadline, blob, record })
+    }
+
+    #[inline]
+    fn decode_head(head: &[u8]) -> Result<(u64, Option<Blob>, Option<i64>)> {
+        let mut head = Fields(head);
         let ordinal = head.number()?;
+        if head.0.is_empty() {
+            return Ok((ordinal, None, None));
+        }
         let mut more = || (!head.0.is_empty()).then(|| head.number()).transpose();
         let (blob, deadline) = match (more()?, more()?) {
             (Some(len), Some(number)) => (Some(Blob { len, number }), more()?),
             (deadline, _) => (None, deadline),
         };
-        Ok(Self { ordinal, deadline: deadline.map(u64::cast_signed), blob, record })
+        Ok((ordinal, blob, deadline.map(u64::cast_signed)))
     }
 
     fn head(ordinal: u64, blob: Option<Blob>, deadline: Option<i64>) -> ArrayVec<u8, 40> {
@@ -99,6 +108,12 @@ impl Stored {
         blob.inspect(|blob| put_numbers(&mut head, [blob.len, blob.number]));
         deadline.inspect(|deadline| put_number(&mut head, deadline.cast_unsigned()));
         head
+    }
+
+    /// The value, if it has come with the record.
+    #[inline]
+    pub fn inline_value(&self) -> Option<&[u8]> {
+        self.record.inline_body().filter(|_| self.blob.is_none())
     }
 
     pub fn len(&self) -> usize {
@@ -178,12 +193,18 @@ impl Space {
     }
 
     /// With `is_staged`, first moves to a copy of the records, which can take any amount of change.
+    #[inline]
     pub fn start_writing(&mut self, db: &mut Db, is_staged: bool) -> Result {
-        if !is_staged {
-            let room = db.store().batch_max_bytes().saturating_sub(db.txn.bytes());
-            (self.batch_limit_bytes, self.is_drafting) = (db.txn.bytes() + room / 4 * 3, true);
-            return Ok(());
+        if is_staged {
+            return self.stage(db);
         }
+        let room = db.store().batch_max_bytes().saturating_sub(db.txn.bytes());
+        (self.batch_limit_bytes, self.is_drafting) = (db.txn.bytes() + room / 4 * 3, true);
+        Ok(())
+    }
+
+    #[cold]
+    fn stage(&mut self, db: &mut Db) -> Result {
         let mut staged = db.stage()?;
         if let Some(id) = self.id {
             let (prefix, mut body) = (element_key(id, &[]), Vec::new());
@@ -201,6 +222,7 @@ impl Space {
     }
 
     /// Gives the id and the next number, for the metadata record.
+    #[inline]
     pub fn finish_writing(&mut self, db: &mut Db) -> Result<(Option<u64>, u64)> {
         if !self.nodes.is_empty() {
             self.flush_nodes(db)?;
@@ -239,13 +261,6 @@ impl Space {
     fn key<'k>(&self, room: &'k mut Joined, tag: Tag, rest: &[u8]) -> Option<&'k [u8]> {
         // A consumer's name has its group's number before it.
         self.id.filter(|_| rest.len() <= NAME_MAX_BYTES + 8).map(|id| room.of(tag.prefix(id), rest))
-    }
-
-    #[inline]
-    fn get(&self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<Option<Record>> {
-        let room = &mut Joined::default();
-        let Some(key) = self.key(room, tag, rest) else { return Ok(None) };
-        Ok(self.txn(db)?.get(key)?)
     }
 
     fn put(&mut self, db: &mut Db, tag: Tag, rest: &[u8], head: &[u8], body: Body) -> Result {
@@ -305,7 +320,17 @@ impl Space {
     }
 
     pub fn find(&self, db: &mut Db, tag: Tag, rest: &[u8]) -> Result<Option<Stored>> {
-        self.get(db, tag, rest)?.map(Stored::decode).transpose()
+        let room = &mut Joined::default();
+        let Some(key) = self.key(room, tag, rest) else { return Ok(None) };
+        // A record is large, so it is copied only once.
+        match &self.txn(db)?.get(key) {
+            Ok(Some(record)) => {
+                let (ordinal, blob, deadline) = Stored::decode_head(record.head())?;
+                Ok(Some(Stored { ordinal, deadline, blob, record: record.clone() }))
+            }
+            Ok(None) => Ok(None),
+            Err(error) => Err(error.clone().into()),
+        }
     }
 
     /// Replaces what `out` holds.
@@ -391,11 +416,13 @@ impl Space {
 
     pub fn read_blob(&self, db: &mut Db, blob: Blob, out: &mut Vec<u8>) -> Result {
         prepare(db, out, blob.len as usize)?;
+        let room = &mut Joined::default();
         for (index, rest) in blob.chunks().enumerate() {
             if index % PREFETCH_MAX_RECORDS == 0 {
                 self.prefetch(db, Tag::Chunk, blob.chunks().skip(index));
             }
-            let record = self.get(db, Tag::Chunk, &rest)?.ok_or_else(damaged)?;
+            let record =
+                self.txn(db)?.get(self.key(room, Tag::Chunk, &rest).ok_or_else(damaged)?)?.ok_or_else(damaged)?;
             self.append_body(db, &record, out)?;
         }
         Ok(())

@@ -5,9 +5,9 @@
 //! - A node goes when it is empty, and nodes never merge.
 //! - A tree is either ordered, and inserted into by key, or a plain sequence, and inserted into by rank.
 
-use super::change::{Alter, Change, Place, choose, deepen};
+use super::change::{Alter, Change, Place, branch_at, branch_of, deepen};
 use super::debris;
-use super::node::{self, Item, NO_KEY, NewItem, Node, branch_value, count_under, items};
+use super::node::{self, Item, NewItem, Node, branch_value, count_under, items, offset_of};
 use super::space::{Space, Tag};
 use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
 use crate::limits::{ELEMENT_CHUNK_BYTES, NODE_MAX_BYTES, TREE_KEY_PREFIX_BYTES, TREE_MAX_ITEMS};
@@ -30,8 +30,15 @@ pub struct Tree {
     owner_len: usize,
     /// A lower limit than a node's for the root of a collection that has an id.
     root_max_bytes: Option<usize>,
-    /// The leaf that was last found by key, with its ranks. A range starts there.
-    found: RefCell<Option<(Rc<Node>, Range<u64>)>>,
+    /// Where the last descent left the parent of a leaf. The ranks that are wanted next mostly lie there or after it.
+    way: RefCell<Option<Way>>,
+}
+
+/// A parent of leaves from one branch on, and the ranks under those.
+struct Way {
+    parent: Rc<Node>,
+    offset: usize,
+    ranks: Range<u64>,
 }
 
 impl Tree {
@@ -43,7 +50,7 @@ impl Tree {
 
     #[inline]
     fn new(root: Node, height: u64, len: u64) -> Self {
-        Self { root: Rc::new(root), height, len, owner_len: 0, root_max_bytes: None, found: RefCell::default() }
+        Self { root: Rc::new(root), height, len, owner_len: 0, root_max_bytes: None, way: RefCell::default() }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -70,7 +77,14 @@ impl Tree {
         &self.root.body[..self.owner_len]
     }
 
+    /// See [`Draft::keep_base`].
+    pub fn keep_base(&mut self) {
+        self.way.take();
+        Rc::make_mut(&mut self.root).body.keep_base();
+    }
+
     pub fn splice_owner(&mut self, old: Range<usize>, new: &[u8]) {
+        self.way.take();
         let root = Rc::make_mut(&mut self.root);
         (self.owner_len, root.start) = (self.owner_len + new.len() - old.len(), root.start + new.len() - old.len());
         root.body.splice(old, new);
@@ -96,41 +110,54 @@ impl Tree {
         (self.height == 0).then_some(&self.root)
     }
 
-    /// The leaf of a place, and the ranks of its items. `ahead` items beside it are wanted next, backwards if it is
-    /// negative.
-    fn descend(&self, db: &mut Db, space: &mut Space, mut place: Place, ahead: i64) -> Result<(Rc<Node>, Range<u64>)> {
+    /// The leaf of a key, and the rank of its first item.
+    fn leaf_of(&self, db: &mut Db, space: &mut Space, key: &[u8]) -> Result<(Rc<Node>, u64)> {
         let (mut node, mut ranks) = (self.root.clone(), 0..self.len);
         for level in (0..self.height).rev() {
-            let (offset, item, before) = choose(db, space, &node, &mut place)?;
-            if level == 0 && ahead.unsigned_abs() > item.count() {
-                prefetch_leaves(db, space, &node, offset, ahead);
+            let (spot, counted) = node::search_counting(db, space, &node, false, key)?;
+            let (offset, branch) = branch_at(&node, spot)?;
+            let (child, count) = (space.node(db, branch.child(), level == 0)?, branch.count());
+            let (parent, first) =
+                (core::mem::replace(&mut node, child), ranks.start + counted - if spot.found { 0 } else { count });
+            if level == 0 {
+                self.way.replace(Some(Way { parent, offset, ranks: first..ranks.end }));
             }
-            ranks = ranks.start + before..ranks.start + before + item.count();
-            node = space.node(db, item.child(), level == 0)?;
+            ranks = first..first + count;
         }
-        Ok((node, ranks))
+        Ok((node, ranks.start))
     }
 
-    /// With the rank of its first item.
+    /// With the rank of its first item. `ahead` items beside it are wanted next, backwards if it is negative.
     pub fn leaf_at(&self, db: &mut Db, space: &mut Space, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)> {
-        // Only a descent can bring in the leaves beside it.
-        let may_skip = ahead.abs() <= 1 || !db.store().wants_prefetch();
-        match self.found.borrow().as_ref().filter(|(_, ranks)| may_skip && ranks.contains(&rank)) {
-            Some((leaf, ranks)) => Ok((leaf.clone(), ranks.start)),
-            None => self.descend(db, space, Place::Rank(rank), ahead).map(|(leaf, ranks)| (leaf, ranks.start)),
+        if self.height == 0 {
+            return Ok((self.root.clone(), 0));
         }
+        let mut way = self.way.borrow_mut();
+        let Way { parent, offset, ranks } = match way.as_ref().filter(|way| way.ranks.contains(&rank)) {
+            Some(way) => way,
+            None => way.insert(self.way_to(db, space, rank)?),
+        };
+        leaf_under(db, space, (parent, *offset), rank - ranks.start, ahead).map(|(leaf, at)| (leaf, ranks.start + at))
+    }
+
+    fn way_to(&self, db: &mut Db, space: &mut Space, rank: u64) -> Result<Way> {
+        let (mut parent, mut ranks) = (self.root.clone(), 0..self.len);
+        for _ in 1..self.height {
+            let (_, branch, before) = branch_of(&parent, rank - ranks.start)?;
+            ranks = ranks.start + before..ranks.start + before + branch.count();
+            parent = space.node(db, branch.child(), false)?;
+        }
+        Ok(Way { parent, offset: 0, ranks })
     }
 
     /// How many keys are below `key`.
     pub fn rank(&self, db: &mut Db, space: &mut Space, key: &[u8]) -> Result<u64> {
-        let (leaf, ranks) = self.descend(db, space, Place::Key(key), 0)?;
-        let rank = ranks.start + node::search(db, space, &leaf, true, key)?.index;
-        self.found.replace(Some((leaf, ranks)).filter(|_| self.height > 0));
-        Ok(rank)
+        let (leaf, first) = self.leaf_of(db, space, key)?;
+        Ok(first + node::search_counting(db, space, &leaf, true, key)?.1)
     }
 
     pub fn get(&self, db: &mut Db, space: &mut Space, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (leaf, _) = self.descend(db, space, Place::Key(key), 0)?;
+        let (leaf, _) = self.leaf_of(db, space, key)?;
         let spot = node::search(db, space, &leaf, true, key)?;
         Ok(Item::at(&leaf, spot.offset).filter(|_| spot.found).map(|item| item.value().to_vec()))
     }
@@ -171,29 +198,33 @@ impl Tree {
         })
     }
 
-    /// Adds a leaf at the start of a sequence, or at its end. No other leaf is read.
-    pub fn add_leaf(&mut self, db: &mut Db, space: &mut Space, is_first: bool, leaf: Node) -> Result {
+    /// Adds the leaves that a few branches lead to, at the start of a sequence or at its end. No leaf is read.
+    pub fn add_leaves(&mut self, db: &mut Db, space: &mut Space, is_first: bool, branches: &[u8]) -> Result {
         if self.height == 0 {
             if self.len > 0 {
                 deepen(db, space, Rc::make_mut(&mut self.root), self.len, None)?;
             }
             self.height = 1;
         }
-        let (number, count) = (space.new_number(db), count_under(&leaf, true));
-        space.put_node(db, number, Rc::new(leaf))?;
         self.change(db, space, Place::Beside { is_first }, &mut |_, _, parent, spot| {
-            parent.splice(spot.offset..spot.offset, &NO_KEY.with_value(&branch_value(number, count)));
-            Ok(Some(count as i64))
+            parent.splice(spot.offset..spot.offset, branches);
+            Ok(Some(count_under(branches, false) as i64))
         })
     }
 
-    /// Removes the leaf that has this rank, and gives its items, which keep their long keys.
-    pub fn take_leaf(&mut self, db: &mut Db, space: &mut Space, rank: u64) -> Result<Vec<u8>> {
-        let mut taken = Vec::new();
-        self.change(db, space, Place::Rank(rank), &mut |_, _, leaf, _| {
-            taken = leaf.to_vec();
-            leaf.replace(&[]);
-            Ok(Some(-(count_under(&taken, true) as i64)))
+    /// Removes up to `most` leaves at the start of a sequence or at its end, and gives their branches. If the root is a
+    /// leaf, it gives its items.
+    pub fn take_leaves(&mut self, db: &mut Db, space: &mut Space, is_first: bool, most: usize) -> Result<Vec<u8>> {
+        let (mut taken, is_leaf) = (Vec::new(), self.height == 0);
+        self.change(db, space, Place::Beside { is_first }, &mut |_, _, node, _| {
+            let part = match is_first {
+                _ if is_leaf => 0..node.len(),
+                true => 0..offset_of(node, most as u64),
+                false => offset_of(node, items(node).count().saturating_sub(most) as u64)..node.len(),
+            };
+            taken = node[part.clone()].to_vec();
+            node.splice(part, &[]);
+            Ok(Some(-(count_under(&taken, is_leaf) as i64)))
         })?;
         Ok(taken)
     }
@@ -236,7 +267,7 @@ impl Tree {
 
     /// Makes [`debris`] of the items at some ranks. It reads and writes only the nodes on the way to the two ends.
     pub fn cut(&mut self, db: &mut Db, space: &mut Space, ranks: Range<u64>) -> Result {
-        self.found.take();
+        self.way.take();
         (self.len, space.changed) = (self.len - (ranks.end - ranks.start), true);
         cut_node(db, space, Rc::make_mut(&mut self.root), self.height, ranks)?;
         self.lower_root(db, space)
@@ -253,13 +284,13 @@ impl Tree {
     /// Lets `alter` change the node of a place and say how many items it added, then mends the way back up. `None`
     /// means that it changed nothing.
     fn change<'a>(&mut self, db: &mut Db, space: &mut Space, place: Place<'a>, alter: Alter<'a>) -> Result {
-        self.found.take();
+        self.way.take();
         let (root_max_bytes, mut change) = (self.root_max_bytes(space), Change::new(place, alter));
         let root = Rc::make_mut(&mut self.root);
         let Some(added) = change.apply(db, space, root, self.height)? else { return Ok(()) };
         (self.len, space.changed) = (self.len.wrapping_add_signed(added), true);
         if self.len > TREE_MAX_ITEMS {
-            return Err(format!("ERR a collection holds {TREE_MAX_ITEMS} elements at most").into());
+            return Err(too_many());
         }
         if root.len() > root_max_bytes {
             deepen(db, space, root, self.len, Some(change.split(self.height)))?;
@@ -292,6 +323,11 @@ impl Tree {
     }
 }
 
+#[cold]
+pub fn too_many() -> Error {
+    format!("ERR a collection holds {TREE_MAX_ITEMS} elements at most").into()
+}
+
 fn cut_node(db: &mut Db, space: &mut Space, node: &mut Node, height: u64, ranks: Range<u64>) -> Result {
     let (mut kept, mut gone, mut first) = (Vec::new(), Vec::new(), 0);
     for (_, item) in items(node) {
@@ -313,10 +349,22 @@ fn cut_node(db: &mut Db, space: &mut Space, node: &mut Node, height: u64, ranks:
     debris::push(db, space, height, &gone)
 }
 
-fn prefetch_leaves(db: &mut Db, space: &Space, parent: &[u8], offset: usize, ahead: i64) {
-    if !db.store().wants_prefetch() {
-        return;
+/// As [`Tree::leaf_at`], under the branches of a parent from an offset on.
+pub fn leaf_under(
+    db: &mut Db,
+    space: &mut Space,
+    (parent, from): (&[u8], usize),
+    rank: u64,
+    ahead: i64,
+) -> Result<(Rc<Node>, u64)> {
+    let (offset, branch, before) = branch_of(&parent[from..], rank)?;
+    if ahead.unsigned_abs() > branch.count() && db.store().wants_prefetch() {
+        prefetch_leaves(db, space, parent, from + offset, ahead);
     }
+    Ok((space.node(db, branch.child(), true)?, before))
+}
+
+fn prefetch_leaves(db: &mut Db, space: &Space, parent: &[u8], offset: usize, ahead: i64) {
     let mut branches: Vec<_> = items(parent).filter(|&(at, _)| at == offset || (at > offset) == (ahead > 0)).collect();
     if ahead < 0 {
         branches.reverse();

@@ -55,21 +55,29 @@ impl Walk {
         let (leaf, first) =
             if self.reverse { source.leaf_at(db, end - 1, -left)? } else { source.leaf_at(db, start, left)? };
         let from = offset_of(&leaf, start.saturating_sub(first));
-        let wanted = items(&leaf[from..]).take((end - start.max(first)) as usize);
-        let (taken, len) = wanted.fold((0, 0), |(taken, len), (_, item)| (taken + 1, len + item.0.len()));
+        let (mut taken, mut len, mut has_long_key) = (0, 0, false);
+        while taken < end - start.max(first)
+            && let Some(item) = Item::at(&leaf, from + len)
+        {
+            (taken, len, has_long_key) = (taken + 1, len + item.0.len(), has_long_key | item.is_long());
+        }
         if taken == 0 {
             return Err(damaged());
         }
         let wanted = &leaf[from..from + len];
-        let blob_at = |offset: usize| Item::at(&leaf, offset)?.key().1;
         if self.reverse {
             self.ranks.end -= taken;
             self.offsets.clear();
             self.offsets.extend(items(wanted).map(|(offset, _)| (from + offset) as u16));
-            source.records().prefetch_blobs(db, self.offsets.iter().rev().filter_map(|&at| blob_at(at.into())));
         } else {
             self.ranks.start += taken;
-            source.records().prefetch_blobs(db, items(wanted).filter_map(|(_, item)| item.key().1));
+        }
+        if has_long_key {
+            let mut blobs: Vec<_> = items(wanted).filter_map(|(_, item)| item.key().1).collect();
+            if self.reverse {
+                blobs.reverse();
+            }
+            source.records().prefetch_blobs(db, blobs.into_iter());
         }
         (self.leaf, self.ahead) = (Some(leaf), from..from + len);
         Ok(())
@@ -96,6 +104,32 @@ impl Walk {
     pub fn next(&mut self, db: &mut Db, source: &mut impl Leaves) -> Result<Option<(&[u8], &[u8])>> {
         let Some((item, buffer)) = self.next_item(db, source)? else { return Ok(None) };
         Ok(Some((item.whole_key(db, source.records(), buffer)?, item.value())))
+    }
+
+    /// Shows `visit` the key and value of each item that is still to come.
+    #[inline]
+    pub fn each(
+        &mut self,
+        db: &mut Db,
+        source: &mut impl Leaves,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result,
+    ) -> Result {
+        while !self.ahead.is_empty() || !self.ranks.is_empty() {
+            if self.ahead.is_empty() {
+                self.enter_leaf(db, source)?;
+            }
+            let (leaf, ahead): (&[u8], _) = (self.leaf.as_ref().ok_or_else(damaged)?, core::mem::take(&mut self.ahead));
+            let mut rest = &leaf[ahead.clone()];
+            while !rest.is_empty() {
+                db.pace()?;
+                let offset =
+                    if self.reverse { self.offsets.pop().map_or(0, |at| usize::from(at) - ahead.start) } else { 0 };
+                let item = Item::at(rest, offset).ok_or_else(damaged)?;
+                rest = if self.reverse { &rest[..offset] } else { &rest[item.0.len()..] };
+                visit(item.whole_key(db, source.records(), &mut self.long_key)?, item.value())?;
+            }
+        }
+        Ok(())
     }
 
     /// Says whether the next item has this key, mostly without reading a long one.

@@ -154,6 +154,24 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
         Ok(Some(buffer))
     }
 
+    /// As [`Self::get`], and shows `visit` a small value where the store left it.
+    #[inline]
+    pub fn show(&self, db: &mut Db, name: &[u8], buffer: &mut Vec<u8>, visit: impl FnOnce(Option<&[u8]>)) -> Result {
+        if !self.summary.indexed {
+            return self.get(db, name, buffer).map(visit);
+        }
+        let found = self.space.find(db, Tag::Name, name);
+        let Ok(stored) = &found else { return found.map(drop) };
+        let value = match stored.as_ref().filter(|it| !self.is_debris(it.ordinal) && !db.has_passed(it.deadline)) {
+            Some(stored) if stored.inline_value().is_none() => {
+                self.space.read(db, stored, buffer).map(|()| Some(&buffer[..]))?
+            }
+            stored => stored.and_then(Stored::inline_value),
+        };
+        visit(value);
+        Ok(())
+    }
+
     /// Says whether the name is new. It has no deadline afterwards.
     pub fn put(&mut self, db: &mut Db, name: &[u8], value: &[u8]) -> Result<bool> {
         self.put_until(db, name, value, None)
@@ -210,14 +228,16 @@ impl<const IS_SET: bool> Dictionary<IS_SET> {
     }
 
     fn put_indexed(&mut self, db: &mut Db, field: &Field) -> Result<bool> {
-        match self.space.find(db, Tag::Name, field.name)? {
-            old if self.has_debris() && old.as_ref().is_none_or(|old| self.is_debris(old.ordinal)) => {
+        let found = self.space.find(db, Tag::Name, field.name);
+        let Ok(old) = &found else { return found.map(|_| false) };
+        match old.as_ref() {
+            old if self.has_debris() && old.is_none_or(|old| self.is_debris(old.ordinal)) => {
                 self.add_over_debris(db, field.name, old.map(|old| old.ordinal)).map(|()| true)
             }
             None => self.add_records(db, self.summary.len, field).map(|()| true),
             Some(_) if IS_SET => Ok(false),
             Some(old) => {
-                self.space.release(db, &old)?;
+                self.space.release(db, old)?;
                 self.space.write_until(db, (Tag::Name, field.name), old.ordinal, field.value, field.deadline)?;
                 self.note_deadline(db, field.name, old.deadline, field.deadline).map(|()| false)
             }

@@ -88,7 +88,7 @@ fn alive(db: &mut Db, hash: &mut Hash) -> Result<u64> {
 /// Shows `visit` the value of each field.
 pub fn get<'n>(db: &mut Db, key: &[u8], fields: impl Names<'n>, mut visit: impl FnMut(Option<&[u8]>)) -> Result {
     let (mut hash, mut buffer): (Hash, _) = (open(db, key)?, Vec::new());
-    each_name(db, &mut hash, fields, |db, hash, field| hash.get(db, field, &mut buffer).map(&mut visit))
+    each_name(db, &mut hash, fields, |db, hash, field| hash.show(db, field, &mut buffer, &mut visit))
 }
 
 pub fn value_len(db: &mut Db, key: &[u8], field: &[u8]) -> Result<Option<usize>> {

@@ -1,21 +1,24 @@
-//! A list: up to a leaf's worth of items at each end, in the metadata record, and a counted tree for those between.
+//! A list. From each end inwards it has up to a leaf's worth of items, a *shelf* of a few leaves, and then a counted tree.
 //!
 //! ```text
-//! body   length, items at the left | length, items at the right | tree
+//! body   length, items at the left | length, items at the right
+//!        | if it is indexed: length, branches of the left shelf | length, branches of the right shelf
+//!        | tree
 //! ```
 //!
-//! So most pushes and pops write one record, which is edited in place. A full end becomes a leaf, and an empty one
-//! takes a leaf over.
+//! So most pushes and pops only edit the metadata record, and the first elements at either end are read with no descent.
+//! Each part is in the list's order.
 
-use crate::codec::fields::{Fields, damaged, put_number};
-use crate::limits::{LIST_ROOT_MAX_BYTES, NODE_MAX_BYTES};
+use super::ends::Part::{Items, Shelf};
+use crate::codec::fields::{Fields, damaged};
+use crate::limits::LIST_ROOT_MAX_BYTES;
 use crate::prelude::*;
-use crate::types::collection::node::{self, NewItem, Node, count_under, items};
+use crate::types::collection::node::{self, NewItem, Node, count_under};
 use crate::types::collection::removal::{Choice, Ranked, Removal, Step};
 use crate::types::collection::space::Space;
-use crate::types::collection::tree::Tree;
+use crate::types::collection::tree::{Tree, leaf_under};
 use crate::types::collection::walk::{Leaves, Walk};
-use crate::types::collection::{Collection, Summary, debris, keep, prepare};
+use crate::types::collection::{Collection, Summary, debris, keep};
 use alloc::rc::Rc;
 use core::ops::Range;
 
@@ -27,35 +30,42 @@ pub enum End {
 
 pub struct List {
     pub(in crate::types) space: Space,
-    /// By [`End`], where its items are in the body. Each has them in the list's order.
-    ends: [Range<usize>; 2],
+    /// Where the two ends and the two shelves are in the body.
+    pub(super) parts: [Range<usize>; 4],
+    pub(super) has_shelves: bool,
+    /// It holds the whole body.
     pub(in crate::types) middle: Tree,
-    len: u64,
+    pub(super) len: u64,
 }
 
 impl Collection for List {
     const KIND: Kind = Kind::List;
 
+    #[inline]
     fn decode(space: Space, summary: Summary, mut body: Draft) -> Result<Self> {
         if body.is_empty() {
             body.splice(0..0, &[0, 0]);
         }
-        let mut fields = Fields(&body);
-        let mut next_end = || {
-            let (len, end) = (fields.bytes()?.len(), body.len() - fields.0.len());
-            Ok::<_, Error>(end - len..end)
-        };
-        let ends = [next_end()?, next_end()?];
-        let middle = Tree::within(body, ends[1].end, Some(LIST_ROOT_MAX_BYTES))?;
-        Ok(Self { space, ends, middle, len: summary.len })
+        let (mut fields, mut parts, mut end) = (Fields(&body), [const { 0..0 }; 4], 0);
+        for part in &mut parts[..if summary.indexed { 4 } else { 2 }] {
+            let len = fields.bytes()?.len();
+            end = body.len() - fields.0.len();
+            *part = end - len..end;
+        }
+        let middle = Tree::within(body, end, Some(LIST_ROOT_MAX_BYTES))?;
+        Ok(Self { space, parts, has_shelves: summary.indexed, middle, len: summary.len })
     }
 
     fn body(&mut self) -> &Draft {
+        // An end that runs empty takes the next leaf.
+        if self.middle.len() > 0 || self.parts[2..].iter().any(|shelf| !shelf.is_empty()) {
+            self.middle.keep_base();
+        }
         self.middle.body()
     }
 
     fn summary(&self) -> Summary {
-        Summary { len: self.len, ..Summary::default() }
+        Summary { len: self.len, indexed: self.has_shelves, ..Summary::default() }
     }
 
     fn space(&mut self) -> &mut Space {
@@ -81,16 +91,22 @@ impl Collection for List {
 
 impl Leaves for List {
     fn leaf_at(&mut self, db: &mut Db, rank: u64, ahead: i64) -> Result<(Rc<Node>, u64)> {
-        let middle_start = count_under(self.end(End::Left), true);
-        let middle_end = middle_start + self.middle.len();
-        if rank < middle_start {
-            Ok((Rc::new(Node::new(self.end(End::Left))), 0))
-        } else if rank >= middle_end {
-            Ok((Rc::new(Node::new(self.end(End::Right))), middle_end))
-        } else {
-            let (leaf, first) = self.middle.leaf_at(db, &mut self.space, rank - middle_start, ahead)?;
-            Ok((leaf, middle_start + first))
+        use End::{Left, Right};
+        let mut first = 0;
+        for part in [Some(Items(Left)), Some(Shelf(Left)), None, Some(Shelf(Right)), Some(Items(Right))] {
+            let bytes = part.map_or(&[][..], |part| &self.middle.owner()[self.parts[part.index()].clone()]);
+            let count = part.map_or(self.middle.len(), |part| count_under(bytes, matches!(part, Items(_))));
+            if rank < first + count {
+                let (leaf, before) = match part {
+                    Some(Items(_)) => (Rc::new(Node::new(bytes)), 0),
+                    Some(Shelf(_)) => leaf_under(db, &mut self.space, (bytes, 0), rank - first, ahead)?,
+                    None => self.middle.leaf_at(db, &mut self.space, rank - first, ahead)?,
+                };
+                return Ok((leaf, first + before));
+            }
+            first += count;
         }
+        Err(damaged())
     }
 
     fn records(&mut self) -> &mut Space {
@@ -119,87 +135,6 @@ impl Ranked for List {
 }
 
 impl List {
-    #[inline]
-    pub(in crate::types) fn end(&self, end: End) -> &[u8] {
-        &self.middle.owner()[self.ends[end as usize].clone()]
-    }
-
-    fn splice_end(&mut self, end: End, old: Range<usize>, new: &[u8]) {
-        let (length_at, near) = (if end == End::Left { 0 } else { self.ends[0].end }, self.ends[end as usize].clone());
-        let (len, mut start) = (near.len() - old.len() + new.len(), NewItem::new());
-        put_number(&mut start, len as u64);
-        let moved = length_at + start.len()..length_at + start.len() + len;
-        // A change right behind the length is one edit with it.
-        if old.start == 0 && start.try_extend_from_slice(new).is_ok() {
-            self.middle.splice_owner(length_at..near.start + old.end, &start);
-        } else {
-            self.middle.splice_owner(near.start + old.start..near.start + old.end, new);
-            self.middle.splice_owner(length_at..near.start, &start);
-        }
-        if end == End::Left {
-            self.ends[1] = self.ends[1].start + moved.end - near.end..self.ends[1].end + moved.end - near.end;
-        }
-        (self.ends[end as usize], self.space.changed) = (moved, true);
-    }
-
-    fn take_end(&mut self, end: End) -> Node {
-        let near = Node::new(self.end(end));
-        self.splice_end(end, 0..near.len(), &[]);
-        near
-    }
-
-    pub fn push(&mut self, db: &mut Db, end: End, element: &[u8]) -> Result {
-        let mut item = NewItem::new();
-        node::encode(db, &mut self.space, &mut item, element, 0, &[])?;
-        if self.ends[end as usize].len() + item.len() > NODE_MAX_BYTES {
-            let leaf = self.take_end(end);
-            self.middle.add_leaf(db, &mut self.space, end == End::Left, leaf)?;
-        }
-        let offset = if end == End::Left { 0 } else { self.ends[1].len() };
-        self.splice_end(end, offset..offset, &item);
-        self.len += 1;
-        Ok(())
-    }
-
-    /// Takes an element from a list that has one, into `element` if that is given.
-    pub fn pop(&mut self, db: &mut Db, end: End, element: Option<&mut Vec<u8>>) -> Result {
-        if self.ends[end as usize].is_empty() && self.middle.len() > 0 {
-            let rank = if end == End::Left { 0 } else { self.middle.len() - 1 };
-            let leaf = self.middle.take_leaf(db, &mut self.space, rank)?;
-            self.splice_end(end, 0..0, &leaf);
-        }
-        let side = [End::Left, End::Right][end as usize ^ usize::from(self.ends[end as usize].is_empty())];
-        let near = &self.middle.owner()[self.ends[side as usize].clone()];
-        let (offset, item) =
-            if end == End::Left { items(near).next() } else { items(near).last() }.ok_or_else(damaged)?;
-        match (element, item.key()) {
-            (Some(element), (_, Some(blob))) => self.space.read_blob(db, blob, element)?,
-            (Some(element), (key, None)) => prepare(db, element, key.len()).map(|()| element.extend_from_slice(key))?,
-            (None, _) => {}
-        }
-        item.release(db, &mut self.space)?;
-        self.splice_end(side, offset..offset + item.0.len(), &[]);
-        self.len -= 1;
-        Ok(())
-    }
-
-    /// Moves their items into the tree's leaves, half a node at a time.
-    fn empty_ends(&mut self, db: &mut Db) -> Result {
-        for end in [End::Left, End::Right] {
-            if self.ends[end as usize].is_empty() {
-                continue;
-            }
-            let (near, mut rank) = (self.take_end(end), if end == End::Left { 0 } else { self.middle.len() });
-            let half = items(&near).map(|(offset, _)| offset).find(|&offset| offset >= NODE_MAX_BYTES / 2);
-            let (first, second) = near.split_at(half.unwrap_or(near.len()));
-            for part in [first, second].into_iter().filter(|part| !part.is_empty()) {
-                self.middle.insert_items(db, &mut self.space, rank, part)?;
-                rank += count_under(part, true);
-            }
-        }
-        Ok(())
-    }
-
     pub fn insert(&mut self, db: &mut Db, rank: u64, element: &[u8]) -> Result {
         self.empty_ends(db)?;
         let mut item = NewItem::new();

@@ -1,5 +1,6 @@
 //! Lists.
 
+mod ends;
 mod layout;
 
 use super::Sink;
@@ -28,11 +29,10 @@ pub fn push<'e>(
 
 fn give(db: &mut Db, list: &mut List, ranks: Range<u64>, reverse: bool, sink: &mut impl Sink) -> Result {
     sink.start(ranks.end - ranks.start);
-    let mut walk = Walk::new(ranks, reverse);
-    while let Some((element, _)) = walk.next(db, list)? {
+    Walk::new(ranks, reverse).each(db, list, |element, _| {
         sink.put(element, ());
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Gives the element, and how many are left.

@@ -82,10 +82,7 @@ fn give(db: &mut Db, set: &mut SortedSet, ranks: Range<u64>, reverse: bool, sink
 }
 
 fn give_rest(db: &mut Db, set: &mut SortedSet, walk: &mut Walk, sink: &mut impl Sink<f64>) -> Result {
-    while let Some((member, score)) = walk.next_member(db, set)? {
-        sink.put(member, score);
-    }
-    Ok(())
+    walk.each(db, set, |key, value| split(key, value).map(|(member, score)| sink.put(member, score)))
 }
 
 /// Takes up to `count` of the lowest members, or of the highest.

@@ -13,7 +13,7 @@
 
 use super::EntryId;
 use super::producers::Producers;
-use crate::codec::fields::{Fields, damaged, put_bytes, put_numbers};
+use crate::codec::fields::{Fields, damaged, put_all_numbers, put_bytes, put_numbers};
 use crate::codec::listpack;
 use crate::prelude::*;
 use crate::types::collection::records::Records;
@@ -37,6 +37,16 @@ pub(super) struct OpenRun {
     pub first: EntryId,
     /// A hash of the first entry's field names.
     names: u64,
+}
+
+/// What a run must know of a new entry.
+struct Shape {
+    fields: u64,
+    bytes: u64,
+    /// Of its fields and of its values, in Redis's node.
+    sizes: [u64; 2],
+    /// A hash of its field names.
+    names: u32,
 }
 
 pub struct Stream {
@@ -91,11 +101,10 @@ impl Collection for Stream {
     fn body(&mut self) -> &Draft {
         let (open, (oldest_live, oldest_last)) = (self.open, self.oldest.unwrap_or_default());
         self.body.rewrite(|body| {
-            for id in [self.last, self.first, self.max_deleted, open.first, oldest_last] {
-                put_numbers(body, id.halves());
-            }
-            put_numbers(body, [self.added, self.groups, oldest_live]);
-            put_numbers(body, [open.number, open.live, open.added, open.bytes, open.names]);
+            let ids = [self.last, self.first, self.max_deleted, open.first, oldest_last].map(EntryId::halves);
+            put_all_numbers(body, ids.as_flattened());
+            let OpenRun { number, live, added, bytes, names, .. } = open;
+            put_all_numbers(body, &[self.added, self.groups, oldest_live, number, live, added, bytes, names]);
             if self.released > 0 || self.producers.is_some() {
                 put_numbers(body, [self.released]);
                 self.producers.as_ref().inspect(|producers| producers.encode(body));
@@ -165,12 +174,22 @@ impl Stream {
 
     /// Adds an entry whose id is above the last. `parts` are its fields and values in turn.
     pub fn append<'a>(&mut self, db: &mut Db, id: EntryId, parts: impl Iterator<Item = &'a [u8]> + Clone) -> Result {
-        let parts = parts.inspect(|part| turn::spend(PART_WORK + part.len()));
-        let (count, bytes) = parts.clone().fold((0, 0), |(count, bytes), part| (count + 1, bytes + part.len()));
+        let paced = parts.clone().inspect(|_| turn::spend(PART_WORK));
+        let (count, bytes) = paced.fold((0, 0), |(count, bytes), part| (count + 1, bytes + part.len()));
         let mut value = core::mem::take(&mut self.space.scratch);
         prepare(db, &mut value, bytes + 5 * count)?;
-        parts.clone().for_each(|part| put_bytes(&mut value, part));
-        self.join_run(db, id, parts, count / 2, bytes as u64)?;
+        value.reserve(bytes + 5 * count);
+        let mut shape = Shape { fields: count as u64 / 2, bytes: bytes as u64, sizes: [0; 2], names: count as u32 / 2 };
+        for (index, part) in parts.enumerate() {
+            turn::spend(PART_WORK + 2 * part.len());
+            put_bytes(&mut value, part);
+            shape.sizes[index % 2] += listpack::size(part);
+            if index % 2 == 0 {
+                let mix = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(16_777_619);
+                shape.names = part.iter().fold(shape.names.rotate_left(7), mix);
+            }
+        }
+        self.join_run(db, id, shape)?;
         self.space.add(db, Tag::Entry, &id.key(), self.open.number, &value)?;
         self.space.scratch = value;
         if self.len == 0 {
@@ -181,20 +200,8 @@ impl Stream {
         Ok(())
     }
 
-    fn join_run<'a>(
-        &mut self,
-        db: &mut Db,
-        id: EntryId,
-        parts: impl Iterator<Item = &'a [u8]> + Clone,
-        fields: usize,
-        bytes: u64,
-    ) -> Result {
-        let size = |number: u64| listpack::integer_size(number as i64);
-        let total = |skip| parts.clone().skip(skip).step_by(2).map(listpack::size).sum::<u64>();
-        let hash = |hash: u32, name: &[u8]| {
-            name.iter().fold(hash.rotate_left(7), |it, &byte| (it ^ u32::from(byte)).wrapping_mul(16_777_619))
-        };
-        let names = parts.clone().step_by(2).fold(fields as u32, hash).into();
+    fn join_run(&mut self, db: &mut Db, id: EntryId, Shape { fields, bytes, sizes, names }: Shape) -> Result {
+        let (size, names) = (|number: u64| listpack::integer_size(number as i64), names.into());
         let reaches = |amount: u64, limit| (1..=amount as i64).contains(&db.setting(limit));
         if reaches(self.open.bytes + bytes, Setting::StreamNodeMaxBytes)
             || reaches(self.open.added, Setting::StreamNodeMaxEntries)
@@ -203,15 +210,13 @@ impl Stream {
         }
         let open = &mut self.open;
         if open.live == 0 {
-            let bytes = listpack::EMPTY_BYTES + 3 * size(0) + size(fields as u64) + total(0);
+            let bytes = listpack::EMPTY_BYTES + 3 * size(0) + size(fields) + sizes[0];
             *open = OpenRun { number: open.number + 1, live: 0, added: 0, bytes, first: id, names };
         }
         let offsets = size(id.millis() - open.first.millis()) + size(id.sequence().wrapping_sub(open.first.sequence()));
-        open.bytes += size(0) + offsets + total(1);
-        open.bytes += match fields as u64 {
-            fields if names == open.names => size(fields + 3),
-            fields => size(fields) + total(0) + size(2 * fields + 4),
-        };
+        open.bytes += size(0) + offsets + sizes[1];
+        open.bytes +=
+            if names == open.names { size(fields + 3) } else { size(fields) + sizes[0] + size(2 * fields + 4) };
         (open.live, open.added) = (open.live + 1, open.added + 1);
         Ok(())
     }
