@@ -11,6 +11,10 @@ pub const BUFFERED_REPLY_MAX_BYTES: usize = 1 << 20;
 
 /// Requests that are parsed, prefetched and run before other connections get a turn.
 pub const PIPELINE_MAX_REQUESTS: usize = 256;
+/// The writes of a pipeline that share a batch: how many, how large each may be, and the batch or replies that end them.
+pub const STREAK_MAX_COMMANDS: usize = 16;
+pub const STREAK_REQUEST_MAX_BYTES: usize = 2 << 10;
+pub const STREAK_MAX_BYTES: usize = 16 << 10;
 /// Replies are sent once this much waits, even in the middle of a pipeline.
 pub const OUTPUT_FLUSH_BYTES: usize = 256 << 10;
 pub const OUTPUT_KEPT_BYTES: usize = 64 << 10;

@@ -25,9 +25,9 @@ use pavo_api::volume::CacheAdvice;
 use pavo_api::{memory, turn};
 
 /// Up to this many writes are searched one by one.
-const UNINDEXED_MAX_WRITES: usize = 8;
+const UNINDEXED_MAX_WRITES: usize = 128;
 /// Spare buffers are charged to nobody.
-const SPARE_MAX_BYTES: usize = 8 << 10;
+const SPARE_MAX_BYTES: usize = 48 << 10;
 /// A batch drops its replaced writes, and its buffers grow by less than double, only past this.
 const SMALL_MAX_BYTES: usize = 128 << 10;
 
@@ -115,6 +115,8 @@ pub(crate) struct Batch {
     /// The last write of each key, among the first `indexed` writes.
     index: BTreeMap<Box<[u8]>, u32>,
     indexed: usize,
+    /// A bit for the hash of each key that has been written.
+    written: [u64; 4],
     /// The size of the writes that have been replaced.
     replaced_bytes: usize,
     /// Its size after it last dropped them.
@@ -274,7 +276,10 @@ impl Batch {
     /// The number of the key's last write.
     #[inline]
     pub fn find(&mut self, key: &[u8], hash: KeyHash) -> Option<usize> {
-        if self.writes.len() <= UNINDEXED_MAX_WRITES {
+        let bit = hash.pick(256);
+        if self.written[bit / 64] >> (bit % 64) & 1 == 0 {
+            return None;
+        } else if self.writes.len() <= UNINDEXED_MAX_WRITES {
             return self.writes.iter().rposition(|write| write.hash == hash && write.key(&self.bytes) == key);
         }
         self.update_index();
@@ -301,7 +306,8 @@ impl Batch {
         replaces: Option<usize>,
     ) -> &mut Write {
         let (head, body) = value.unwrap_or_default();
-        let start = self.bytes.len();
+        let (start, bit) = (self.bytes.len(), hash.pick(256));
+        self.written[bit / 64] |= 1 << (bit % 64);
         self.bytes.reserve(key.len() + head.len() + body.len());
         debug_assert_eq!(start, self.writes.last().map_or(0, |last| last.start + last.len()));
         for part in [key, head, body] {

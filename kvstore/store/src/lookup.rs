@@ -129,7 +129,9 @@ impl Store {
         for _ in 0..PREFETCH_ROUNDS {
             keys.retain(|&(index, key)| {
                 let hash = self.hash(key);
-                if version.get_in_l0(key, hash, &mut record).is_none() {
+                if version.get_in_l0(key, hash, &mut record).is_some() {
+                    self.note_miss(false);
+                } else {
                     match self.search(version, Reach::Cached, key, hash, &mut record) {
                         Ok(Found::In(_)) => {}
                         Ok(Found::Needs(node)) => {

@@ -1,18 +1,61 @@
 //! Looks ahead in a pipeline, so that its commands wait side by side for the device and for memory.
 
 use super::Connection;
+use crate::clients::Peer;
+use crate::execute::{Env, streak};
+use crate::limits::STREAK_MAX_COMMANDS;
 use crate::prelude::*;
 use crate::table::table;
-use pavo_api::runtime;
+use core::ops::Range;
+use pavo_api::{memory, runtime};
 use pavo_data::limits::STEP_BYTES;
 use pavo_data::types::ahead::{self, Member};
+use pavo_resp::Requests;
 use pavo_store::limits::WARMED_MAX_KEYS;
 
 /// It takes longer to hash a longer key than to wait for its lock.
 const WARMED_KEY_MAX_BYTES: usize = 128;
 
-/// The rows of the next requests.
-pub(super) type Rows = [Option<&'static Row>; WARMED_MAX_KEYS];
+/// What is known of the next few requests.
+#[derive(Default)]
+pub(super) struct Ahead {
+    rows: [Option<&'static Row>; WARMED_MAX_KEYS],
+    waiting: Range<usize>,
+    /// A bit for each that may join a streak, the next one's lowest.
+    joining: u32,
+}
+
+impl Ahead {
+    #[inline]
+    pub fn rows(&self) -> &[Option<&'static Row>] {
+        &self.rows[self.waiting.clone()]
+    }
+
+    #[inline]
+    pub fn pop_front(&mut self) {
+        (self.waiting.start, self.joining) = (self.waiting.start + 1, self.joining >> 1);
+    }
+
+    #[inline]
+    pub fn may_be_streak(&self) -> bool {
+        self.joining.trailing_ones() > 1
+    }
+
+    /// Says how many requests it has run, if any.
+    #[inline(never)]
+    pub fn run_streak(&mut self, env: &mut Env, peer: &Peer, requests: &Requests) -> Option<usize> {
+        let len = STREAK_MAX_COMMANDS.min(self.joining.trailing_ones() as usize);
+        let mut waiting = self.rows().iter().flatten().copied().zip(requests.waiting().map(Args));
+        let mut streak = [waiting.next()?; STREAK_MAX_COMMANDS];
+        streak[1..len].iter_mut().zip(waiting).for_each(|(place, request)| *place = request);
+        let run = || streak::may_begin(env).then(|| streak::run(env, &streak[..len]))?;
+        let count = memory::metered(&peer.account, run);
+        if count.is_none() {
+            self.joining &= u32::MAX << len;
+        }
+        count
+    }
+}
 
 impl Connection {
     /// Starts reading what the whole pipeline will need.
@@ -58,14 +101,15 @@ impl Connection {
         self.client.clock = runtime().now();
     }
 
-    /// Finds the rows of the next few requests, and starts loading their records into the processor's cache. Says how
-    /// many those are.
+    /// Finds the rows of the next few requests, and starts loading their records into the processor's cache.
     #[inline(never)]
-    pub(super) fn look_ahead(&self, rows: &mut Rows) -> usize {
+    pub(super) fn look_ahead(&self, next: &mut Ahead) {
         let (mut keys, mut members) = ([&[][..]; WARMED_MAX_KEYS], [Member::default(); WARMED_MAX_KEYS]);
         let (mut count, mut key_count, mut member_count) = (0, 0, 0);
-        for (row, args) in rows.iter_mut().zip(self.wire.requests.waiting().map(Args)) {
-            (*row, count) = (table().find(args), count + 1);
+        for (row, args) in next.rows.iter_mut().zip(self.wire.requests.waiting().map(Args)) {
+            *row = table().find(args);
+            next.joining |= u32::from(row.is_some_and(|row| streak::may_join(row, args))) << count;
+            count += 1;
             let Some((row, key)) = row.and_then(|row| Some((row, row.likely_key(args)?))) else { continue };
             if key.len() <= WARMED_KEY_MAX_BYTES {
                 if keys[..key_count].last() != Some(&key) {
@@ -85,6 +129,6 @@ impl Connection {
                 ahead::warm(&self.server.data, self.client.db, &members[..member_count]);
             }
         }
-        count
+        next.waiting = 0..count;
     }
 }

@@ -11,6 +11,7 @@ use crate::execute::{Env, Shared, blocking, dispatch, permit, reply_error};
 use crate::prelude::*;
 use crate::replication::primary;
 use crate::table::table;
+use ahead::Ahead;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
@@ -180,7 +181,7 @@ impl Connection {
             // A reply is then proof that no earlier invalidation is still to come.
             self.client.unsent.collect_mail(&self.client.peer, &mut self.out);
         }
-        let (mut waited, mut rows, mut ahead) = (false, ahead::Rows::default(), 0..0);
+        let (mut waited, mut ahead) = (false, Ahead::default());
         while let Some(request) = self.wire.requests.front() {
             if self.client.peer.is_killed() {
                 return Err(Closed);
@@ -194,15 +195,22 @@ impl Connection {
                 waited = true;
                 continue;
             }
-            if ahead.is_empty() {
-                ahead = 0..self.look_ahead(&mut rows);
+            if ahead.rows().is_empty() {
+                self.look_ahead(&mut ahead);
             }
-            let row = rows[ahead.next().expect("a request waits")];
-            self.client.was_cold = self.cold.pop().unwrap_or(false);
-            let env = &mut Env { server: &self.server, client: &mut self.client, out: &mut self.out };
-            memory::metered(&self.peer.account, || dispatch(env, row, Args(request)));
-            self.wire.requests.pop_front();
-            self.unanswered += 1;
+            self.client.was_cold = self.cold.last() == Some(&true);
+            let (env, requests) =
+                (&mut Env { server: &self.server, client: &mut self.client, out: &mut self.out }, &self.wire.requests);
+            let streak = if ahead.may_be_streak() { ahead.run_streak(env, &self.peer, requests) } else { None };
+            if streak.is_none() {
+                memory::metered(&self.peer.account, || dispatch(env, ahead.rows()[0], Args(request)));
+            }
+            for _ in 0..streak.unwrap_or(1) {
+                self.wire.requests.pop_front();
+                self.cold.pop();
+                ahead.pop_front();
+                self.unanswered += 1;
+            }
             let client = &self.client;
             if client.blocking.waiter.is_some()
                 || client.handover.is_some()

@@ -9,9 +9,10 @@ use crate::locks::Mode;
 use crate::prelude::*;
 use crate::stats::Excess;
 use crate::table::table;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use pavo_api::runtime;
+use pavo_api::{Instant, runtime};
 use pavo_data::db::identity::NOT_WHOLE;
 use pavo_store::Lsn;
 
@@ -35,23 +36,30 @@ pub fn dispatch(env: &mut Env, found: Option<&'static Row>, args: Args) {
             env.out.error(&*Error::Memory.message());
         }
     }
-    let (reply_bytes, client) = (env.out.bytes().len() - start, &mut *env.client);
-    let is_in_part = !client.uploads.is_empty() | !client.unsent.splices.is_empty();
-    if env.server.stats.logs.may_be_large(reply_bytes.max(args.0.size_bound())) | is_in_part {
-        found.inspect(|row| log_sizes(env.server, client, row, args, reply_bytes));
-    }
-    if client.replies != Replies::On || !client.uploads.is_empty() {
-        tidy(client, env.out, start, found);
-    }
-    client.unsent.hold(start..env.out.bytes().len(), client.seen, true);
-    if client.blocking.has_signalled {
-        client.blocking.has_signalled = false;
+    after_reply(env, found, args, start..env.out.bytes().len());
+    if env.client.blocking.has_signalled {
+        env.client.blocking.has_signalled = false;
         blocking::serve(env.server);
     }
 }
 
+/// `reply` is its place in the output.
 #[inline(always)]
-fn is_ordinary(env: &Env) -> bool {
+pub(super) fn after_reply(env: &mut Env, row: Option<&'static Row>, args: Args, mut reply: Range<usize>) {
+    let client = &mut *env.client;
+    let is_in_part = !client.uploads.is_empty() | !client.unsent.splices.is_empty();
+    if env.server.stats.logs.may_be_large(reply.len().max(args.0.size_bound())) | is_in_part {
+        row.inspect(|row| log_sizes(env.server, client, row, args, reply.clone()));
+    }
+    if client.replies != Replies::On || !client.uploads.is_empty() {
+        tidy(client, env.out, reply.start, row);
+        reply.end = env.out.bytes().len();
+    }
+    client.unsent.hold(reply, client.seen, true);
+}
+
+#[inline(always)]
+pub(super) fn is_ordinary(env: &Env) -> bool {
     let client = &*env.client;
     client.is_authenticated
         & client.queue.is_none()
@@ -64,14 +72,15 @@ fn is_ordinary(env: &Env) -> bool {
 }
 
 #[cold]
-fn log_sizes(server: &Shared, client: &Client, row: &Row, args: Args, buffered_bytes: usize) {
+fn log_sizes(server: &Shared, client: &Client, row: &Row, args: Args, reply: Range<usize>) {
     let framing = |len: usize| Digits::new(len as i64).len() + 3;
     let sizes = args.from(0).enumerate().map(|(index, word)| {
         let len = client.uploads.iter().find(|it| it.index == index).map_or(word.len(), |it| it.upload.len);
         framing(len) + len + 2
     });
-    let spliced = client.unsent.splices.iter().flat_map(|splice| &splice.pieces).map(|piece| piece.part.len());
-    let amounts = [framing(args.len()) + sizes.sum::<usize>(), buffered_bytes + spliced.sum::<usize>()];
+    let splices = client.unsent.splices.iter().filter(|splice| reply.contains(&splice.at));
+    let spliced = splices.flat_map(|splice| &splice.pieces).map(|piece| piece.part.len());
+    let amounts = [framing(args.len()) + sizes.sum::<usize>(), reply.len() + spliced.sum::<usize>()];
     for (excess, bytes) in [Excess::Request, Excess::Reply].into_iter().zip(amounts).filter(|_| !client.is_quiet) {
         server.stats.logs.note(excess, bytes as u64, &server.live, client, row, args);
     }
@@ -190,23 +199,27 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
             }
         }
     };
-    if env.client.is_quiet {
-        return result;
+    if !env.client.is_quiet {
+        count(env, (row, args), result.is_err(), runtime().now(), env.server.store.mapping().fiber_faults());
     }
+    result
+}
+
+/// Adds a command to the statistics. It ended at `now`, when its fiber had had so many faults.
+#[inline(always)]
+pub(super) fn count(env: &mut Env, (row, args): (&'static Row, Args), has_failed: bool, now: Instant, faults: u64) {
     let traffic = env.server.stats.traffic.local();
     if row.has(ON_DATA) {
-        traffic.count_access(env.client, env.server.store.mapping().fiber_faults());
+        traffic.count_access(env.client, faults);
     }
-    let now = runtime().now();
     let took = now.since_nanos(core::mem::replace(&mut env.client.clock, now));
-    traffic.of(row).record(took, result.is_err());
+    traffic.of(row).record(took, has_failed);
     if took >= env.server.stats.slow_nanos.load(Relaxed) {
         match env.client.blocking.waiter {
             Some(_) => env.client.blocking.slow_nanos = Some(took),
             None => env.server.stats.note_slow(&env.server.live, env.client, row, args, took),
         }
     }
-    result
 }
 
 #[inline(never)]
@@ -309,7 +322,7 @@ trait SinceNanos {
     fn since_nanos(self, earlier: Self) -> u64;
 }
 
-impl SinceNanos for pavo_api::Instant {
+impl SinceNanos for Instant {
     #[inline]
     fn since_nanos(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)

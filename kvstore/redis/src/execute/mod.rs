@@ -13,6 +13,7 @@ mod permissions;
 mod priorities;
 mod propagation;
 mod shared;
+pub mod streak;
 mod strings;
 pub mod transaction;
 

@@ -12,6 +12,7 @@ mod plan;
 mod ranks;
 mod waiter;
 
+use crate::limits::STREAK_MAX_COMMANDS;
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use core::cell::RefCell;
@@ -136,6 +137,38 @@ impl Drop for Guard<'_> {
     fn drop(&mut self) {
         self.locks.named.release(self.lock, self.mode);
         self.locks.ranks.give_up(self.lock.rank());
+    }
+}
+
+/// The locks of a few more keys, for a writer that holds one.
+pub struct Several<'a> {
+    locks: &'a Locks,
+    /// The first is the writer's own.
+    held: [LockId; STREAK_MAX_COMMANDS],
+    len: usize,
+}
+
+impl<'a> Several<'a> {
+    pub fn beside(locks: &'a Locks, key: &[u8]) -> Self {
+        Self { locks, held: [LockId::of_key(key); _], len: 1 }
+    }
+
+    /// Takes a key's lock, unless that needs a wait. The caller must be sharing the global lock.
+    pub fn try_add(&mut self, key: &[u8]) -> bool {
+        let lock = LockId::of_key(key);
+        if lock == self.held[0] {
+            return true;
+        } else if self.len == self.held.len() || !self.locks.named.try_acquire(lock, Mode::Alone) {
+            return self.held[..self.len].contains(&lock);
+        }
+        (self.held[self.len], self.len) = (lock, self.len + 1);
+        true
+    }
+}
+
+impl Drop for Several<'_> {
+    fn drop(&mut self) {
+        self.held[1..self.len].iter().for_each(|&lock| self.locks.named.release(lock, Mode::Alone));
     }
 }
 

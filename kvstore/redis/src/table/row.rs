@@ -114,6 +114,8 @@ pub struct Row {
     pub subcommands: Range<usize>,
     /// Whether argument 1 is its only key.
     has_one_key: bool,
+    /// Whether it writes that key, and ends soon whatever the key holds.
+    pub is_brief_write: bool,
     /// The first bytes of its name, for the lookup.
     pub(super) start: u64,
 }
@@ -157,7 +159,9 @@ impl Row {
             description.keys,
             [KeySpec { begin: Begin::Index(1), find: Find::Range { last: 0, .. }, flags, .. }] if flags & NOT_KEY == 0
         );
-        Self { description, index, group, categories, subcommands: 0..0, has_one_key, start }
+        let is_brief_write =
+            has_one_key && has(WRITE) && has(FAST | UPLOADS) && !has(READ | ALONE | BLOCKING | OPTIMISTIC | SCRIPT);
+        Self { description, index, group, categories, subcommands: 0..0, has_one_key, is_brief_write, start }
     }
 
     /// Whether it has any of `flags`.

@@ -77,6 +77,7 @@ pub mod turn {
 }
 
 pub mod limits {
+    pub const STREAK_MAX_COMMANDS: usize = 2;
     pub const LOCK_BUCKETS: usize = 2;
     pub const GLOBAL_FIRST_WAIT_MS: u64 = 100;
 }
