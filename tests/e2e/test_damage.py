@@ -11,7 +11,7 @@ import pytest
 
 from harness import PAVO
 from harness.appliance import pavo
-from harness.blocks import BLOCK_BYTES, LEAF_CLASSES, PAYLOAD_BYTES, block_with, fingerprint, overwrite, written_blocks
+from harness.blocks import BLOCK_BYTES, LEAF_CLASSES, PAYLOAD_BYTES, block_with, class_of, fingerprint, overwrite, written_blocks
 from harness.client import Error
 from harness.data import DataSet, batches, shuffled
 from harness.waiting import wait_until
@@ -40,7 +40,7 @@ def test_a_hundred_overwritten_blocks_give_errors_and_no_wrong_reply(boot, volum
     assert check(volume).returncode == 0
 
     values = [number for number, block in written_blocks(volume) if re.search(rb"<\d{9}\.\d{7}>", block)]
-    leaves = [number for number, block in written_blocks(volume) if block[PAYLOAD_BYTES] in LEAF_CLASSES]
+    leaves = [number for number, block in written_blocks(volume) if class_of(block) in LEAF_CLASSES]
     chance = random.Random(0)
     damaged = chance.sample(values, 90) + chance.sample(leaves, 10)
     overwrite(volume, damaged)

@@ -8,7 +8,7 @@ from harness.appliance import pavo
 from harness.blocks import (
     INDEX_CLASSES,
     LEAF_CLASSES,
-    PAYLOAD_BYTES,
+    class_of,
     block_with,
     overwrite,
     written_blocks,
@@ -40,7 +40,7 @@ def scan(client):
 
 
 def blocks_of(volume, classes):
-    return [number for number, block in written_blocks(volume) if block[PAYLOAD_BYTES] in classes]
+    return [number for number, block in written_blocks(volume) if class_of(block) in classes]
 
 
 def test_one_damaged_leaf_costs_its_own_keys(boot, volume, tmp_path):

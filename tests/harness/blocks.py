@@ -22,6 +22,11 @@ def written_blocks(volume: Path) -> Iterator[tuple[int, bytes]]:
                 yield number, block
 
 
+def class_of(block: bytes) -> int:
+    """The byte's highest bit tells the kind of checksum."""
+    return block[PAYLOAD_BYTES] & 0x7F
+
+
 def block_with(volume: Path, label: bytes) -> int:
     [number] = [number for number, block in written_blocks(volume) if label in block]
     return number

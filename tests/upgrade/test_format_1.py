@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.appliance import pavo
-from harness.blocks import PAYLOAD_BYTES, fingerprint, overwrite, written_blocks
+from harness.blocks import class_of, fingerprint, overwrite, written_blocks
 from replication.contents import assert_equal, contents, run
 from upgrade.released import after_snapshot, before_snapshot, filler, unpack
 
@@ -60,7 +60,7 @@ def test_it_opens_whole_and_becomes_format_2(boot, volume, redis_at, name):
 def test_a_repair_finds_the_databases_when_their_list_is_lost(launch, boot, volume):
     unpack(FOLDER, "stopped", volume)
     keyspaces = b"".join(number.to_bytes(4, "little") for number in (16, 1, 2, 15, 4, 5))
-    overwrite(volume, [n for n, block in written_blocks(volume) if keyspaces in block and block[PAYLOAD_BYTES] > 0x20])
+    overwrite(volume, [n for n, block in written_blocks(volume) if keyspaces in block and class_of(block) > 0x20])
     refused = launch()
     assert refused.wait() == 1 and "log-damage=repair" in refused.log
 

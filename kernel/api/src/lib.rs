@@ -12,6 +12,8 @@
 //! - `preemption.rs`: where a simulator may let other cores overtake.
 //! - `no_yield.rs`: sections in which a fiber must keep its core.
 //! - `block.rs`: the unit of caching, of writing and of checksums.
+//! - `checksum.rs`: the checksum of a block, by instruction or without.
+//! - `processor.rs`: whether the processor is real or emulated.
 //! - `warm.rs`: a hint to the processor's cache.
 
 #![no_std]
@@ -21,6 +23,7 @@ extern crate alloc;
 extern crate std;
 
 pub mod block;
+pub mod checksum;
 pub mod cores;
 mod lock_order;
 mod mapping;
@@ -28,6 +31,7 @@ pub mod memory;
 pub mod net;
 pub mod no_yield;
 pub mod preemption;
+pub mod processor;
 mod read_mostly;
 pub mod running;
 pub mod runtime;

@@ -98,7 +98,7 @@ impl Superblock {
             let mut pair = vec![[0; BLOCK_BYTES]; 2];
             for (copy, block) in pair.iter_mut().enumerate() {
                 block[..bytes.len()].copy_from_slice(&bytes);
-                block::seal(block, page.plus(copy as u64), class::SUPERBLOCK);
+                block::seal_for_any_release(block, page.plus(copy as u64), class::SUPERBLOCK);
             }
             mapping.write_raw(page, pair.as_flattened())?;
             mapping.sync()?;
