@@ -116,5 +116,31 @@ def test_a_format_line_left_in_the_settings_file_erases_only_once(boot, volume):
     assert boot(*flags).connect()("GET", "k") == b"v"
 
 
+EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
+
+
+@pytest.mark.parametrize(
+    ("qemu", "decision"),
+    [
+        (("-cpu", f"{EMULATED_CPU},-hypervisor"), "on a bare processor; checksums by the crc32 instruction"),
+        (("-cpu", f"{EMULATED_CPU},tcg-cpuid=off,+erms"), "under a hypervisor; checksums by the crc32 instruction"),
+        (("-cpu", "qemu64,-hypervisor"), "on a bare processor; checksums by portable code"),
+    ],
+)
+def test_tuning_follows_the_processor_and_the_volume_does_not(boot, qemu, decision):
+    """The emulator hides itself here, so the kernel runs as it does on a real processor."""
+    data = DataSet(2000)
+    appliance = boot("--accel", "tcg", qemu=qemu)
+    assert f"running {decision}" in appliance.log
+    data.write(appliance.connect, range(1000))
+    appliance.stop()
+    appliance = boot("--accel", "tcg")
+    assert "running under emulation" in appliance.log
+    data.write(appliance.connect, range(1000, 2000))
+    data.verify(appliance.connect)
+    appliance.stop()
+    data.verify(boot("--accel", "tcg", qemu=qemu).connect)
+
+
 def test_a_cpu_too_old_for_spdk_gets_the_built_in_driver(boot):
     assert boot(qemu=("-cpu", "qemu64")).connect().info("pavo")["nvme_driver"] == "builtin"

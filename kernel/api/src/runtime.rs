@@ -122,26 +122,26 @@ pub trait Runtime: Sync {
 }
 
 #[cfg(pavo_kernel)]
-static INSTALLED: spin::Once<&'static dyn Runtime> = spin::Once::new();
+unsafe extern "Rust" {
+    /// The kernel defines it as a constant, so that linking turns each call through it into a direct one.
+    safe static PAVO_RUNTIME: &'static dyn Runtime;
+}
 
 #[cfg(not(pavo_kernel))]
 std::thread_local!(static INSTALLED: core::cell::Cell<Option<&'static dyn Runtime>> = const { core::cell::Cell::new(None) });
 
-/// Installs the runtime: once for the machine in the kernel, and for the calling thread elsewhere.
+/// Installs the runtime for the calling thread.
+#[cfg(not(pavo_kernel))]
 pub fn install(runtime: &'static dyn Runtime) {
-    #[cfg(pavo_kernel)]
-    INSTALLED.call_once(|| runtime);
-    #[cfg(not(pavo_kernel))]
     INSTALLED.set(Some(runtime));
 }
 
 #[inline]
 pub fn runtime() -> &'static dyn Runtime {
     #[cfg(pavo_kernel)]
-    let installed = INSTALLED.get().copied();
+    return PAVO_RUNTIME;
     #[cfg(not(pavo_kernel))]
-    let installed = INSTALLED.get();
-    installed.expect("no runtime is installed")
+    INSTALLED.get().expect("no runtime is installed")
 }
 
 /// Adds a formatted line to the system's log.

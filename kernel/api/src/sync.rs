@@ -23,11 +23,14 @@ pub fn spin_until(mut is_done: impl FnMut() -> bool) {
 }
 
 #[cfg(pavo_kernel)]
+#[inline(never)]
 fn pause(spins: u32) {
-    if spins.is_multiple_of(16_384) {
+    use crate::processor::{Processor, processor};
+    // An emulator takes its global lock for each pause. Either way a core relaxes after some tens of microseconds.
+    let (per_pause, per_relax) = if processor() == Processor::Emulated { (1024, 16_384) } else { (1, 1024) };
+    if spins & (per_relax - 1) == 0 {
         runtime().relax();
-    } else if spins.is_multiple_of(1024) {
-        // Only now and then, because an emulator takes its global lock for each.
+    } else if spins & (per_pause - 1) == 0 {
         core::hint::spin_loop();
     }
 }

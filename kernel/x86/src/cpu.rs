@@ -10,6 +10,7 @@ use core::arch::x86_64::{__cpuid, __cpuid_count};
 use core::cell::{Cell, OnceCell, UnsafeCell};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
+use pavo_api::processor::{Processor, processor};
 use x86_64::VirtAddr;
 use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::registers::model_specific::{FsBase, GsBase};
@@ -87,8 +88,7 @@ pub fn set_stack_canary(canary: u64) {
 }
 
 pub fn is_virtual() -> bool {
-    static IS_VIRTUAL: spin::Once<bool> = spin::Once::new();
-    *IS_VIRTUAL.call_once(|| __cpuid(1).ecx >> 31 != 0)
+    processor() != Processor::Bare
 }
 
 static WANTS_WIDE_VECTORS: AtomicBool = AtomicBool::new(false);

@@ -7,6 +7,7 @@
 //!
 //! - `boot/`: from the loader's jump to the first fiber, on each core.
 //! - `machine.rs`: the machine as applications and drivers see it.
+//! - `tuning.rs`: what suits only an emulator, or only a real processor.
 //! - `libc/`: what C libraries need.
 //! - `exception.rs`: exceptions and interrupts.
 //! - `power.rs`: the ways in which the machine ends.
@@ -37,7 +38,7 @@ pub mod ring;
 pub mod timers;
 
 mod libc {
-    mod bytes;
+    pub mod bytes;
     #[cfg(pavo_kernel)]
     pub mod shims;
 }
@@ -61,6 +62,7 @@ kernel_only! {
     pub mod profile;
     pub mod screen;
     mod smp;
+    mod tuning;
 
     pub use cpu::enable_wide_vectors;
     pub use fiber::{Poller, add_poller};

@@ -75,6 +75,9 @@ pub const SHORT_BLOCK_WAIT_MS: u64 = 10_000;
 /// More unmapped pages than this flush the whole TLB rather than one entry each.
 pub const INVALIDATIONS_MAX: usize = 32;
 
+/// A shorter copy or fill is over before a string instruction has got going.
+pub const STRING_MOVE_MIN_BYTES: usize = 2048;
+
 /// A fiber that keeps its core for longer is named in the log.
 pub const TURN_REPORTED_MS: u64 = 500;
 

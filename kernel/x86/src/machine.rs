@@ -19,13 +19,15 @@ use x86_64::instructions::port::Port;
 
 struct Machine;
 
+#[unsafe(no_mangle)]
+static PAVO_RUNTIME: &dyn Runtime = &Machine;
+
 pub(crate) fn install() {
     for segment in &firmware::get().pci_segments {
         let bus = |number: u8| segment.base + (u64::from(number) << 20);
         let range = bus(*segment.buses.start())..bus(*segment.buses.end()) + (1 << 20);
         paging::map_physical(range, Access::Registers).expect("there is memory to map PCI's configuration space");
     }
-    pavo_api::runtime::install(&Machine);
     pavo_drivers::platform::install(&Machine);
 }
 

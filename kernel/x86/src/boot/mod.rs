@@ -4,7 +4,7 @@ mod other_cores;
 
 use crate::boot_info::{BootInfo, MemoryMap};
 use crate::limits::MEMORY_MIN_BYTES;
-use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, power, screen};
+use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, power, screen, tuning};
 use alloc::boxed::Box;
 use pavo_api::no_yield::NoYield;
 
@@ -49,6 +49,7 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
     entropy::start();
     fiber::start(other_cores::planned());
     machine::install();
+    tuning::start();
     libc::shims::start();
     other_cores::start(&boot.memory);
 

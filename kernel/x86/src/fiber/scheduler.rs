@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 use pavo_api::cores::{self, CORES_MAX, Padded};
 use pavo_api::no_yield::NoYield;
+use pavo_api::processor::{Processor, processor};
 use pavo_api::{Instant, running};
 use spin::Once;
 
@@ -185,7 +186,9 @@ pub fn relax() {
 #[cold]
 fn tick(ticks: u64) {
     // QEMU's emulator sizes its TLB only when all of it is flushed, and otherwise keeps one far too small.
-    tlb::flush();
+    if processor() == Processor::Emulated {
+        tlb::flush();
+    }
     // Free frames go to the heap with no word to the cache, yet they count in the share of its page tables.
     window::reclaim(0);
     count_work();

@@ -1,5 +1,5 @@
-# Short lengths take two overlapping moves and no loop. Under emulation, plain 8-byte moves are faster than
-# string instructions and than SSE, which serves only to hold the ends of ranges that overlap.
+# Short lengths take two overlapping moves and no loop. Longer ones take plain 8-byte moves, which under emulation are
+# faster than SSE and than string instructions, until `use_wide_moves` asks for those.
 
 .section .text.bytes, "ax"
 
@@ -51,6 +51,8 @@ pavo_memmove:
     jb .Loverlapping
     cmp rdx, 64
     jbe 3f
+    cmp byte ptr [rip + {is_wide}], 0
+    jne .Lwide
 2:
 .irp offset, 0,8,16,24,32,40,48,56
     mov rcx, [rsi + \offset]
@@ -73,6 +75,13 @@ pavo_memmove:
     mov rcx, [rsi + rdx - \offset]
     mov [rdi + rdx - \offset], rcx
 .endr
+    ret
+
+.Lwide:
+    cmp rdx, [rip + {string_min_bytes}]
+    jb .Loverlapping
+    mov rcx, rdx
+    rep movsb
     ret
 
 .Loverlapping:
@@ -132,6 +141,8 @@ pavo_memset:
     mov [rdi + rdx - 8], rsi
     cmp rdx, 64
     jbe 3f
+    cmp byte ptr [rip + {is_wide}], 0
+    jne 6f
 2:
 .irp offset, 0,8,16,24,32,40,48,56
     mov [rdi + \offset], rsi
@@ -150,6 +161,27 @@ pavo_memset:
     jb 4b
     mov [rdi + rdx], sil
     jmp 5b
+6:  cmp rdx, [rip + {string_min_bytes}]
+    jae 7f
+    movq xmm0, rsi
+    punpcklqdq xmm0, xmm0
+2:
+.irp offset, 0,16,32,48
+    movups [rdi + \offset], xmm0
+.endr
+    add rdi, 64
+    sub rdx, 64
+    cmp rdx, 64
+    ja 2b
+.irp offset, 64,48,32,16
+    movups [rdi + rdx - \offset], xmm0
+.endr
+    ret
+7:  mov rcx, rdx
+    xchg rax, rsi
+    rep stosb
+    mov rax, rsi
+    ret
 
 .global pavo_memcmp
 pavo_memcmp:
