@@ -13,10 +13,16 @@ PREFIX = 24
 # An ordinary user becomes root of a user namespace, which is enough to own a network.
 _AS_ROOT = os.geteuid() == 0
 UNSHARE = ("unshare", "--net") if _AS_ROOT else ("unshare", "--net", "--map-root-user")
-SET_UP_TAP = (
-    f"ip link set lo up && ip tuntap add {TAP} mode tap"
-    f" && ip address add {HOST_ADDRESS}/{PREFIX} dev {TAP} && ip link set {TAP} up"
-)
+
+
+def tap_commands(*options: str) -> str:
+    return (
+        f"ip link set lo up && ip tuntap add {TAP} mode tap {' '.join(options)}"
+        f" && ip address add {HOST_ADDRESS}/{PREFIX} dev {TAP} && ip link set {TAP} up"
+    )
+
+
+SET_UP_TAP = tap_commands()
 
 
 class NotPermitted(Exception):
@@ -40,6 +46,10 @@ class Namespace:
             raise NotPermitted(line)
         user = () if _AS_ROOT else ("--user", "--preserve-credentials")
         self.enter = ("nsenter", "--target", str(self._holder.pid), "--net", *user)
+
+    def make_tap_multi_queue(self) -> None:
+        commands = f"ip link delete {TAP} && {tap_commands('multi_queue')}"
+        subprocess.run([*self.enter, "sh", "-c", commands], check=True)
 
     def socket(self, kind: int, protocol: int = 0) -> socket.socket:
         """An IPv4 socket of the namespace. A process inside makes it, and hands it over."""

@@ -33,7 +33,11 @@ pub fn addressing(settings: &mut BootSettings) -> Result<Addressing, String> {
 
 pub fn start(functions: &[Function], addressing: Addressing) -> Option<Stack> {
     let start = |function| nic::probe(function)?.inspect_err(|error| log!("{function} is not usable: {error}")).ok();
-    let stack = Stack::new(functions.iter().find_map(start)?, addressing);
+    let nic = functions.iter().find_map(start)?;
+    if nic.queues.len() > 1 {
+        log!("{} has a pair of queues for each of {} cores", nic.name, nic.queues.len());
+    }
+    let stack = Stack::new(nic, addressing);
     pavo_x86::add_poller(Box::leak(Box::new(Polled(stack.clone()))));
     Some(stack)
 }

@@ -16,6 +16,7 @@ mod run;
 mod settings;
 mod size;
 mod source;
+mod tap;
 mod volume;
 
 use clap::Parser;

@@ -6,10 +6,11 @@ use crate::boot::BootMedium;
 use crate::options::{Accel, Device, Nic, RunOptions};
 use crate::settings::Settings;
 use crate::size::Size;
+use crate::tap::Tap;
 use crate::volume::VolumeFile;
 use anyhow::{Context, Result, bail, ensure};
 use std::env;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -41,7 +42,7 @@ pub enum Aio {
 pub enum Network {
     /// QEMU's own stack, which forwards each of these addresses of the host to the guest's.
     Forwarded(Vec<(SocketAddr, SocketAddr)>),
-    Tap(String),
+    Tap(Tap),
 }
 
 impl Network {
@@ -54,15 +55,6 @@ impl Network {
         let redis = (redis, (guest, settings.port.unwrap_or(GUEST_PORT)).into());
         let console = console.map(|host| (host, (guest, settings.console_port.unwrap_or(CONSOLE_PORT)).into()));
         Ok(Self::Forwarded([redis].into_iter().chain(console).collect()))
-    }
-
-    /// QEMU would create a missing tap, and leave it down and with no address.
-    pub fn tap(name: &str) -> Result<Self> {
-        let c_name = CString::new(name)?;
-        // SAFETY: the name is a C string that outlives the call.
-        let index = unsafe { libc::if_nametoindex(c_name.as_ptr()) };
-        ensure!(index != 0, "there is no interface {name:?}; create it with: ip tuntap add {name:?} mode tap");
-        Ok(Self::Tap(name.into()))
     }
 }
 
@@ -117,9 +109,16 @@ impl<'a> Machine<'a> {
                 let restrict = if options.isolate { "on" } else { "off" };
                 format!("user,id=net,restrict={restrict},ipv6=off,{}", rules.join(",")).into()
             }
-            Network::Tap(name) => ending_in("tap,id=net,script=no,downscript=no,ifname=", name.as_ref()),
+            Network::Tap(tap) => {
+                let queues = tap.queues(options.cpus.into()).map(|queues| format!("queues={queues},"));
+                let netdev = format!("tap,id=net,script=no,downscript=no,{}ifname=", queues.unwrap_or_default());
+                ending_in(&netdev, tap.name.as_ref())
+            }
         });
         let card = match options.nic {
+            Nic::Virtio if matches!(&self.network, Network::Tap(tap) if tap.is_multi_queue) => {
+                "virtio-net-pci,disable-legacy=on,mq=on"
+            }
             Nic::Virtio => "virtio-net-pci,disable-legacy=on",
             Nic::E1000e => "e1000e",
         };

@@ -6,6 +6,7 @@ use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
 use crate::settings::Settings;
+use crate::tap::Tap;
 use crate::volume::VolumeFile;
 use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
@@ -21,7 +22,7 @@ pub fn run(options: &RunOptions) -> Result<()> {
     check_sizes(options)?;
     let mut settings = Settings::parse(&options.settings)?;
     let (network, front, console) = match &options.tap {
-        Some(name) => (Network::tap(name)?, None, None),
+        Some(name) => (Network::Tap(Tap::find(name)?), None, None),
         None => {
             let front = Front::bind(options.port, "--port")?;
             let console = bind_console(options, &settings)?;

@@ -1,22 +1,26 @@
 //! One core's part of the stack: where its frames come from, and the order of a poll.
 //!
 //! 1. Locks are taken in this order: core 0's engine, one other engine, then an inbox, the backlogs or the transmitter.
-//! 2. An inbox is emptied only under its engine's lock, so a connection's frames stay in order whoever empties it.
+//! 2. An inbox is emptied only under its engine's lock, so its frames stay in order whoever empties it.
 //! 3. Whoever leaves work in another core's engine wakes that core.
-//! 4. Core 0 reminds the device of both its queues at the first poll of each tick, so a lost notification stops neither.
+//! 4. From its own queue, a core other than core 0 takes only segments of its own connections. All else is a *stray*,
+//!    which core 0 treats as if it had received it.
 
 use crate::address::Addressing;
+use crate::card::Card;
 use crate::dispatch::{Dispatcher, Sibling};
-use crate::frame::{self, Kind};
+use crate::frame::Kind;
 use crate::host::Host;
-use crate::limits::{POLL_MAX_FRAMES, TICK_MS};
+use crate::inbox::Posted;
+use crate::limits::TRANSMIT_RETRY_US;
 use crate::link::Link;
-use crate::nic::{Nic, Receiver, Transmitter};
+use crate::nic::{Nic, QueuePair, Transmitter};
 use crate::shared::Shared;
 use crate::{inbox, outbox};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::ControlFlow;
 use pavo_api::cores::Padded;
 use pavo_api::runtime;
 use pavo_api::sync::SpinLock;
@@ -30,22 +34,29 @@ pub struct Engine {
 }
 
 enum Source {
-    Card(Card),
-    Inbox(inbox::Reader),
+    First(First),
+    Other(inbox::Reader, Option<OwnQueue>),
 }
 
-/// The device's receiving half, which is core 0's.
-struct Card {
-    receiver: Box<dyn Receiver>,
-    armed: bool,
-    next_reminder: Instant,
+/// Core 0's sources.
+struct First {
+    card: Card,
+    strays: Vec<inbox::Reader>,
     /// `None` on a machine with one core.
     dispatcher: Option<Dispatcher>,
 }
 
+/// Another core's queue.
+struct OwnQueue {
+    card: Card,
+    strays: inbox::Writer,
+    /// The next stray might not fit, so frames stay with the device until core 0 has taken the others.
+    is_held_up: bool,
+}
+
 /// An engine for each core, in the cores' order.
 pub fn start(nic: Nic, addressing: Addressing, shared: &Arc<Shared>, now: Instant) -> Box<[Arc<EngineLock>]> {
-    let Nic { mac, offloads, receiver, transmitter, .. } = nic;
+    let Nic { mac, offloads, queues, .. } = nic;
     let assignment = match addressing {
         Addressing::Static(assignment) => Some(assignment),
         Addressing::Dhcp => None,
@@ -59,65 +70,93 @@ pub fn start(nic: Nic, addressing: Addressing, shared: &Arc<Shared>, now: Instan
         }
         Arc::new(Padded(SpinLock::new(Engine { source, host })))
     };
-    let mut transmitters = outbox::share(transmitter, shared.cores);
-    let (mut engines, mut siblings) = (Vec::new(), Vec::new());
-    for (core, transmitter) in (1..).zip(transmitters.drain(1..)) {
+    assert!((1..=shared.cores).contains(&queues.len()), "{} pairs of queues for {} cores", queues.len(), shared.cores);
+    let mut queues = queues.into_iter();
+    let first = queues.next().expect("there is a pair");
+    let mut outboxes = outbox::share(first.transmitter, shared.cores - queues.len());
+    let mut outbox = || outboxes.pop().expect("each core without a pair has an outbox, as does core 0");
+    let (mut engines, mut siblings, mut strays) = (Vec::new(), Vec::new(), Vec::new());
+    for core in 1..shared.cores {
+        let (own, transmitter) = match queues.next() {
+            Some(QueuePair { receiver, transmitter }) => {
+                let (writer, reader) = inbox::new();
+                strays.push(reader);
+                (Some(OwnQueue { card: Card::new(receiver, now), strays: writer, is_held_up: false }), transmitter)
+            }
+            None => (None, outbox()),
+        };
         let (writer, reader) = inbox::new();
-        let engine = engine(core, Source::Inbox(reader), transmitter);
+        let engine = engine(core, Source::Other(reader, own), transmitter);
         engines.push(engine.clone());
         siblings.push(Sibling { engine, inbox: writer });
     }
     let dispatcher = (!siblings.is_empty()).then(|| Dispatcher::new(siblings, assignment));
-    engines.insert(
-        0,
-        engine(
-            0,
-            Source::Card(Card { receiver, armed: false, next_reminder: now, dispatcher }),
-            transmitters.remove(0),
-        ),
-    );
+    let source = Source::First(First { card: Card::new(first.receiver, now), strays, dispatcher });
+    engines.insert(0, engine(0, source, outbox()));
     engines.into()
 }
 
-impl Card {
+impl First {
     /// Takes a batch of frames, and gives whether there were any.
     #[inline]
     fn deliver(&mut self, host: &mut Host) -> bool {
-        if core::mem::take(&mut self.armed) {
-            self.receiver.disarm();
+        let mut had_strays = false;
+        if let Some(dispatcher) = &mut self.dispatcher {
+            for strays in &mut self.strays {
+                had_strays |= strays.deliver(|kind, frame| {
+                    if dispatcher.route(host, kind, frame) {
+                        host.take(kind, frame);
+                    }
+                });
+            }
         }
-        if host.now >= self.next_reminder {
-            self.remind(host);
-        }
-        let mut frames = 0;
-        while frames < POLL_MAX_FRAMES
-            && let Some(frame) = self.receiver.receive()
-        {
-            frames += 1;
-            let kind = frame::classify(&frame, host.address());
+        let received = self.card.receive(host, |host, kind, frame| {
             if let Some(dispatcher) = &mut self.dispatcher {
-                if !dispatcher.route(host, kind, frame.bytes) {
-                    continue;
+                if !dispatcher.route(host, kind, frame) {
+                    return ControlFlow::Continue(());
                 }
             } else if let Kind::Opening { tuple } = kind {
                 host.shared.steering.acquire(tuple);
             }
-            host.take(kind, frame.bytes);
+            host.take(kind, frame);
+            ControlFlow::Continue(())
+        });
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.wake();
         }
-        if frames > 0 {
-            if let Some(dispatcher) = &mut self.dispatcher {
-                dispatcher.wake();
-            }
-            self.receiver.refill();
+        if received {
+            self.card.refill();
         }
-        frames > 0
+        received || had_strays
     }
+}
 
-    #[cold]
-    fn remind(&mut self, host: &mut Host) {
-        self.next_reminder = host.now + Duration::from_millis(TICK_MS);
-        self.receiver.remind();
-        host.link.remind();
+impl OwnQueue {
+    /// As [`First::deliver`].
+    fn deliver(&mut self, host: &mut Host) -> bool {
+        self.is_held_up = self.is_held_up && !self.strays.has_room_for_any();
+        if self.is_held_up {
+            return false;
+        }
+        let mut is_awaited = false;
+        let received = self.card.receive(host, |host, kind, frame| {
+            match kind {
+                Kind::Segment { tuple, .. } if host.shared.steering.owner(tuple) == host.core => host.take(kind, frame),
+                Kind::Unwanted => {}
+                _ => {
+                    is_awaited |= matches!(self.strays.post(kind, frame), Posted::First);
+                    self.is_held_up = !self.strays.has_room_for_any();
+                }
+            }
+            if self.is_held_up { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if is_awaited {
+            runtime().wake_core(0);
+        }
+        if received {
+            self.card.refill();
+        }
+        received
     }
 }
 
@@ -129,8 +168,11 @@ impl Engine {
         // Replies go first, so that the device works on them while the next requests are taken.
         let mut worked = host.send();
         let received = match &mut self.source {
-            Source::Card(card) => card.deliver(host),
-            Source::Inbox(inbox) => inbox.deliver(host),
+            Source::First(first) => first.deliver(host),
+            // What came by way of core 0 is the older.
+            Source::Other(inbox, own) => {
+                inbox.deliver(|kind, frame| host.take(kind, frame)) | own.as_mut().is_some_and(|own| own.deliver(host))
+            }
         };
         if received {
             host.send_what_waited();
@@ -138,7 +180,7 @@ impl Engine {
         }
         if host.now >= host.next_timer() {
             host.run_timers();
-            if let Source::Card(Card { dispatcher: Some(dispatcher), .. }) = &mut self.source {
+            if let Source::First(First { dispatcher: Some(dispatcher), .. }) = &mut self.source {
                 dispatcher.share_address(host.assignment);
                 dispatcher.wake();
             }
@@ -149,9 +191,9 @@ impl Engine {
     /// Does this engine's work on core 0, when its inbox has no room for `frame`.
     #[cold]
     pub fn stand_in(&mut self, now: Instant, kind: Kind, frame: &[u8]) {
-        let Source::Inbox(inbox) = &mut self.source else { unreachable!("core 0 has no inbox") };
+        let Source::Other(inbox, _) = &mut self.source else { unreachable!("core 0 has no inbox") };
         self.host.advance(now);
-        inbox.deliver(&mut self.host);
+        inbox.deliver(|kind, frame| self.host.take(kind, frame));
         self.host.take(kind, frame);
         self.host.send_what_waited();
         self.host.send();
@@ -159,13 +201,16 @@ impl Engine {
 
     /// When to poll again, if no frame comes first.
     pub fn prepare_halt(&mut self) -> Option<Instant> {
-        let has_frames = match &mut self.source {
-            Source::Card(card) => {
-                card.armed = true;
-                !card.receiver.arm()
+        let due = match &mut self.source {
+            Source::First(first) => {
+                (!first.card.arm() || first.strays.iter().any(inbox::Reader::has_frames)).then_some(Instant::ZERO)
             }
-            Source::Inbox(inbox) => inbox.has_frames(),
+            Source::Other(inbox, _) if inbox.has_frames() => Some(Instant::ZERO),
+            Source::Other(_, Some(own)) if own.is_held_up => {
+                Some(self.host.now + Duration::from_micros(TRANSMIT_RETRY_US))
+            }
+            Source::Other(_, own) => own.as_mut().is_some_and(|own| !own.card.arm()).then_some(Instant::ZERO),
         };
-        if has_frames { Some(Instant::ZERO) } else { self.host.next_poll() }
+        due.into_iter().chain(self.host.next_poll()).min()
     }
 }

@@ -28,7 +28,7 @@ use smoltcp::socket::tcp::State;
 use smoltcp::time::{Duration, Instant};
 
 pub struct Host {
-    core: usize,
+    pub core: usize,
     /// Its neighbour cache is too large to be moved about on a fiber's stack.
     pub link: Box<Link>,
     pub table: ConnectionTable,
@@ -100,7 +100,7 @@ impl Host {
     }
 
     /// A SYN brings a reference to its bucket, which passes to the new connection or is released.
-    #[inline(always)]
+    #[inline(never)]
     pub fn take(&mut self, kind: Kind, frame: &[u8]) {
         match kind {
             Kind::Segment { tuple, payload_bytes } => match self.table.find(tuple) {

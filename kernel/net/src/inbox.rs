@@ -1,11 +1,10 @@
-//! Received frames on their way from core 0 to another core's engine.
+//! Received frames on their way from core 0 to another core's engine, or back. Each inbox has one writer.
 //!
 //! The reader trades its empty batch for the filled one, so the lock is never held while a frame is processed.
 
 use crate::batch::Batch;
 use crate::frame::Kind;
-use crate::host::Host;
-use crate::limits::{INBOX_MAX_BYTES, INBOX_MAX_FRAMES};
+use crate::limits::{INBOX_MAX_BYTES, INBOX_MAX_FRAMES, RECEIVED_MAX_BYTES};
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering};
 use pavo_api::cores::Padded;
@@ -13,7 +12,7 @@ use pavo_api::sync::SpinLock;
 
 struct Inbox {
     filling: SpinLock<Batch<Kind>>,
-    /// Changes only under the lock. It lets an idle reader look without writing to memory that core 0 uses.
+    /// Changes only under the lock. It lets an idle reader look without writing to memory that the writer uses.
     has_frames: AtomicBool,
 }
 
@@ -50,6 +49,10 @@ impl Writer {
         self.0.has_frames.store(true, Ordering::Release);
         posted
     }
+
+    pub fn has_room_for_any(&self) -> bool {
+        self.0.filling.lock().has_room(RECEIVED_MAX_BYTES)
+    }
 }
 
 impl Reader {
@@ -58,8 +61,8 @@ impl Reader {
         self.inbox.has_frames.load(Ordering::Acquire)
     }
 
-    /// Gives `host` every frame posted so far, and gives whether there were any.
-    pub fn deliver(&mut self, host: &mut Host) -> bool {
+    /// Gives `take` every frame posted so far, and gives whether there were any.
+    pub fn deliver(&mut self, mut take: impl FnMut(Kind, &[u8])) -> bool {
         if !self.has_frames() {
             return false;
         }
@@ -69,7 +72,7 @@ impl Reader {
             self.inbox.has_frames.store(false, Ordering::Release);
         }
         while let Some((kind, frame)) = self.batch.pop() {
-            host.take(kind, frame);
+            take(kind, frame);
         }
         true
     }

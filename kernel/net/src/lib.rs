@@ -6,8 +6,8 @@
 //! Fibers only move bytes in and out of socket buffers. Frames move in [`Stack::poll`], which the scheduler calls
 //! after each round of fibers, so that a round's replies leave with one notification to the device.
 //!
-//! Each core has an engine, with its own interface, connections and lock. Core 0 takes frames from the device and
-//! passes on those of other cores. Every core transmits.
+//! Each core has an engine, with its own interface, connections and lock. Each also has a pair of the device's queues,
+//! as far as those go. Core 0 passes on the frames that come to the wrong one, and lends its own to cores with none.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -17,6 +17,7 @@ extern crate alloc;
 mod address;
 mod backlog;
 mod batch;
+mod card;
 mod connection;
 mod dispatch;
 mod engine;

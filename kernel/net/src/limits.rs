@@ -4,10 +4,13 @@
 pub const FRAME_MAX_BYTES: usize = 1514;
 /// The largest frame that a device may be asked to cut into segments.
 pub const LARGE_FRAME_MAX_BYTES: usize = 65535;
+/// The largest frame that a device may have joined: an Ethernet header with a tag, and the largest IP packet.
+pub const RECEIVED_MAX_BYTES: usize = 18 + 65535;
 /// How many frames one poll takes, so that a flood cannot keep fibers from running.
 pub const POLL_MAX_FRAMES: usize = 256;
 
 /// What may wait for a core other than core 0. Past either limit, core 0 processes the frames itself.
+/// As much may wait for core 0 from each other queue, which is then left alone.
 pub const INBOX_MAX_FRAMES: usize = 512;
 pub const INBOX_MAX_BYTES: usize = 128 << 10;
 /// What one of several cores builds before it takes the transmitter's lock. There is room for a largest frame more.
@@ -32,7 +35,7 @@ pub const EPHEMERAL_PORTS: core::ops::RangeInclusive<u16> = 49152..=65535;
 pub const TICK_MS: u64 = 10;
 /// Distant timers are rounded up to this, so that one pass over the table serves many.
 pub const COARSE_TICK_MS: u64 = 100;
-/// How soon to look again at a device whose transmit queue is full.
+/// How soon to look again at a device whose transmit queue is full, or at strays that core 0 has not taken.
 pub const TRANSMIT_RETRY_US: u64 = 200;
 pub const HANDSHAKE_TIMEOUT_MS: u64 = 10_000;
 /// How long a dropped stream may take to deliver what was written and to close. Then it is reset.

@@ -1,13 +1,20 @@
 //! What the stack needs from a network device. No method may switch fibers.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
-/// The two directions are apart because a frame is answered while it is still borrowed.
 pub struct Nic {
     /// The driver's name.
     pub name: &'static str,
     pub mac: [u8; 6],
     pub offloads: Offloads,
+    /// At least one, and no more than there are cores. Pair `n` wakes core `n`. Any frame may come to any pair, but a
+    /// connection's are expected where it last sent one.
+    pub queues: Vec<QueuePair>,
+}
+
+/// The two directions are apart because a frame is answered while it is still borrowed.
+pub struct QueuePair {
     pub receiver: Box<dyn Receiver>,
     pub transmitter: Box<dyn Transmitter>,
 }

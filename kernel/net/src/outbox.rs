@@ -18,7 +18,7 @@ struct Outbox {
     building_bytes: usize,
 }
 
-/// A transmitter for each core. A core that is alone gets the device itself.
+/// A transmitter for each of that many cores. A core that is alone gets the device itself.
 pub fn share(device: Box<dyn Transmitter>, cores: usize) -> Vec<Box<dyn Transmitter>> {
     if cores == 1 {
         return vec![device];

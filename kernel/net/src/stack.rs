@@ -37,7 +37,7 @@ impl Stack {
     }
 
     /// Makes the calling core's next frame end its halt. Gives the time at which to poll without one, which is in the
-    /// past if work is waiting. Core 0 must also poll now and then unasked, in case a notification was lost.
+    /// past if work is waiting. Each core must also poll now and then unasked, in case a notification was lost.
     pub fn prepare_halt(&self) -> Option<Instant> {
         let due = self.engines[cores::current()].lock().prepare_halt();
         due.map(|at| Instant((at.total_micros() as u64).saturating_mul(1000)))

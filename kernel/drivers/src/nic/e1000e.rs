@@ -6,7 +6,7 @@
 //! ```
 
 use super::arena::Arena;
-use super::{NicError, await_reset};
+use super::{NicError, await_device};
 use crate::dma::Dma;
 use crate::doorbell::Doorbell;
 use crate::loss::Channel;
@@ -18,7 +18,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::{Ordering, fence};
 use core::time::Duration;
 use pavo_net::limits::FRAME_MAX_BYTES;
-use pavo_net::nic::{Frame, Nic, Offload, Offloads, Receiver, Transmitter};
+use pavo_net::nic::{Frame, Nic, Offload, Offloads, QueuePair, Receiver, Transmitter};
 
 const RING_DESCRIPTORS: usize = 512;
 const DESCRIPTOR_BYTES: usize = 16;
@@ -111,16 +111,16 @@ fn reset(registers: Registers) -> Result<(), NicError> {
     registers.write(TCTL, TCTL_PSP);
     update(registers, CTRL, CTRL_GIO_MASTER_DISABLE, 0);
     // The reset goes ahead even if requests stay pending: it is the only cure for that.
-    let _ = await_reset(|| registers.read::<u32>(STATUS) & STATUS_GIO_MASTER_ENABLE == 0);
+    let _ = await_device(|| registers.read::<u32>(STATUS) & STATUS_GIO_MASTER_ENABLE == 0);
     update(registers, CTRL, CTRL_RST, 0);
     pavo_api::runtime().sleep(Duration::from_millis(RESET_SETTLE_MS));
-    await_reset(|| registers.read::<u32>(CTRL) & CTRL_RST == 0 && registers.read::<u32>(RAH) & RAH_AV != 0)?;
+    await_device(|| registers.read::<u32>(CTRL) & CTRL_RST == 0 && registers.read::<u32>(RAH) & RAH_AV != 0)?;
     registers.write(IMC, u32::MAX);
     update(registers, GCR, GCR_REQUIRED, 0);
     update(registers, CTRL_EXT, CTRL_EXT_DRV_LOAD, 0);
     update(registers, CTRL, CTRL_SLU, CTRL_FRCSPD | CTRL_FRCDPLX | CTRL_GIO_MASTER_DISABLE);
     registers.write(MDIC, MDIC_WRITE | MDIC_PHY_CONTROL | PHY_NEGOTIATE);
-    await_reset(|| registers.read::<u32>(MDIC) & MDIC_READY != 0)
+    await_device(|| registers.read::<u32>(MDIC) & MDIC_READY != 0)
 }
 
 pub fn start(function: &Function) -> Result<Nic, NicError> {
@@ -160,7 +160,7 @@ pub fn start(function: &Function) -> Result<Nic, NicError> {
     registers.write(TIPG, TIPG_COPPER);
     registers.write(TCTL, TCTL_EN | TCTL_PSP | TCTL_CT_COLD);
     let (receiver, transmitter) = (Box::new(receiver), Box::new(transmitter));
-    Ok(Nic { name: "e1000e", mac, offloads: Offloads::None, receiver, transmitter })
+    Ok(Nic { name: "e1000e", mac, offloads: Offloads::None, queues: alloc::vec![QueuePair { receiver, transmitter }] })
 }
 
 /// Descriptors are named by a count that never wraps.

@@ -15,8 +15,8 @@ pub enum NicError {
     Pci(#[from] PciError),
     #[error("no memory for the device's queues")]
     OutOfMemory,
-    #[error("the device did not finish its reset")]
-    Reset,
+    #[error("the device does not answer")]
+    Timeout,
     #[error("the device lacks {0}")]
     Lacks(&'static str),
 }
@@ -37,14 +37,14 @@ pub fn probe(function: &Function) -> Option<Result<Nic, NicError>> {
     Some(started.inspect_err(|_| function.stop_dma()))
 }
 
-/// Waits for a device to leave reset.
-fn await_reset(mut done: impl FnMut() -> bool) -> Result<(), NicError> {
-    const RESET_TIMEOUT_MS: u32 = 1000;
-    for _ in 0..RESET_TIMEOUT_MS {
+/// Waits for a device to finish a reset or a command.
+fn await_device(mut done: impl FnMut() -> bool) -> Result<(), NicError> {
+    const TIMEOUT_MS: u32 = 1000;
+    for _ in 0..TIMEOUT_MS {
         if done() {
             return Ok(());
         }
         pavo_api::runtime().sleep(core::time::Duration::from_millis(1));
     }
-    Err(NicError::Reset)
+    Err(NicError::Timeout)
 }

@@ -7,8 +7,8 @@
 //! ```
 
 use super::arena::Arena;
-use super::virtqueue::{DESC_F_WRITE, Virtqueue};
-use super::{NicError, await_reset};
+use super::virtqueue::{DESC_F_NEXT, DESC_F_WRITE, Virtqueue};
+use super::{NicError, await_device};
 use crate::dma::Dma;
 use crate::doorbell::Doorbell;
 use crate::loss::Channel;
@@ -17,15 +17,15 @@ use crate::pci::Function;
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
-use pavo_net::limits::LARGE_FRAME_MAX_BYTES;
-use pavo_net::nic::{Frame, Nic, Offload, Offloads, Receiver, Transmitter};
+use pavo_api::cores;
+use pavo_net::limits::{LARGE_FRAME_MAX_BYTES, RECEIVED_MAX_BYTES};
+use pavo_net::nic::{Frame, Nic, Offload, Offloads, QueuePair, Receiver, Transmitter};
 
 const QUEUE_MAX_BUFFERS: u16 = 1024;
 const RECEIVE_BUFFER_BYTES: usize = 2048;
 const TRANSMIT_ARENA_BYTES: usize = 256 << 10;
 const HEADER_BYTES: usize = 12;
-/// A header, an Ethernet header with a tag, and the largest IP packet.
-const MERGED_MAX_BYTES: usize = HEADER_BYTES + 18 + 65535;
+const MERGED_MAX_BYTES: usize = HEADER_BYTES + RECEIVED_MAX_BYTES;
 
 const PCI_CAP_VENDOR: u8 = 9;
 const CAP_COMMON_CFG: u8 = 1;
@@ -58,9 +58,17 @@ const F_MAC: u64 = 1 << 5;
 const F_GUEST_TSO4: u64 = 1 << 7;
 const F_HOST_TSO4: u64 = 1 << 11;
 const F_MRG_RXBUF: u64 = 1 << 15;
+const F_CTRL_VQ: u64 = 1 << 17;
+const F_MQ: u64 = 1 << 22;
 const F_EVENT_IDX: u64 = 1 << 29;
 const F_VERSION_1: u64 = 1 << 32;
 const F_ACCESS_PLATFORM: u64 = 1 << 33;
+
+// virtio_net_config (5.1.4) and the control queue (5.1.6.5)
+const MAX_VIRTQUEUE_PAIRS: usize = 8;
+const CTRL_MQ: u8 = 4;
+const CTRL_MQ_VQ_PAIRS_SET: u8 = 0;
+const CTRL_OK: u8 = 0;
 
 const HDR_F_NEEDS_CSUM: u8 = 1;
 const HDR_F_DATA_VALID: u8 = 2;
@@ -92,6 +100,9 @@ fn choose_features(offered: u64) -> u64 {
             chosen |= offered & feature;
         }
     }
+    if cores::count() > 1 && !offered & (F_CTRL_VQ | F_MQ) == 0 {
+        chosen |= F_CTRL_VQ | F_MQ;
+    }
     chosen
 }
 
@@ -102,7 +113,7 @@ impl Transport {
         let (notify, notify_capability) = structure(function, CAP_NOTIFY_CFG, 2)?;
         function.enable();
         common.write(DEVICE_STATUS, 0_u8);
-        await_reset(|| common.read::<u8>(DEVICE_STATUS) == 0)?;
+        await_device(|| common.read::<u8>(DEVICE_STATUS) == 0)?;
         common.write(DEVICE_STATUS, ACKNOWLEDGE);
         common.write(DEVICE_STATUS, ACKNOWLEDGE | DRIVER);
         let [low, high] = [0_u32, 1].map(|half| {
@@ -145,20 +156,54 @@ impl Transport {
 pub fn start(function: &Function) -> Result<Nic, NicError> {
     let (config, _) = structure(function, CAP_DEVICE_CFG, 6)?;
     let transport = Transport::negotiate(function)?;
+    let offered = match config.part(MAX_VIRTQUEUE_PAIRS, 2) {
+        Some(field) if transport.features & F_MQ != 0 => field.read::<u16>(0).clamp(1, 0x7fff),
+        _ => 1,
+    };
     function.wake_on_msix(0)?;
-    let mut receiver =
-        ReceiveQueue::new(transport.queue(0, 0, Channel::NetRx)?, transport.features & F_MRG_RXBUF != 0)?;
-    // Sent frames are collected when their room is needed, so they raise no interrupt.
-    let transmitter = TransmitQueue::new(transport.queue(1, NO_VECTOR, Channel::NetTx)?)?;
+    let has_vector = |&core: &u16| function.wake_core_on_msix(core, core.into()).is_ok();
+    let pairs = 1 + (1..offered.min(cores::count() as u16)).take_while(has_vector).count() as u16;
+    let pair = |number: u16| {
+        let is_mergeable = transport.features & F_MRG_RXBUF != 0;
+        let receiver = ReceiveQueue::new(transport.queue(2 * number, number, Channel::NetRx)?, is_mergeable)?;
+        // Sent frames are collected when their room is needed, so they raise no interrupt.
+        let transmitter = TransmitQueue::new(transport.queue(2 * number + 1, NO_VECTOR, Channel::NetTx)?)?;
+        Ok(QueuePair { receiver: Box::new(receiver), transmitter: Box::new(transmitter) })
+    };
+    let mut queues = (0..pairs).map(pair).collect::<Result<Vec<_>, NicError>>()?;
+    let control = (pairs > 1).then(|| transport.queue(2 * offered, NO_VECTOR, Channel::NetTx)).transpose()?;
     transport.common.write(DEVICE_STATUS, ACKNOWLEDGE | DRIVER | FEATURES_OK | DRIVER_OK);
-    receiver.refill();
+    queues.iter_mut().for_each(|pair| pair.receiver.refill());
+    if let Some(control) = control {
+        // The device keeps the queue's address, so its memory must stay.
+        enable_pairs(Box::leak(Box::new(control)), pairs).inspect_err(|_| function.stop_dma())?;
+    }
     let offloads = match transport.features {
         features if features & F_HOST_TSO4 != 0 => Offloads::Segmentation,
         features if features & F_CSUM != 0 => Offloads::Checksum,
         _ => Offloads::None,
     };
     let mac = core::array::from_fn(|byte| config.read(byte));
-    Ok(Nic { name: "virtio-net", mac, offloads, receiver: Box::new(receiver), transmitter: Box::new(transmitter) })
+    Ok(Nic { name: "virtio-net", mac, offloads, queues })
+}
+
+/// From then on the device steers a connection's frames to the pair on which it last sent one (5.1.6.5.6).
+fn enable_pairs(control: &mut Virtqueue, pairs: u16) -> Result<(), NicError> {
+    const ACK: usize = 4;
+    let (command, [low, high]) = (Dma::new(ACK + 1)?, pairs.to_le_bytes());
+    // SAFETY: the memory is new, and the device does not know of it yet.
+    unsafe { command.at(0).write([CTRL_MQ, CTRL_MQ_VQ_PAIRS_SET, low, high, !CTRL_OK]) };
+    control.describe(0, command.physical(0), ACK, DESC_F_NEXT);
+    control.describe(1, command.physical(ACK), 1, DESC_F_WRITE);
+    control.offer(0);
+    control.publish();
+    await_device(|| {
+        control.notify();
+        control.take().is_some()
+    })?;
+    // SAFETY: the device has finished with the memory.
+    let is_done = unsafe { command.at::<u8>(ACK).read_volatile() } == CTRL_OK;
+    is_done.then_some(()).ok_or(NicError::Lacks("the queues that it offers"))
 }
 
 /// Descriptor `n` always names buffer `n`. A buffer is offered again as it is taken, but published only in `refill`,

@@ -1,4 +1,4 @@
-//! A split virtqueue whose chains are one descriptor long (Virtio 1.2, 2.7).
+//! A split virtqueue (Virtio 1.2, 2.7). A chain is descriptors that follow each other, and most are one.
 //!
 //! ```text
 //! descriptors   size × { addr: u64, len: u32, flags: u16, next: u16 }
@@ -12,6 +12,7 @@ use crate::platform::PhysAddr;
 use core::sync::atomic::{Ordering, fence};
 use pavo_api::runtime::OutOfMemory;
 
+pub const DESC_F_NEXT: u16 = 1;
 pub const DESC_F_WRITE: u16 = 2;
 const AVAIL_F_NO_INTERRUPT: u16 = 1;
 const USED_F_NO_NOTIFY: u16 = 1;
@@ -69,7 +70,7 @@ impl Virtqueue {
     #[inline]
     pub fn describe(&mut self, id: usize, address: PhysAddr, bytes: usize, flags: u16) {
         self.store(16 * id, address.0);
-        self.store(16 * id + 8, bytes as u64 | u64::from(flags) << 32);
+        self.store(16 * id + 8, bytes as u64 | u64::from(flags) << 32 | (id as u64 + 1) << 48);
     }
 
     /// The device sees the buffer after the next [`Self::publish`].

@@ -12,23 +12,27 @@ use smoltcp::wire::{IpProtocol, TcpControl, TcpRepr, TcpSeqNumber, checksum};
 use std::net::Ipv4Addr;
 
 test_on_cores! {
-    [two_cores = 2, four_cores = 4]:
+    [two_cores = 2, four_cores = 4, two_queues = 2 / 2, too_few_queues = 4 / 3]:
     a_few_connections_land_on_different_cores_whatever_their_ports,
     new_connections_go_where_others_have_left,
     a_stream_works_from_every_core,
-    a_halted_core_is_woken_once_for_a_batch_and_not_by_its_own_fibers,
-    a_full_inbox_loses_and_reorders_nothing,
     a_core_that_does_not_poll_holds_up_no_other,
     a_connection_outward_belongs_to_the_core_that_made_it,
     an_arp_request_and_a_ping_get_one_answer_and_every_core_learns_the_sender,
     frames_that_a_full_card_turned_away_leave_later,
+}
+
+test_on_cores! {
+    [two_cores = 2, four_cores = 4]:
+    a_halted_core_is_woken_once_for_a_batch_and_not_by_its_own_fibers,
+    a_full_inbox_loses_and_reorders_nothing,
     the_limit_on_handshakes_is_the_whole_machines,
 }
 
 type Pair = (Client, Box<dyn Stream>);
 
 /// A connection on each core, in the cores' order.
-fn one_on_each(listener: &mut dyn Listener) -> Vec<Pair> {
+pub fn one_on_each(listener: &mut dyn Listener) -> Vec<Pair> {
     let mut pairs: Vec<_> = (0..cores::count()).map(|_| (Client::connect(PORT), listener.accept().unwrap())).collect();
     pairs.sort_by_key(|(_, stream)| stream.core());
     assert!(pairs.iter().map(|(_, stream)| stream.core()).eq(0..cores::count()));

@@ -4,14 +4,14 @@ use pavo_api::memory::Budget;
 use pavo_api::net::Network;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::{FiberId, Instant, Runtime, cores};
-use pavo_net::nic::{Frame, Offload, Offloads, Receiver, Transmitter};
+use pavo_net::nic::{Frame, Offload, Offloads, QueuePair, Receiver, Transmitter};
 use pavo_net::{Addressing, Nic, Stack};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{self, DeviceCapabilities};
 use smoltcp::socket::tcp;
 use smoltcp::wire::{EthernetAddress, IpCidr, Ipv4Packet, TcpPacket, checksum};
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
@@ -29,6 +29,8 @@ thread_local! {
     pub static HEAP_BYTES: Cell<u64> = const { Cell::new(MEMORY_BYTES) };
     static MACHINE_BYTES: Cell<u64> = const { Cell::new(MEMORY_BYTES) };
     pub static CORES: Cell<usize> = const { Cell::new(1) };
+    /// How many pairs of queues the next card has.
+    pub static QUEUES: Cell<usize> = const { Cell::new(1) };
     /// A bit for each core whose halt has been ended.
     static WOKEN: Cell<u64> = const { Cell::new(0) };
     pub static WAKES: Cell<usize> = const { Cell::new(0) };
@@ -93,6 +95,25 @@ pub struct Wire {
     /// The client is off the wire, and frames for it stay in `to_client`.
     pub unplugged: bool,
     pub card_is_full: bool,
+    pub transmit_queue_is_long: bool,
+    /// The queue on which the card last sent to each of the client's ports.
+    pub flows: HashMap<u16, usize>,
+    queues: usize,
+}
+
+fn port_at(frame: &[u8], at: usize) -> u16 {
+    frame.get(at..at + 2).map_or(0, |port| u16::from_be_bytes([port[0], port[1]]))
+}
+
+impl Wire {
+    /// The next frame for a queue. As on a tap, a connection that has sent nothing lately goes by a hash.
+    fn next_for(&self, queue: usize) -> Option<usize> {
+        if self.queues == 1 || queue >= self.queues {
+            return (queue == 0 && !self.to_server.is_empty()).then_some(0);
+        }
+        let queue_of = |port| self.flows.get(&port).copied().unwrap_or(usize::from(port / 2 + 1) % self.queues);
+        self.to_server.iter().position(|frame| queue_of(port_at(frame, Offload::TCP_START)) == queue)
+    }
 }
 
 fn carry(queue: &mut VecDeque<Vec<u8>>, mut frame: Vec<u8>, faults_per_mille: u32) {
@@ -108,6 +129,7 @@ fn carry(queue: &mut VecDeque<Vec<u8>>, mut frame: Vec<u8>, faults_per_mille: u3
 }
 
 struct Half {
+    queue: usize,
     wire: Arc<Mutex<Wire>>,
     frame: Vec<u8>,
     queued: Vec<Vec<u8>>,
@@ -115,13 +137,14 @@ struct Half {
 
 impl Receiver for Half {
     fn receive(&mut self) -> Option<Frame<'_>> {
-        self.frame = self.wire.lock().unwrap().to_server.pop_front()?;
+        let wire = &mut *self.wire.lock().unwrap();
+        self.frame = wire.to_server.remove(wire.next_for(self.queue)?)?;
         Some(Frame { bytes: &self.frame, verified: false })
     }
     fn refill(&mut self) {}
     fn remind(&mut self) {}
     fn arm(&mut self) -> bool {
-        self.wire.lock().unwrap().to_server.is_empty()
+        self.wire.lock().unwrap().next_for(self.queue).is_none()
     }
     fn disarm(&mut self) {}
 }
@@ -151,7 +174,8 @@ fn finish(mut frame: Vec<u8>, offload: Offload) -> Vec<Vec<u8>> {
 
 impl Transmitter for Half {
     fn has_room(&mut self) -> bool {
-        self.queued.len() < TRANSMIT_QUEUE_FRAMES && !self.wire.lock().unwrap().card_is_full
+        let wire = self.wire.lock().unwrap();
+        (self.queued.len() < TRANSMIT_QUEUE_FRAMES || wire.transmit_queue_is_long) && !wire.card_is_full
     }
     fn buffer(&mut self, bytes: usize) -> &mut [u8] {
         assert!(self.has_room());
@@ -172,6 +196,7 @@ impl Transmitter for Half {
         for frame in self.queued.drain(..) {
             assert!(frame.len() <= 1514);
             wire.sent_frames += 1;
+            wire.flows.insert(port_at(&frame, Offload::TCP_START + 2), self.queue);
             carry(&mut wire.to_client, frame, wire.faults_per_mille);
         }
         true
@@ -249,9 +274,10 @@ pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_
     fastrand::seed(seed);
     NOW_NS.set(0);
     become_core(0, CORES.get());
-    let wire = Arc::new(Mutex::new(Wire::default()));
-    let half = || Box::new(Half { wire: wire.clone(), frame: Vec::new(), queued: Vec::new() });
-    let nic = Nic { name: "test", mac: SERVER_MAC, offloads, receiver: half(), transmitter: half() };
+    let wire = Arc::new(Mutex::new(Wire { queues: QUEUES.get(), ..Wire::default() }));
+    let half = |queue| Box::new(Half { queue, wire: wire.clone(), frame: Vec::new(), queued: Vec::new() });
+    let queues = (0..QUEUES.get()).map(|queue| QueuePair { receiver: half(queue), transmitter: half(queue) }).collect();
+    let nic = Nic { name: "test", mac: SERVER_MAC, offloads, queues };
     MACHINE_BYTES.set(memory_bytes);
     let stack = Stack::new(nic, addressing);
     let mut config = Config::new(EthernetAddress(CLIENT_MAC).into());
@@ -278,10 +304,10 @@ pub fn now_ms() -> u64 {
 }
 
 impl World {
-    /// As in the kernel, a halted core runs only when it is woken, by the card if it is core 0, or at the time it
+    /// As in the kernel, a halted core runs only when it is woken, by its queue of the card, or at the time it
     /// asked for. So a timer or a wake-up that the stack forgot is missed.
     fn run_core(&mut self, core: usize, has_fiber: bool, now: Instant) -> bool {
-        let interrupted = core == 0 && !self.wire.lock().unwrap().to_server.is_empty();
+        let interrupted = self.wire.lock().unwrap().next_for(core).is_some();
         let is_due = self.due[core].is_some_and(|due| due <= now);
         if BUSY_CORE.get() == Some(core) || !(has_fiber || interrupted || is_due || WOKEN.get() & 1 << core != 0) {
             return false;
@@ -302,6 +328,10 @@ pub fn step() {
         let mut moved = false;
         for core in 0..if ON_THREADS.get() { 1 } else { CORES.get() } {
             moved |= world.run_core(core, core == here, now);
+        }
+        if QUEUES.get() > 1 && WOKEN.get() != 0 {
+            // Strays go by way of core 0.
+            (0..CORES.get()).for_each(|core| moved |= world.run_core(core, false, now));
         }
         cores::set_current(here);
         let wire = &mut *world.wire.lock().unwrap();
