@@ -15,8 +15,9 @@ PREFIX ?= /usr/local
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TRIPLE := x86_64-unknown-linux-gnu
 # These keep the kernel under 4 MiB, with SPDK too. What every command runs is inlined by its own attributes.
-SMALL_CODE := -C llvm-args=-inlinedefault-threshold=90 -C llvm-args=-unroll-runtime=false
-KERNEL_CARGO := RUSTFLAGS="--cfg pavo_kernel -C relocation-model=static $(SMALL_CODE)" cargo
+SMALL_CODE := -inlinedefault-threshold=90 -inline-cold-callsite-threshold=0 -unroll-runtime=false
+KERNEL_CODE := -C relocation-model=static -C relro-level=off $(SMALL_CODE:%=-C llvm-args=%)
+KERNEL_CARGO := RUSTFLAGS="--cfg pavo_kernel $(KERNEL_CODE)" cargo
 KERNEL_FLAGS := --locked -p pavo-appliance --profile kernel --target $(TRIPLE)
 CLI_FLAGS := --release -p pavo-cli
 CLI_DIR := release
@@ -32,7 +33,7 @@ all: build/pavo
 build/pavo.elf: needs-build
 	@mkdir -p build
 	spdk=$$(ci/find-spdk.sh) && SPDK_DIR=$$spdk $(KERNEL_CARGO) build $(KERNEL_FLAGS)
-	@objcopy --strip-all $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
+	@cargo run --locked --quiet --release -p pavo-pack -- $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 build/pavo.img: build/pavo.elf ci/disk-image.sh $(wildcard buildroot-config/board/pavo/* buildroot-config/configs/*)

@@ -12,7 +12,7 @@ fn main() {
     }
     let script = env::var("DEP_PAVO_X86_LINKER_SCRIPT").expect("pavo-x86 names its linker script");
     let musl = env::var("DEP_PAVO_X86_MUSL").expect("pavo-x86 names musl");
-    let layout = "-Wl,--build-id=none,-z,norelro,--no-eh-frame-hdr";
+    let layout = "-Wl,--build-id=none,-z,norelro,--no-eh-frame-hdr,--icf=all,-O2";
     for argument in ["-nostdlib", "-static", "-no-pie", layout, "-T", &script, &musl] {
         println!("cargo::rustc-link-arg-bins={argument}");
     }

@@ -13,11 +13,13 @@ SECTIONS {
     . = 2M;
     pavo_text_start = .;
     .text : { KEEP(*(.multiboot)) *(.text.boot) *(.text .text.*) *(.plt .iplt) } :text
+    .note.pvh : { KEEP(*(.note.pvh)) } :text :note
+    /* pavo-pack sets this, and puts that many bytes at the image's end in place of the next two segments. */
+    .packed : { pavo_packed_bytes = .; LONG(0) } :text
 
     . = ALIGN(4K);
     pavo_rodata_start = .;
-    .note.pvh : { KEEP(*(.note.pvh)) } :rodata :note
-    .rodata : { *(.rodata .rodata.*) *(.data.rel.ro .data.rel.ro.*) } :rodata
+    .rodata : ALIGN(4K) { *(.rodata .rodata.*) *(.data.rel.ro .data.rel.ro.*) } :rodata
     .got : { *(.got) }
     .init_array : {
         pavo_constructors_start = .;

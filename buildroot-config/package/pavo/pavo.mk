@@ -18,7 +18,8 @@ PAVO_TRIPLE = x86_64-unknown-linux-gnu
 
 PAVO_CARGO_ENV = \
 	$(PKG_COMMON_CARGO_ENV) \
-	RUSTFLAGS="--cfg pavo_kernel -C relocation-model=static -C llvm-args=-inlinedefault-threshold=90 -C llvm-args=-unroll-runtime=false" \
+	RUSTFLAGS="--cfg pavo_kernel -C relocation-model=static -C relro-level=off -C llvm-args=-inlinedefault-threshold=90 \
+		-C llvm-args=-inline-cold-callsite-threshold=0 -C llvm-args=-unroll-runtime=false" \
 	CC_x86_64_unknown_linux_gnu="$(TARGET_CC)" \
 	PAVO_MUSL_LIBC="$(STAGING_DIR)/lib/libc.a"
 

@@ -52,6 +52,8 @@ pavo_multiboot_entry:
     cli
     cld
     mov ebp, eax
+    mov esp, offset pavo_scheduler_stack_top
+    call .Lunpack
 
     # Map the first 4 GiB to themselves, until the kernel has made its own tables.
     mov edi, offset .Lboot_tables
@@ -81,6 +83,47 @@ pavo_multiboot_entry:
     mov esi, ebx
     call {start}
     ud2
+
+# Unpacks the image's data, if it is packed. It is an LZ4 block: sequences of a token, literals and a match, of which the
+# last has no match. The token's halves begin the two lengths.
+.code32
+.Lunpack:
+    mov esi, offset pavo_image_end
+    mov edi, offset pavo_rodata_start
+    cmp dword ptr [pavo_packed_bytes], 0
+    je 3f
+2:  movzx edx, byte ptr [esi]
+    inc esi
+    mov ecx, edx
+    shr ecx, 4
+    call .Lfinish_length
+    rep movsb
+    mov eax, offset pavo_image_end
+    add eax, [pavo_packed_bytes]
+    cmp esi, eax
+    jae 3f
+    mov ecx, edx
+    and ecx, 15
+    movzx edx, word ptr [esi]
+    add esi, 2
+    call .Lfinish_length
+    add ecx, 4
+    push esi
+    mov esi, edi
+    sub esi, edx
+    rep movsb
+    pop esi
+    jmp 2b
+
+.Lfinish_length:
+    cmp ecx, 15
+    jne 3f
+2:  movzx eax, byte ptr [esi]
+    inc esi
+    add ecx, eax
+    cmp eax, 255
+    je 2b
+3:  ret
 
 # A further core comes here from the trampoline, and goes straight to the kernel's own tables.
 .code32
