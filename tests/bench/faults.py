@@ -17,7 +17,8 @@ from harness import BUILD, MIB
 from harness.appliance import Appliance
 
 LINUX_THREADS = (1, 8, 64)
-# Each instruction then takes one nanosecond of the guest's time, so busy time is a count of instructions.
+# Each instruction then takes one nanosecond of the guest's time, so busy time is a count of instructions. By that
+# clock the guest also chooses the crc32 instruction for checksums, as it does on a real processor.
 COUNT_INSTRUCTIONS = ("-icount", "shift=0")
 # That clock runs far slower than the real one while the guest is busy.
 COUNTED_MS = 100

@@ -8,7 +8,7 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use core::time::Duration;
 use pavo_api::block::{self, BLOCK_BYTES};
-use pavo_api::{DeviceError, Mapping, log, runtime};
+use pavo_api::{Class, DeviceError, Mapping, log, runtime};
 use pavo_x86::profile;
 
 pub const SPANS: &str = "milliseconds, from 1 to 3600000";
@@ -28,7 +28,9 @@ fn fill(blocks: &Scattered) -> Result<(), DeviceError> {
     let last = blocks.count - 1;
     let (page, mut found) = (blocks.page(last), [0; BLOCK_BYTES]);
     blocks.volume.read_raw(page, &mut found)?;
-    if block::verify(&found, page).is_some() && found.starts_with(&page.0.to_le_bytes()) {
+    let mut as_sealed_now = found;
+    block::seal(&mut as_sealed_now, page, Class(0));
+    if found == as_sealed_now && found.starts_with(&page.0.to_le_bytes()) {
         return Ok(());
     }
     [0..last, last..blocks.count].into_iter().try_for_each(|part| blocks.put(part).and_then(|()| blocks.volume.sync()))

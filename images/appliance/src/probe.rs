@@ -13,6 +13,7 @@ use core::time::Duration;
 use pavo_api::block::{BLOCK_BYTES, PAYLOAD_BYTES};
 use pavo_api::sync::{SpinLock, WaitQueue};
 use pavo_api::{Class, DeviceError, Mapping, PageNo, log, runtime};
+use pavo_x86::memory;
 
 const MIB_PAGES: u64 = 256;
 const READERS: u64 = 50;
@@ -204,10 +205,27 @@ fn descend(kibibytes: u64) -> u64 {
     black_box(descend(kibibytes - 1)) + frame.iter().min().expect("the frame is not empty")
 }
 
+/// The heap gets 2 MiB pages from a full cache, which loses no more pages for that than the heap takes frames.
+fn take_large_pages(blocks: &Scattered) {
+    let before = blocks.volume.stats();
+    let long: Vec<_> = (1..=6).map(|mebibytes| vec![mebibytes as u8; mebibytes << 20]).collect();
+    let short: Vec<_> = (0..64).map(|_| vec![0u8; 64 << 10]).collect();
+    let (after, all) = (blocks.volume.stats(), || long.iter().chain(&short));
+    let taken: usize = all().map(Vec::len).sum();
+    let pages = all().flat_map(|block| block.chunks(BLOCK_BYTES));
+    let in_large = pages.filter(|page| memory::page_bytes(page.as_ptr()) == 2 << 20).count() * BLOCK_BYTES;
+    assert!(in_large > taken * 3 / 4, "{in_large} bytes of {taken} are in large pages");
+    let lost = (after.pages_evicted - before.pages_evicted) as usize * BLOCK_BYTES;
+    assert!((taken / 2..taken + (2 << 20)).contains(&lost), "the cache lost {lost} bytes for {taken}");
+    blocks.verify();
+    assert!((1..).zip(&long).all(|(fill, block): (u8, _)| block.iter().step_by(512).all(|&it| it == fill)));
+}
+
 /// Takes the heap's memory from a full cache until none is left, and checks that the machine goes on and recovers.
 pub fn memory(volume: Arc<Mapping>) -> Result<(), String> {
     let blocks = Scattered::write(volume)?;
     blocks.verify();
+    take_large_pages(&blocks);
     let before = runtime().stats();
     in_parallel(2000, |_| assert_eq!(descend(8), 36));
     in_parallel(8, |_| assert_eq!(descend(800), 800 * 801 / 2));

@@ -58,10 +58,15 @@ pub fn payload(block: &Block) -> &Payload {
     block.first_chunk().expect("a block holds a payload")
 }
 
-#[inline]
+#[inline(never)]
+fn old_checksum(block: &Block, place: u64) -> u64 {
+    xxh64(payload(block), place)
+}
+
+#[inline(always)]
 fn trailer(block: &Block, page: PageNo, class_byte: u8) -> u64 {
     let place = page.0 ^ u64::from(class_byte) << 56;
-    let sum = if class_byte & HAS_CRC != 0 { checksum(block, place) } else { xxh64(payload(block), place) };
+    let sum = if class_byte & HAS_CRC != 0 { checksum(block, place) } else { old_checksum(block, place) };
     sum & !0xff | u64::from(class_byte)
 }
 

@@ -27,7 +27,6 @@ pub enum Method {
     Portable,
 }
 
-#[derive(Debug, PartialEq, Eq)]
 struct Parts {
     crc: u32,
     sums: [u64; 2],
@@ -53,7 +52,7 @@ pub fn method() -> Method {
 }
 
 /// The quickest of several runs, which is the least disturbed.
-fn cycles(run: fn(&[u8; BYTES]) -> Parts) -> u64 {
+fn cycles(run: fn(&[u8; BYTES]) -> u64) -> u64 {
     let bytes = Aligned(core::array::from_fn(|at| (at * 167 + at / 7) as u8));
     // SAFETY: every x86-64 has the instruction.
     let now = || unsafe { _rdtsc() };
@@ -68,17 +67,23 @@ fn cycles(run: fn(&[u8; BYTES]) -> Parts) -> u64 {
 /// The checksum, in the upper 56 bits, of `bytes` with `last` in place of their last eight.
 #[inline]
 pub fn checksum(bytes: &[u8; BYTES], last: u64) -> u64 {
-    let Parts { crc, sums, sums_of_sums } = match method() {
+    match method() {
         // SAFETY: the processor has the instruction.
         Method::Instruction => unsafe { by_instruction(bytes, last) },
         Method::Portable => portably(bytes, last),
-    };
-    let mix = |mixed: u64, sum: u64| {
-        let product = u128::from(mixed ^ sum) * 0x9e37_79b9_7f4a_7c15;
-        (product >> 64) as u64 ^ product as u64
-    };
-    let mixed = [sums[0], sums[1], sums_of_sums[0], sums_of_sums[1]].into_iter().fold(0x243f_6a88_85a3_08d3, mix);
-    u64::from(crc) << 32 | mixed >> 40 << 8
+    }
+}
+
+impl Parts {
+    #[inline(always)]
+    fn finish(self) -> u64 {
+        let mix = |mixed: u64, sum: u64| {
+            let product = u128::from(mixed ^ sum) * 0x9e37_79b9_7f4a_7c15;
+            (product >> 64) as u64 ^ product as u64
+        };
+        let mixed = self.sums.into_iter().chain(self.sums_of_sums).fold(0x243f_6a88_85a3_08d3, mix);
+        u64::from(self.crc) << 32 | mixed >> 40 << 8
+    }
 }
 
 /// A remainder times x to this power.
@@ -112,18 +117,18 @@ static PAST_PART: [[u32; 256]; 4] = {
 };
 
 #[target_feature(enable = "sse4.2")]
-fn by_instruction(bytes: &[u8; BYTES], last: u64) -> Parts {
+fn by_instruction(bytes: &[u8; BYTES], last: u64) -> u64 {
     if !bytes.as_ptr().cast::<Aligned>().is_aligned() {
         return by_instruction_on_a_copy(bytes, last);
     }
     let (mut crcs, mut sums, mut sums_of_sums) =
         ([u64::from(!0u32), 0, 0, 0], _mm_setzero_si128(), _mm_setzero_si128());
-    // SAFETY: the four rounds read the bytes, which are aligned, and no others.
+    // SAFETY: the two rounds read the bytes, which are aligned, and no others.
     unsafe {
         asm!(
             "2:",
             ".set .Lat, 0",
-            ".rept {part} / 4 / 8",
+            ".rept {part} / 2 / 8",
             "crc32 {0}, qword ptr [{parts} + .Lat]",
             "crc32 {1}, qword ptr [{parts} + .Lat + {part}]",
             "crc32 {2}, qword ptr [{parts} + .Lat + 2 * {part}]",
@@ -134,8 +139,8 @@ fn by_instruction(bytes: &[u8; BYTES], last: u64) -> Parts {
             "paddq {sums_of_sums}, {sums}",
             ".set .Lat, .Lat + 8",
             ".endr",
-            "add {parts}, {part} / 4",
-            "add {whole}, {part}",
+            "add {parts}, {part} / 2",
+            "add {whole}, 2 * {part}",
             "cmp {whole}, {end}",
             "jne 2b",
             inout(reg) crcs[0],
@@ -165,12 +170,13 @@ fn by_instruction(bytes: &[u8; BYTES], last: u64) -> Parts {
         sums: exchange(sums),
         sums_of_sums: exchange(sums_of_sums),
     }
+    .finish()
 }
 
 #[cold]
 #[inline(never)]
 #[target_feature(enable = "sse4.2")]
-fn by_instruction_on_a_copy(bytes: &[u8; BYTES], last: u64) -> Parts {
+fn by_instruction_on_a_copy(bytes: &[u8; BYTES], last: u64) -> u64 {
     by_instruction(&Aligned(*bytes).0, last)
 }
 
@@ -178,7 +184,7 @@ fn by_instruction_on_a_copy(bytes: &[u8; BYTES], last: u64) -> Parts {
 /// and 209 places later are flipped, which clears all but the last four words with shifts. Tables would take a load for
 /// each byte, and loads are what an emulator is slow at.
 #[inline(never)]
-fn portably(bytes: &[u8; BYTES], last: u64) -> Parts {
+fn portably(bytes: &[u8; BYTES], last: u64) -> u64 {
     let (mut flips, mut sums, mut sums_of_sums) = ([u64::from(!0u32), 0, 0, 0], [0u64; 2], [0u64; 2]);
     let mut add = |at: usize, word: u64| {
         sums[at % 2] = sums[at % 2].wrapping_add(word);
@@ -210,7 +216,7 @@ fn portably(bytes: &[u8; BYTES], last: u64) -> Parts {
             crc = crc >> 8 ^ PAST_BYTE[usize::from(crc as u8 ^ byte)];
         }
     }
-    Parts { crc: !crc, sums, sums_of_sums }
+    Parts { crc: !crc, sums, sums_of_sums }.finish()
 }
 
 #[cfg(test)]
@@ -228,14 +234,14 @@ mod tests {
         !bytes.iter().fold(!0, |crc, &byte| shifted(crc ^ u32::from(byte), 8))
     }
 
-    fn by_definition(bytes: &[u8; BYTES], last: u64) -> Parts {
+    fn by_definition(bytes: &[u8; BYTES], last: u64) -> u64 {
         let bytes = [&bytes[..BYTES - 8], &last.to_le_bytes()].concat();
         let weighed = |lane: usize, weight: fn(u64) -> u64| {
             let words = bytes.as_chunks().0.iter().skip(lane).step_by(2).map(|word| u64::from_le_bytes(*word));
             words.zip(0..).fold(0u64, |sum, (word, at)| sum.wrapping_add(word.wrapping_mul(weight(at))))
         };
         let (sums, sums_of_sums) = ([0, 1].map(|it| weighed(it, |_| 1)), [0, 1].map(|it| weighed(it, |at| 256 - at)));
-        Parts { crc: crc32c(&bytes), sums, sums_of_sums }
+        Parts { crc: crc32c(&bytes), sums, sums_of_sums }.finish()
     }
 
     #[test]

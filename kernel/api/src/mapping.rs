@@ -43,7 +43,7 @@ pub struct Held {
 impl Held {
     #[inline]
     pub fn has(&self, page: PageNo) -> bool {
-        self.holds[..self.len].contains(&(page.0 + 1))
+        self.len > 0 && self.holds[..self.len].contains(&(page.0 + 1))
     }
 }
 

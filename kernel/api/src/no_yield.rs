@@ -12,7 +12,13 @@ mod count {
     #[inline(always)]
     pub fn add(delta: i32) {
         // SAFETY: the kernel points GS at this core's block before any other code runs.
-        unsafe { asm!("add dword ptr gs:[0], {0:e}", in(reg) delta, options(nostack)) }
+        unsafe {
+            match delta {
+                1 => asm!("inc dword ptr gs:[0]", options(nostack)),
+                -1 => asm!("dec dword ptr gs:[0]", options(nostack)),
+                _ => asm!("add dword ptr gs:[0], {0:e}", in(reg) delta, options(nostack)),
+            }
+        }
     }
 
     #[inline(always)]
@@ -52,7 +58,15 @@ pub fn may_yield() -> bool {
 #[inline]
 #[track_caller]
 pub fn assert_may_yield(what: &str) {
-    assert!(may_yield(), "{what} inside a no-yield section");
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn fail(what: &str) -> ! {
+        panic!("{what} inside a no-yield section");
+    }
+    if !may_yield() {
+        fail(what);
+    }
 }
 
 /// A no-yield section that lasts until this is dropped.

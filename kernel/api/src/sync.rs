@@ -80,6 +80,7 @@ pub fn unlocked<T, R>(guard: &mut SpinGuard<'_, T>, body: impl FnOnce() -> R) ->
 
 impl<T> RawSpinLock<T> {
     #[cold]
+    #[inline(never)]
     fn contend(&self) {
         use lock_api::RawMutex;
         spin_until(|| !self.is_locked() && self.try_lock());

@@ -14,7 +14,7 @@ use crate::evict::Clean;
 use crate::io::Commands;
 use crate::limits::{ARRIVALS_MAX_PAGES, STAND_INS_MAX, UNWRITTEN_MAX_PAGES, WAITERS_MAX};
 use crate::memory::{Frame, MapError, Memory};
-use crate::table::{Failure, FrameTable, List, State};
+use crate::table::{Failure, FrameTable, List, Slot, State};
 use crate::waiters::{WaitList, Waiters};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -147,7 +147,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Gives the failure of the frame's read, if it had one.
-    #[inline]
+    #[inline(always)]
     pub fn unpin(&mut self, frame: Frame) -> Option<Failure> {
         let slot = &mut self.table[frame];
         slot.pins -= 1;
@@ -175,6 +175,23 @@ impl<D: Device, M: Memory> Cache<D, M> {
         self.arriving_pages += 1;
         self.stats.pages_prefetched += u64::from(!urgent);
         true
+    }
+
+    /// The common miss: queues the read of a page that no shard has, into a frame that is spare already, and pins that.
+    #[inline(always)]
+    pub fn begin_miss(&mut self, page: PageNo) -> Option<Frame> {
+        let frame = self.spare.first().filter(|_| self.stand_ins.is_empty() && self.may_pin())?;
+        if !self.table.list(page, frame, false) {
+            return None;
+        }
+        self.spare.pop(&mut self.table);
+        self.table[frame] = Slot::new(page, State::Queued { urgent: true, merge: false });
+        self.table[frame].pins = 1;
+        self.urgent_reads.push(&mut self.table, frame);
+        self.used_pages += 1;
+        self.arriving_pages += 1;
+        self.pinned_pages += 1;
+        Some(frame)
     }
 
     /// Puts a prefetch that a fiber now waits for ahead of the others.
@@ -210,7 +227,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Forgets a page that is not being written. If it is mapped, it joins `leaving` for [`Self::shoot_down`].
-    #[inline]
+    #[inline(never)]
     pub fn drop_page(&mut self, frame: Frame, leaving: &mut List) {
         self.leave_list(frame);
         if !self.table[frame].mapped {
@@ -225,7 +242,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             state => debug_assert!(matches!(state, State::Clean(_))),
         }
         if slot.mapped {
-            self.common.directory.note_mapped(frame, false);
+            self.table.place(frame).note_mapped(false);
             leaving.push(&mut self.table, frame);
         } else {
             self.retire(frame, None);
@@ -249,28 +266,34 @@ impl<D: Device, M: Memory> Cache<D, M> {
         if leaving.is_empty() {
             return 0;
         }
-        let (held, mut unmapped, mut kept) = (self.common.readers.begin_unmapping(), List::EMPTY, 0);
-        while let Some(frame) = leaving.pop(&mut self.table) {
-            let slot = &mut self.table[frame];
-            if held.has(slot.page) {
-                self.common.directory.note_mapped(frame, true);
-                self.enter_arrivals(frame);
-                kept += 1;
-            } else {
-                slot.mapped = false;
-                self.memory.unmap(slot.page);
-                unmapped.push(&mut self.table, frame);
+        let (held, memory) = (self.common.readers.begin_unmapping(), &mut self.memory);
+        let mut kept = leaving.retain(&mut self.table, |table, frame| {
+            let slot = &mut table[frame];
+            slot.mapped = held.has(slot.page);
+            if !slot.mapped {
+                memory.unmap(slot.page);
             }
+            !slot.mapped
+        });
+        let kept_pages = kept.len();
+        while let Some(frame) = kept.pop(&mut self.table) {
+            self.table.place(frame).note_mapped(true);
+            self.enter_arrivals(frame);
         }
-        if !unmapped.is_empty() {
+        if !leaving.is_empty() {
             self.memory.shoot_down();
         }
         self.common.readers.end_unmapping();
-        while let Some(frame) = unmapped.pop(&mut self.table) {
-            self.table.remove(frame);
-            self.retire(frame, None);
-        }
-        kept
+        // As `retire`, for all at once.
+        leaving.retain(&mut self.table, |table, frame| {
+            table.remove(frame);
+            let slot = &mut table[frame];
+            slot.state = if slot.pins == 0 { State::Outside } else { State::Gone(None) };
+            slot.pins == 0
+        });
+        self.used_pages -= leaving.len();
+        self.spare.append(&mut self.table, leaving);
+        kept_pages
     }
 
     /// Frees a frame that nothing can reach, or leaves that to its last pin.
@@ -315,7 +338,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Maps a readable page. Its place is occupied only while zeros stand in for it.
-    #[inline]
+    #[inline(always)]
     pub fn map(&mut self, frame: Frame) -> Result<(), MapError> {
         if !self.has_table_room() {
             return Err(MapError::TooManyTables);
@@ -323,7 +346,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         let slot = &mut self.table[frame];
         self.memory.map(slot.page, frame)?;
         slot.mapped = true;
-        self.common.directory.note_mapped(frame, true);
+        self.table.place(frame).note_mapped(true);
         Ok(())
     }
 }

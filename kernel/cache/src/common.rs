@@ -31,6 +31,8 @@ pub struct Common {
     pub taken_pages: AtomicU32,
     /// Counts the batches of frames that shards have taken, so that the ages of their pages can be compared.
     pub ticks: AtomicU32,
+    /// Passes over all frames that are under way.
+    pub sweeps: AtomicU32,
     /// The first write or flush that failed.
     pub failure: Once<DeviceError>,
 }
@@ -45,6 +47,7 @@ impl Common {
             page_tables_limit: AtomicU32::new(0),
             taken_pages: AtomicU32::new(0),
             ticks: AtomicU32::new(0),
+            sweeps: AtomicU32::new(0),
             failure: Once::new(),
         };
         assert!(frames >= common.min_pages(), "{frames} frames are too few for a cache");

@@ -9,6 +9,7 @@ use crate::memory::Frame;
 use crate::table::Slot;
 use alloc::boxed::Box;
 use core::cell::UnsafeCell;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use pavo_api::PageNo;
@@ -23,7 +24,7 @@ const NO_ADVICE: u16 = u16::MAX;
 const STRIPES_PER_SHARD: usize = 64;
 
 #[repr(align(64))]
-struct Place {
+pub struct Place {
     page: AtomicU64,
     same_bucket: AtomicU32,
     shard: AtomicU8,
@@ -39,6 +40,23 @@ const _: () = assert!(size_of::<Place>() == 64, "a place is one cache line");
 
 // SAFETY: the slot is handed out only as a pointer, whose user answers for it.
 unsafe impl Sync for Place {}
+
+impl Place {
+    #[inline(always)]
+    pub fn slot(&self) -> *mut Slot {
+        self.slot.get()
+    }
+
+    #[inline(always)]
+    pub fn note_readable(&self) {
+        self.is_readable.store(true, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn note_mapped(&self, is_mapped: bool) {
+        self.is_mapped.store(is_mapped, Release);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Listing {
@@ -83,20 +101,20 @@ impl Directory {
         &self.places[frame.0 as usize]
     }
 
-    #[inline]
-    pub fn slot(&self, frame: Frame) -> *mut Slot {
-        self.place(frame).slot.get()
+    /// By the frames' numbers.
+    pub fn places(&self) -> NonNull<[Place]> {
+        NonNull::from(&*self.places)
     }
 
     /// Fibonacci hashing, which spreads runs of pages evenly.
-    #[inline]
+    #[inline(always)]
     fn lock_chain(&self, page: PageNo) -> (&AtomicU32, SpinGuard<'_, ()>) {
         let bucket = (page.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.bucket_shift) as usize;
         (&self.buckets[bucket], self.stripes[bucket & (self.stripes.len() - 1)].lock())
     }
 
     /// The link that leads to the page's frame, or the one that ends its chain.
-    #[inline]
+    #[inline(always)]
     fn link_to<'a>(&'a self, mut link: &'a AtomicU32, page: PageNo) -> &'a AtomicU32 {
         while let Some(place) = self.places.get(link.load(Relaxed) as usize)
             && place.page.load(Relaxed) != page.0
@@ -142,7 +160,7 @@ impl Directory {
     }
 
     /// Lists a page, unless it is listed already.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&self, page: PageNo, Listing { frame, shard }: Listing, is_readable: bool) -> bool {
         let (chain, _stripe) = self.lock_chain(page);
         let (link, place) = (self.link_to(chain, page), self.place(frame));
@@ -158,7 +176,7 @@ impl Directory {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&self, frame: Frame) {
         let place = self.place(frame);
         let page = PageNo(place.page.load(Relaxed));
@@ -169,14 +187,17 @@ impl Directory {
         place.shard.store(NO_SHARD, Relaxed);
     }
 
-    #[inline]
-    pub fn note_readable(&self, frame: Frame) {
-        self.place(frame).is_readable.store(true, Relaxed);
-    }
-
-    #[inline]
-    pub fn note_mapped(&self, frame: Frame, is_mapped: bool) {
-        self.place(frame).is_mapped.store(is_mapped, Release);
+    /// Lists another frame in place of one that is not mapped.
+    pub fn replace(&self, old: Frame, new: Frame) {
+        let (from, to) = (self.place(old), self.place(new));
+        let page = PageNo(from.page.load(Relaxed));
+        let (chain, _stripe) = self.lock_chain(page);
+        to.page.store(page.0, Relaxed);
+        to.same_bucket.store(from.same_bucket.load(Relaxed), Relaxed);
+        to.shard.store(from.shard.swap(NO_SHARD, Relaxed), Relaxed);
+        to.is_readable.store(from.is_readable.load(Relaxed), Relaxed);
+        to.advice.store(from.advice.load(Relaxed), Relaxed);
+        self.link_to(chain, page).store(new.0, Relaxed);
     }
 
     pub fn note_advice(&self, frame: Frame, advice: Option<CacheAdvice>) {

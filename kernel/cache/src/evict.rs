@@ -25,7 +25,7 @@ pub struct Clean {
 impl Clean {
     pub const EMPTY: Self = Self { arrivals: List::EMPTY, ranks: [List::EMPTY; RANKS], occupied: [0; _] };
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, table: &mut FrameTable, queue: Queue, frame: Frame) {
         table[frame].state = State::Clean(queue);
         let Queue::Rank(rank) = queue else { return self.arrivals.push(table, frame) };
@@ -42,6 +42,19 @@ impl Clean {
         if self.ranks[rank].is_empty() {
             self.occupied[rank / 64] &= !(1 << (rank % 64));
         }
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, table: &mut FrameTable, rank: usize) {
+        self.ranks[rank].pop(table);
+        if self.ranks[rank].is_empty() {
+            self.occupied[rank / 64] &= !(1 << (rank % 64));
+        }
+    }
+
+    pub fn relink(&mut self, table: &mut FrameTable, queue: Queue, frame: Frame) {
+        let Queue::Rank(rank) = queue else { return self.arrivals.relink(table, frame) };
+        self.ranks[usize::from(rank)].relink(table, frame);
     }
 
     /// The highest rank below `end` that has pages.
@@ -66,26 +79,31 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Adds a page that is in no list to the back of its rank.
-    #[inline]
+    #[inline(always)]
     pub fn enter_rank(&mut self, frame: Frame) {
         let rank = self.rank(frame);
         self.table[frame].ranked_at = self.now;
         self.clean.push(&mut self.table, rank, frame);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter_arrivals(&mut self, frame: Frame) {
         self.clean.push(&mut self.table, Queue::Arrivals, frame);
-        if self.clean.arrivals.len() > self.arrivals_max()
-            && let Some(oldest) = self.clean.arrivals.first()
-        {
-            // The access that it was read for earns no second chance.
-            self.take_accessed(oldest);
-            self.move_to_rank(oldest);
+        if self.clean.arrivals.len() > self.arrivals_max() {
+            self.rank_oldest_arrival();
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn rank_oldest_arrival(&mut self) {
+        if let Some(oldest) = self.clean.arrivals.pop(&mut self.table) {
+            // The access that it was read for earns no second chance.
+            self.take_accessed(oldest);
+            self.enter_rank(oldest);
+        }
+    }
+
+    #[inline(never)]
     fn move_to_rank(&mut self, frame: Frame) {
         self.leave_list(frame);
         self.enter_rank(frame);
@@ -113,7 +131,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_accessed(&mut self, frame: Frame) -> bool {
         let slot = &mut self.table[frame];
         core::mem::take(&mut slot.was_accessed) | (slot.mapped && self.memory.take_accessed(slot.page))
@@ -162,7 +180,8 @@ impl<D: Device, M: Memory> Cache<D, M> {
             if waiting <= (most / 8).max(4) || !(self.take_accessed(oldest) || waiting > most) {
                 break;
             }
-            self.move_to_rank(oldest);
+            self.clean.arrivals.pop(&mut self.table);
+            self.enter_rank(oldest);
         }
     }
 
@@ -174,6 +193,12 @@ impl<D: Device, M: Memory> Cache<D, M> {
             if self.table[frame].pins > 0 || (turn < pages && self.take_accessed(frame)) {
                 self.table[frame].released = false;
                 self.move_to_rank(frame);
+            } else if self.table[frame].mapped {
+                // As `drop_page`, for a page that is first in its rank and that no fiber waits for.
+                self.clean.pop(&mut self.table, rank);
+                self.table.place(frame).note_mapped(false);
+                leaving.push(&mut self.table, frame);
+                evicted += 1;
             } else {
                 self.drop_page(frame, leaving);
                 evicted += 1;

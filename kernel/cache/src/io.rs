@@ -132,14 +132,18 @@ impl<D: Device, M: Memory> Cache<D, M> {
         let submitted = core::mem::take(&mut self.commands.unrung);
         self.common.gauges[self.table.shard()].in_flight.store(self.commands.in_flight, Relaxed);
         if submitted {
-            let in_flight: u32 = self.common.gauges.iter().map(|gauges| gauges.in_flight.load(Relaxed)).sum();
-            self.stats.queue_depth_peak = self.stats.queue_depth_peak.max(in_flight.into());
+            // Other cores keep writing their gauges. At a new peak, some shard has more than an equal share of the old.
+            if u64::from(self.commands.in_flight * self.common.shards()) > self.stats.queue_depth_peak {
+                let in_flight: u32 = self.common.gauges.iter().map(|gauges| gauges.in_flight.load(Relaxed)).sum();
+                self.stats.queue_depth_peak = self.stats.queue_depth_peak.max(in_flight.into());
+            }
             self.device.ring();
         }
         completed || released || submitted
     }
 
     /// Wakes the syncs that have no more to wait for here, and says whether there were any.
+    #[inline(never)]
     fn release_syncs(&mut self) -> bool {
         let mut ready = WaitList::EMPTY;
         if self.check_writable().is_ok() {
@@ -163,8 +167,14 @@ impl<D: Device, M: Memory> Cache<D, M> {
                 self.submit_write_back(oldest)?;
             }
         }
-        while let Some(frame) = self.urgent_reads.first().or(self.prefetches.first()) {
-            self.submit_read(frame)?;
+        while let Some(frame) = self.urgent_reads.first() {
+            match self.table[frame].state {
+                State::Queued { merge: false, .. } => self.submit_lone_read(frame)?,
+                _ => self.submit_merged_read(frame)?,
+            }
+        }
+        while let Some(frame) = self.prefetches.first() {
+            self.submit_merged_read(frame)?;
         }
         Ok(())
     }
@@ -176,7 +186,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         in_flight < WRITES_MAX && (in_flight == 0 || whole || self.has_syncs() || !self.starved.is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     fn accepted(&mut self, tag: Tag, purpose: Purpose, frames: List, waiters: WaitList) {
         let commands = &mut self.commands;
         commands.free_tags.pop();
@@ -213,16 +223,24 @@ impl<D: Device, M: Memory> Cache<D, M> {
         frames
     }
 
-    #[inline]
-    fn submit_read(&mut self, frame: Frame) -> Result<(), QueueFull> {
+    /// For the first of the urgent reads.
+    #[inline(always)]
+    fn submit_lone_read(&mut self, frame: Frame) -> Result<(), QueueFull> {
+        let (tag, mut frames) = (self.commands.next_tag()?, List::EMPTY);
+        self.device.submit(tag, Command::Read { first: self.table[frame].page, frames: &[frame] })?;
+        self.urgent_reads.pop(&mut self.table);
+        self.table[frame].state = State::Reading;
+        frames.push(&mut self.table, frame);
+        self.accepted(tag, Purpose::Read, frames, WaitList::EMPTY);
+        self.stats.reads += 1;
+        self.stats.read_bytes += BLOCK_BYTES as u64;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn submit_merged_read(&mut self, frame: Frame) -> Result<(), QueueFull> {
         let tag = self.commands.next_tag()?;
-        let merges = |state| matches!(state, State::Queued { merge: true, .. });
-        let (first, len) = if merges(self.table[frame].state) {
-            self.gather(frame, merges)
-        } else {
-            self.commands.run[0] = frame;
-            (self.table[frame].page, 1)
-        };
+        let (first, len) = self.gather(frame, |state| matches!(state, State::Queued { merge: true, .. }));
         self.device.submit(tag, Command::Read { first, frames: &self.commands.run[..len] })?;
         let frames = self.hand_over(len, State::Reading);
         self.accepted(tag, Purpose::Read, frames, WaitList::EMPTY);
@@ -239,6 +257,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         }
     }
 
+    #[inline(never)]
     fn submit_write_back(&mut self, oldest: Frame) -> Result<(), QueueFull> {
         let (tag, put) = (self.commands.next_tag()?, self.oldest_dirty_put());
         let (first, len) = self.gather(oldest, |state| matches!(state, State::Dirty(_)));
@@ -256,6 +275,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         self.commands.write_backs.first().copied().unwrap_or_else(|| self.oldest_dirty_put())
     }
 
+    #[inline(never)]
     fn submit_flush(&mut self) -> Result<(), QueueFull> {
         let written = self.written_puts();
         let (tag, mut ready) = (self.commands.next_tag()?, WaitList::EMPTY);
@@ -356,7 +376,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
                 slot.class = class;
                 // Mapping now saves a prefetched page its fault. If this fails, the fault makes room.
                 let _ = self.map(frame);
-                self.common.directory.note_readable(frame);
+                self.table.place(frame).note_readable();
                 return self.enter_arrivals(frame);
             }
             Ok(None) => {

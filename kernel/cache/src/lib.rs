@@ -19,6 +19,7 @@ mod page_tables;
 mod pager;
 mod supply;
 mod table;
+mod vacate;
 mod volume;
 mod waiters;
 

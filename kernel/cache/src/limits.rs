@@ -24,6 +24,9 @@ pub const ARRIVALS_MAX_PAGES: u32 = 4096;
 /// Pages evicted for one shootdown, which costs every busy core its TLB. A small cache evicts a 64th of itself.
 pub const EVICTION_BATCH_MAX_PAGES: u32 = 512;
 
+/// With several shards a batch is that many times as long, up to this.
+pub const EVICTION_BATCH_MAX_SCALE: u32 = 4;
+
 /// Page tables of all levels take one part in this many of the whole cache's size. That is a little under 5%, so that
 /// the heap can grow somewhat before the cache hears of it.
 pub const PAGE_TABLES_DIVISOR: u32 = 21;

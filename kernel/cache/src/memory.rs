@@ -38,6 +38,11 @@ pub unsafe trait Memory: Send + 'static {
     /// Takes a frame, with any contents, from the pool.
     fn allocate(&mut self) -> Option<Frame>;
 
+    /// As [`Self::allocate`], for a page whose old frame is freed next. It may take one that the cache could not grow by.
+    fn allocate_for_move(&mut self) -> Option<Frame> {
+        self.allocate()
+    }
+
     fn free(&mut self, frame: Frame);
 
     fn bytes(&self, frame: Frame) -> NonNull<Block>;

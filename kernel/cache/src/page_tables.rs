@@ -35,9 +35,9 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Unmaps those of the frames that are this shard's and that no core holds, and says whether there were any.
-    fn unmap_and_keep(&mut self, frames: &[Frame]) -> bool {
-        let directory = &self.common.directory;
-        frames.iter().filter(|&&frame| self.table.has(frame)).for_each(|&frame| directory.note_mapped(frame, false));
+    pub fn unmap_and_keep(&mut self, frames: &[Frame]) -> bool {
+        let table = &self.table;
+        frames.iter().filter(|&&frame| table.has(frame)).for_each(|&frame| table.place(frame).note_mapped(false));
         let (held, mut any) = (self.common.readers.begin_unmapping(), false);
         for &frame in frames {
             if !self.table.has(frame) || !self.table[frame].mapped {
@@ -45,7 +45,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
             }
             let slot = &mut self.table[frame];
             if held.has(slot.page) {
-                directory.note_mapped(frame, true);
+                self.table.place(frame).note_mapped(true);
             } else {
                 slot.was_accessed |= self.memory.take_accessed(slot.page);
                 slot.mapped = false;

@@ -27,7 +27,6 @@ type Shard<D, M> = Padded<SpinLock<Cache<D, M>>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
-    Read(Frame),
     /// A frame may have become free or evictable.
     Frame,
     QueueRoom,
@@ -66,7 +65,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
         if core < self.shards.len() { core } else { core % self.shards.len() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_own(&self) -> Locked<'_, D, M> {
         self.shards[self.own()].lock()
     }
@@ -115,7 +114,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
     }
 
     /// Waits without the lock, and says whether the event came. With too many fibers waiting it only yields.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn wait(&self, locked: &mut Locked<'_, D, M>, event: Event) -> bool {
         let (runtime, cache) = (runtime(), &mut **locked);
         let puts = if let Event::Written(puts) | Event::Flush(puts) = event { puts } else { 0 };
@@ -129,7 +128,6 @@ impl<D: Device, M: Memory> Pager<D, M> {
         let deadline = (matches!(event, Event::Frame) && is_untold())
             .then(|| runtime.now() + Duration::from_millis(FRAME_RETRY_MS));
         let list = match event {
-            Event::Read(frame) => &mut cache.table[frame].waiters,
             Event::Frame => &mut cache.starved,
             Event::QueueRoom => &mut cache.commands.blocked,
             Event::Completion(tag) => cache.commands.waiters(tag),
@@ -150,10 +148,52 @@ impl<D: Device, M: Memory> Pager<D, M> {
     }
 
     /// Ends with the page mapped, or another fiber's zeros in its place, or with an error.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bring_in(&self, page: PageNo) -> Result<(), ReadError> {
-        let (own, mut failure) = (self.own(), None);
-        let mut cache = self.shards[own].lock();
+        let (mut cache, mut failure) = (self.lock_own(), None);
+        if page.0 < self.pages.load(Relaxed)
+            && let Some(frame) = cache.begin_miss(page)
+        {
+            // The next poll publishes the rest.
+            self.common.gauges[cache.table.shard()].is_busy.store(true, Relaxed);
+            self.await_read(&mut cache, frame);
+            let is_mapped = cache.table[frame].mapped;
+            failure = cache.unpin(frame);
+            if is_mapped {
+                return Ok(());
+            }
+        }
+        self.bring_in_anyhow(cache, page, failure)
+    }
+
+    /// For a pinned page that is arriving. The shard has said that it is busy.
+    #[inline(always)]
+    fn await_read(&self, locked: &mut Locked<'_, D, M>, frame: Frame) {
+        locked.stats.faults_major += 1;
+        M::count_fiber_fault();
+        while locked.table[frame].is_arriving() {
+            let (runtime, cache) = (runtime(), &mut **locked);
+            let Some(waiter) = cache.waiters.take(runtime.current(), 0) else {
+                unlocked(locked, || runtime.yield_now());
+                continue;
+            };
+            cache.waiters.push(&mut cache.table[frame].waiters, waiter);
+            while !locked.waiters.is_woken(waiter) {
+                unlocked(locked, || runtime.park(None));
+            }
+            locked.waiters.free(waiter);
+        }
+    }
+
+    /// `failure` is that of a read of the page for which the caller has just waited.
+    #[inline(never)]
+    fn bring_in_anyhow<'a>(
+        &'a self,
+        mut cache: Locked<'a, D, M>,
+        page: PageNo,
+        mut failure: Option<Failure>,
+    ) -> Result<(), ReadError> {
+        let own = self.own();
         while !cache.has_stand_in(page) {
             let listing = self.common.directory.find(page);
             let shard = listing.map_or(own, |listing| listing.shard);
@@ -186,11 +226,8 @@ impl<D: Device, M: Memory> Pager<D, M> {
             cache.pin(frame);
             if cache.table[frame].is_arriving() {
                 cache.hurry(frame);
-                cache.stats.faults_major += 1;
-                M::count_fiber_fault();
-                while cache.table[frame].is_arriving() {
-                    self.wait(&mut cache, Event::Read(frame));
-                }
+                cache.publish();
+                self.await_read(&mut cache, frame);
             } else if refusal == Some(MapError::TooManyTables) {
                 self.make_table_room(&mut cache);
             } else if !self.refill_pool(&mut cache) {

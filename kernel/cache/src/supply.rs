@@ -6,7 +6,9 @@
 
 use crate::cache::Cache;
 use crate::device::Device;
-use crate::limits::{CACHE_MIN_PAGES, EVICTION_BATCH_MAX_PAGES, RECLAIM_LOCK_WAIT_MS, RECLAIM_STEP_PAGES};
+use crate::limits::{
+    CACHE_MIN_PAGES, EVICTION_BATCH_MAX_PAGES, EVICTION_BATCH_MAX_SCALE, RECLAIM_LOCK_WAIT_MS, RECLAIM_STEP_PAGES,
+};
 use crate::memory::{Frame, Memory};
 use crate::page_tables::page_tables_limit;
 use crate::pager::{Locked, Pager};
@@ -34,9 +36,10 @@ impl<D: Device, M: Memory> Cache<D, M> {
         self.common.page_tables_limit.store(page_tables_limit(capacity, shards), Relaxed);
     }
 
+    /// Every core pays for every shard's shootdowns, so more shards take longer batches.
     #[inline]
     fn batch_pages(&self) -> u32 {
-        (self.share_pages / 64).clamp(1, EVICTION_BATCH_MAX_PAGES)
+        (self.share_pages / 64).clamp(1, EVICTION_BATCH_MAX_PAGES) * self.common.shards().min(EVICTION_BATCH_MAX_SCALE)
     }
 
     pub fn reclaimable(&self) -> u32 {
@@ -58,7 +61,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
         // Pages that can never be written may exceed a limit that was lowered, and reads must go on.
         let least = u32::from(self.used_pages < self.unwritten_pages + CACHE_MIN_PAGES / 2);
         for _ in 0..room.min(self.batch_pages()).max(least) {
-            let Some(frame) = self.memory.allocate() else { break };
+            let Some(frame) = self.memory.allocate().map(|frame| self.table.admit(frame)) else { break };
             self.spare.push(&mut self.table, frame);
         }
         self.common.taken_pages.fetch_add(self.spare.len(), Relaxed);
@@ -75,7 +78,7 @@ impl<D: Device, M: Memory> Cache<D, M> {
     }
 
     /// Returns up to that many spare frames to the pool, and says how many.
-    fn give_to_pool(&mut self, frames: u32) -> u32 {
+    pub fn give_to_pool(&mut self, frames: u32) -> u32 {
         let frames = frames.min(self.spare.len());
         for _ in 0..frames {
             let frame = self.spare.pop(&mut self.table).expect("the list has that many");
@@ -135,18 +138,16 @@ impl<D: Device, M: Memory> Pager<D, M> {
             if victim == own {
                 return cache.evict(batch) > 0;
             }
-            let mut taken = unlocked(cache, || {
+            let taken = unlocked(cache, || {
                 let mut victim = self.shards[victim].lock();
                 victim.evict(batch);
                 let taken = core::mem::replace(&mut victim.spare, List::EMPTY);
                 victim.publish();
                 taken
             });
-            let (cache, found) = (&mut **cache, !taken.is_empty());
-            while let Some(frame) = taken.pop(&mut cache.table) {
-                cache.spare.push(&mut cache.table, frame);
-            }
-            found
+            let cache = &mut **cache;
+            cache.spare.append(&mut cache.table, taken);
+            !taken.is_empty()
         });
         cache.trim_spares();
         found

@@ -4,11 +4,12 @@
 //! that shard touches the frame's slot, under its own lock.
 
 use crate::common::Common;
-use crate::directory::Listing;
+use crate::directory::{Listing, Place};
 use crate::memory::Frame;
 use crate::waiters::WaitList;
 use alloc::sync::Arc;
 use core::ops::{Index, IndexMut};
+use core::ptr::NonNull;
 use pavo_api::volume::CacheAdvice;
 use pavo_api::{Class, DeviceError, PageNo};
 
@@ -91,10 +92,17 @@ impl Slot {
         next: NONE,
     };
 
+    #[inline(always)]
+    pub fn new(page: PageNo, state: State) -> Self {
+        Self { page, state, ..Self::EMPTY }
+    }
+
+    #[inline]
     pub fn is_readable(&self) -> bool {
         matches!(self.state, State::Clean(_) | State::Dirty(_) | State::Writing)
     }
 
+    #[inline]
     pub fn is_arriving(&self) -> bool {
         matches!(self.state, State::Queued { .. } | State::Reading)
     }
@@ -102,15 +110,34 @@ impl Slot {
 
 pub struct FrameTable {
     common: Arc<Common>,
+    /// The directory's. A miss looks at some forty slots, and each step on the way there would be read again for each.
+    places: NonNull<[Place]>,
     shard: usize,
 }
 
+// SAFETY: the places are shared among cores anyway, and last as long as `common`.
+unsafe impl Send for FrameTable {}
+
 impl FrameTable {
     pub fn new(common: Arc<Common>, shard: usize) -> Self {
-        Self { common, shard }
+        Self { places: common.directory.places(), common, shard }
     }
 
-    #[inline]
+    /// Checks a frame from the pool, before the shard takes it for its own.
+    #[inline(always)]
+    pub fn admit(&self, frame: Frame) -> Frame {
+        assert!((frame.0 as usize) < self.places.len(), "there is no frame {}", frame.0);
+        frame
+    }
+
+    #[inline(always)]
+    pub fn place(&self, frame: Frame) -> &Place {
+        debug_assert!((frame.0 as usize) < self.places.len());
+        // SAFETY: a shard names only its own frames, each of which has been admitted.
+        unsafe { self.places.cast().add(frame.0 as usize).as_ref() }
+    }
+
+    #[inline(always)]
     pub fn shard(&self) -> usize {
         self.shard
     }
@@ -121,44 +148,56 @@ impl FrameTable {
     }
 
     /// The page's frame, if this shard has the page.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, page: PageNo) -> Option<Frame> {
         self.common.directory.find(page).filter(|listing| listing.shard == self.shard).map(|listing| listing.frame)
     }
 
-    /// Gives a page a frame, in a slot that keeps nothing of its last use, unless some shard has the page.
-    #[inline]
-    pub fn insert(&mut self, page: PageNo, frame: Frame, state: State) -> bool {
+    /// Lists a page, unless some shard has it. The caller then fills the slot in.
+    #[inline(always)]
+    pub fn list(&self, page: PageNo, frame: Frame, is_readable: bool) -> bool {
         debug_assert!(self[frame].state == State::Outside && self[frame].pins == 0);
-        let slot = Slot { page, state, ..Slot::EMPTY };
-        let is_new = self.common.directory.insert(page, Listing { frame, shard: self.shard }, slot.is_readable());
+        self.common.directory.insert(page, Listing { frame, shard: self.shard }, is_readable)
+    }
+
+    /// Gives a page a frame, in a slot that keeps nothing of its last use, unless some shard has the page.
+    #[inline(always)]
+    pub fn insert(&mut self, page: PageNo, frame: Frame, state: State) -> bool {
+        let slot = Slot::new(page, state);
+        let is_new = self.list(page, frame, slot.is_readable());
         if is_new {
             self[frame] = slot;
         }
         is_new
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, frame: Frame) {
         self.common.directory.remove(frame);
+    }
+
+    /// Gives a page another frame. Its list must then [`List::relink`] that.
+    pub fn transfer(&mut self, old: Frame, new: Frame) {
+        self[new] = core::mem::replace(&mut self[old], Slot::EMPTY);
+        self.common.directory.replace(old, new);
     }
 }
 
 impl Index<Frame> for FrameTable {
     type Output = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, frame: Frame) -> &Slot {
         // SAFETY: a shard names only its own frames, and has one table.
-        unsafe { &*self.common.directory.slot(frame) }
+        unsafe { &*self.place(frame).slot() }
     }
 }
 
 impl IndexMut<Frame> for FrameTable {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, frame: Frame) -> &mut Slot {
         // SAFETY: as in `index`.
-        unsafe { &mut *self.common.directory.slot(frame) }
+        unsafe { &mut *self.place(frame).slot() }
     }
 }
 
@@ -173,22 +212,22 @@ pub struct List {
 impl List {
     pub const EMPTY: Self = Self { head: NONE, tail: NONE, len: 0 };
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> u32 {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn first(&self) -> Option<Frame> {
         present(self.head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, table: &mut FrameTable, frame: Frame) {
         let slot = &mut table[frame];
         (slot.previous, slot.next) = (self.tail, NONE);
@@ -200,7 +239,7 @@ impl List {
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, table: &mut FrameTable, frame: Frame) {
         let Slot { previous, next, .. } = table[frame];
         match present(previous) {
@@ -214,10 +253,48 @@ impl List {
         self.len -= 1;
     }
 
-    #[inline]
+    /// Points a frame's neighbours at it, once it has taken over the slot of one in this list.
+    pub fn relink(&mut self, table: &mut FrameTable, frame: Frame) {
+        let Slot { previous, next, .. } = table[frame];
+        *present(previous).map_or(&mut self.head, |previous| &mut table[previous].next) = frame;
+        *present(next).map_or(&mut self.tail, |next| &mut table[next].previous) = frame;
+    }
+
+    #[inline(always)]
     pub fn pop(&mut self, table: &mut FrameTable) -> Option<Frame> {
         let frame = self.first()?;
-        self.remove(table, frame);
+        self.head = table[frame].next;
+        match present(self.head) {
+            Some(next) => table[next].previous = NONE,
+            None => self.tail = NONE,
+        }
+        self.len -= 1;
         Some(frame)
+    }
+
+    /// Visits the frames in order, keeps those that `keep` accepts, and gives the others. It must leave links alone.
+    #[inline(always)]
+    pub fn retain(&mut self, table: &mut FrameTable, mut keep: impl FnMut(&mut FrameTable, Frame) -> bool) -> Self {
+        let (mut next, mut others) = (self.head, Self::EMPTY);
+        while let Some(frame) = present(next) {
+            next = table[frame].next;
+            if !keep(table, frame) {
+                self.move_to(&mut others, table, frame);
+            }
+        }
+        others
+    }
+
+    #[cold]
+    fn move_to(&mut self, other: &mut Self, table: &mut FrameTable, frame: Frame) {
+        self.remove(table, frame);
+        other.push(table, frame);
+    }
+
+    pub fn append(&mut self, table: &mut FrameTable, other: Self) {
+        let Some(first) = other.first() else { return };
+        table[first].previous = self.tail;
+        *present(self.tail).map_or(&mut self.head, |tail| &mut table[tail].next) = first;
+        (self.tail, self.len) = (other.tail, self.len + other.len);
     }
 }

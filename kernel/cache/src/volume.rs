@@ -67,6 +67,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
         mut between: impl FnMut(&mut S),
     ) {
         let frames = self.common.directory.frames();
+        self.common.sweeps.fetch_add(1, Relaxed);
         for start in (0..frames).step_by(SWEEP_FRAMES as usize) {
             for shard in &self.shards {
                 let mut cache = shard.lock();
@@ -80,6 +81,7 @@ impl<D: Device, M: Memory> Pager<D, M> {
                 between(state);
             }
         }
+        self.common.sweeps.fetch_sub(1, Relaxed);
     }
 }
 

@@ -71,7 +71,7 @@ impl Waiters {
         self.entries[waiter.0 as usize].woken
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake_all(&mut self, list: &mut WaitList) {
         while let Some(waiter) = Self::pop(&self.entries, list) {
             let entry = &mut self.entries[waiter.0 as usize];

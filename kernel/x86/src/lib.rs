@@ -18,6 +18,7 @@
 //! - `fiber/`, `memory/`, `cpu.rs`, `smp.rs`, `apic.rs`, `clock.rs`, `firmware.rs`: fibers have stacks, the heap makes
 //!   fibers wait, an unmapping signals the other cores, and the APIC and ACPI's tables are mapped.
 //! - `boot_info.rs`: what the loader hands over.
+//! - `frame_map.rs`: which frames are free.
 //! - `timers.rs`: when to look at each fiber again.
 //! - `ring.rs`: the log's lines in memory.
 //! - `calendar.rs`: dates.
@@ -33,6 +34,7 @@ extern crate std;
 mod boot;
 pub mod boot_info;
 pub mod calendar;
+pub mod frame_map;
 pub mod limits;
 pub mod ring;
 pub mod timers;

@@ -56,11 +56,17 @@ pub const RELAX_US: u64 = 50;
 /// work instead of overlapping.
 pub const ROUND_MAX_FIBERS: u32 = 16;
 
-/// Longer heap blocks have pages of their own, which go back to the pool when they are freed.
+/// Longer heap blocks have frames of their own, which go back to the pool when they are freed.
 pub const ARENA_BLOCK_MAX_BYTES: usize = 128 << 10;
 
 /// The step by which the arena of shorter blocks grows and shrinks.
 pub const ARENA_CHUNK_BYTES: usize = 512 << 10;
+
+/// The cached pages that may be moved to make one long block contiguous. A block that needs more gets 4 KiB pages.
+pub const RUN_MOVES_MAX_PAGES: usize = 2048;
+
+/// The search for contiguous frames passes this many runs that are too short.
+pub const RUN_SEARCH_MAX_GAPS: usize = 4096;
 
 /// Freed short blocks that a core keeps for reuse.
 pub const QUICK_LISTS_MAX_BYTES: usize = 256 << 10;

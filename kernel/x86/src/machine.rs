@@ -150,7 +150,7 @@ unsafe impl Platform for Machine {
     }
 
     unsafe fn free_dma(&self, start: PhysAddr, pages: usize) {
-        (0..pages).for_each(|page| frames::give(start.0 as usize + page * PAGE_BYTES));
+        frames::give_run(start.0 as usize, pages);
     }
 
     fn physical_address(&self, byte: *const u8) -> Option<PhysAddr> {

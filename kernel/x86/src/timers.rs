@@ -3,7 +3,6 @@
 //! An entry only ever moves earlier. A fiber that keeps putting off its deadline thus costs nothing until the old
 //! one comes, when the scheduler sets the entry again.
 
-use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use pavo_api::Instant;
@@ -12,12 +11,14 @@ const ABSENT: u32 = u32::MAX;
 
 pub struct Timers {
     heap: Vec<(Instant, u32)>,
-    positions: Box<[u32]>,
+    positions: Vec<u32>,
 }
 
 impl Timers {
+    pub const EMPTY: Self = Self { heap: Vec::new(), positions: Vec::new() };
+
     pub fn new(slots: usize) -> Self {
-        Self { heap: Vec::with_capacity(slots), positions: vec![ABSENT; slots].into() }
+        Self { heap: Vec::with_capacity(slots), positions: vec![ABSENT; slots] }
     }
 
     #[inline]

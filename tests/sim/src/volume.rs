@@ -7,7 +7,8 @@ use pavo_api::block::Payload;
 use pavo_api::no_yield::assert_may_yield;
 use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, Mapping, PageNo, ReadError, Volume, Window};
-use pavo_cache::Pager;
+use pavo_cache::{Memory, Pager};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct SimVolume(Pager<SimDevice, SimMemory>, SimMemory);
@@ -35,6 +36,11 @@ impl SimVolume {
     /// What the kernel's heap would do to get frames.
     pub fn reclaim(&self, frames: u32) -> u32 {
         self.0.reclaim(frames)
+    }
+
+    /// What it would do to get contiguous ones. The range is cut to the frames that there are.
+    pub fn vacate(&self, frames: Range<u32>) {
+        self.0.vacate(frames.start..frames.end.min(self.1.frames()));
     }
 
     /// Runs `act` while this core holds a page, as the kernel's readers do. For a machine with one core.

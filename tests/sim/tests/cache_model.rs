@@ -87,6 +87,7 @@ impl Worker {
             14 => _ = self.mapping.set_cache_size(self.rng.u64(..64) * BLOCK_BYTES as u64),
             15 => _ = self.volume.reclaim(self.rng.u32(..20)),
             16 => self.raw_round_trip(),
+            17 => self.volume.vacate(self.rng.u32(..40)..self.rng.u32(20..200)),
             _ => self.read(page),
         }
     }

@@ -93,7 +93,7 @@ impl<Q: IoQueue> Lane<Q> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn transfer(&self, entry: &mut Entry, shift: u32, first: PageNo, frames: &[Frame]) {
         let (block, list) = (first.0 << shift, usize::from(entry.id) * LIST_BYTES);
         entry.dwords = [block as u32, (block >> 32) as u32, ((frames.len() as u32) << shift) - 1, 0, 0, 0];
@@ -140,17 +140,18 @@ impl<Q: IoQueue> Lane<Q> {
             Command::Deallocate { first, pages } => self.deallocation(&mut entry, namespace.block_shift, first, pages),
             Command::Flush => {}
         }
-        self.pending[usize::from(tag.0)] =
+        let pending = &mut self.pending[usize::from(tag.0)];
+        *pending =
             Pending { entry, age: Some(0), lives: if entry.opcode == READ { 1 } else { 2 }, ..Pending::default() };
         self.in_flight += 1;
         if self.state == State::Running {
-            self.queue.push(&entry);
+            self.queue.push(&pending.entry);
         }
         Ok(())
     }
 
     /// An idle queue is not polled, so failures wait for the end of a reset, which they keep going.
-    #[inline]
+    #[inline(always)]
     pub fn take_completion(&mut self) -> Option<Completion> {
         while self.state == State::Running
             && let Some((id, status)) = self.queue.pop()

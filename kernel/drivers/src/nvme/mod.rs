@@ -88,9 +88,20 @@ impl<C: Controller> Nvme<C> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn lane(&self) -> SpinGuard<'_, Lane<C::Queue>> {
         self.hardware.lanes[self.lane].lock()
+    }
+
+    /// For a lane that has no more completions. Tending the controller may give it some.
+    #[inline(never)]
+    fn end_batch(&self, mut lane: SpinGuard<'_, Lane<C::Queue>>) -> Option<Completion> {
+        if !self.needs_tending(&mut lane) {
+            return None;
+        }
+        drop(lane);
+        self.hardware.lock_whole().tend();
+        self.lane().take_completion()
     }
 
     /// Runs the lane's timers, and says whether the controller needs looking at.
@@ -152,13 +163,7 @@ impl<C: Controller> Device for Nvme<C> {
 
     fn complete(&mut self) -> Option<Completion> {
         let mut lane = self.lane();
-        let completion = lane.take_completion();
-        if completion.is_some() || !self.needs_tending(&mut lane) {
-            return completion;
-        }
-        drop(lane);
-        self.hardware.lock_whole().tend();
-        self.lane().take_completion()
+        lane.take_completion().or_else(|| self.end_batch(lane))
     }
 
     fn resets(&self) -> u64 {

@@ -83,7 +83,7 @@ impl IoQueue for Queue {
     }
 
     /// A completed command's id and status (4.6).
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) -> Option<(u16, Status)> {
         let place = self.completions.at::<u32>(usize::from(self.head) * COMPLETION_BYTES + 12);
         // SAFETY: the place is in the queue, and the controller writes this word last.

@@ -19,7 +19,6 @@ use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{FiberId, Instant, running};
 pub use scheduler::{Poller, add_poller};
 pub(crate) use scheduler::{busy, clock, relax, run};
-use spin::Once;
 use table::{FiberTable, core_of, slot_of};
 
 /// No fiber has this id.
@@ -27,7 +26,7 @@ const SCHEDULER: FiberId = FiberId(0);
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static SLOTS_PER_CORE: AtomicU32 = AtomicU32::new(0);
-static TABLES: [Padded<Once<SpinLock<FiberTable>>>; CORES_MAX] = [const { Padded(Once::new()) }; _];
+static TABLES: [Padded<SpinLock<FiberTable>>; CORES_MAX] = [const { Padded(SpinLock::new(FiberTable::EMPTY)) }; _];
 
 pub struct CoreFibers {
     current: Cell<FiberId>,
@@ -65,7 +64,7 @@ impl CoreFibers {
 
 #[inline(always)]
 fn table_of(core: usize) -> SpinGuard<'static, FiberTable> {
-    TABLES[core % CORES_MAX].get().expect("fibers start at boot").lock()
+    TABLES[core % CORES_MAX].lock()
 }
 
 #[inline(always)]
@@ -82,7 +81,8 @@ pub fn start(cores: usize) {
     let slots = FIBERS_MAX.min((memory::total_bytes() >> 14) as usize) / cores;
     SLOTS_PER_CORE.store(slots as u32, Relaxed);
     for (core, table) in TABLES[..cores].iter().enumerate() {
-        table.call_once(|| SpinLock::new(FiberTable::new(core, slots)));
+        let made = FiberTable::new(core, slots);
+        *table.lock() = made;
     }
 }
 
@@ -153,7 +153,7 @@ pub fn current_name() -> &'static str {
     if current() == SCHEDULER { "the scheduler" } else { cpu::this().fibers.name.get() }
 }
 
-#[inline]
+#[inline(never)]
 pub fn park(deadline: Option<Instant>) {
     assert_may_yield("a park");
     if table().park(slot_of(current()), deadline) {
@@ -161,7 +161,7 @@ pub fn park(deadline: Option<Instant>) {
     }
 }
 
-#[inline]
+#[inline(never)]
 pub fn unpark(fiber: FiberId) {
     let core = core_of(fiber);
     let is_ready = table_of(core).unpark(fiber);

@@ -1,7 +1,6 @@
 //! A core's fibers: which are ready, and when the parked ones are due. Nothing here allocates after boot.
 
 use crate::timers::Timers;
-use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use pavo_api::cores::CORES_MAX;
@@ -35,7 +34,7 @@ pub struct Fiber {
 }
 
 pub struct FiberTable {
-    pub fibers: Box<[Fiber]>,
+    pub fibers: Vec<Fiber>,
     pub ready: VecDeque<u32>,
     /// Ready too, but they used the whole of their last turn. A round has room for one of them.
     pub heavy: VecDeque<u32>,
@@ -54,6 +53,9 @@ pub fn core_of(id: FiberId) -> usize {
 }
 
 impl FiberTable {
+    pub const EMPTY: Self =
+        Self { fibers: Vec::new(), ready: VecDeque::new(), heavy: VecDeque::new(), timers: Timers::EMPTY, free: Vec::new() };
+
     pub fn new(core: usize, slots: usize) -> Self {
         let unused = |slot| {
             let id = FiberId((core << SLOT_BITS | slot) as u64);
@@ -110,6 +112,8 @@ impl FiberTable {
         match fiber.state {
             State::Parked => {
                 fiber.state = State::Awake;
+                // Saying so spares this function the registers that growing would need.
+                assert!(self.ready.len() < self.ready.capacity(), "there is room for every fiber");
                 self.ready.push_back(slot_of(id));
             }
             State::Awake => fiber.state = State::Notified,

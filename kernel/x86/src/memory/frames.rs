@@ -5,43 +5,39 @@
 use super::{PAGE_BYTES, window};
 use crate::boot_info::MemoryMap;
 use crate::fiber;
-use crate::limits::{
-    CACHE_FLOOR_FRAMES, MEMORY_RANGES_MAX, RESERVE_FRAMES, STACK_RESERVE_FRAMES,
-};
+use crate::frame_map::FrameMap;
+use crate::limits::{CACHE_FLOOR_FRAMES, RESERVE_FRAMES, RUN_MOVES_MAX_PAGES, STACK_RESERVE_FRAMES};
+use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::{SpinLock, is_held_here};
 
-/// Frame numbers in a frame that is itself free. Taking one of them touches only that frame.
-#[repr(C)]
-struct FreeListNode {
-    next: *mut FreeListNode,
-    len: usize,
-    numbers: [u32; (PAGE_BYTES - 16) / 4],
-}
-
 struct Pool {
-    /// Runs of frame numbers that were never used, lowest first. Only these are known to be contiguous.
-    fresh: [(u32, u32); MEMORY_RANGES_MAX],
-    freed: *mut FreeListNode,
+    map: FrameMap<'static>,
+    /// The run that the cache is vacating. Its frames go to [`clear_run`], not back to the pool.
+    clearing: Range<usize>,
 }
 
-// SAFETY: the pool owns the frames that it points to.
-unsafe impl Send for Pool {}
-
-static POOL: SpinLock<Pool> = SpinLock::new(Pool { fresh: [(0, 0); _], freed: core::ptr::null_mut() });
+static POOL: SpinLock<Pool> = SpinLock::new(Pool { map: FrameMap::empty(), clearing: 0..0 });
 /// Changed only under the pool's lock.
 static FREE: AtomicU32 = AtomicU32::new(0);
 /// Free frames that a [`Room`] keeps from the cache.
 static EARMARKED: AtomicU32 = AtomicU32::new(0);
 static END: AtomicU32 = AtomicU32::new(0);
 
+/// The map takes the lowest frames that have room for it, which the entry code's tables reach.
 pub fn start(free: &MemoryMap) {
-    for (run, range) in POOL.lock().fresh.iter_mut().zip(free.ranges()) {
-        *run = ((range.start / PAGE_BYTES as u64) as u32, (range.end / PAGE_BYTES as u64) as u32);
-        FREE.fetch_add(run.1 - run.0, Relaxed);
-        END.store(run.1, Relaxed);
-    }
+    let runs = || free.ranges().map(|range| range.start as usize / PAGE_BYTES..range.end as usize / PAGE_BYTES);
+    let end = runs().map(|run| run.end).max().expect("there is memory");
+    let words = FrameMap::words(end);
+    let own = (words * size_of::<u64>()).div_ceil(PAGE_BYTES);
+    let home = runs().find(|run| run.len() >= own).expect("there is memory for the map of frames").start;
+    let mut pool = POOL.lock();
+    // SAFETY: these frames are usable and mapped, and the pool never gives them out.
+    pool.map = FrameMap::new(end, unsafe { core::slice::from_raw_parts_mut((home * PAGE_BYTES) as *mut u64, words) });
+    runs().for_each(|run| pool.give(run));
+    pool.take(home..home + own);
+    END.store(end as u32, Relaxed);
 }
 
 #[inline]
@@ -55,33 +51,35 @@ pub fn end() -> u32 {
 }
 
 impl Pool {
-    fn take_fresh(&mut self, count: u32) -> Option<usize> {
-        let run = self.fresh.iter_mut().find(|run| run.1 - run.0 >= count)?;
-        run.0 += count;
-        FREE.store(free() - count, Relaxed);
-        Some((run.0 - count) as usize * PAGE_BYTES)
+    #[inline]
+    fn take_one(&mut self, leaving: u32, choose: impl FnOnce(&mut FrameMap) -> Option<usize>) -> Option<usize> {
+        let frame = (free() > leaving).then(|| choose(&mut self.map))??;
+        FREE.store(free() - 1, Relaxed);
+        Some(frame * PAGE_BYTES)
     }
 
-    #[inline]
-    fn take(&mut self, leaving: u32) -> Option<usize> {
-        if free() <= leaving {
-            return None;
-        }
-        // SAFETY: a node of the free list is a free frame, which only the pool touches.
-        let Some(node) = (unsafe { self.freed.as_mut() }) else { return self.take_fresh(1) };
-        FREE.store(free() - 1, Relaxed);
-        if node.len == 0 {
-            return Some(core::mem::replace(&mut self.freed, node.next) as usize);
-        }
-        node.len -= 1;
-        Some(node.numbers[node.len] as usize * PAGE_BYTES)
+    fn take(&mut self, frames: Range<usize>) -> usize {
+        let taken = self.map.take(frames);
+        FREE.store(free() - taken as u32, Relaxed);
+        taken
+    }
+
+    #[inline(never)]
+    fn give(&mut self, frames: Range<usize>) {
+        FREE.store(free() + self.map.give(frames) as u32, Relaxed);
     }
 }
 
 /// A frame with any contents, unless no more than `leaving` are free.
-#[inline]
+#[inline(never)]
 pub fn take(leaving: u32) -> Option<usize> {
-    POOL.lock().take(leaving)
+    POOL.lock().take_one(leaving, |map| map.take_lowest())
+}
+
+/// As [`take`], for a page that can be moved. It goes back by [`give_from_cache`].
+#[inline(never)]
+pub fn take_for_cache(leaving: u32) -> Option<usize> {
+    POOL.lock().take_one(leaving, |map| map.take_for_cache())
 }
 
 /// Whether the caller has interrupted a holder of the pool's lock.
@@ -89,30 +87,50 @@ pub fn is_held() -> bool {
     is_held_here(&POOL)
 }
 
-/// Contiguous frames.
+/// Contiguous frames, of those that are free.
 pub fn take_run(count: u32) -> Option<usize> {
     let _room = make_room(count, STACK_RESERVE_FRAMES)?;
-    if count == 1 { take(STACK_RESERVE_FRAMES) } else { POOL.lock().take_fresh(count) }
+    let mut pool = POOL.lock();
+    let run = pool.map.find_run(count as usize, false)?;
+    pool.take(run.clone());
+    Some(run.start * PAGE_BYTES)
+}
+
+/// Contiguous frames, for which the cache moves its pages into the room that was made. One caller at a time.
+pub fn clear_run(count: usize, _: &Room) -> Option<usize> {
+    let mut pool = POOL.lock();
+    let lowest = pool.map.find_run(count, true)?;
+    let is_near = pool.map.count_cached(lowest.clone()) <= RUN_MOVES_MAX_PAGES;
+    let run = if is_near { lowest } else { pool.map.find_run(count, false)? };
+    if pool.take(run.clone()) < count {
+        assert!(core::mem::replace(&mut pool.clearing, run.clone()).is_empty(), "two runs are being cleared");
+        drop(pool);
+        window::vacate(run.start as u32..run.end as u32);
+        pool = POOL.lock();
+        pool.clearing = 0..0;
+        if pool.map.count_cached(run.clone()) > 0 {
+            pool.give(run);
+            return None;
+        }
+    }
+    Some(run.start * PAGE_BYTES)
 }
 
 /// Returns a frame that no core and no device can still reach.
 #[inline]
 pub fn give(frame: usize) {
-    let mut pool = POOL.lock();
-    FREE.store(free() + 1, Relaxed);
-    // SAFETY: a node of the free list is a free frame, as `frame` now is, and only the pool touches those.
-    unsafe {
-        match pool.freed.as_mut() {
-            Some(node) if node.len < node.numbers.len() => {
-                node.numbers[node.len] = (frame / PAGE_BYTES) as u32;
-                node.len += 1;
-            }
-            _ => {
-                let node = frame as *mut FreeListNode;
-                ((*node).next, (*node).len) = (pool.freed, 0);
-                pool.freed = node;
-            }
-        }
+    give_run(frame, 1);
+}
+
+pub fn give_run(start: usize, count: usize) {
+    POOL.lock().give(start / PAGE_BYTES..start / PAGE_BYTES + count);
+}
+
+pub fn give_from_cache(frame: usize) {
+    let (mut pool, number) = (POOL.lock(), frame / PAGE_BYTES);
+    pool.map.leave_cache(number);
+    if !pool.clearing.contains(&number) {
+        pool.give(number..number + 1);
     }
 }
 

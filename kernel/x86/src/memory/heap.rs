@@ -1,4 +1,4 @@
-//! The heap: per-core lists of freed short blocks, then talc's arena, then blocks with pages of their own.
+//! The heap: per-core lists of freed short blocks, then talc's arena, then blocks with frames of their own.
 //!
 //! Each block is charged to the running command first, and the budget keeps commands from using memory up. If it is
 //! short all the same, a fiber that may yield waits for some. Then, or at once if it may not yield, it draws on the
@@ -160,24 +160,24 @@ unsafe fn free_slowly(block: *mut u8, layout: Layout) {
     }
 }
 
-/// Changes a block's size without moving it. `None` means that it must move, `false` that there is no memory.
+/// Changes a block's size without copying it. `None` means that it must be copied, and null that there is no memory.
 ///
 /// # Safety
 /// The block must have been allocated with the old layout.
-unsafe fn resize(block: *mut u8, old: Layout, new: Layout) -> Option<bool> {
+unsafe fn resize(block: *mut u8, old: Layout, new: Layout) -> Option<*mut u8> {
     match (quick_class(old), quick_class(new)) {
         (None, None) => {}
-        (old, new) => return (old == new).then_some(true),
+        (old, new) => return (old == new).then_some(block),
     }
     if old.size().min(new.size()) > ARENA_BLOCK_MAX_BYTES && blocks::fits(block as usize, new.size()) {
-        let attempt = |leaving| blocks::resize(block as usize, old.size(), new.size(), leaving).then_some(());
-        return Some(wait_for_long(new.size(), attempt).is_some());
+        let attempt = |leaving| blocks::resize(block as usize, old.size(), new.size(), leaving);
+        return Some(wait_for_long(new.size(), attempt).unwrap_or(0) as *mut u8);
     }
     let mut arena = (old.size().max(new.size()) <= ARENA_BLOCK_MAX_BYTES).then(|| ARENA.lock())?;
     // SAFETY: the arena gave the block for the old layout.
     unsafe { arena.try_realloc_in_place(block, old, new.size()) }.then(|| {
         arena.source.idle_bytes = arena.source.idle_bytes + old.size() - new.size();
-        true
+        block
     })
 }
 
@@ -213,7 +213,7 @@ unsafe fn reallocate(block: *mut u8, old: Layout, new_size: usize) -> *mut u8 {
     unsafe {
         let new = Layout::from_size_align_unchecked(new_size, old.align());
         if let Some(resized) = resize(block, old, new) {
-            return if resized { block } else { null_mut() };
+            return resized;
         }
         let moved = allocate(new);
         if !moved.is_null() {

@@ -57,7 +57,12 @@ pub(crate) fn start(free: &MemoryMap) {
 
 /// Gives the top of a stack that is all mapped, above unmapped pages, and lasts for good.
 pub(crate) fn allocate_stack(bytes: usize) -> Option<usize> {
-    Some(blocks::allocate(bytes, RESERVE_FRAMES)? + bytes)
+    Some(blocks::allocate_guarded(bytes, RESERVE_FRAMES)? + bytes)
+}
+
+/// The size of the page that holds a mapped byte.
+pub fn page_bytes(byte: *const u8) -> usize {
+    paging::page_bytes(byte as usize)
 }
 
 /// Maps persistent memory, which the pool never holds.

@@ -87,15 +87,30 @@ pub fn translate(address: usize) -> Option<usize> {
     (entry & PRESENT != 0).then(|| (entry & ADDRESS) + address % (PAGE_BYTES << (9 * level)))
 }
 
-#[inline]
+pub fn page_bytes(address: usize) -> usize {
+    PAGE_BYTES << (9 * walk(address).1)
+}
+
+/// The entry that points to a mapped 4 KiB page's table.
+#[inline(always)]
+fn parent_of_mapped(address: usize) -> &'static AtomicUsize {
+    [2, 1].into_iter().fold(entry_in(top(), address, 3), |entry, level| entry_in(entry.load(Relaxed), address, level))
+}
+
+/// For a 4 KiB page that is mapped. Were it not, the walk would fault on page zero.
+#[inline(always)]
 pub fn take_accessed(address: usize) -> bool {
-    let entry = walk(address).0;
-    entry.load(Relaxed) & ACCESSED != 0 && entry.fetch_and(!ACCESSED, Relaxed) != 0
+    let entry = entry_in(parent_of_mapped(address).load(Relaxed), address, 0);
+    let is_accessed = entry.load(Relaxed) & ACCESSED != 0;
+    if is_accessed {
+        entry.fetch_and(!ACCESSED, Relaxed);
+    }
+    is_accessed
 }
 
 /// Makes the tables down to `level`, all or none, leaving that many frames in the pool. Gives the entry there, the
 /// entry that counts it, and how many tables were made.
-#[inline]
+#[inline(never)]
 fn reach(
     address: usize,
     level: usize,
@@ -132,14 +147,25 @@ fn take_tables(tables: &mut [usize], leaving: u32) -> Result<(), OutOfMemory> {
 }
 
 /// Maps a page that is not mapped, and says how many tables that took.
-#[inline]
+#[inline(never)]
 pub fn map(address: usize, frame: usize, access: Access, leaving: u32) -> Result<usize, OutOfMemory> {
-    Ok(map_if_vacant(address, frame, access, leaving)?.unwrap_or_else(|| panic!("{address:#x} is mapped twice")))
+    Ok(map_if_vacant(address, frame, access, || leaving)?.unwrap_or_else(|| panic!("{address:#x} is mapped twice")))
 }
 
-#[inline]
-pub fn map_if_vacant(address: usize, frame: usize, access: Access, leaving: u32) -> Result<Option<usize>, OutOfMemory> {
-    let (entry, parent, made) = reach(address, 0, leaving)?;
+#[inline(always)]
+pub fn map_if_vacant(address: usize, frame: usize, access: Access, leaving: impl FnOnce() -> u32) -> Result<Option<usize>, OutOfMemory> {
+    let below = |parent: &'static AtomicUsize, level| {
+        let table = parent.load(Relaxed);
+        (table & PRESENT != 0).then(|| entry_in(table, address, level))
+    };
+    let existing = || {
+        let parent = below(below(entry_in(top(), address, 3), 2)?, 1)?;
+        Some((below(parent, 0)?, parent, 0))
+    };
+    let (entry, parent, made) = match existing() {
+        Some(found) => found,
+        None => reach(address, 0, leaving())?,
+    };
     Ok((entry.load(Relaxed) & PRESENT == 0).then(|| {
         entry.store(frame | access as usize, Release);
         parent.fetch_add(COUNT_ONE, Relaxed);
@@ -225,30 +251,33 @@ impl Shootdown {
     pub const EMPTY: Self = Self { addresses: [0; _], len: 0, frames: 0, tables: 0 };
 
     /// Unmaps a mapped page and unlinks the tables that this empties. Gives the page's frame.
-    #[inline]
+    #[inline(always)]
     pub fn unmap(&mut self, address: usize) -> usize {
-        let mut path = [entry_in(top(), address, 3); 4];
-        for level in [2, 1, 0] {
-            let table = path[level + 1].load(Relaxed);
-            assert!(table & PRESENT != 0, "{address:#x} is not mapped");
-            path[level] = entry_in(table, address, level);
-        }
-        let page = path[0].swap(0, Relaxed);
-        assert!(page & PRESENT != 0, "{address:#x} is not mapped");
-        for entry in &path[1..] {
-            let table = entry.fetch_sub(COUNT_ONE, Relaxed) - COUNT_ONE;
-            if table & COUNT != 0 {
-                break;
-            }
-            entry.store(0, Release);
-            self.free_later(table & ADDRESS);
-            self.tables += 1;
+        let parent = parent_of_mapped(address);
+        let page = entry_in(parent.load(Relaxed), address, 0).swap(0, Relaxed);
+        assert!(page & PRESENT != 0, "a page is unmapped twice");
+        if parent.fetch_sub(COUNT_ONE, Relaxed) & COUNT == COUNT_ONE {
+            self.unlink_tables(address);
         }
         if let Some(place) = self.addresses.get_mut(self.len) {
             *place = address;
         }
         self.len += 1;
         page & ADDRESS
+    }
+
+    /// For an address whose lowest table is empty.
+    #[cold]
+    fn unlink_tables(&mut self, address: usize) {
+        let highest = entry_in(top(), address, 3);
+        let path = [parent_of_mapped(address), entry_in(highest.load(Relaxed), address, 2), highest];
+        for (level, entry) in path.into_iter().enumerate() {
+            if level > 0 && entry.fetch_sub(COUNT_ONE, Relaxed) & COUNT != COUNT_ONE {
+                break;
+            }
+            self.free_later(entry.swap(0, Release) & ADDRESS);
+            self.tables += 1;
+        }
     }
 
     /// As [`Self::unmap`], and frees the frame as well.
@@ -322,14 +351,10 @@ pub fn start(free: &MemoryMap) {
         symbol!(pavo_emergency_stack_guard),
     ];
     let (rodata, data) = (symbol!(pavo_rodata_start), symbol!(pavo_data_start));
-    for page in (symbol!(pavo_text_start)..symbol!(pavo_image_end)).step_by(PAGE_BYTES) {
-        let access = match page {
-            _ if guards.contains(&page) => continue,
-            _ if page < rodata => Access::Code,
-            _ if page < data => Access::ReadOnly,
-            _ => Access::Data,
-        };
-        map(page as u64..(page + PAGE_BYTES) as u64, access);
+    map(symbol!(pavo_text_start) as u64..rodata as u64, Access::Code);
+    map(rodata as u64..data as u64, Access::ReadOnly);
+    for page in (data..symbol!(pavo_image_end)).step_by(PAGE_BYTES).filter(|page| !guards.contains(page)) {
+        map(page as u64..(page + PAGE_BYTES) as u64, Access::Data);
     }
     free.ranges().for_each(|range| map(range, Access::Data));
     set_attributes();

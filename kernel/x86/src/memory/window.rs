@@ -11,6 +11,7 @@ use crate::limits::{CACHE_FLOOR_FRAMES, DEVICE_HALT_MAX_MS, RESERVE_FRAMES, STAC
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -41,6 +42,7 @@ trait Cache: Sync {
     fn fault(&self, page: PageNo);
     fn reclaim(&self, frames: u32) -> u32;
     fn reclaimable(&self) -> u32;
+    fn vacate(&self, frames: Range<u32>);
 }
 
 impl<D: Device> Cache for Pager<D, WindowMemory> {
@@ -54,6 +56,10 @@ impl<D: Device> Cache for Pager<D, WindowMemory> {
 
     fn reclaimable(&self) -> u32 {
         self.reclaimable()
+    }
+
+    fn vacate(&self, frames: Range<u32>) {
+        self.vacate(frames);
     }
 }
 
@@ -94,6 +100,10 @@ pub fn reclaim(frames: u32) -> u32 {
     CACHE.get().map_or(0, |cache| cache.reclaim(frames))
 }
 
+pub fn vacate(frames: Range<u32>) {
+    CACHE.get().inspect(|cache| cache.vacate(frames));
+}
+
 pub struct WindowMemory {
     /// With one shard, its lock is all that the tables need.
     is_shared: bool,
@@ -110,12 +120,23 @@ fn reserve() -> u32 {
     if HELD_FRAMES.load(Relaxed) < CACHE_FLOOR_FRAMES / 8 { STACK_RESERVE_FRAMES / 2 } else { RESERVE_FRAMES }
 }
 
+fn take_frame(leaving: u32) -> Option<Frame> {
+    let frame = frames::take_for_cache(leaving)?;
+    HELD_FRAMES.fetch_add(1, Relaxed);
+    Some(Frame((frame / PAGE_BYTES) as u32))
+}
+
 /// Runs a change of one page's entry, which makes or frees tables if the page's table has no more than `few` pages.
 #[inline(always)]
 fn with_tables<R>(is_shared: bool, page: PageNo, few: usize, change: impl FnOnce() -> R) -> R {
-    let _stripe = is_shared.then(|| STRIPES[(page.0 / TABLE_PAGES) as usize % STRIPES.len()].lock());
+    if is_shared { with_shared_tables(page, few, change) } else { change() }
+}
+
+#[inline(never)]
+fn with_shared_tables<R>(page: PageNo, few: usize, change: impl FnOnce() -> R) -> R {
+    let _stripe = STRIPES[(page.0 / TABLE_PAGES) as usize % STRIPES.len()].lock();
     let unlinks = UNLINKS.load(Acquire);
-    let restructures = is_shared && paging::neighbours(address(page), || UNLINKS.load(Acquire) == unlinks) <= few;
+    let restructures = paging::neighbours(address(page), || UNLINKS.load(Acquire) == unlinks) <= few;
     let structure = restructures.then(|| STRUCTURE.lock());
     let result = change();
     if structure.is_some() {
@@ -125,11 +146,17 @@ fn with_tables<R>(is_shared: bool, page: PageNo, few: usize, change: impl FnOnce
 }
 
 impl WindowMemory {
-    #[inline]
+    #[inline(always)]
     fn map_frame(&mut self, page: PageNo, frame: usize) -> Result<(), MapError> {
         // The cache keeps the pool at the reserve, and a table should not have to wait for an eviction.
-        let map = || paging::map_if_vacant(address(page), frame, Access::ReadOnly, reserve() * 3 / 4);
-        let made = with_tables(self.is_shared, page, 0, map).map_err(|_| MapError::NoTable)?;
+        let made = with_tables(
+            self.is_shared,
+            page,
+            0,
+            #[inline(always)]
+            move || paging::map_if_vacant(address(page), frame, Access::ReadOnly, || reserve() * 3 / 4),
+        );
+        let made = made.map_err(|_| MapError::NoTable)?;
         if let made @ 1.. = made.ok_or(MapError::Occupied)? {
             TABLE_FRAMES.fetch_add(made, Relaxed);
         }
@@ -150,15 +177,17 @@ unsafe impl Memory for WindowMemory {
 
     #[inline]
     fn allocate(&mut self) -> Option<Frame> {
-        let frame = frames::take(reserve() + frames::earmarked())?;
-        HELD_FRAMES.fetch_add(1, Relaxed);
-        Some(Frame((frame / PAGE_BYTES) as u32))
+        take_frame(reserve() + frames::earmarked())
+    }
+
+    fn allocate_for_move(&mut self) -> Option<Frame> {
+        take_frame(STACK_RESERVE_FRAMES)
     }
 
     #[inline]
     fn free(&mut self, frame: Frame) {
         HELD_FRAMES.fetch_sub(1, Relaxed);
-        frames::give(frame.0 as usize * PAGE_BYTES);
+        frames::give_from_cache(frame.0 as usize * PAGE_BYTES);
     }
 
     #[inline]
@@ -176,7 +205,7 @@ unsafe impl Memory for WindowMemory {
         unsafe { Window::faulting(layout::WINDOW as *const u8, self.window_pages(), readers) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn map(&mut self, page: PageNo, frame: Frame) -> Result<(), MapError> {
         self.map_frame(page, frame.0 as usize * PAGE_BYTES)
     }
@@ -185,16 +214,16 @@ unsafe impl Memory for WindowMemory {
         self.map_frame(page, &raw const ZEROS as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unmap(&mut self, page: PageNo) {
-        with_tables(self.is_shared, page, 1, || self.shootdown.unmap(address(page)));
+        with_tables(self.is_shared, page, 1, #[inline(always)] move || self.shootdown.unmap(address(page)));
     }
 
     fn shoot_down(&mut self) {
         TABLE_FRAMES.fetch_sub(self.shootdown.finish(), Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_accessed(&mut self, page: PageNo) -> bool {
         paging::take_accessed(address(page))
     }
