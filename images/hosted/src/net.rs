@@ -35,7 +35,7 @@ impl Network for HostNetwork {
         };
         loop {
             match socket.attempt(Interest::Write, handshake) {
-                Ok(local) => return Ok(Box::new(Connection { socket, local, peer })),
+                Ok(local) => return Ok(Box::new(Connection { socket, local, peer, has_read: false })),
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(failure(error)),
                 Err(_) if runtime().now() >= deadline => return Err(NetError::TimedOut),
                 Err(_) => socket.wait(Interest::Write, Some(deadline)),
@@ -49,7 +49,7 @@ impl Listener for Watched<TcpListener> {
         loop {
             let accepted = self.attempt(Interest::Read, |listener| listener.accept()).and_then(|(socket, peer)| {
                 socket.set_nodelay(true)?;
-                Ok(Connection { local: socket.local_addr()?, peer, socket: Watched::new(socket)? })
+                Ok(Connection { local: socket.local_addr()?, peer, socket: Watched::new(socket)?, has_read: false })
             });
             match accepted.map_err(|error| error.kind()) {
                 Ok(connection) => return Ok(Box::new(connection)),
@@ -68,6 +68,8 @@ struct Connection {
     socket: Watched<TcpStream>,
     local: SocketAddr,
     peer: SocketAddr,
+    /// Since it last wrote.
+    has_read: bool,
 }
 
 fn net_error(error: io::Error) -> NetError {
@@ -82,11 +84,17 @@ impl Stream for Connection {
         let len = self.socket.attempt(Interest::Read, |socket| socket.read(buffer)).map_err(net_error)?;
         if (1..buffer.len()).contains(&len) {
             self.socket.note_drained();
+            self.has_read = true;
         }
         Ok(len)
     }
 
+    /// A reply waits for the others of its round, as in the kernel. A client that gets them together sleeps less often,
+    /// and waking it is the writer's cost.
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError> {
+        if std::mem::take(&mut self.has_read) && pavo_fibers::ready_count() > 0 {
+            return Err(NetError::WouldBlock);
+        }
         self.socket.attempt(Interest::Write, |socket| socket.write(bytes)).map_err(net_error)
     }
 
