@@ -5,7 +5,7 @@
 # make bench    Pavo beside its peers; ARGS goes to the benchmark (try ARGS=--help)
 # make lint     the linters alone
 # make install  copy into PREFIX, which is /usr/local unless given
-# make dist     a Debian package, in build/
+# make dist     a Debian package and a qcow2 image, in build/
 #
 # Each target first installs what it needs and the machine lacks.
 
@@ -23,7 +23,7 @@ CLI_FLAGS := --release -p pavo-cli
 CLI_DIR := release
 VENV := build/venv/bin
 
-.PHONY: all run test soak bench lint install dist clean needs-build needs-run needs-test needs-bench
+.PHONY: all run test soak bench lint install dist clean needs-build needs-run needs-test needs-bench needs-dist
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -84,11 +84,12 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pavo" build/pavo.img build/pavo.elf
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png docs/*.svg docs/*.json)
 
-dist: all
+dist: needs-dist all
 	ci/package.sh build
+	ci/qcow2.sh build
 
 clean:
 	rm -rf build $(TARGET_DIR) console/web/node_modules
 
-needs-build needs-run needs-test needs-bench:
+needs-build needs-run needs-test needs-bench needs-dist:
 	@ci/install.sh $(@:needs-%=%)

@@ -13,7 +13,8 @@ run=(qemu-system-x86:"${PAVO_QEMU:-qemu-system-x86_64}" redis-tools:redis-cli)
 peers=(python3:python3 redis-server:redis-server iproute2:ip util-linux:unshare e2fsprogs:mke2fs)
 test=(prometheus-redis-exporter:prometheus-redis-exporter tcl:tclsh shellcheck:shellcheck dnsmasq-base:dnsmasq
   procps:ps ovmf:/usr/share/ovmf/OVMF.fd chromium:chromium
-  nutcracker:nutcracker)
+  nutcracker:nutcracker fdisk:sfdisk iputils-ping:ping)
+dist=(qemu-utils:qemu-img)
 bench=(busybox-static:busybox cpio:cpio liblmdb-dev:/usr/include/lmdb.h
   libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2)
 
@@ -118,6 +119,7 @@ build)
   install_missing "${build[@]}"
   ;;
 run) install_missing "${build[@]}" "${run[@]}" ;;
+dist) install_missing "${dist[@]}" ;;
 bench)
   install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${bench[@]}"
   install_other_peers
@@ -125,13 +127,14 @@ bench)
   ;;
 test)
   check_rust
-  install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${test[@]}"
+  install_missing "${build[@]}" "${run[@]}" "${peers[@]}" "${test[@]}" "${dist[@]}"
   install_linters
   install_promtool
+  ci/newer-qemu.sh || echo "No newer QEMU, so the tests of igb are skipped"
   install_other_peers
   install_venv
   install_node_clients
   ci/redis-tests.sh
   ;;
-*) fail "usage: ci/install.sh build|run|test|bench" ;;
+*) fail "usage: ci/install.sh build|run|test|bench|dist" ;;
 esac

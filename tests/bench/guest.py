@@ -57,6 +57,7 @@ class Guest:
     def start(self) -> float:
         """Returns the seconds from the start of `pavo run` to the first PONG."""
         flags = ["--memory", str(self.memory_bytes), "--size", str(self.setup.volume_bytes(self.memory_bytes))]
+        flags += ["--device", self.setup.device]
         if not self.setup.forwarded:
             flags += ["--tap", TAP, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", "protected-mode=no"]
         # A fixed neighbour entry keeps the host's one-second ARP retry out of the time.

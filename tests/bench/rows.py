@@ -92,6 +92,10 @@ def _large(memory_bytes: int) -> list[Row]:
             tuple(Figure(big, Steady(Load("get", depth)), label="50 connections") for depth in PIPELINES),
         )
     )
+    reads = Steady(Load("get", 16))
+    for device in ("virtio-blk", "virtio-scsi"):
+        ours, nvme = Figure(replace(big, device=device), reads), Figure(big, reads, label="NVMe")
+        rows.append(Row(device, f"Uniform GET, data 4× RAM, pipeline 16, on {device}", "/s", "itself", ours, (nvme,)))
     for depth in PIPELINES if MEMTIER else ():
         load = Load("zipf", depth)
         ours = Figure(replace(big, crowded=True), work.Churning(load))

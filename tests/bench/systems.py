@@ -85,6 +85,7 @@ class Setup:
     crowded: bool = False
     forwarded: bool = False
     workers: int = 0
+    device: str = "nvme"
 
     @property
     def name(self) -> str:

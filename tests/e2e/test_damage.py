@@ -11,7 +11,16 @@ import pytest
 
 from harness import PAVO
 from harness.appliance import pavo
-from harness.blocks import BLOCK_BYTES, LEAF_CLASSES, PAYLOAD_BYTES, block_with, class_of, fingerprint, overwrite, written_blocks
+from harness.blocks import (
+    BLOCK_BYTES,
+    LEAF_CLASSES,
+    PAYLOAD_BYTES,
+    block_with,
+    class_of,
+    fingerprint,
+    overwrite,
+    written_blocks,
+)
 from harness.client import Error
 from harness.data import DataSet, batches, shuffled
 from harness.waiting import wait_until

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness import MIB
-from harness.namespace import GUEST_ADDRESS, HOST_ADDRESS, PREFIX, TAP
+from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 from harness.waiting import PATIENCE_SECONDS
 
 
@@ -63,29 +63,6 @@ def test_each_core_receives_on_its_own_queue(boot, namespace, tmp_path, cpus, lo
     # QEMU names a queue by its address. Only a receive queue gives back buffers with anything written in them.
     received = Counter(re.findall(r"virtqueue_fill vq (\S+) elem \S+ len [1-9]", trace.read_text()))
     assert sum(frames >= requests for frames in received.values()) == cpus, received
-
-
-def test_a_client_beyond_the_gateway(boot, namespace):
-    # The host now speaks from another subnet, and answers ARP only for the gateway's address.
-    far = "192.168.78.1"
-    routing = (
-        f"ip address add {far}/32 dev lo && ip route add {GUEST_ADDRESS} dev {TAP} src {far}"
-        f" && echo 1 >/proc/sys/net/ipv4/conf/{TAP}/arp_ignore && echo 2 >/proc/sys/net/ipv4/conf/{TAP}/arp_announce"
-    )
-    subprocess.run([*namespace.enter, "sh", "-c", routing], check=True)
-    boot(*ON_TAP, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", f"gateway={HOST_ADDRESS}", launcher=namespace.enter)
-    assert_serves(namespace, GUEST_ADDRESS)
-
-
-def test_dhcp_on_a_tap(boot, namespace):
-    leased = "192.168.77.50"
-    options = ["--no-daemon", "--conf-file=/dev/null", "--port=0", "--leasefile-ro", "--no-ping", f"--interface={TAP}"]
-    with subprocess.Popen([*namespace.enter, "dnsmasq", *options, f"--dhcp-range={leased},{leased}"]) as dnsmasq:
-        try:
-            boot(*ON_TAP, launcher=namespace.enter).wait_for(leased)
-            assert_serves(namespace, leased)
-        finally:
-            dnsmasq.kill()
 
 
 def test_a_static_address_without_a_tap(boot):

@@ -8,8 +8,8 @@ from harness.appliance import pavo
 from harness.blocks import (
     INDEX_CLASSES,
     LEAF_CLASSES,
-    class_of,
     block_with,
+    class_of,
     overwrite,
     written_blocks,
     zero_segment,

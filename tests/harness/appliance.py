@@ -38,38 +38,18 @@ def wrapped_qemu(directory: Path, shell: str) -> dict[str, str]:
     return {"PAVO_QEMU": str(script)}
 
 
-class Appliance:
-    """One `pavo run`. `qemu` is added to QEMU's command line, and `launcher` is a command to run it under.
+class Logged:
+    """A process whose output is kept."""
 
-    A guest that is not `isolated` belongs in a network namespace.
-    """
-
-    # For a guest whose flags do not say.
-    default_cpus = 1
-
-    def __init__(
-        self,
-        volume: Path,
-        *flags: Argument,
-        qemu: Sequence[Argument] = (),
-        launcher: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
-        program: Path = PAVO,
-        isolated: bool = True,
-    ) -> None:
-        self.volume = volume
-        self.address = ("", 0)
-        self._on_tap = "--tap" in flags
-        port = () if self._on_tap or "--port" in flags else ("--port", "0")
-        isolate = ("--isolate",) if isolated and not self._on_tap else ()
-        cpus = () if "--cpus" in flags else ("--cpus", str(self.default_cpus))
+    def __init__(self, command: Sequence[Argument], env: Mapping[str, str] | None = None) -> None:
         self.process = subprocess.Popen(
-            [*launcher, program, "run", "--volume", volume, *port, *isolate, *cpus, *flags, "--", *qemu],
+            command,
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            errors="replace",
             process_group=0,
         )
         self._lines: list[str] = []
@@ -106,6 +86,45 @@ class Appliance:
         assert match, f"pavo never printed {pattern!r}:\n{self.log}"
         return match
 
+    def wait(self) -> int:
+        status = self.process.wait(2 * PATIENCE_SECONDS)
+        self._reader.join()
+        return status
+
+    def close(self) -> None:
+        self.process.kill()
+        self.wait()
+
+
+class Appliance(Logged):
+    """One `pavo run`. `qemu` is added to QEMU's command line, and `launcher` is a command to run it under.
+
+    A guest that is not `isolated` belongs in a network namespace.
+    """
+
+    # For a guest whose flags do not say.
+    default_cpus = 1
+
+    def __init__(
+        self,
+        volume: Path,
+        *flags: Argument,
+        qemu: Sequence[Argument] = (),
+        launcher: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        program: Path = PAVO,
+        isolated: bool = True,
+    ) -> None:
+        self.volume = volume
+        self.address = ("", 0)
+        self._on_tap = "--tap" in flags
+        port = () if self._on_tap or "--port" in flags else ("--port", "0")
+        isolate = ("--isolate",) if isolated and not self._on_tap else ()
+        cpus = () if "--cpus" in flags else ("--cpus", str(self.default_cpus))
+        super().__init__(
+            [*launcher, program, "run", "--volume", volume, *port, *isolate, *cpus, *flags, "--", *qemu], env
+        )
+
     def ready(self) -> Self:
         """Waits until it serves. On a tap, the caller knows the address and sets it."""
         self.wait_for(r"^pavo: ready")
@@ -122,11 +141,6 @@ class Appliance:
         children = subprocess.check_output(["ps", "-o", "pid=", "--ppid", str(self.process.pid)])
         return int(children)
 
-    def wait(self) -> int:
-        status = self.process.wait(2 * PATIENCE_SECONDS)
-        self._reader.join()
-        return status
-
     def stop(self) -> None:
         """Shuts down, which must be clean."""
         self.process.terminate()
@@ -136,10 +150,6 @@ class Appliance:
         """Kills QEMU, as near to a power cut as a process comes."""
         os.kill(self.qemu_pid, signal.SIGKILL)
         assert self.wait() == 1, self.log
-
-    def close(self) -> None:
-        self.process.kill()
-        self.wait()
 
 
 def has_ended(pidfd: int) -> bool:

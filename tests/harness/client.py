@@ -32,8 +32,10 @@ def encode(*words: Word) -> bytes:
 class Client:
     """Status replies come back as `str`, bulk strings as `bytes`, and a closed connection raises ConnectionError."""
 
-    def __init__(self, address: tuple[str, int], connect_seconds: float = PATIENCE_SECONDS) -> None:
-        self.socket = socket.create_connection(address, timeout=connect_seconds)
+    def __init__(self, address: tuple[str, int] | socket.socket, connect_seconds: float = PATIENCE_SECONDS) -> None:
+        self.socket = (
+            socket.create_connection(address, timeout=connect_seconds) if isinstance(address, tuple) else address
+        )
         self.socket.settimeout(PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._replies = self.socket.makefile("rb")

@@ -4,11 +4,18 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from harness.client import Client
+from harness.waiting import PATIENCE_SECONDS, wait_until
 
 TAP = "tap0"
 HOST_ADDRESS = "192.168.77.1"
 GUEST_ADDRESS = "192.168.77.2"
 PREFIX = 24
+ON_TAP = ("--tap", TAP, "--set", "protected-mode=no")
 
 # An ordinary user becomes root of a user namespace, which is enough to own a network.
 _AS_ROOT = os.geteuid() == 0
@@ -32,9 +39,15 @@ class NotPermitted(Exception):
 class Namespace:
     """It lasts until `close`, or until this process ends. `enter` goes in front of a command to run it inside."""
 
-    def __init__(self) -> None:
+    def __init__(self, beside: "Namespace | None" = None) -> None:
+        """Only one that is made `beside` another can be linked to it."""
         self._holder = subprocess.Popen(
-            [*UNSHARE, "sh", "-c", f"{SET_UP_TAP} && echo up && exec cat"],
+            [
+                *((*beside.enter, "unshare", "--net") if beside else UNSHARE),
+                "sh",
+                "-c",
+                f"{SET_UP_TAP} && echo up && exec cat",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -45,18 +58,47 @@ class Namespace:
             self.close()
             raise NotPermitted(line)
         user = () if _AS_ROOT else ("--user", "--preserve-credentials")
-        self.enter = ("nsenter", "--target", str(self._holder.pid), "--net", *user)
+        self.pid = self._holder.pid
+        self.enter: tuple[str, ...] = ("nsenter", "--target", str(self.pid), "--net", *user)
 
     def make_tap_multi_queue(self) -> None:
-        commands = f"ip link delete {TAP} && {tap_commands('multi_queue')}"
-        subprocess.run([*self.enter, "sh", "-c", commands], check=True)
+        self.run(f"ip link delete {TAP} && {tap_commands('multi_queue')}")
 
-    def socket(self, kind: int, protocol: int = 0) -> socket.socket:
-        """An IPv4 socket of the namespace. A process inside makes it, and hands it over."""
+    def run(self, shell: str) -> str:
+        return subprocess.check_output([*self.enter, "sh", "-c", shell], text=True)
+
+    @contextmanager
+    def serving(self, *command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
+        with subprocess.Popen([*self.enter, *command]) as server:
+            try:
+                yield server
+            finally:
+                server.kill()
+
+    @contextmanager
+    def dnsmasq(self, *options: str) -> Iterator[subprocess.Popen[bytes]]:
+        """It knows only the names that it is given, under `.test`, and asks no other server."""
+        alone = ("--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/test/")
+        with self.serving("dnsmasq", *alone, f"--interface={TAP}", "--leasefile-ro", "--no-ping", *options) as server:
+            wait_until(lambda: ":53 " in self.run("ss -Huln"), "dnsmasq to listen")
+            yield server
+
+    def leasing(self, *options: str, lease: str = "1h") -> AbstractContextManager[subprocess.Popen[bytes]]:
+        return self.dnsmasq(f"--dhcp-range={GUEST_ADDRESS},{GUEST_ADDRESS},{lease}", *options)
+
+    def connect(self, address: str, port: int = 6379, source: str = "") -> Client:
+        connection = self.socket(socket.SOCK_STREAM, family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+        connection.settimeout(PATIENCE_SECONDS)
+        connection.bind((source, 0))
+        connection.connect((address, port))
+        return Client(connection)
+
+    def socket(self, type: int, protocol: int = 0, family: int = socket.AF_INET) -> socket.socket:
+        """A socket of the namespace. A process inside makes it, and hands it over."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             program = (
-                f"from socket import *; made = socket(AF_INET, {int(kind)}, {int(protocol)});"
+                f"from socket import *; made = socket({int(family)}, {int(type)}, {int(protocol)});"
                 " send_fds(socket(fileno=0), [b'.'], [made.fileno()])"
             )
             subprocess.run([*self.enter, sys.executable, "-c", program], stdin=theirs.fileno(), check=True)

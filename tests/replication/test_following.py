@@ -157,7 +157,7 @@ def test_a_slow_replica_gets_what_was_kept_on_the_volume(redis_at, pavo_at):
 def test_what_cannot_be_followed_is_named(redis_at, pavo_at):
     primary = redis_at(PRIMARY, "--requirepass", "secret", "--databases", "32")
     replica = pavo_at(REPLICA, FOLLOW)
-    assert "looks up no names" in ask(replica, "REPLICAOF", "example.invalid", 1).text
+    assert "neither an IP address nor a host name" in ask(replica, "REPLICAOF", "10.0.0.256", 1).text
     assert ask(replica, "REPLICAOF", "127.0.0.1", 70000) == Error("ERR Invalid master port")
 
     def wait_for_error(text):

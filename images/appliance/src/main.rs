@@ -5,6 +5,8 @@
 extern crate alloc;
 
 #[cfg(pavo_kernel)]
+mod candidate;
+#[cfg(pavo_kernel)]
 mod fault_rate;
 #[cfg(pavo_kernel)]
 mod network;
@@ -17,6 +19,10 @@ mod run;
 mod settings;
 #[cfg(pavo_kernel)]
 mod storage;
+#[cfg(pavo_kernel)]
+mod time;
+#[cfg(pavo_kernel)]
+mod watch;
 
 #[cfg(not(pavo_kernel))]
 fn main() -> std::process::ExitCode {

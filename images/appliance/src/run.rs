@@ -1,9 +1,12 @@
-//! The first fiber: start everything, watch for a reason to stop, and stop everything.
+//! The first fiber: start everything, wait for a reason to stop, and stop everything.
 
+use crate::fault_rate;
+use crate::network::Network;
 use crate::probe::{self, Probe};
 use crate::settings::BootSettings;
 use crate::storage::Storage;
-use crate::{fault_rate, network};
+use crate::time::Timekeeper;
+use crate::watch::Watch;
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -11,22 +14,15 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 use pavo_api::{Mapping, Volume, log, runtime};
+use pavo_drivers::catalog;
 use pavo_drivers::loss::{self, Losses};
 use pavo_drivers::pci::Function;
 use pavo_net::Stack;
-use pavo_redis::{Server, Settings};
+use pavo_redis::Settings;
 use pavo_x86::boot_info::BootInfo;
 use pavo_x86::limits::{COMMAND_LINE_MAX_BYTES, SETTINGS_FILE_MAX_BYTES};
-use pavo_x86::{clock, firmware, memory, power, profile, screen};
+use pavo_x86::{memory, power, profile, screen};
 
-/// Control-C and control-P on the serial port.
-const STOP_BYTE: u8 = 0x03;
-const PROFILE_BYTE: u8 = 0x10;
-
-const WATCH_PERIOD: Duration = Duration::from_millis(50);
-const ADDRESS_WATCH_PERIOD: Duration = Duration::from_millis(2);
-const ADDRESS_PATIENCE: Duration = Duration::from_secs(10);
-const CLOCK_PERIOD: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[unsafe(no_mangle)]
@@ -62,18 +58,15 @@ fn none_usable(what: &str, functions: &[Function]) -> String {
 
 fn run(boot: &BootInfo) -> Result<(), String> {
     let mut settings = read_settings(boot)?;
-    if let Some(micros) = settings.take_as("power-on-time", "microseconds since 1970", |value| value.parse().ok())? {
-        clock::set_power_on_time(micros);
-    }
+    let mut time = Timekeeper::new(&mut settings)?;
     let probe = settings.take_as("probe", Probe::NAMES, Probe::parse)?;
     let probe_span = settings.take_as("probe-ms", fault_rate::SPANS, fault_rate::parse_span)?;
-    let yes_or_no = |value: &str| matches!(value, "yes" | "no").then(|| value == "yes");
-    let is_profiled = settings.take_as("profile", "yes or no", yes_or_no)?;
+    let is_profiled = settings.take_yes("profile")?;
     let losses = settings.take_as("lose", Losses::EXPECTED, Losses::parse)?;
-    let addressing = network::addressing(&mut settings)?;
-    let storage = Storage::new(&mut settings)?;
+    let network = Network::new(&mut settings)?;
+    let mut storage = Storage::new(&mut settings)?;
     let overrides = server_settings(settings)?;
-    if is_profiled == Some(true) {
+    if is_profiled {
         profile::start();
     }
     if let Some(losses) = losses {
@@ -82,9 +75,18 @@ fn run(boot: &BootInfo) -> Result<(), String> {
     }
 
     let functions = pavo_x86::pci_functions();
+    functions
+        .iter()
+        .filter(|function| catalog::is_missed(function))
+        .for_each(|function| log!("no driver for {function}"));
+    time.follow_local_clock(&mut |_| {});
     // DHCP goes on while the volume is opened.
-    let stack = network::start(&functions, addressing);
-    let disk = storage.open(&functions)?.ok_or_else(|| none_usable("NVMe device or NVDIMM", &functions))?;
+    let uses_dhcp = network.settings.uses_dhcp();
+    let stack = network.start(&functions)?;
+    stack.as_ref().map(|stack| time.follow_servers(stack)).transpose()?;
+    let disk = storage
+        .open(&functions)?
+        .ok_or_else(|| none_usable("disk; Pavo drives NVMe, virtio-blk, virtio-scsi and NVDIMMs", &functions))?;
     let volume = memory::mount(disk.queues());
     pavo_x86::release_cores();
     let mapping = || Arc::new(Mapping::new(volume.clone()));
@@ -94,10 +96,10 @@ fn run(boot: &BootInfo) -> Result<(), String> {
         (Some(Probe::SizePoll), _) => probe::size_poll(mapping()),
         (Some(Probe::Memory), _) => probe::memory(mapping()),
         (Some(Probe::Crash(crash)), _) => probe::crash(crash, &mapping()),
-        (_, None) => Err(none_usable("network card; Pavo drives virtio-net and Intel's 82574", &functions)),
-        (_, Some(stack)) => {
-            storage.erasable(&mapping()).and_then(|format| serve(volume.clone(), stack, &overrides, format))
-        }
+        (_, None) => Err(none_usable("network card; Pavo drives virtio-net and Intel's e1000e and igb", &functions)),
+        (_, Some(stack)) => storage
+            .erasable(&mapping())
+            .and_then(|format| serve(volume.clone(), stack, &overrides, format, (time, uses_dhcp))),
     };
     volume.with_device(|disk| disk.shut_down());
     if losses.is_some() {
@@ -111,6 +113,7 @@ fn serve(
     stack: Stack,
     overrides: &[(String, String)],
     format: Option<&str>,
+    (time, uses_dhcp): (Timekeeper, bool),
 ) -> Result<(), String> {
     screen::set_status("opening the volume");
     let stats = volume.stats();
@@ -118,10 +121,8 @@ fn serve(
     let server = pavo_redis::start(volume, Arc::new(stack.clone()), overrides, format).map_err(|it| it.to_string())?;
     let console_port = pavo_console::start(server.clone(), &stack, Box::new(pavo_x86::log::recent))
         .map_err(|error| format!("the console cannot start: {error}; see the setting console-port"))?;
-    let watched = (server.clone(), stack.clone());
-    runtime()
-        .spawn("watch", Box::new(move || watch(&watched.0, &watched.1, console_port, &device)))
-        .map_err(|error| error.to_string())?;
+    let watch = Watch { server: server.clone(), stack: stack.clone(), time, uses_dhcp, console_port, device };
+    runtime().spawn("watch", Box::new(move || watch.run())).map_err(|error| error.to_string())?;
 
     let closed = server.wait_for_shutdown();
     profile::report();
@@ -131,40 +132,4 @@ fn serve(
         runtime().sleep(Duration::from_millis(1));
     }
     closed.map_err(|error| format!("the volume was not closed cleanly: {error}"))
-}
-
-/// Announces the address whenever it changes, and polls what raises no interrupt.
-fn watch(server: &Server, stack: &Stack, console_port: Option<u16>, device: &str) -> ! {
-    let (mut announced, mut complaint_due) = (None, Some(runtime().now() + ADDRESS_PATIENCE));
-    let mut clock_due = runtime().now();
-    screen::set_status("waiting for an address from DHCP");
-    loop {
-        let (now, address) = (runtime().now(), stack.address());
-        match (core::mem::replace(&mut announced, address), address) {
-            (before, Some(address)) if before != Some(address) => {
-                complaint_due = None;
-                let console = console_port.map(|port| format!("; console http://{address}:{port}")).unwrap_or_default();
-                screen::set_status(&format!("serving on {address}:{}{console}", server.port()));
-                log!("ready on {address}:{} after {} ms{console}; {device}", server.port(), now.0 / 1_000_000);
-            }
-            (Some(_), None) => screen::set_status("the address has expired; waiting for another from DHCP"),
-            _ => {}
-        }
-        if complaint_due.take_if(|due| now >= *due).is_some() {
-            log!("no answer from a DHCP server yet; check the cable, or set ip=ADDRESS/PREFIX");
-        }
-        let input = pavo_x86::log::read_input();
-        if input == Some(STOP_BYTE) || firmware::get().take_power_button() {
-            server.request_shutdown();
-        } else if input == Some(PROFILE_BYTE) {
-            profile::report();
-        }
-        if now >= clock_due {
-            clock_due = now + CLOCK_PERIOD;
-            clock::follow_real_time_clock();
-        }
-        if input.is_none() {
-            runtime().sleep(if complaint_due.is_some() { ADDRESS_WATCH_PERIOD } else { WATCH_PERIOD });
-        }
-    }
 }

@@ -64,6 +64,12 @@ impl BootSettings {
         parse(&setting.value).map(Some).ok_or_else(|| setting.refuse(format_args!("{name} must be {expected}")))
     }
 
+    /// For a setting that is `no` unless it is given.
+    pub fn take_yes(&mut self, name: &str) -> Result<bool, String> {
+        let parse = |value: &str| matches!(value, "yes" | "no").then(|| value == "yes");
+        Ok(self.take_as(name, "yes or no", parse)? == Some(true))
+    }
+
     pub fn into_rest(self) -> Vec<Setting> {
         self.0
     }

@@ -1,26 +1,24 @@
-//! Finding the storage devices, and choosing the volume among them. Nothing here writes to one.
+//! Finding the storage devices, and choosing the volume among them.
 
+use crate::candidate::{Candidate, Place};
 use crate::settings::{BootSettings, Setting};
 use alloc::boxed::Box;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::time::Duration;
-use pavo_api::block::BLOCK_BYTES;
-use pavo_api::{DeviceError, Mapping, PageNo, log};
-use pavo_cache::limits::TRANSFER_MAX_PAGES;
-use pavo_cache::{Command, Frame, Tag};
-use pavo_drivers::disk::{Disk, DiskError};
-use pavo_drivers::dma::Dma;
+use pavo_api::{Mapping, log, partition};
+use pavo_drivers::catalog::{Driver, driver_of};
+use pavo_drivers::disk::{Disk, StartError};
 use pavo_drivers::nvdimm::Nvdimm;
-use pavo_drivers::nvme::{self, Builtin, Nvme};
+use pavo_drivers::nvme::{Builtin, Nvme};
 use pavo_drivers::pci::Function;
 use pavo_store::Contents;
 use pavo_x86::{firmware, memory};
 
 const TIMEOUT_DEFAULT_MS: u64 = 30_000;
 
-type StartNvme = fn(Function, Duration) -> Result<Box<dyn Disk>, DiskError>;
+type StartNvme = fn(Function, Duration) -> Result<Box<dyn Disk>, StartError>;
 
 /// The drivers that this image has and this CPU can run. The first is the default.
 fn nvme_drivers() -> Vec<(&'static str, StartNvme)> {
@@ -42,14 +40,10 @@ pub struct Storage {
     timeout: Duration,
     volume: Option<Setting>,
     format: Option<Setting>,
-}
-
-/// A namespace that could be the volume.
-struct Candidate {
-    disk: usize,
-    namespace: u32,
-    name: String,
-    pages: u64,
+    /// The boot loader has said that its disk has the image's partition table.
+    has_booted_image: bool,
+    /// A device that cannot be started may hold the volume.
+    has_unusable: bool,
 }
 
 impl Storage {
@@ -65,21 +59,25 @@ impl Storage {
             ),
             volume: settings.take("volume"),
             format: settings.take("format"),
+            has_booted_image: settings
+                .take("boot-partition")
+                .is_some_and(|id| id.value == format!("{:08x}-01", partition::SIGNATURE)),
+            has_unusable: false,
         })
     }
 
     /// `None` if the machine has no usable device. The devices that are not chosen are shut down.
-    pub fn open(&self, functions: &[Function]) -> Result<Option<Box<dyn Disk>>, String> {
+    pub fn open(&mut self, functions: &[Function]) -> Result<Option<Box<dyn Disk>>, String> {
         let mut disks = self.start_disks(functions);
-        let candidates = list_candidates(&mut disks);
+        let candidates = self.list_candidates(&mut disks);
         let choice = (!candidates.is_empty()).then(|| self.choose(&mut disks, &candidates)).transpose();
         let chosen = choice.clone().ok().flatten().map(|candidate| (disks.remove(candidate.disk), candidate));
         disks.iter_mut().for_each(|disk| disk.shut_down());
         choice?;
-        let Some((mut disk, candidate)) = chosen else { return Ok(None) };
-        disk.select(candidate.namespace)
-            .map_err(|error| format!("device {} is not usable: {error}", candidate.name))?;
-        Ok(Some(disk))
+        let open = |(disk, it): (_, &Candidate)| {
+            it.open(disk).map_err(|error| format!("device {} is not usable: {error}", it.name))
+        };
+        chosen.map(open).transpose()
     }
 
     /// The name of the device that may be erased. A line in the settings file is there at every boot, so it must not
@@ -94,13 +92,20 @@ impl Storage {
         Ok(Some(&format.value))
     }
 
-    fn start_disks(&self, functions: &[Function]) -> Vec<Box<dyn Disk>> {
+    fn refuse(&mut self, device: impl core::fmt::Display, error: StartError) {
+        log!("{device} is not usable: {error}");
+        self.has_unusable |= error != StartError::ReadOnly;
+    }
+
+    fn start_disks(&mut self, functions: &[Function]) -> Vec<Box<dyn Disk>> {
         let mut disks = Vec::new();
-        for function in functions.iter().filter(|function| nvme::is_controller(function)) {
-            match (self.start_nvme)(*function, self.timeout) {
-                Ok(disk) => disks.push(disk),
-                Err(error) => log!("{function} is not usable: {error}"),
-            }
+        for function in functions {
+            let started = match driver_of(function) {
+                Some(Driver::Nvme) => (self.start_nvme)(*function, self.timeout),
+                Some(Driver::Disk(start)) => start(function),
+                Some(Driver::Card(..)) | None => continue,
+            };
+            started.map(|disk| disks.push(disk)).unwrap_or_else(|error| self.refuse(function, error));
         }
         for region in &firmware::get().nvdimms {
             // SAFETY: the firmware describes the region, and the kernel maps frames at their addresses.
@@ -109,13 +114,27 @@ impl Storage {
             };
             match started {
                 Ok(disk) => disks.push(Box::new(disk)),
-                Err(error) => log!("the NVDIMM at {:#x} is not usable: {error}", region.range.start),
+                Err(error) => self.refuse(format_args!("the NVDIMM at {:#x}", region.range.start), error),
             }
         }
         disks
     }
 
-    /// The one that is named; else the only one; else the only one with a volume; else the only blank one.
+    fn list_candidates(&mut self, disks: &mut [Box<dyn Disk>]) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for (index, disk) in disks.iter_mut().enumerate() {
+            for namespace in disk.namespaces().map_err(|error| self.refuse("a device", error)).unwrap_or_default() {
+                match Candidate::find(&mut **disk, (index, namespace), self.has_booted_image) {
+                    Ok(found) => candidates.extend(found),
+                    Err(error) => self.refuse(format_args!("device {}", disk.info().serial), error),
+                }
+            }
+        }
+        candidates
+    }
+
+    /// The one that is named; else the only one; else the only one with a volume; else the only blank one; else the free
+    /// space of the boot disk.
     fn choose<'a>(&self, disks: &mut [Box<dyn Disk>], candidates: &'a [Candidate]) -> Result<&'a Candidate, String> {
         let named = self.volume.as_ref().or(self.format.as_ref().filter(|_| candidates.len() > 1));
         if let Some(setting) = named {
@@ -127,21 +146,34 @@ impl Storage {
                 setting.refuse(format_args!("{name}={value} names {how_many} device; this machine has {names}"))
             });
         }
-        if let [only] = candidates {
+        if let [only] = candidates
+            && only.place != Place::FreeSpace
+        {
             return Ok(only);
         }
-        let buffer = Dma::new(TRANSFER_MAX_PAGES * BLOCK_BYTES).map_err(|error| error.to_string())?;
-        let contents: Vec<_> = candidates.iter().map(|it| inspect(&mut *disks[it.disk], it, &buffer)).collect();
-        let having = |wanted: fn(&Result<Contents, DiskError>) -> bool| {
-            candidates.iter().zip(&contents).filter(move |(_, contents)| wanted(contents)).map(|(it, _)| it)
+        let contents: Vec<_> = candidates.iter().map(|it| it.inspect(&mut *disks[it.disk])).collect();
+        let having = |wanted: fn(Place, &Result<Contents, StartError>) -> bool| {
+            candidates.iter().zip(&contents).filter(move |(it, contents)| wanted(it.place, contents)).map(|(it, _)| it)
         };
-        // A device that cannot be read may be the volume, and a blank one must not quietly take its place.
-        let may_hold_data = having(|it| !matches!(it, Ok(Contents::Blank | Contents::Foreign))).next().is_some();
-        let volume = only(having(|it| matches!(it, Ok(Contents::Pavo | Contents::Newer(_)))));
-        let blank = only(having(|it| matches!(it, Ok(Contents::Blank)))).filter(|_| !may_hold_data);
-        volume.or(blank).ok_or_else(|| {
-            for (Candidate { name, pages, .. }, contents) in candidates.iter().zip(&contents) {
-                log!("device {name}, {} MiB: {}", pages / 256, describe(contents));
+        // A device that cannot be read may be the volume, and an empty one must not quietly take its place. So may a
+        // partition that holds nothing known.
+        let is_doubtful = |place, contents: &_| match contents {
+            Ok(Contents::Foreign) => place == Place::Partition,
+            contents => !matches!(contents, Ok(Contents::Blank)),
+        };
+        let may_hold_data = having(is_doubtful).next().is_some();
+        let volume = only(having(|_, it| matches!(it, Ok(Contents::Pavo | Contents::Newer(_)))));
+        let blanks = having(|place, it| place != Place::FreeSpace && matches!(it, Ok(Contents::Blank)));
+        let free = only(having(|place, _| place == Place::FreeSpace))
+            .filter(|_| !self.has_unusable && blanks.clone().next().is_none());
+        volume.or(only(blanks).or(free).filter(|_| !may_hold_data)).ok_or_else(|| {
+            for (candidate, contents) in candidates.iter().zip(&contents) {
+                log!(
+                    "device {}, {} MiB: {}",
+                    candidate.name,
+                    candidate.mebibytes(),
+                    describe(candidate.place, contents)
+                );
             }
             "choose one of these devices with volume=NAME, or one to erase with format=NAME".into()
         })
@@ -152,48 +184,13 @@ fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
 }
 
-fn describe(contents: &Result<Contents, DiskError>) -> String {
+fn describe(place: Place, contents: &Result<Contents, StartError>) -> String {
     match contents {
+        Ok(Contents::Blank | Contents::Foreign) if place == Place::FreeSpace => "free space beside the image".into(),
         Ok(Contents::Blank) => "blank".into(),
         Ok(Contents::Pavo) => "a Pavo volume".into(),
         Ok(Contents::Newer(_)) => "a volume of a newer Pavo".into(),
         Ok(Contents::Foreign) => "other data".into(),
         Err(error) => format!("cannot be read: {error}"),
     }
-}
-
-fn list_candidates(disks: &mut [Box<dyn Disk>]) -> Vec<Candidate> {
-    let mut candidates = Vec::new();
-    for (index, disk) in disks.iter_mut().enumerate() {
-        let namespaces = disk.namespaces().inspect_err(|error| log!("a device lists no namespaces: {error}"));
-        for namespace in namespaces.unwrap_or_default() {
-            match (disk.select(namespace), disk.info().serial) {
-                (Ok(()), name) => candidates.push(Candidate { disk: index, namespace, name, pages: disk.pages() }),
-                (Err(error), name) => log!("device {name} is not usable: {error}"),
-            }
-        }
-    }
-    candidates
-}
-
-fn inspect(disk: &mut dyn Disk, candidate: &Candidate, buffer: &Dma) -> Result<Contents, DiskError> {
-    disk.select(candidate.namespace)?;
-    let frames: [Frame; TRANSFER_MAX_PAGES] =
-        core::array::from_fn(|index| Frame((buffer.physical(0).0 / BLOCK_BYTES as u64) as u32 + index as u32));
-    let most = disk.info().transfer_max_pages.min(TRANSFER_MAX_PAGES);
-    let mut read = |first: PageNo, blocks: &mut [u8]| -> Result<(), DeviceError> {
-        for (offset, part) in (0..).step_by(most).zip(blocks.chunks_mut(most * BLOCK_BYTES)) {
-            let command = Command::Read { first: first.plus(offset), frames: &frames[..part.len() / BLOCK_BYTES] };
-            disk.submit(Tag(0), command).expect("an idle device takes a command");
-            disk.ring();
-            let completion = core::iter::repeat_with(|| disk.complete()).flatten().next();
-            // The poll that finds nothing is the one that acknowledges.
-            disk.complete();
-            completion.expect("every command completes").result?;
-            // SAFETY: the part is no longer than the buffer, which the device has finished with.
-            part.copy_from_slice(unsafe { core::slice::from_raw_parts(buffer.at(0).as_ptr(), part.len()) });
-        }
-        Ok(())
-    };
-    Ok(pavo_store::probe_device(candidate.pages, &mut read)?)
 }

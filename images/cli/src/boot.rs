@@ -14,7 +14,6 @@ use std::io::{Cursor, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
-use std::time::UNIX_EPOCH;
 
 static KERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pavo.elf"));
 /// The disk image, without the zeros at its end.
@@ -46,13 +45,10 @@ impl BootMedium {
         Ok(Self { file, command_line, firmware: (boot == Boot::Uefi).then(find_ovmf).transpose()? })
     }
 
-    /// Call just before QEMU starts.
     pub fn attach(&self, qemu: &mut Command) {
         let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
         if let Some(command_line) = &self.command_line {
-            // QEMU's clock chip drops the fraction of a second, which would make every deadline late.
-            let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-            qemu.args(["-kernel", &path, "-append", &format!("power-on-time={now} {command_line}")]);
+            qemu.args(["-kernel", &path, "-append", command_line]);
         } else {
             qemu.args(["-drive", &format!("id=boot,if=none,format=raw,file={path}")]);
             qemu.args(["-device", "ide-hd,id=disk,drive=boot,bootindex=0", "-device", "VGA"]);

@@ -14,9 +14,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
+use std::time::UNIX_EPOCH;
 
 /// Each of these asks for a clean stop.
 pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+/// The guest's line that [`Guest::tell_time`] answers.
+pub const TIME_QUESTION: &str = "pavo: time?";
 
 /// What a byte on the serial line asks of the guest.
 #[derive(Clone, Copy)]
@@ -75,9 +79,17 @@ impl Guest {
         Ok(Self { qemu })
     }
 
-    pub fn request(&mut self, request: Request) {
+    fn send(&mut self, bytes: &[u8]) {
         // A failure means that QEMU has ended, which is an event of its own.
-        let _ = self.qemu.stdin.as_mut().expect("it is piped").write_all(&[request as u8]);
+        let _ = self.qemu.stdin.as_mut().expect("it is piped").write_all(bytes);
+    }
+
+    pub fn request(&mut self, request: Request) {
+        self.send(&[request as u8]);
+    }
+
+    pub fn tell_time(&mut self) {
+        self.send(format!("\x14{:016x}", UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()).as_bytes());
     }
 
     pub fn wait(&mut self) -> io::Result<ExitStatus> {

@@ -18,6 +18,9 @@ pub const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
 /// A request to shut down is repeated, since one that arrives before the guest has set up its UART is lost.
 pub const SHUTDOWN_REPEAT: Duration = Duration::from_millis(500);
 
+/// How often the length of the volume's file is looked at.
+pub const GROWTH_POLL: Duration = Duration::from_secs(1);
+
 /// Connections that may wait to be accepted. Linux lowers this to `net.core.somaxconn`.
 pub const BACKLOG_CONNECTIONS: i32 = 65_535;
 /// What the front listener holds of one connection, in each direction.

@@ -4,6 +4,7 @@ mod boot;
 mod check;
 mod export;
 mod front;
+mod growth;
 mod guest;
 mod import;
 mod limits;

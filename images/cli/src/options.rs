@@ -32,7 +32,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "PORT", conflicts_with = "tap")]
     pub console_port: Option<u16>,
 
-    /// A CONFIG setting, or ip=ADDRESS/PREFIX, gateway=ADDRESS or format=SERIAL; may be repeated
+    /// A CONFIG setting, or one of the machine's such as ip=ADDRESS/PREFIX, dns=ADDRESS or format=SERIAL; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE")]
     pub settings: Vec<OsString>,
 
@@ -69,6 +69,8 @@ pub struct RunOptions {
 pub enum Nic {
     Virtio,
     E1000e,
+    /// Needs QEMU 8.0 or later
+    Igb,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -86,6 +88,8 @@ pub enum Device {
     Nvme,
     /// Durable against a kill of QEMU, but not against a crash of the host
     Nvdimm,
+    VirtioBlk,
+    VirtioScsi,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

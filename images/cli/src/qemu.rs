@@ -1,8 +1,9 @@
 //! QEMU's command line.
 //!
-//! The ids `volume`, `nvme`, `net`, `nic` and `boot` are documented, so that arguments after `--` can change them with `-set`.
+//! The ids `volume`, `nvme`, `blk`, `scsi`, `hd`, `net`, `nic` and `boot` are documented, so that arguments after `--` can change them with `-set`.
 
 use crate::boot::BootMedium;
+use crate::growth::Growth;
 use crate::options::{Accel, Device, Nic, RunOptions};
 use crate::settings::Settings;
 use crate::size::Size;
@@ -18,7 +19,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
 
-/// The serial number of the guest's NVMe device.
+/// The serial number of the guest's disk.
 pub const SERIAL: &str = "pavo";
 /// The port that the guest listens on, unless told otherwise.
 const GUEST_PORT: u16 = 6379;
@@ -63,6 +64,7 @@ pub struct Machine<'a> {
     network: Network,
     kvm: bool,
     medium: BootMedium,
+    pub growth: Growth,
 }
 
 impl<'a> Machine<'a> {
@@ -72,7 +74,13 @@ impl<'a> Machine<'a> {
             Accel::Auto => check_kvm().is_ok(),
             Accel::Kvm => check_kvm().map(|()| true).context("KVM cannot run a guest here, so use --accel tcg")?,
         };
-        Ok(Self { options, network, kvm, medium: BootMedium::new(options.boot, settings)? })
+        Ok(Self {
+            options,
+            network,
+            kvm,
+            medium: BootMedium::new(options.boot, settings)?,
+            growth: Growth::new(options.device)?,
+        })
     }
 
     pub fn command(&self, volume: &VolumeFile, aio: Aio) -> Command {
@@ -98,8 +106,16 @@ impl<'a> Machine<'a> {
         qemu.args(["-device", "isa-debug-exit,id=exit,iobase=0xf4,iosize=4"]);
         self.medium.attach(&mut qemu);
 
+        // By default QEMU pauses the guest when the host's disk is full, and nothing here would resume it.
+        let reporting = "werror=report,rerror=report";
+        self.growth.attach(&mut qemu);
         match options.device {
-            Device::Nvme => attach_as_nvme(&mut qemu, volume, aio),
+            Device::Nvme => attach_as_disk(&mut qemu, volume, aio, "nvme,id=nvme"),
+            Device::VirtioBlk => attach_as_disk(&mut qemu, volume, aio, &format!("virtio-blk-pci,id=blk,{reporting}")),
+            Device::VirtioScsi => {
+                qemu.args(["-device", "virtio-scsi-pci,id=scsi"]);
+                attach_as_disk(&mut qemu, volume, aio, &format!("scsi-hd,id=hd,bus=scsi.0,{reporting}"));
+            }
             Device::Nvdimm => attach_as_nvdimm(&mut qemu, volume, options.memory),
         }
 
@@ -111,7 +127,8 @@ impl<'a> Machine<'a> {
             }
             Network::Tap(tap) => {
                 let queues = tap.queues(options.cpus.into()).map(|queues| format!("queues={queues},"));
-                let netdev = format!("tap,id=net,script=no,downscript=no,{}ifname=", queues.unwrap_or_default());
+                let vhost = if matches!(options.nic, Nic::Virtio) && tap.has_vhost { "vhost=on," } else { "" };
+                let netdev = format!("tap,id=net,script=no,downscript=no,{vhost}{}ifname=", queues.unwrap_or_default());
                 ending_in(&netdev, tap.name.as_ref())
             }
         });
@@ -121,6 +138,7 @@ impl<'a> Machine<'a> {
             }
             Nic::Virtio => "virtio-net-pci,disable-legacy=on",
             Nic::E1000e => "e1000e",
+            Nic::Igb => "igb",
         };
         qemu.args(["-device", &format!("{card},id=nic,netdev=net,romfile=,mac={}", mac_address(volume.path()))]);
         qemu.args(&options.qemu_arguments);
@@ -135,14 +153,14 @@ fn smp(cpus: u64, arguments: &[OsString]) -> String {
     if cpus == 1 && !is_overridden { "1,maxcpus=2".into() } else { cpus.to_string() }
 }
 
-fn attach_as_nvme(qemu: &mut Command, volume: &VolumeFile, aio: Aio) {
+fn attach_as_disk(qemu: &mut Command, volume: &VolumeFile, aio: Aio, device: &str) {
     let aio = match aio {
         Aio::IoUring => "io_uring",
         Aio::Threads => "threads",
     };
     let drive = format!("id=volume,if=none,format=raw,cache=writeback,discard=unmap,aio={aio},file=");
     qemu.arg("-drive").arg(ending_in(&drive, volume.path().as_os_str()));
-    qemu.args(["-device", &format!("nvme,id=nvme,serial={SERIAL},drive=volume")]);
+    qemu.args(["-device", &format!("{device},serial={SERIAL},drive=volume")]);
 }
 
 fn attach_as_nvdimm(qemu: &mut Command, volume: &VolumeFile, memory: Size) {

@@ -1,7 +1,7 @@
 //! `pavo run`: checks what it can, starts QEMU, and watches the guest until it ends.
 
 use crate::front::Front;
-use crate::guest::{Event, Guest, Request, STOP_SIGNALS};
+use crate::guest::{Event, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
@@ -21,12 +21,15 @@ use std::time::Instant;
 pub fn run(options: &RunOptions) -> Result<()> {
     check_sizes(options)?;
     let mut settings = Settings::parse(&options.settings)?;
+    // QEMU's clock chip drops the fraction of a second, which would make every deadline late.
+    settings.set_default("host-clock", "yes");
     let (network, front, console) = match &options.tap {
         Some(name) => (Network::Tap(Tap::find(name)?), None, None),
         None => {
             let front = Front::bind(options.port, "--port")?;
             let console = bind_console(options, &settings)?;
-            settings.trust_clients();
+            // The guest cannot tell that only this machine reaches it, and would demand a password.
+            settings.set_default("protected-mode", "no");
             settings.describe_forwarding(front.address()?.port());
             let console_backend = console.as_ref().map(Front::backend).transpose()?;
             (Network::forwarded(front.backend()?, console_backend, &settings)?, Some(front), console)
@@ -38,6 +41,7 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let (sender, events) = mpsc::channel();
     send_signals(sender.clone())?;
     let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
+    machine.growth.watch(volume.lock().try_clone_to_owned()?.into(), volume.size())?;
     let has_boot_loader = options.boot != Boot::Direct;
     let mut watcher = Watcher { volume, front, console, events, sender, stopping_since: None, has_boot_loader };
     let mut ending = watcher.boot(&machine, Aio::IoUring)?;
@@ -113,6 +117,7 @@ impl Watcher {
                 None => self.events.recv().ok(),
             };
             match event {
+                Some(Event::Serial(line)) if line.ends_with(TIME_QUESTION) => guest.tell_time(),
                 Some(Event::Serial(line)) => self.on_serial(&line, &mut ending)?,
                 Some(Event::Diagnostic(line)) if ending.booted => warn(line),
                 Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),

@@ -35,7 +35,7 @@ impl Settings {
             ensure!(is_name, "unknown setting {name:?}; write --set NAME=VALUE");
             let text = String::from_utf8_lossy(value);
             match name.as_str() {
-                "ip" => {
+                "ip" if !["dhcp", "auto", "no"].iter().any(|word| word.eq_ignore_ascii_case(&text)) => {
                     let form = || format!("ip={text:?} is not ADDRESS/PREFIX, such as 192.168.1.20/24");
                     settings.address = Some(address_with_prefix(&text).with_context(form)?);
                 }
@@ -51,10 +51,9 @@ impl Settings {
         Ok(settings)
     }
 
-    /// For a guest that only this machine can reach. It cannot tell that itself, and would demand a password.
-    pub fn trust_clients(&mut self) {
-        if self.pairs.iter().all(|(name, _)| name != "protected-mode") {
-            self.pairs.push(("protected-mode".into(), "no".into()));
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        if self.pairs.iter().all(|(given, _)| given != name) {
+            self.pairs.push((name.into(), value.into()));
         }
     }
 

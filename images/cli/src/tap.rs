@@ -9,6 +9,8 @@ pub struct Tap {
     pub name: String,
     /// Whether it was made with `multi_queue`. Linux lets a tap be opened only in the way that it was made.
     pub is_multi_queue: bool,
+    /// Whether the host's kernel can carry a virtio card's frames, in place of QEMU.
+    pub has_vhost: bool,
 }
 
 impl Tap {
@@ -18,7 +20,8 @@ impl Tap {
         // SAFETY: the name is a C string that outlives the call.
         let index = unsafe { libc::if_nametoindex(c_name.as_ptr()) };
         ensure!(index != 0, "there is no interface {name:?}; create it with: ip tuntap add {name:?} mode tap");
-        Ok(Self { name: name.into(), is_multi_queue: opens_as_multi_queue(name) })
+        let has_vhost = File::options().read(true).write(true).open("/dev/vhost-net").is_ok();
+        Ok(Self { name: name.into(), is_multi_queue: opens_as_multi_queue(name), has_vhost })
     }
 
     /// What to ask QEMU for, which opens a tap of one queue as a plain one.

@@ -57,6 +57,9 @@ impl VolumeFile {
     }
 
     fn is_foreign(&self) -> bool {
+        if pavo_hosted::partition_in(&self.file).is_ok_and(|partition| partition.is_some()) {
+            return false;
+        }
         let mut read = |page: PageNo, blocks: &mut [u8]| {
             self.file.read_exact_at(blocks, page.byte_offset()).map_err(|_| DeviceError::Status(libc::EIO as u16))
         };

@@ -17,4 +17,4 @@ pub use net::HostNetwork;
 pub use reactor::StopSignals;
 pub use runtime::{run, run_quietly};
 pub use threads::run_on_cores;
-pub use volume::{Access, FileVolume};
+pub use volume::{Access, FileVolume, partition_in};

@@ -5,11 +5,12 @@ use mio::net::{TcpListener, TcpStream};
 use pavo_api::net::{Interest, Listener, NetError, Network, Stream};
 use pavo_api::{Instant, runtime};
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 /// With no descriptor to spare, an accept fails at once for as long as a connection waits.
 const ACCEPT_RETRY_MS: u64 = 10;
+const LOOKUP_POLL_MS: u64 = 1;
 
 /// Listens at one address.
 pub struct HostNetwork(pub IpAddr);
@@ -41,6 +42,20 @@ impl Network for HostNetwork {
                 Err(_) => socket.wait(Interest::Write, Some(deadline)),
             }
         }
+    }
+
+    /// The system's resolver blocks, so it gets a thread.
+    fn resolve(&self, name: &str, deadline: Instant) -> Result<Vec<IpAddr>, NetError> {
+        let name = (name.to_owned(), 0);
+        let lookup = std::thread::spawn(move || name.to_socket_addrs());
+        while !lookup.is_finished() {
+            if runtime().now() >= deadline {
+                return Err(NetError::NameServer);
+            }
+            runtime().sleep(Duration::from_millis(LOOKUP_POLL_MS));
+        }
+        let found = lookup.join().expect("a lookup does not panic").map_err(|_| NetError::UnknownName)?;
+        Ok(found.map(|address| address.ip()).collect())
     }
 }
 

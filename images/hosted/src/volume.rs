@@ -9,10 +9,12 @@ use crate::runs::{Run, Runs};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use pavo_api::block::{self, BLOCK_BYTES, Payload};
 use pavo_api::no_yield::assert_may_yield;
+use pavo_api::partition::Table;
 use pavo_api::volume::{CacheAdvice, Holding, Priority, VolumeStats};
 use pavo_api::{Class, DeviceError, PageNo, ReadError, Volume, Window};
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -38,6 +40,8 @@ struct State {
 
 pub struct FileVolume {
     file: File,
+    /// Where the volume is, if the file is a disk that also holds the image.
+    partition: Option<Range<u64>>,
     map: MmapRaw,
     pages: AtomicU64,
     /// The pages whose bytes in the map are known to be good.
@@ -64,6 +68,14 @@ fn lock(file: &File, access: Access) -> io::Result<()> {
     if refused || held { Err(in_use()) } else { Ok(()) }
 }
 
+/// The bytes of the volume's partition, if the file has one.
+pub fn partition_in(mut file: &File) -> io::Result<Option<Range<u64>>> {
+    let (mut sector, pages) = ([0; _], file.seek(SeekFrom::End(0))? / BLOCK_BYTES as u64);
+    // A volume may have lost its first block, and still be opened.
+    let volume = file.read_exact_at(&mut sector, 0).ok().and_then(|()| Table::of(&mut sector)?.volume(pages));
+    Ok(volume.map(|pages| PageNo(pages.start).byte_offset()..PageNo(pages.end).byte_offset()))
+}
+
 impl FileVolume {
     /// Fails with [`ErrorKind::ResourceBusy`] if QEMU or another of Pavo's programs has the file.
     pub fn open(path: &Path, access: Access) -> io::Result<Self> {
@@ -74,12 +86,16 @@ impl FileVolume {
         lock(&file, access)?;
         let size_bytes = (&file).seek(SeekFrom::End(0))?.max(BLOCK_BYTES as u64);
         let window_bytes = if access == Access::ReadOnly { size_bytes } else { size_bytes * GROWTH_MAX_TIMES };
-        let map = MmapOptions::new().len(window_bytes as usize).map_raw_read_only(&file)?;
+        let partition = partition_in(&file)?;
+        let map = MmapOptions::new()
+            .offset(partition.as_ref().map_or(0, |it| it.start))
+            .len(window_bytes as usize)
+            .map_raw_read_only(&file)?;
         map.advise(Advice::Random)?;
         let failure = (access == Access::ReadOnly).then_some(DeviceError::ReadOnly);
         let (verified, state) =
             (PageSet::new(window_bytes / BLOCK_BYTES as u64), State { failure, ..State::default() });
-        let volume = Self { file, map, pages: AtomicU64::new(0), verified, state: Mutex::new(state) };
+        let volume = Self { file, partition, map, pages: AtomicU64::new(0), verified, state: Mutex::new(state) };
         volume.refresh_size();
         Ok(volume)
     }
@@ -92,6 +108,10 @@ impl FileVolume {
             Err(error) => return Err(error),
         }
         Self::open(path, Access::ReadWrite)
+    }
+
+    fn offset_of(&self, page: PageNo) -> u64 {
+        self.partition.as_ref().map_or(0, |partition| partition.start) + page.byte_offset()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -113,7 +133,7 @@ impl FileVolume {
     fn write(&self, state: &mut State, first: PageNo, blocks: &[u8]) -> io::Result<()> {
         state.stats.writes += 1;
         state.stats.written_bytes += blocks.len() as u64;
-        self.file.write_all_at(blocks, first.byte_offset())
+        self.file.write_all_at(blocks, self.offset_of(first))
     }
 
     fn write_waiting(&self, state: &mut State) {
@@ -191,7 +211,8 @@ impl Volume for FileVolume {
     }
 
     fn refresh_size(&self) {
-        let size_bytes = (&self.file).seek(SeekFrom::End(0)).unwrap_or(0).min(self.map.len() as u64);
+        let whole = || (&self.file).seek(SeekFrom::End(0)).unwrap_or(0).min(self.map.len() as u64);
+        let size_bytes = self.partition.as_ref().map_or_else(whole, |partition| partition.end - partition.start);
         self.pages.fetch_max(size_bytes / BLOCK_BYTES as u64, Ordering::Release);
     }
 
@@ -244,7 +265,7 @@ impl Volume for FileVolume {
             (0..count).for_each(|index| self.verified.remove(first.plus(index)));
             let (mode, len) = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, count * BLOCK_BYTES as u64);
             // SAFETY: the descriptor is open. A file system that cannot punch holes keeps the old bytes.
-            if unsafe { libc::fallocate(self.file.as_raw_fd(), mode, first.byte_offset() as i64, len as i64) } == 0 {
+            if unsafe { libc::fallocate(self.file.as_raw_fd(), mode, self.offset_of(first) as i64, len as i64) } == 0 {
                 state.stats.deallocated_bytes += len;
             }
             Ok(())
@@ -254,7 +275,7 @@ impl Volume for FileVolume {
     fn read_raw(&self, first: PageNo, blocks: &mut [u8]) -> Result<(), DeviceError> {
         let mut state = self.state();
         self.write_waiting(&mut state);
-        let result = self.file.read_exact_at(blocks, first.byte_offset()).map_err(device_error);
+        let result = self.file.read_exact_at(blocks, self.offset_of(first)).map_err(device_error);
         let stats = &mut state.stats;
         stats.reads += 1;
         stats.read_bytes += blocks.len() as u64;

@@ -30,6 +30,7 @@ mod mapping;
 pub mod memory;
 pub mod net;
 pub mod no_yield;
+pub mod partition;
 pub mod preemption;
 pub mod processor;
 mod read_mostly;

@@ -1,11 +1,12 @@
-//! TCP.
+//! TCP, and the names of hosts.
 //!
 //! Reads and writes never wait. A fiber waits in [`Stream::wait`], which an unpark also ends, so one fiber can serve
 //! its socket and take messages from others.
 
 use crate::runtime::Instant;
 use alloc::boxed::Box;
-use core::net::SocketAddr;
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NetError {
@@ -23,6 +24,22 @@ pub enum NetError {
     TimedOut,
     #[error("there is no route to the host")]
     Unreachable,
+    #[error("no host has that name")]
+    UnknownName,
+    #[error("no name server is known; set dns=ADDRESS")]
+    NoNameServer,
+    #[error("no name server gave an answer")]
+    NameServer,
+}
+
+/// Digits and dots alone are a mistyped address, and so no name.
+pub fn is_host_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let name = text.strip_suffix('.').unwrap_or(text);
+    name.len() <= 253 && name.split('.').all(is_label) && name.contains(|it: char| it != '.' && !it.is_ascii_digit())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,4 +81,7 @@ pub trait Network: Send + Sync {
 
     /// Waits for the handshake.
     fn connect(&self, to: SocketAddr, deadline: Instant) -> Result<Box<dyn Stream>, NetError>;
+
+    /// Looks a name up anew, and gives at least one address.
+    fn resolve(&self, name: &str, deadline: Instant) -> Result<Vec<IpAddr>, NetError>;
 }

@@ -5,7 +5,7 @@ use alloc::string::String;
 use core::task::Poll;
 use pavo_api::{DeviceError, PageNo};
 
-/// Names a command from its submission to its completion. It is below [`crate::limits::COMMANDS_MAX`], and no two
+/// Names a command from its submission to its completion. It is below [`crate::limits::TAGS_MAX`], and no two
 /// commands in flight on one queue share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag(pub u16);

@@ -3,8 +3,12 @@
 /// The cache never shrinks below this, whatever it is asked.
 pub const CACHE_MIN_PAGES: u32 = 16;
 
-/// Commands in flight. Every [`crate::Tag`] is below this.
+/// Commands in flight.
 pub const COMMANDS_MAX: usize = 256;
+
+/// The cache leaves this one to a device that is built on another.
+pub const SPARE_TAG: crate::Tag = crate::Tag(COMMANDS_MAX as u16);
+pub const TAGS_MAX: usize = COMMANDS_MAX + 1;
 
 /// The longest read or write.
 pub const TRANSFER_MAX_PAGES: usize = 64;

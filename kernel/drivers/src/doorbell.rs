@@ -4,21 +4,21 @@
 //! request to be told. So no ring depends on any one write. While it may be waiting, its doorbell is rung again.
 
 use crate::loss::{self, Channel};
-use crate::mmio::{Registers, Width};
+use crate::mmio::{PortWidth, Region};
 
 /// Of this many writes to a lossy doorbell, repeats included, only the last is made.
 const LOSSY_PERIOD: u8 = 4;
 
 pub struct Doorbell<T> {
-    register: Registers,
+    register: Region,
     last: Option<T>,
     /// If writes are lost on purpose, how many have been since one was made.
     lost: Option<u8>,
 }
 
-impl<T: Width> Doorbell<T> {
-    pub fn new(register: Registers, channel: Channel) -> Self {
-        Self { register, last: None, lost: channel.is_lossy().then_some(0) }
+impl<T: PortWidth> Doorbell<T> {
+    pub fn new(register: impl Into<Region>, channel: Channel) -> Self {
+        Self { register: register.into(), last: None, lost: channel.is_lossy().then_some(0) }
     }
 
     #[inline]

@@ -5,11 +5,16 @@
 //!
 //! Its layers, highest first:
 //!
-//! - `nic/`: network cards.
+//! - `catalog.rs`: which driver a function has.
+//! - `intel/`: Intel's network cards.
+//! - `virtio/`: a hypervisor's cards and disks.
 //! - `nvme/`: NVMe namespaces, over the built-in driver or SPDK.
 //! - `nvdimm.rs`: persistent memory.
 //! - `serial.rs`: the serial port.
+//! - `partition.rs`: a part of a disk.
 //! - `disk.rs`: what the image needs of a storage device.
+//! - `arena.rs`: memory for frames on their way out.
+//! - `start.rs`: what can go wrong at the start.
 //! - `pci.rs`: functions, their BARs and their interrupts.
 //! - `doorbell.rs`: tells a device that a ring has changed.
 //! - `loss.rs`: notifications that are lost on purpose, for tests.
@@ -21,14 +26,19 @@
 
 extern crate alloc;
 
+mod arena;
+pub mod catalog;
 pub mod disk;
 pub mod dma;
 mod doorbell;
+mod intel;
 pub mod loss;
 pub mod mmio;
-pub mod nic;
 pub mod nvdimm;
 pub mod nvme;
+pub mod partition;
 pub mod pci;
 pub mod platform;
 pub mod serial;
+mod start;
+mod virtio;

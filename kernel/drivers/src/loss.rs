@@ -10,11 +10,12 @@ pub enum Channel {
     NetTx,
     NvmeAdmin,
     NvmeIo,
+    VirtioDisk,
     Interrupts,
 }
 
 /// In the order of [`Channel`].
-const NAMES: [&str; 5] = ["net-rx", "net-tx", "nvme-admin", "nvme-io", "interrupts"];
+const NAMES: [&str; 6] = ["net-rx", "net-tx", "nvme-admin", "nvme-io", "virtio-disk", "interrupts"];
 
 static LOSSY: AtomicU8 = AtomicU8::new(0);
 static LOST_DOORBELLS: AtomicU64 = AtomicU64::new(0);
@@ -24,7 +25,7 @@ static LOST_DOORBELLS: AtomicU64 = AtomicU64::new(0);
 pub struct Losses(u8);
 
 impl Losses {
-    pub const EXPECTED: &str = "a list of net-rx, net-tx, nvme-admin, nvme-io or interrupts";
+    pub const EXPECTED: &str = "a list of net-rx, net-tx, nvme-admin, nvme-io, virtio-disk or interrupts";
 
     pub fn parse(list: &str) -> Option<Self> {
         let add = |set: u8, name: &str| Some(set | 1 << NAMES.iter().position(|&known| known == name)?);

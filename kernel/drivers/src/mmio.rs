@@ -1,7 +1,8 @@
-//! A device's memory-mapped registers.
+//! A device's registers: mapped into memory, or for an old device at I/O ports.
 
 use crate::platform::{PhysAddr, platform};
 use core::ptr::NonNull;
+use x86_64::instructions::port::{PortRead, PortWrite};
 
 /// Each access is one volatile load or store, checked against the range's size.
 #[derive(Clone, Copy)]
@@ -21,6 +22,10 @@ impl Width for u8 {}
 impl Width for u16 {}
 impl Width for u32 {}
 impl Width for u64 {}
+
+/// Those that a port can hold too.
+pub trait PortWidth: Width + PortRead + PortWrite {}
+impl<T: Width + PortRead + PortWrite> PortWidth for T {}
 
 impl Registers {
     /// # Safety
@@ -60,5 +65,66 @@ impl Registers {
     pub fn write<T: Width>(&self, offset: usize, value: T) {
         // SAFETY: the place is mapped and aligned, and whoever mapped it drives the device.
         unsafe { self.place(offset).write_volatile(value) }
+    }
+}
+
+/// Registers of either kind.
+#[derive(Clone, Copy)]
+pub struct Region(Space);
+
+#[derive(Clone, Copy)]
+enum Space {
+    Memory(Registers),
+    Ports { first: u16, bytes: u16 },
+}
+
+impl From<Registers> for Region {
+    fn from(registers: Registers) -> Self {
+        Self(Space::Memory(registers))
+    }
+}
+
+impl Region {
+    /// # Safety
+    /// The ports must belong to a device that the caller drives.
+    pub unsafe fn ports(first: u16, bytes: u16) -> Self {
+        Self(Space::Ports { first, bytes })
+    }
+
+    pub fn size(&self) -> usize {
+        match self.0 {
+            Space::Memory(registers) => registers.size(),
+            Space::Ports { bytes, .. } => bytes.into(),
+        }
+    }
+
+    pub fn part(&self, offset: usize, bytes: usize) -> Option<Self> {
+        match self.0 {
+            Space::Memory(registers) => registers.part(offset, bytes).map(Self::from),
+            Space::Ports { first, .. } => (offset + bytes <= self.size())
+                .then(|| Self(Space::Ports { first: first + offset as u16, bytes: bytes as u16 })),
+        }
+    }
+
+    fn port<T>(&self, first: u16, offset: usize) -> u16 {
+        assert!(offset + size_of::<T>() <= self.size());
+        first + offset as u16
+    }
+
+    pub fn read<T: PortWidth>(&self, offset: usize) -> T {
+        match self.0 {
+            Space::Memory(registers) => registers.read(offset),
+            // SAFETY: the port is the device's.
+            Space::Ports { first, .. } => unsafe { T::read_from_port(self.port::<T>(first, offset)) },
+        }
+    }
+
+    #[inline]
+    pub fn write<T: PortWidth>(&self, offset: usize, value: T) {
+        match self.0 {
+            Space::Memory(registers) => registers.write(offset, value),
+            // SAFETY: as in `read`.
+            Space::Ports { first, .. } => unsafe { T::write_to_port(self.port::<T>(first, offset), value) },
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! Pages are still copied into the cache, so that each is verified once and no reader sees one that is
 //! unchecked. A write flushes its cache lines and waits for them. A flush drains the memory controller's queues.
 
-use crate::disk::{Disk, DiskError, frame_address};
+use crate::disk::{Disk, StartError, frame_address};
 use crate::mmio::Registers;
 use crate::platform::{PAGE_BYTES, PhysAddr};
 use alloc::boxed::Box;
@@ -18,7 +18,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, Ordering};
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::{DeviceError, PageNo, cores};
-use pavo_cache::limits::{COMMANDS_MAX, TRANSFER_MAX_PAGES};
+use pavo_cache::limits::{TAGS_MAX, TRANSFER_MAX_PAGES};
 use pavo_cache::{Command, Completion, Device, DeviceInfo, QueueFull, Tag};
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -89,9 +89,9 @@ unsafe impl Send for Nvdimm {}
 impl Nvdimm {
     /// # Safety
     /// The region must come from the firmware and be mapped at `start`. Frames must be mapped at their addresses.
-    pub unsafe fn new(region: &Region, start: NonNull<u8>) -> Result<Self, DiskError> {
+    pub unsafe fn new(region: &Region, start: NonNull<u8>) -> Result<Self, StartError> {
         if !region.armed {
-            return Err(DiskError::Unsupported("is not armed, so it would lose writes"));
+            return Err(StartError::Unsupported("is not armed, so it would lose writes"));
         }
         // SAFETY: the firmware says that these are the modules' registers.
         let hints = region.flush_hints.iter().map(|&hint| unsafe { Registers::map(PhysAddr(hint), 8) });
@@ -102,7 +102,7 @@ impl Nvdimm {
             flush_hints: hints.collect::<Option<_>>().ok_or(OutOfMemory)?,
             has_clflushopt: __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0,
             stopped: Arc::default(),
-            done: Vec::with_capacity(COMMANDS_MAX),
+            done: Vec::with_capacity(TAGS_MAX),
             batch_pages: 0,
         })
     }
@@ -187,18 +187,18 @@ impl Device for Nvdimm {
 }
 
 impl Disk for Nvdimm {
-    fn namespaces(&mut self) -> Result<Vec<u32>, DiskError> {
+    fn namespaces(&mut self) -> Result<Vec<u32>, StartError> {
         Ok(vec![1])
     }
 
-    fn select(&mut self, _: u32) -> Result<(), DiskError> {
+    fn select(&mut self, _: u32) -> Result<(), StartError> {
         Ok(())
     }
 
     fn queues(&self) -> Vec<Box<dyn Disk>> {
         let queue = |_| {
             let (flush_hints, stopped) = (self.flush_hints.clone(), self.stopped.clone());
-            Box::new(Self { flush_hints, stopped, done: Vec::with_capacity(COMMANDS_MAX), ..*self }) as _
+            Box::new(Self { flush_hints, stopped, done: Vec::with_capacity(TAGS_MAX), ..*self }) as _
         };
         (0..cores::count()).map(queue).collect()
     }

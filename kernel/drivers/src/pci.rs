@@ -3,7 +3,7 @@
 //! The firmware has numbered the buses and placed the BARs, and both are left as they are.
 
 use crate::loss::Channel;
-use crate::mmio::Registers;
+use crate::mmio::{Region, Registers};
 use crate::platform::{PhysAddr, platform};
 use alloc::vec::Vec;
 use core::fmt;
@@ -12,10 +12,12 @@ pub use pci_types::PciAddress;
 use pci_types::{Bar, ConfigRegionAccess, EndpointHeader, HeaderType, PciHeader};
 
 const COMMAND: u16 = 0x04;
+const IO_SPACE: u32 = 1;
 const MEMORY_SPACE: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
 const INTX_DISABLE: u32 = 1 << 10;
 const HAS_CAPABILITIES: u32 = 1 << 20;
+const FIRST_BAR: u16 = 0x10;
 const CAPABILITIES_POINTER: u16 = 0x34;
 const CAPABILITIES_MAX: usize = 48;
 const MSI: u8 = 0x05;
@@ -56,6 +58,8 @@ pub struct Function {
 }
 
 /// Every endpoint on a segment's buses. Trying each bus also finds those under a second host bridge.
+///
+/// A bridge passes on its devices' DMA and interrupts only as a bus master, and firmware may not have made it one.
 pub fn scan(segment: u16, buses: RangeInclusive<u8>) -> Vec<Function> {
     let mut found = Vec::new();
     for (bus, slot) in buses.flat_map(|bus| (0..32).map(move |slot| (bus, slot))) {
@@ -64,9 +68,14 @@ pub fn scan(segment: u16, buses: RangeInclusive<u8>) -> Vec<Function> {
             let header = PciHeader::new(address);
             let (vendor, device) = header.id(Config);
             let present = vendor != 0xffff && vendor != 0;
-            if present && header.header_type(Config) == HeaderType::Endpoint {
+            if present {
                 let (_, class, subclass, interface) = header.revision_and_class(Config);
-                found.push(Function { address, vendor, device, class, subclass, interface });
+                let function = Function { address, vendor, device, class, subclass, interface };
+                match header.header_type(Config) {
+                    HeaderType::Endpoint => found.push(function),
+                    HeaderType::PciPciBridge => _ = function.update_command(BUS_MASTER, 0),
+                    _ => {}
+                }
             }
             if number == 0 && !(present && header.has_multiple_functions(Config)) {
                 break;
@@ -80,6 +89,12 @@ impl Function {
     /// A part of the chipset, such as a host or ISA bridge.
     pub fn is_bridge(&self) -> bool {
         self.class == 0x06
+    }
+
+    /// Its address as `lspci` shows it.
+    pub fn place(&self) -> alloc::string::String {
+        let full = alloc::format!("{}", self.address);
+        full.strip_prefix("0000:").unwrap_or(&full).into()
     }
 
     pub fn read_config(&self, offset: u16) -> u32 {
@@ -128,6 +143,21 @@ impl Function {
         let (start, bytes) = self.bar_range(index)?;
         // SAFETY: the range is this function's.
         unsafe { Registers::map(start, bytes) }.ok_or(PciError::OutOfMemory(index))
+    }
+
+    /// The ports of an I/O BAR, at which the function then answers. As [`Self::bar_range`], it comes before any work.
+    pub fn port_bar(&self, index: u8) -> Option<Region> {
+        let offset = FIRST_BAR + 4 * u16::from(index);
+        let bar = Some(self.read_config(offset)).filter(|bar| bar & 1 != 0 && (4..0x1_0000).contains(bar))?;
+        self.update_command(0, IO_SPACE);
+        // SAFETY: the function does not answer while its BAR is sized, and afterwards the ports are its own.
+        unsafe {
+            self.write_config(offset, u32::MAX);
+            let bytes = (self.read_config(offset) as u16 & !3).wrapping_neg();
+            self.write_config(offset, bar);
+            self.update_command(IO_SPACE, 0);
+            Some(Region::ports(bar as u16 & !3, bytes))
+        }
     }
 
     /// The id and the offset of each capability.

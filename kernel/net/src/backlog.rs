@@ -3,7 +3,7 @@
 use crate::table::Id;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
-use core::net::SocketAddrV4;
+use core::net::SocketAddr;
 use pavo_api::FiberId;
 use pavo_api::net::NetError;
 
@@ -12,8 +12,8 @@ use pavo_api::net::NetError;
 pub struct Ticket {
     pub core: usize,
     pub id: Id,
-    pub local: SocketAddrV4,
-    pub peer: SocketAddrV4,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
 }
 
 pub struct Backlog {

@@ -37,7 +37,7 @@ impl Card {
             && let Some(frame) = self.receiver.receive()
         {
             frames += 1;
-            if take(host, frame::classify(&frame, host.address()), frame.bytes).is_break() {
+            if take(host, frame::classify(&frame, host.link.mac, &host.assignment), frame.bytes).is_break() {
                 break;
             }
         }
@@ -54,7 +54,7 @@ impl Card {
     fn remind(&mut self, host: &mut Host) {
         self.next_reminder = host.now + Duration::from_millis(TICK_MS);
         self.receiver.remind();
-        host.link.remind();
+        host.link.transmitter.remind();
     }
 
     /// Asks for an interrupt at the next frame. Gives `false` if one is already waiting.

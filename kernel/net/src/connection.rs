@@ -1,7 +1,9 @@
 //! One TCP connection: its socket, and who waits for it.
 
-use crate::frame::Tuple;
-use crate::limits::{HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, LINGER_MS, SILENCE_TIMEOUT_MS, Tier};
+use crate::frame::{Packet, Tuple};
+use crate::limits::{CHALLENGE_PAUSE_MS, HANDSHAKE_TIMEOUT_MS, KEEP_ALIVE_MS, LINGER_MS, SILENCE_TIMEOUT_MS, Tier};
+use crate::link::{HOP_LIMIT, Link};
+use crate::path::{Path, Sequences};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use pavo_api::memory::{Budget, Standing};
@@ -10,6 +12,7 @@ use pavo_api::{FiberId, runtime};
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
 use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::{IpProtocol, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -25,6 +28,8 @@ pub struct Connection {
     pub sockets: SocketSet<'static>,
     handle: SocketHandle,
     pub tuple: Tuple,
+    pub path: Path,
+    next_challenge: Instant,
     pub phase: Phase,
     pub waiter: Option<(FiberId, Interest)>,
     /// Bytes read since the socket last had a turn to send, and so to announce the room they left.
@@ -52,7 +57,13 @@ pub fn is_opening(socket: &Socket<'_>) -> bool {
 
 impl Connection {
     /// A connection that is ready for its SYN, if there is memory for one.
-    pub fn new(tuple: Tuple, tier: &Tier, budget: &Arc<Budget>, now: Instant) -> Option<Self> {
+    pub fn new(
+        tuple: Tuple,
+        path: impl FnOnce() -> Path,
+        tier: &Tier,
+        budget: &Arc<Budget>,
+        now: Instant,
+    ) -> Option<Self> {
         // Its slot is counted twice, for the room by which the table grows.
         let state_bytes = size_of::<SocketStorage>() + 2 * size_of::<Self>();
         let memory = budget.stand(tier.receive_bytes + tier.send_bytes + state_bytes).ok()?;
@@ -72,6 +83,8 @@ impl Connection {
             handle: sockets.add(socket),
             sockets,
             tuple,
+            path: path(),
+            next_challenge: now,
             phase: Phase::HalfOpen(now + Duration::from_millis(HANDSHAKE_TIMEOUT_MS)),
             waiter: None,
             unacknowledged_bytes: 0,
@@ -85,6 +98,73 @@ impl Connection {
     #[inline]
     pub fn socket(&mut self) -> &mut Socket<'static> {
         self.sockets.get_mut(self.handle)
+    }
+
+    /// Turns a new connection, which listens, into one that opens outward.
+    pub fn connect(&mut self) {
+        let (socket, Tuple { peer, local, peer_port, port }) =
+            (self.sockets.get_mut::<Socket>(self.handle), self.tuple);
+        socket.close();
+        socket
+            .connect(self.path.interface.context(), (peer, peer_port), (local, port))
+            .expect("both ends have addresses");
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, link: &mut Link, now: Instant, frame: &[u8]) {
+        let (before, queued) = (self.path.next, self.socket().recv_queue());
+        self.path.deliver(link, now, frame, &mut self.sockets);
+        let arrived = self.socket().recv_queue().saturating_sub(queued);
+        // An answer that has left at once has counted them.
+        if self.path.next == before
+            && let Some(next) = &mut self.path.next
+        {
+            next.receiving = next.receiving.wrapping_add(arrived as i32);
+        }
+    }
+
+    /// Whether a reset is to be believed. smoltcp would take one from anywhere in the window (RFC 5961, 3.2).
+    pub fn judge_reset(&mut self, link: &mut Link, now: Instant, sequence: i32) -> bool {
+        let (state, Some(next)) = (self.socket().state(), self.path.next) else { return false };
+        let has_ended = matches!(state, State::CloseWait | State::LastAck | State::Closing);
+        match sequence.wrapping_sub(next.receiving) {
+            _ if state == State::SynSent => return true,
+            0 => return true,
+            // The peer's FIN may not have been counted yet.
+            1 if has_ended => return true,
+            1..=0xffff => self.challenge(link, now),
+            _ => {}
+        }
+        false
+    }
+
+    /// Sends an ACK. A peer that really has lost the connection answers it with a reset that fits.
+    pub fn challenge(&mut self, link: &mut Link, now: Instant) {
+        let (Some(to), Some(Sequences { sending, receiving })) = (self.path.hop.mac, self.path.next) else { return };
+        if now < self.next_challenge {
+            return;
+        }
+        self.next_challenge = now + Duration::from_millis(CHALLENGE_PAUSE_MS);
+        let (mut tcp, Tuple { peer, local, peer_port, port }) =
+            (TcpPacket::new_unchecked([0; TCP_HEADER_LEN]), self.tuple);
+        tcp.set_src_port(port);
+        tcp.set_dst_port(peer_port);
+        tcp.set_seq_number(TcpSeqNumber(sending));
+        tcp.set_ack_number(TcpSeqNumber(receiving));
+        tcp.set_header_len(TCP_HEADER_LEN as u8);
+        tcp.set_ack(true);
+        tcp.set_window_len((self.socket().recv_capacity() - self.socket().recv_queue()) as u16);
+        let payload = &tcp.into_inner();
+        link.send(
+            to,
+            Packet { source: local, destination: peer, protocol: IpProtocol::Tcp, hop_limit: HOP_LIMIT, payload },
+        );
+    }
+
+    /// Whether that byte may have been sent and is not yet acknowledged, as a true report of a lost segment says (RFC 5927).
+    pub fn is_in_flight(&mut self, sequence: i32) -> bool {
+        let queued = self.socket().send_queue() as i32;
+        self.path.next.is_some_and(|next| (1..=queued + 1).contains(&next.sending.wrapping_sub(sequence)))
     }
 
     pub fn memory_bytes(&self) -> u64 {

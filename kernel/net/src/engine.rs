@@ -1,18 +1,19 @@
 //! One core's part of the stack: where its frames come from, and the order of a poll.
 //!
-//! 1. Locks are taken in this order: core 0's engine, one other engine, then an inbox, the backlogs or the transmitter.
+//! 1. Locks are taken in this order: core 0's engine, one other engine, then an inbox, the transmitter or one of
+//!    the shared ones.
 //! 2. An inbox is emptied only under its engine's lock, so its frames stay in order whoever empties it.
 //! 3. Whoever leaves work in another core's engine wakes that core.
 //! 4. From its own queue, a core other than core 0 takes only segments of its own connections. All else is a *stray*,
 //!    which core 0 treats as if it had received it.
 
-use crate::address::Addressing;
 use crate::card::Card;
+use crate::control::Control;
 use crate::dispatch::{Dispatcher, Sibling};
 use crate::frame::Kind;
 use crate::host::Host;
 use crate::inbox::Posted;
-use crate::limits::TRANSMIT_RETRY_US;
+use crate::limits::{NEVER, TRANSMIT_RETRY_US};
 use crate::link::Link;
 use crate::nic::{Nic, QueuePair, Transmitter};
 use crate::shared::Shared;
@@ -44,6 +45,7 @@ struct First {
     strays: Vec<inbox::Reader>,
     /// `None` on a machine with one core.
     dispatcher: Option<Dispatcher>,
+    control: Box<Control>,
 }
 
 /// Another core's queue.
@@ -55,19 +57,10 @@ struct OwnQueue {
 }
 
 /// An engine for each core, in the cores' order.
-pub fn start(nic: Nic, addressing: Addressing, shared: &Arc<Shared>, now: Instant) -> Box<[Arc<EngineLock>]> {
+pub fn start(nic: Nic, control: Control, shared: &Arc<Shared>, now: Instant) -> Box<[Arc<EngineLock>]> {
     let Nic { mac, offloads, queues, .. } = nic;
-    let assignment = match addressing {
-        Addressing::Static(assignment) => Some(assignment),
-        Addressing::Dhcp => None,
-    };
     let engine = |core, source, transmitter: Box<dyn Transmitter>| {
-        let link = Box::new(Link::new(mac, offloads, transmitter, runtime().random_u64(), now));
-        let mut host = Host::new(core, link, shared.clone(), now);
-        host.assign(assignment);
-        if core == 0 && addressing == Addressing::Dhcp {
-            host.start_dhcp();
-        }
+        let host = Host::new(core, Link::new(mac, offloads, transmitter), shared.clone(), now);
         Arc::new(Padded(SpinLock::new(Engine { source, host })))
     };
     assert!((1..=shared.cores).contains(&queues.len()), "{} pairs of queues for {} cores", queues.len(), shared.cores);
@@ -90,8 +83,9 @@ pub fn start(nic: Nic, addressing: Addressing, shared: &Arc<Shared>, now: Instan
         engines.push(engine.clone());
         siblings.push(Sibling { engine, inbox: writer });
     }
-    let dispatcher = (!siblings.is_empty()).then(|| Dispatcher::new(siblings, assignment));
-    let source = Source::First(First { card: Card::new(first.receiver, now), strays, dispatcher });
+    let dispatcher = (!siblings.is_empty()).then(|| Dispatcher::new(siblings, shared.edition()));
+    let source =
+        Source::First(First { card: Card::new(first.receiver, now), strays, dispatcher, control: Box::new(control) });
     engines.insert(0, engine(0, source, outbox()));
     engines.into()
 }
@@ -100,29 +94,33 @@ impl First {
     /// Takes a batch of frames, and gives whether there were any.
     #[inline]
     fn deliver(&mut self, host: &mut Host) -> bool {
-        let mut had_strays = false;
-        if let Some(dispatcher) = &mut self.dispatcher {
-            for strays in &mut self.strays {
-                had_strays |= strays.deliver(|kind, frame| {
-                    if dispatcher.route(host, kind, frame) {
-                        host.take(kind, frame);
-                    }
-                });
+        let mut take = |host: &mut Host, kind, frame: &[u8]| match (kind, &mut self.dispatcher) {
+            (Kind::Control, _) => self.control.take(host, frame),
+            (_, Some(dispatcher)) => {
+                if dispatcher.route(host, kind, frame) {
+                    host.take(kind, frame);
+                }
             }
+            (_, None) => {
+                if let Kind::Opening(tuple) = kind {
+                    host.shared.steering.acquire(tuple);
+                }
+                host.take(kind, frame);
+            }
+        };
+        let mut had_strays = false;
+        for strays in &mut self.strays {
+            had_strays |= strays.deliver(|kind, frame| take(host, kind, frame));
         }
         let received = self.card.receive(host, |host, kind, frame| {
-            if let Some(dispatcher) = &mut self.dispatcher {
-                if !dispatcher.route(host, kind, frame) {
-                    return ControlFlow::Continue(());
-                }
-            } else if let Kind::Opening { tuple } = kind {
-                host.shared.steering.acquire(tuple);
-            }
-            host.take(kind, frame);
+            take(host, kind, frame);
             ControlFlow::Continue(())
         });
+        if host.now >= self.control.next_poll {
+            self.control.poll(host);
+        }
         if let Some(dispatcher) = &mut self.dispatcher {
-            dispatcher.wake();
+            dispatcher.wake(host.shared.edition());
         }
         if received {
             self.card.refill();
@@ -141,7 +139,7 @@ impl OwnQueue {
         let mut is_awaited = false;
         let received = self.card.receive(host, |host, kind, frame| {
             match kind {
-                Kind::Segment { tuple, .. } if host.shared.steering.owner(tuple) == host.core => host.take(kind, frame),
+                Kind::Connection(tuple, _) if host.shared.steering.owner(tuple) == host.core => host.take(kind, frame),
                 Kind::Unwanted => {}
                 _ => {
                     is_awaited |= matches!(self.strays.post(kind, frame), Posted::First);
@@ -166,7 +164,7 @@ impl Engine {
         let host = &mut self.host;
         host.advance(now);
         // Replies go first, so that the device works on them while the next requests are taken.
-        let mut worked = host.send();
+        let sent = host.send();
         let received = match &mut self.source {
             Source::First(first) => first.deliver(host),
             // What came by way of core 0 is the older.
@@ -174,18 +172,10 @@ impl Engine {
                 inbox.deliver(|kind, frame| host.take(kind, frame)) | own.as_mut().is_some_and(|own| own.deliver(host))
             }
         };
-        if received {
-            host.send_what_waited();
-            worked = true;
-        }
         if host.now >= host.next_timer() {
             host.run_timers();
-            if let Source::First(First { dispatcher: Some(dispatcher), .. }) = &mut self.source {
-                dispatcher.share_address(host.assignment);
-                dispatcher.wake();
-            }
         }
-        worked | host.send()
+        sent | received | host.send()
     }
 
     /// Does this engine's work on core 0, when its inbox has no room for `frame`.
@@ -195,7 +185,6 @@ impl Engine {
         self.host.advance(now);
         inbox.deliver(|kind, frame| self.host.take(kind, frame));
         self.host.take(kind, frame);
-        self.host.send_what_waited();
         self.host.send();
     }
 
@@ -203,7 +192,8 @@ impl Engine {
     pub fn prepare_halt(&mut self) -> Option<Instant> {
         let due = match &mut self.source {
             Source::First(first) => {
-                (!first.card.arm() || first.strays.iter().any(inbox::Reader::has_frames)).then_some(Instant::ZERO)
+                let has_frames = !first.card.arm() || first.strays.iter().any(inbox::Reader::has_frames);
+                Some(if has_frames { Instant::ZERO } else { first.control.next_poll }).filter(|&at| at != NEVER)
             }
             Source::Other(inbox, _) if inbox.has_frames() => Some(Instant::ZERO),
             Source::Other(_, Some(own)) if own.is_held_up => {

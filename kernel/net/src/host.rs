@@ -4,153 +4,131 @@
 //! peer acknowledges part of what is queued, or when it has had none for a tick. So a request's ACK rides on its
 //! reply, and a busy connection's timers cost nothing, since each turn runs them.
 
-use crate::address::{self, Assignment};
+use crate::assignment::{Assignment, is_ipv4};
 use crate::backlog::Ticket;
-use crate::connection::Phase;
-use crate::frame::{self, Kind, Tuple};
+use crate::connection::{Phase, is_opening};
+use crate::frame::{self, Kind, News, Tuple};
 use crate::limits::{
     BACKLOG_MAX_CONNECTIONS, COARSE_TICK_MS, CROWD_MIN_CONNECTIONS, EPHEMERAL_PORTS, HALF_OPEN_MAX_CONNECTIONS,
-    SMALLEST_BUFFERS_BYTES, TICK_MS, TRANSMIT_RETRY_US,
+    MTU_DEFAULT_BYTES, NEVER, SMALLEST_BUFFERS_BYTES, TICK_MS, TRANSMIT_RETRY_US,
 };
-use crate::link::{Congested, Link};
+use crate::link::Link;
+use crate::path::{Congested, Path};
+use crate::routing::NarrowPaths;
 use crate::shared::Shared;
-use crate::table::{ConnectionTable, Id, NEVER};
-use alloc::boxed::Box;
+use crate::table::{ConnectionTable, Id};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::SocketAddr;
 use core::sync::atomic::Ordering;
 use pavo_api::net::NetError;
 use pavo_api::runtime;
-use smoltcp::iface::{SocketHandle, SocketSet};
-use smoltcp::socket::dhcpv4;
+use smoltcp::iface::SocketSet;
 use smoltcp::socket::tcp::State;
 use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::IpAddress;
 
 pub struct Host {
     pub core: usize,
-    /// Its neighbour cache is too large to be moved about on a fiber's stack.
-    pub link: Box<Link>,
+    pub link: Link,
     pub table: ConnectionTable,
     pub shared: Arc<Shared>,
-    pub assignment: Option<Assignment>,
-    /// Takes every frame that is no connection's, and holds the DHCP client.
-    others: SocketSet<'static>,
-    dhcp: Option<SocketHandle>,
-    next_dhcp: Instant,
+    /// The network as this core last saw it.
+    pub assignment: Arc<Assignment>,
+    pub edition: u64,
+    pub narrow_paths: NarrowPaths,
+    /// A connection may be waiting for a neighbour's hardware address.
+    pub awaits_neighbour: bool,
+    /// They take the segments that are no connection's, of IPv6 and of IPv4.
+    nowhere: [Path; 2],
     next_tick: Instant,
     /// The time of the last poll.
     pub now: Instant,
     congested: bool,
-    /// An ARP packet has come in this batch.
-    met_neighbour: bool,
 }
 
 impl Host {
-    pub fn new(core: usize, link: Box<Link>, shared: Arc<Shared>, now: Instant) -> Self {
+    pub fn new(core: usize, mut link: Link, shared: Arc<Shared>, now: Instant) -> Self {
         Self {
             core,
+            nowhere: [false, true].map(|is_ipv4| Path::new(&mut link, is_ipv4, MTU_DEFAULT_BYTES, now)),
             link,
             table: ConnectionTable::new(shared.clone(), runtime().random_u64()),
+            edition: shared.edition(),
+            assignment: shared.assignment(),
             shared,
-            assignment: None,
-            others: SocketSet::new(Vec::new()),
-            dhcp: None,
-            next_dhcp: NEVER,
+            narrow_paths: NarrowPaths::default(),
+            awaits_neighbour: false,
             next_tick: now,
             now,
             congested: false,
-            met_neighbour: false,
         }
-    }
-
-    pub fn start_dhcp(&mut self) {
-        (self.dhcp, self.next_dhcp) = (Some(self.others.add(address::dhcp_client())), self.now);
     }
 
     /// Time never goes back, though two cores may bring their readings of the clock out of order.
     #[inline]
     pub fn advance(&mut self, now: Instant) {
         self.now = self.now.max(now);
+        self.follow_network();
     }
 
     /// When there is next something to do, if no frame comes first.
     pub fn next_poll(&self) -> Option<Instant> {
-        if !self.table.sending.is_empty() && !self.congested {
+        if (!self.table.sending.is_empty() || self.link.has_queued()) && !self.congested
+            || self.edition != self.shared.edition()
+        {
             return Some(Instant::ZERO);
         }
         let retry = if self.congested { self.now + Duration::from_micros(TRANSMIT_RETRY_US) } else { NEVER };
         Some(self.next_timer().min(retry)).filter(|&at| at != NEVER)
     }
 
-    #[inline]
-    pub fn address(&self) -> Option<Ipv4Addr> {
-        self.assignment.map(|assignment| assignment.cidr.address())
-    }
-
-    pub fn assign(&mut self, assignment: Option<Assignment>) {
-        address::assign(&mut self.link.interface, assignment);
-        self.assignment = assignment;
-        // A socket whose address is gone closes at its next turn.
-        self.table.send_all_soon();
-    }
-
-    pub fn is_neighbour(&self, peer: Ipv4Addr) -> bool {
-        self.assignment.is_some_and(|assignment| assignment.cidr.contains_addr(&peer))
-    }
-
     /// A SYN brings a reference to its bucket, which passes to the new connection or is released.
     #[inline(never)]
     pub fn take(&mut self, kind: Kind, frame: &[u8]) {
         match kind {
-            Kind::Segment { tuple, payload_bytes } => match self.table.find(tuple) {
-                Some(id) => self.deliver(id, frame, payload_bytes),
-                None => self.refuse(frame),
+            Kind::Connection(tuple, news) => match (self.table.find(tuple), news) {
+                (Some(id), News::Segment { has_payload }) => self.deliver(id, frame, has_payload),
+                (Some(id), News::Reset { sequence }) => {
+                    if self.table.get(id).judge_reset(&mut self.link, self.now, sequence) {
+                        self.deliver(id, frame, false);
+                    }
+                }
+                (Some(id), News::TooBig { sequence, mtu }) => self.narrow(id, sequence, mtu.into()),
+                (None, News::Segment { .. }) => self.refuse(tuple, frame),
+                (None, _) => {}
             },
-            Kind::Opening { tuple } => {
+            Kind::Opening(tuple) => {
                 if !self.greet(tuple, frame) {
                     self.shared.steering.release(tuple);
                 }
             }
-            Kind::Neighbour => {
-                self.deliver_to_others(frame);
-                self.met_neighbour = true;
-            }
-            Kind::Other => self.deliver_to_others(frame),
-            Kind::Unwanted => {}
+            Kind::Control | Kind::Unwanted => {}
         }
     }
 
     /// With no socket to take it, a segment is answered by a reset.
-    fn refuse(&mut self, frame: &[u8]) {
-        self.link.deliver(self.now, frame, &mut self.others);
-    }
-
-    fn deliver_to_others(&mut self, frame: &[u8]) {
-        self.link.deliver(self.now, frame, &mut self.others);
-        if self.dhcp.is_some() {
-            self.next_dhcp = self.now;
-        }
-    }
-
-    /// Gives a turn to each connection that may have been waiting for a neighbour's hardware address.
-    #[inline]
-    pub fn send_what_waited(&mut self) {
-        if core::mem::take(&mut self.met_neighbour) && self.link.take_inquiry() {
-            self.table.send_all_soon();
-        }
+    #[inline(never)]
+    fn refuse(&mut self, tuple: Tuple, frame: &[u8]) {
+        let path = &mut self.nowhere[usize::from(is_ipv4(tuple.peer))];
+        path.deliver(&mut self.link, self.now, frame, &mut SocketSet::new(Vec::new()));
     }
 
     /// Takes a SYN, and gives whether it opened a connection.
     #[inline(never)]
     fn greet(&mut self, tuple: Tuple, frame: &[u8]) -> bool {
         if let Some(id) = self.table.find(tuple) {
-            self.deliver(id, frame, 0);
+            let connection = self.table.get(id);
+            if is_opening(connection.socket()) {
+                self.deliver(id, frame, false);
+            } else {
+                // The peer may have restarted (RFC 5961, 4.2).
+                connection.challenge(&mut self.link, self.now);
+            }
             return false;
         }
-        // smoltcp asks for one neighbour a second, too slowly for many hosts that reconnect after a restart.
-        if self.is_neighbour(tuple.peer) {
-            self.link.deliver(self.now, &frame::introduction(frame), &mut self.others);
+        if self.assignment.is_neighbour(tuple.peer) {
+            self.note_neighbour(|known, now| known.meet(tuple.peer, frame::sender(frame), now));
         }
         let waiting = self.shared.backlogs.lock().find(tuple.port).map(|backlog| backlog.connections.len());
         let is_crowd =
@@ -161,10 +139,10 @@ impl Host {
         }
         let opened = waiting.and_then(|_| self.open(tuple));
         match opened {
-            Some(id) => self.deliver(id, frame, 0),
+            Some(id) => self.deliver(id, frame, false),
             // The client sends its SYN again.
             None if waiting.is_some() && self.lacks_memory() => {}
-            None => self.refuse(frame),
+            None => self.refuse(tuple, frame),
         }
         opened.is_some()
     }
@@ -174,40 +152,42 @@ impl Host {
     }
 
     /// Starts a handshake, on a connection that the caller holds. `random` picks the port.
-    pub fn connect(&mut self, peer: Ipv4Addr, peer_port: u16, random: usize) -> Result<Ticket, NetError> {
-        if peer_port == 0 || !self.assignment.is_some_and(|assignment| assignment.reaches(peer)) {
-            return Err(NetError::Unreachable);
-        }
+    pub fn connect(&mut self, peer: IpAddress, peer_port: u16, random: usize) -> Result<Ticket, NetError> {
+        self.follow_network();
+        let has_route = peer_port != 0 && self.assignment.hops(peer).next().is_some();
+        let local = self.assignment.source_for(peer).filter(|_| has_route).ok_or(NetError::Unreachable)?;
         let ports = EPHEMERAL_PORTS.skip(random % EPHEMERAL_PORTS.len()).chain(EPHEMERAL_PORTS);
         let is_ours =
             |&tuple: &Tuple| self.table.find(tuple).is_none() && self.shared.steering.acquire_on(tuple, self.core);
-        let tuple = ports.map(|port| Tuple { peer, peer_port, port }).find(is_ours).ok_or(NetError::OutOfMemory)?;
+        let tuple =
+            ports.map(|port| Tuple { peer, local, peer_port, port }).find(is_ours).ok_or(NetError::OutOfMemory)?;
         let Some(id) = self.open(tuple) else {
             self.shared.steering.release(tuple);
             return Err(NetError::OutOfMemory);
         };
         self.table.establish(id);
-        let connection = self.table.get(id);
-        let port = connection.tuple.port;
-        let socket = connection.socket();
-        // A new connection listens.
-        socket.close();
-        socket.connect(self.link.interface.context(), (peer, peer_port), port).expect("both ends have addresses");
+        self.table.get(id).connect();
         self.table.send_soon(id);
         Ok(self.ticket(id))
     }
 
     fn ticket(&mut self, id: Id) -> Ticket {
-        let tuple = self.table.get(id).tuple;
-        let local = SocketAddrV4::new(self.address().unwrap_or(Ipv4Addr::UNSPECIFIED), tuple.port);
-        Ticket { core: self.core, id, local, peer: SocketAddrV4::new(tuple.peer, tuple.peer_port) }
+        let Tuple { peer, local, peer_port, port } = self.table.get(id).tuple;
+        Ticket {
+            core: self.core,
+            id,
+            local: SocketAddr::new(local.into(), port),
+            peer: SocketAddr::new(peer.into(), peer_port),
+        }
     }
 
     /// Under a flood of SYNs the oldest handshake gives way, so a client that answers promptly still gets in.
     fn open(&mut self, tuple: Tuple) -> Option<Id> {
         self.shed_handshakes(1);
+        let mtu = self.narrow_paths.mtu_to(tuple.peer, self.now).min(self.assignment.mtu_to(tuple.peer));
         loop {
-            if let Some(id) = self.table.open(tuple, self.now) {
+            let path = || Path::new(&mut self.link, is_ipv4(tuple.peer), mtu, self.now);
+            if let Some(id) = self.table.open(tuple, path, self.now) {
                 return Some(id);
             }
             let oldest = *self.table.half_open.front()?;
@@ -226,16 +206,16 @@ impl Host {
     }
 
     #[inline]
-    fn deliver(&mut self, id: Id, frame: &[u8], payload_bytes: usize) {
+    fn deliver(&mut self, id: Id, frame: &[u8], has_payload: bool) {
         let connection = self.table.get(id);
-        self.link.deliver(self.now, frame, &mut connection.sockets);
+        connection.deliver(&mut self.link, self.now, frame);
         connection.wake_if_ready();
         let phase = connection.phase;
         let socket = connection.socket();
         let (state, unsent) = (socket.state(), socket.send_queue() > 0);
         if phase == Phase::Held && state == State::Established {
             // A segment with data wakes a fiber, whose reply or next wait gives the socket its turn.
-            if unsent && payload_bytes == 0 {
+            if unsent && !has_payload {
                 self.table.send_soon(id);
             }
             return self.table.watch(id);
@@ -290,13 +270,17 @@ impl Host {
     }
 
     fn turn(&mut self, id: Id) -> Result<(), Congested> {
+        let hop = self.table.get(id).path.hop;
+        if self.now >= hop.good_until || hop.edition != self.edition {
+            self.renew_path(id);
+        }
         let connection = self.table.get(id);
         if let Phase::HalfOpen(deadline) | Phase::Closing(deadline) = connection.phase
             && self.now >= deadline
         {
             connection.socket().abort();
         }
-        self.link.transmit(self.now, &mut connection.sockets)?;
+        connection.path.transmit(&mut self.link, self.now, &mut connection.sockets)?;
         connection.unacknowledged_bytes = 0;
         if !connection.is_over() {
             connection.fresh = true;
@@ -313,7 +297,7 @@ impl Host {
     #[inline]
     pub fn next_timer(&self) -> Instant {
         let tick = if self.table.watched.is_empty() { NEVER } else { self.next_tick };
-        tick.min(self.table.next_alarm).min(self.next_dhcp)
+        tick.min(self.table.next_alarm)
     }
 
     #[inline(never)]
@@ -324,9 +308,6 @@ impl Host {
         }
         if self.now >= self.table.next_alarm {
             self.table.ring_alarms(self.now);
-        }
-        if let Some(handle) = self.dhcp.filter(|_| self.now >= self.next_dhcp) {
-            self.run_dhcp(handle);
         }
     }
 
@@ -340,7 +321,9 @@ impl Host {
                 continue;
             }
             connection.watched = false;
-            let timer = self.link.interface.poll_at(self.now, &connection.sockets).unwrap_or(NEVER);
+            let Path { interface, hop, .. } = &mut connection.path;
+            let timer = interface.poll_at(self.now, &connection.sockets).unwrap_or(NEVER);
+            let timer = if hop.mac.is_none() { timer.max(hop.good_until) } else { timer };
             let at = match connection.phase {
                 Phase::HalfOpen(deadline) | Phase::Closing(deadline) => timer.min(deadline),
                 Phase::Held => timer,
@@ -352,20 +335,5 @@ impl Host {
                 self.table.set_alarm(id, Instant::from_micros(coarse as i64));
             }
         }
-    }
-
-    fn run_dhcp(&mut self, handle: SocketHandle) {
-        // A congested client is still due, and is tried again after a tick.
-        let _ = self.link.transmit(self.now, &mut self.others);
-        match self.others.get_mut::<dhcpv4::Socket>(handle).poll() {
-            Some(dhcpv4::Event::Configured(lease)) => {
-                let assignment = Assignment::leased(&lease);
-                self.assign(assignment);
-            }
-            Some(dhcpv4::Event::Deconfigured) => self.assign(None),
-            None => {}
-        }
-        let due = self.link.interface.poll_at(self.now, &self.others).unwrap_or(NEVER);
-        self.next_dhcp = due.max(self.now + Duration::from_millis(TICK_MS));
     }
 }

@@ -8,9 +8,20 @@ pub struct Nic {
     pub name: &'static str,
     pub mac: [u8; 6],
     pub offloads: Offloads,
+    pub mtu: Mtu,
+    pub has_link: Box<dyn Fn() -> bool + Send>,
+    /// Must be called before a card that will not be used is dropped.
+    pub stop: Box<dyn Fn() + Send>,
     /// At least one, and no more than there are cores. Pair `n` wakes core `n`. Any frame may come to any pair, but a
     /// connection's are expected where it last sent one.
     pub queues: Vec<QueuePair>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mtu {
+    /// What a hypervisor says that its network takes.
+    pub advised: Option<usize>,
+    pub most: usize,
 }
 
 /// The two directions are apart because a frame is answered while it is still borrowed.
@@ -25,13 +36,13 @@ pub enum Offloads {
     #[default]
     None,
     Checksum,
-    /// Checksums, and frames of up to [`crate::limits::LARGE_FRAME_MAX_BYTES`].
+    /// Checksums, and over IPv4 frames of up to [`crate::limits::LARGE_FRAME_MAX_BYTES`].
     Segmentation,
 }
 
 pub struct Frame<'a> {
     pub bytes: &'a [u8],
-    /// The device vouches for the TCP checksum, which may then be unfinished.
+    /// The device vouches for the TCP or UDP checksum, which may then be unfinished.
     pub verified: bool,
 }
 
@@ -54,15 +65,14 @@ pub trait Receiver: Send {
 /// Work left to the device on a TCP segment, whose checksum field holds the sum of its pseudo-header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offload {
-    /// Where the payload starts in the frame.
+    /// Where the TCP header and the payload start in the frame.
+    pub tcp_start: u16,
     pub header_bytes: u16,
     /// The payload of each segment that the frame is to be cut into, or 0 to leave it whole.
     pub segment_bytes: u16,
 }
 
 impl Offload {
-    /// Where the TCP header starts: the stack sends no VLAN tag and no IP option.
-    pub const TCP_START: usize = 34;
     /// Where the checksum is in the TCP header.
     pub const CHECKSUM_OFFSET: usize = 16;
 }

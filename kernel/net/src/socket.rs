@@ -7,7 +7,7 @@ use crate::limits::UNACKNOWLEDGED_MAX_BYTES;
 use crate::stack::{Stack, smoltcp_time};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::net::{SocketAddr, SocketAddrV4};
+use core::net::SocketAddr;
 use pavo_api::net::{Interest, Listener, NetError, Stream};
 use pavo_api::sync::SpinGuard;
 use pavo_api::{Instant, cores, runtime};
@@ -60,9 +60,9 @@ impl TcpStream {
         Self { engine: stack.engines[ticket.core].clone(), ticket }
     }
 
-    pub fn connect(stack: &Stack, to: SocketAddrV4, deadline: Instant) -> Result<Self, NetError> {
+    pub fn connect(stack: &Stack, to: SocketAddr, deadline: Instant) -> Result<Self, NetError> {
         let random = runtime().random_u64() as usize;
-        let ticket = stack.engines[cores::current()].lock().host.connect(*to.ip(), to.port(), random)?;
+        let ticket = stack.engines[cores::current()].lock().host.connect(to.ip().into(), to.port(), random)?;
         let mut stream = Self::new(stack, ticket);
         loop {
             stream.wait(Interest::Write, Some(deadline));
@@ -146,11 +146,11 @@ impl Stream for TcpStream {
     }
 
     fn local_address(&self) -> SocketAddr {
-        self.ticket.local.into()
+        self.ticket.local
     }
 
     fn peer_address(&self) -> SocketAddr {
-        self.ticket.peer.into()
+        self.ticket.peer
     }
 
     fn core(&self) -> usize {

@@ -7,7 +7,8 @@
 
 use crate::connection::{Connection, Phase};
 use crate::frame::Tuple;
-use crate::limits::{HEAP_SHARE, TIERS};
+use crate::limits::{HEAP_SHARE, NEVER, TIERS};
+use crate::path::Path;
 use crate::shared::Shared;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
@@ -16,8 +17,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashTable;
 use pavo_api::runtime;
 use smoltcp::time::Instant;
-
-pub const NEVER: Instant = Instant::from_micros_const(i64::MAX);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Id(u32);
@@ -29,7 +28,7 @@ pub struct ConnectionTable {
     /// No alarm is earlier than this.
     pub next_alarm: Instant,
     free: Vec<Id>,
-    index: HashTable<(Tuple, Id)>,
+    index: HashTable<Id>,
     secret: u64,
     /// Oldest first.
     pub half_open: VecDeque<Id>,
@@ -42,6 +41,11 @@ fn unlist(list: &mut VecDeque<Id>, id: Id) {
     if let Some(position) = list.iter().position(|&listed| listed == id) {
         list.remove(position);
     }
+}
+
+#[inline]
+fn tuple_of(slots: &[Option<Connection>], id: Id) -> Tuple {
+    slots[id.0 as usize].as_ref().expect("an indexed connection exists").tuple
 }
 
 impl ConnectionTable {
@@ -62,7 +66,7 @@ impl ConnectionTable {
 
     #[inline]
     pub fn find(&self, tuple: Tuple) -> Option<Id> {
-        self.index.find(tuple.hash(self.secret), |entry| entry.0 == tuple).map(|entry| entry.1)
+        self.index.find(tuple.hash(self.secret), |&id| tuple_of(&self.slots, id) == tuple).copied()
     }
 
     #[inline]
@@ -90,7 +94,7 @@ impl ConnectionTable {
 
     /// Makes a half-open connection with the largest buffers that its tier, the budget and the heap allow. It takes
     /// over the caller's reference to the tuple's bucket.
-    pub fn open(&mut self, tuple: Tuple, now: Instant) -> Option<Id> {
+    pub fn open(&mut self, tuple: Tuple, mut path: impl FnMut() -> Path, now: Instant) -> Option<Id> {
         // A poll cannot wait for memory, so the heap would serve it from the kernel's reserve.
         let available_bytes = runtime().stats().heap_available_bytes;
         let held_bytes = self.shared.held_bytes.load(Relaxed);
@@ -98,15 +102,15 @@ impl ConnectionTable {
             held_bytes < self.shared.budget.machine_bytes() / tier.memory_share
                 && (tier.receive_bytes + tier.send_bytes) as u64 * HEAP_SHARE <= available_bytes
         });
-        let connection = tiers.find_map(|tier| Connection::new(tuple, tier, &self.shared.budget, now))?;
-        let secret = self.secret;
-        let rehash = |entry: &(Tuple, Id)| entry.0.hash(secret);
-        self.index.try_reserve(1, rehash).ok()?;
+        let connection = tiers.find_map(|tier| Connection::new(tuple, &mut path, tier, &self.shared.budget, now))?;
         if self.free.is_empty() {
             self.add_slot()?;
         }
+        let secret = self.secret;
+        let rehash = |&id: &Id| tuple_of(&self.slots, id).hash(secret);
+        self.index.try_reserve(1, rehash).ok()?;
         let id = self.free.pop()?;
-        self.index.insert_unique(tuple.hash(secret), (tuple, id), rehash);
+        self.index.insert_unique(tuple.hash(secret), id, rehash);
         self.shared.held_bytes.fetch_add(connection.memory_bytes(), Relaxed);
         self.shared.half_open.fetch_add(1, Relaxed);
         self.slots[id.0 as usize] = Some(connection);
@@ -123,7 +127,7 @@ impl ConnectionTable {
     /// Frees a connection's tuple for another, while its owner may still read from it.
     pub fn unindex(&mut self, id: Id) {
         let tuple = self.get(id).tuple;
-        if let Ok(entry) = self.index.find_entry(tuple.hash(self.secret), |entry| entry.1 == id) {
+        if let Ok(entry) = self.index.find_entry(tuple.hash(self.secret), |&indexed| indexed == id) {
             entry.remove();
         }
     }

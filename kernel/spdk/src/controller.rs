@@ -10,8 +10,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::task::Poll;
 use core::time::Duration;
 use pavo_api::{DeviceError, cores};
-use pavo_cache::limits::COMMANDS_MAX;
-use pavo_drivers::disk::DiskError;
+use pavo_cache::limits::TAGS_MAX;
+use pavo_drivers::disk::StartError;
 use pavo_drivers::nvme::controller::{Controller, Entry, Identify, IoQueue, Status};
 use pavo_drivers::nvme::limits::ADMIN_TIMEOUT;
 use pavo_drivers::pci::Function;
@@ -81,7 +81,7 @@ unsafe impl Send for Spdk {}
 
 impl Spdk {
     /// Call only if [`crate::missing_extension`] finds none.
-    pub fn start(function: Function) -> Result<(Self, Vec<Queue>), DiskError> {
+    pub fn start(function: Function) -> Result<(Self, Vec<Queue>), StartError> {
         pavo_x86::enable_wide_vectors();
         pavo_x86::run_constructors();
         function.enable();
@@ -96,11 +96,11 @@ impl Spdk {
             address.device(),
             address.function(),
             vectors.max(1),
-            COMMANDS_MAX as u32,
+            TAGS_MAX as u32,
             vectors > 0,
         );
         let add_queue = |_| {
-            let glue = pavo_controller_add_queue(started?, COMMANDS_MAX as u32)?;
+            let glue = pavo_controller_add_queue(started?, TAGS_MAX as u32)?;
             // SAFETY: the glue has just made the queue, and is not running.
             Some(Queue { glue, relay: view.relay(unsafe { glue.as_ref() }.id as usize)? })
         };
@@ -111,7 +111,7 @@ impl Spdk {
         if queues.is_empty() {
             let _ = controller.shut_down();
             function.stop_dma();
-            return Err(DiskError::Unsupported("was refused by SPDK; try nvme-driver=builtin"));
+            return Err(StartError::Unsupported("was refused by SPDK; try nvme-driver=builtin"));
         }
         Ok((controller, queues))
     }
@@ -125,12 +125,12 @@ impl Spdk {
 impl IoQueue for Queue {
     /// SPDK holds back what a shorter queue has no room for.
     fn capacity(&self) -> u16 {
-        COMMANDS_MAX as u16
+        TAGS_MAX as u16
     }
 
     #[inline]
     fn push(&mut self, entry: &Entry) {
-        assert!(usize::from(entry.id) < COMMANDS_MAX);
+        assert!(usize::from(entry.id) < TAGS_MAX);
         // SAFETY: the queue has a tag for that id.
         unsafe { pavo_queue_submit(self.glue, entry) };
     }

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::fence;
 use pavo_api::cores;
 use pavo_api::sync::SpinLock;
-use pavo_drivers::disk::DiskError;
+use pavo_drivers::disk::StartError;
 use pavo_drivers::dma::Dma;
 use pavo_drivers::mmio::Registers;
 use pavo_drivers::nvme::doorbells::{self, DOORBELLS, Doorbells};
@@ -38,13 +38,13 @@ pub struct View {
 
 impl View {
     /// Has room for an I/O queue for each core, and starts relaying the admin queue.
-    pub fn open(function: Function) -> Result<&'static Self, DiskError> {
+    pub fn open(function: Function) -> Result<&'static Self, StartError> {
         let (registers, (first, _)) = (function.map_bar(0)?, function.bar_range(0)?);
         let written = Box::leak(Box::new(Dma::new(2 * (cores::count() + 1) * doorbells::stride(registers))?));
         // SAFETY: the page is the function's, which SPDK drives.
         let start = unsafe { pavo_x86::memory::splice(first, written) }?;
         let view = Box::leak(Box::new(Self { function, start, registers, written }));
-        let admin = view.relay(0).ok_or(DiskError::Unsupported("lacks doorbells"))?;
+        let admin = view.relay(0).ok_or(StartError::Unsupported("lacks doorbells"))?;
         ADMIN_QUEUES.lock().push((function, admin));
         Ok(view)
     }

@@ -1,11 +1,11 @@
-//! Time: the TSC, calibrated at boot, and the date, which follows the real-time clock.
+//! Time: the TSC, calibrated at boot, and the date, which follows another clock. Only the date ever goes back.
 
-use crate::{apic, calendar, firmware};
+use crate::{apic, calendar, firmware, kvmclock};
 use core::arch::x86_64::_rdtsc;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use pavo_api::Instant;
+use pavo_api::{Instant, log};
 use pavo_api::sync::SpinLock;
 use x86_64::instructions::port::Port;
 
@@ -13,10 +13,10 @@ const CALIBRATION_MS: u64 = 10;
 const PM_TIMER_HZ: u64 = 3_579_545;
 const PIT_HZ: u64 = 1_193_182;
 
-/// How far the date may run ahead of the real-time clock, which shows only whole seconds.
-const LEAD_MAX_MICROS: u64 = 2_000_000;
-/// The most by which one comparison with the real-time clock sets the date back.
-const SETBACK_MAX_MICROS: u64 = 5_000;
+/// The real-time clock shows only whole seconds.
+const REAL_TIME_STEP: Duration = Duration::from_secs(1);
+/// A correction of more than this is logged.
+const NOTABLE_MICROS: u64 = 2_000_000;
 
 static TSC_AT_BOOT: AtomicU64 = AtomicU64::new(0);
 /// Both rates have 32 bits after the point.
@@ -42,7 +42,7 @@ pub fn now() -> Instant {
 
 #[inline]
 pub fn unix_micros() -> u64 {
-    UNIX_MICROS_AT_BOOT.load(Relaxed) + now().0 / 1000
+    UNIX_MICROS_AT_BOOT.load(Relaxed).wrapping_add(now().0 / 1000)
 }
 
 /// Ends a halt after `span`, and not before.
@@ -96,10 +96,11 @@ pub(crate) fn start() {
     TSC_AT_BOOT.store(cycles(), Relaxed);
     apic::set_timer(u32::MAX);
     let (first, start) = pinpoint(apic::timer_ticks_left);
-    NANOS_PER_CYCLE.store((1_000_000_000 << 32) / tsc_hz(), Relaxed);
+    let measured = (1_000_000_000 << 32) / tsc_hz();
+    NANOS_PER_CYCLE.store(kvmclock::start().map_or(measured, |reading| reading.nanos_per_cycle()), Relaxed);
     let (last, end) = pinpoint(apic::timer_ticks_left);
     TIMER_TICKS_PER_NANO.store((u64::from(first - last) << 32) / scale(end - start, &NANOS_PER_CYCLE), Relaxed);
-    follow_real_time_clock();
+    follow_machine();
 }
 
 /// The real-time clock's date, taken as UTC in this century.
@@ -122,19 +123,20 @@ fn real_time_micros() -> Option<u64> {
     Some(calendar::unix_seconds(2000 + year, month, day, hour, minute, second)? * 1_000_000)
 }
 
-/// Keeps the TSC's error from adding up. Call it every few seconds.
-pub fn follow_real_time_clock() {
-    let Some(real) = real_time_micros() else { return };
+/// Moves the date as little as it takes to lie between `earliest` and `doubt` later.
+pub fn follow(earliest: u64, doubt: Duration) {
     let ours = unix_micros();
-    UNIX_MICROS_AT_BOOT.fetch_add(real.saturating_sub(ours), Relaxed);
-    UNIX_MICROS_AT_BOOT.fetch_sub(ours.saturating_sub(real + LEAD_MAX_MICROS).min(SETBACK_MAX_MICROS), Relaxed);
+    let right = ours.clamp(earliest, earliest.saturating_add(doubt.as_micros() as u64));
+    let was_set = UNIX_MICROS_AT_BOOT.fetch_add(right.wrapping_sub(ours), Relaxed) != 0;
+    if was_set && right.abs_diff(ours) > NOTABLE_MICROS {
+        log!("the date was set {} by {} s", if right < ours { "back" } else { "forward" }, right.abs_diff(ours) / 1_000_000);
+    }
 }
 
-/// Supplies the fraction of a second that the real-time clock lacks, from the time at which a hypervisor started this
-/// machine and its TSC. A time that the real-time clock contradicts is ignored.
-pub fn set_power_on_time(micros: u64) {
-    let at_boot = micros.saturating_add(scale(TSC_AT_BOOT.load(Relaxed), &NANOS_PER_CYCLE) / 1000);
-    if at_boot.wrapping_sub(UNIX_MICROS_AT_BOOT.load(Relaxed)) < LEAD_MAX_MICROS {
-        UNIX_MICROS_AT_BOOT.store(at_boot, Relaxed);
+/// Follows KVM's clock, or else the real-time clock. Call it every few seconds, so that the TSC's error does not add up.
+pub fn follow_machine() {
+    match kvmclock::unix_micros() {
+        Some(micros) => follow(micros, Duration::ZERO),
+        None => real_time_micros().into_iter().for_each(|micros| follow(micros, REAL_TIME_STEP)),
     }
 }

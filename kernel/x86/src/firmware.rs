@@ -1,4 +1,4 @@
-//! What ACPI's tables say: the cores, PCIe's configuration ranges, the power button, the way to switch off, and NVDIMMs.
+//! What ACPI's tables say: the cores, PCIe's configuration ranges, the power button, the ways to switch off and reset, and NVDIMMs.
 //!
 //! No AML is run. The one value needed from it, the sleep type for "off", is a constant that is found by its name.
 
@@ -35,6 +35,8 @@ pub struct Firmware {
     pub pci_segments: Vec<PciSegment>,
     pub nvdimms: Vec<nvdimm::Region>,
     pub pm_timer_port: Option<u16>,
+    /// The port and the value that reset the machine.
+    pub(crate) reset: Option<(u16, u8)>,
     /// Blocks A and B.
     status_ports: [Option<u16>; 2],
     control_ports: [Option<u16>; 2],
@@ -145,6 +147,8 @@ impl Firmware {
         self.pm_timer_port = port(fadt.pm_timer_block().ok().flatten());
         self.status_ports = [fadt.pm1a_event_block().ok(), fadt.pm1b_event_block().ok().flatten()].map(port);
         self.control_ports = [fadt.pm1a_control_block().ok(), fadt.pm1b_control_block().ok().flatten()].map(port);
+        let can_reset = fadt.header().revision >= 2 && { fadt.flags }.supports_system_reset_via_fadt();
+        self.reset = port(fadt.reset_register().ok().filter(|_| can_reset)).map(|port| (port, fadt.reset_value));
         self.take_over(&fadt);
     }
 

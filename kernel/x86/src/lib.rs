@@ -11,12 +11,14 @@
 //! - `libc/`: what C libraries need.
 //! - `exception.rs`: exceptions and interrupts.
 //! - `power.rs`: the ways in which the machine ends.
+//! - `last_words.rs`: what a panic leaves for the next boot.
 //! - `profile.rs`: a sampling profiler.
 //! - `entropy.rs`: random bytes.
 //! - `log.rs`: the log.
 //! - `screen.rs`: a status line, and the log's newest lines.
 //! - `fiber/`, `memory/`, `cpu.rs`, `smp.rs`, `apic.rs`, `clock.rs`, `firmware.rs`: fibers have stacks, the heap makes
 //!   fibers wait, an unmapping signals the other cores, and the APIC and ACPI's tables are mapped.
+//! - `kvmclock.rs`: KVM's clock.
 //! - `boot_info.rs`: what the loader hands over.
 //! - `frame_map.rs`: which frames are free.
 //! - `timers.rs`: when to look at each fiber again.
@@ -35,6 +37,7 @@ mod boot;
 pub mod boot_info;
 pub mod calendar;
 pub mod frame_map;
+pub mod kvmclock;
 pub mod limits;
 pub mod ring;
 pub mod timers;
@@ -57,6 +60,7 @@ kernel_only! {
     mod exception;
     mod fiber;
     pub mod firmware;
+    mod last_words;
     pub mod log;
     mod machine;
     pub mod memory;

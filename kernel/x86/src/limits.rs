@@ -98,3 +98,8 @@ pub const LOG_LINE_MAX_BYTES: usize = 1024;
 
 /// The newest part of the log that stays in memory.
 pub const LOG_RING_BYTES: usize = 64 << 10;
+
+/// The pause between a panic and the restart. It doubles while each panic comes this early in its run.
+pub const PANIC_PAUSE_MIN_SECONDS: u64 = 10;
+pub const PANIC_PAUSE_MAX_SECONDS: u64 = 600;
+pub const PANIC_EARLY_SECONDS: u64 = 300;

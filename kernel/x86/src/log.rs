@@ -39,6 +39,12 @@ pub fn line(text: fmt::Arguments<'_>) {
     screen::add_line(line.as_str());
 }
 
+/// A line for the program at the other end of the serial port, which is no part of the log.
+pub fn tell_host(line: &str) {
+    let _ring = RING.lock();
+    to_serial(line);
+}
+
 /// The newest lines, oldest first, each with its time.
 pub fn recent() -> Vec<(Instant, String)> {
     let mut bytes = Vec::with_capacity(LOG_RING_BYTES);

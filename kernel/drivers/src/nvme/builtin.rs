@@ -1,10 +1,10 @@
 //! The built-in driver: a polled I/O queue for each core, and one doorbell write for a batch. Sections are those of NVMe 1.4.
 
-use super::controller::{Controller, Entry, Identify, IoQueue, Status, spin_until};
+use super::controller::{Controller, Entry, Identify, IoQueue, Status};
 use super::doorbells::{Doorbells, is_qemus};
-use super::limits::{ADMIN_TIMEOUT, RETRIES_MAX, SHUTDOWN_TIMEOUT};
+use super::limits::{ADMIN_TIMEOUT, SHUTDOWN_TIMEOUT};
 use super::queue::Queue;
-use crate::disk::DiskError;
+use crate::disk::{RETRIES_MAX, StartError, spin_until};
 use crate::dma::Dma;
 use crate::mmio::Registers;
 use crate::pci::Function;
@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use core::task::{Poll, ready};
 use core::time::Duration;
 use pavo_api::{DeviceError, cores};
-use pavo_cache::limits::COMMANDS_MAX;
+use pavo_cache::limits::TAGS_MAX;
 
 // Registers (3.1).
 const CAP: usize = 0x00;
@@ -39,7 +39,8 @@ const IDENTIFY: u8 = 0x06;
 const SET_FEATURES: u8 = 0x09;
 const NUMBER_OF_QUEUES: u32 = 0x07;
 
-const ADMIN_ENTRIES: u16 = 32;
+/// CAP.MQES is only for I/O queues, but some controllers hold the admin queue to it too.
+const ADMIN_ENTRIES_MAX: u16 = 32;
 const IO_ENTRIES_MAX: u16 = 1024;
 
 pub struct Builtin {
@@ -68,13 +69,13 @@ fn admin(opcode: u8, data: u64, dword10: u32, dword11: u32) -> Entry {
 
 impl Builtin {
     /// Resets the controller and gives it its I/O queues (7.6.1).
-    pub fn start(function: Function) -> Result<(Self, Vec<Queue>), DiskError> {
+    pub fn start(function: Function) -> Result<(Self, Vec<Queue>), StartError> {
         let registers = function.map_bar(0)?;
         function.enable();
         let capabilities = u64::from(registers.read::<u32>(CAP)) | u64::from(registers.read::<u32>(CAP + 4)) << 32;
-        let doorbells = |id| Doorbells::new(&function, registers, id).ok_or(DiskError::Unsupported("lacks doorbells"));
+        let doorbells = |id| Doorbells::new(&function, registers, id).ok_or(StartError::Unsupported("lacks doorbells"));
         if capabilities >> 48 & 15 != 0 || capabilities >> 37 & 1 == 0 {
-            return Err(DiskError::Unsupported("lacks 4 KiB pages or the NVM command set"));
+            return Err(StartError::Unsupported("lacks 4 KiB pages or the NVM command set"));
         }
         let entries = (capabilities as u16).clamp(1, IO_ENTRIES_MAX - 1) + 1;
         let can_serve =
@@ -85,7 +86,7 @@ impl Builtin {
             io_queues: vectors.max(1),
             ready_timeout: Duration::from_millis(500 * (1 + (capabilities >> 24 & 0xff))),
             registers,
-            admin: Queue::new(doorbells(0)?, ADMIN_ENTRIES)?,
+            admin: Queue::new(doorbells(0)?, entries.min(ADMIN_ENTRIES_MAX))?,
             admin_id: 0,
             is_admin_busy: false,
             admin_retries: 0,
@@ -105,7 +106,7 @@ impl Builtin {
             let mut queue = Queue::new(doorbells(index as usize + 1)?, entries)?;
             // A doorbell is a cheap posted write to hardware, and an exit from the guest to QEMU.
             if is_qemus(&function) {
-                queue.slack = (entries - 1).saturating_sub(COMMANDS_MAX as u16);
+                queue.slack = (entries - 1).saturating_sub(TAGS_MAX as u16);
             }
             controller.create_io_queue(index, &queue).into_iter().try_for_each(|entry| controller.run(entry))?;
             queues.push(queue);
@@ -220,7 +221,7 @@ impl Controller for Builtin {
     fn restart(&mut self) {
         self.admin.clear();
         (self.is_admin_busy, self.admin_retries, self.restart_steps) = (false, 0, 0);
-        self.registers.write(AQA, u32::from(ADMIN_ENTRIES - 1) * 0x1_0001);
+        self.registers.write(AQA, u32::from(self.admin.entries - 1) * 0x1_0001);
         for (register, queue) in [(ASQ, &self.admin.submissions), (ACQ, &self.admin.completions)] {
             self.registers.write(register, queue.physical(0).0 as u32);
             self.registers.write(register + 4, (queue.physical(0).0 >> 32) as u32);

@@ -4,7 +4,7 @@ use crate::pci::Function;
 use crate::platform::PAGE_BYTES;
 use core::task::Poll;
 use core::time::Duration;
-use pavo_api::{DeviceError, runtime};
+use pavo_api::DeviceError;
 
 /// A submission queue entry (NVMe 1.4, 4.2).
 #[derive(Clone, Copy, Default)]
@@ -49,20 +49,6 @@ impl Status {
     #[inline]
     pub fn is_transient(self) -> bool {
         self.0 & Self::CODE != 0 && self.0 & Self::DO_NOT_RETRY == 0
-    }
-}
-
-/// Holds the core, so it is only for the boot and the shutdown.
-pub(super) fn spin_until<T>(timeout: Duration, mut poll: impl FnMut() -> Poll<T>) -> Result<T, DeviceError> {
-    let deadline = runtime().now() + timeout;
-    loop {
-        let late = runtime().now() > deadline;
-        if let Poll::Ready(value) = poll() {
-            return Ok(value);
-        } else if late {
-            return Err(DeviceError::Timeout);
-        }
-        core::hint::spin_loop();
     }
 }
 

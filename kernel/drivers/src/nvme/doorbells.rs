@@ -4,7 +4,7 @@
 //! Doorbell Write Value). QEMU's does not, so only its doorbells are repeated. With any other, a lost doorbell is made
 //! good by the next one, or else by the reset that follows a timeout.
 
-use super::limits::TICK;
+use crate::disk::TICK;
 use crate::doorbell::Doorbell;
 use crate::loss::Channel;
 use crate::mmio::Registers;

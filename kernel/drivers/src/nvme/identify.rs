@@ -1,7 +1,8 @@
 //! Identify commands, one at a time. Polling one needs no I/O queue, and never waits.
 
-use super::controller::{Controller, Identify, spin_until};
-use super::limits::{ADMIN_TIMEOUT, RETRIES_MAX};
+use super::controller::{Controller, Identify};
+use super::limits::ADMIN_TIMEOUT;
+use crate::disk::{RETRIES_MAX, spin_until};
 use crate::platform::PAGE_BYTES;
 use core::task::{Poll, ready};
 use pavo_api::DeviceError;

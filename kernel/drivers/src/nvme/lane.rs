@@ -2,15 +2,14 @@
 //! completes, so that it can be submitted again after a reset or a transient error.
 
 use super::controller::{Entry, IoQueue};
-use super::limits::{RETRIES_MAX, TICK};
-use crate::disk::frame_address;
+use crate::disk::{RETRIES_MAX, TICK, frame_address};
 use crate::dma::Dma;
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use pavo_api::runtime::OutOfMemory;
 use pavo_api::{DeviceError, Instant, PageNo, log};
-use pavo_cache::limits::{COMMANDS_MAX, TRANSFER_MAX_PAGES};
+use pavo_cache::limits::{TAGS_MAX, TRANSFER_MAX_PAGES};
 use pavo_cache::{Command, Completion, Frame, QueueFull, Tag};
 
 // NVM commands (NVMe 1.4, 6).
@@ -87,9 +86,9 @@ impl<Q: IoQueue> Lane<Q> {
             next_tick: Instant(0),
             has_paused: false,
             transient_errors: 0,
-            pending: vec![Pending::default(); COMMANDS_MAX].into(),
-            failed: Vec::with_capacity(COMMANDS_MAX),
-            lists: Dma::new(COMMANDS_MAX * LIST_BYTES)?,
+            pending: vec![Pending::default(); TAGS_MAX].into(),
+            failed: Vec::with_capacity(TAGS_MAX),
+            lists: Dma::new(TAGS_MAX * LIST_BYTES)?,
         })
     }
 

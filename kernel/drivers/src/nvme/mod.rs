@@ -11,8 +11,7 @@ pub mod limits;
 mod queue;
 mod reset;
 
-use crate::disk::{Disk, DiskError, namespace_name};
-use crate::pci::Function;
+use crate::disk::{DEALLOCATE_MAX_PAGES, Disk, StartError, block_shift, namespace_name};
 use crate::platform::PAGE_BYTES;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -25,23 +24,13 @@ use core::task::{Poll, ready};
 use core::time::Duration;
 use identify::Identifier;
 use lane::{Lane, Namespace, State};
-use limits::{DEALLOCATE_MAX_PAGES, NAMESPACES_MAX, TIMEOUT_STEPS};
+use limits::{NAMESPACES_MAX, TIMEOUT_STEPS};
 use pavo_api::cores::Padded;
 use pavo_api::sync::{SpinGuard, SpinLock};
 use pavo_api::{log, runtime};
 use pavo_cache::limits::TRANSFER_MAX_PAGES;
 use pavo_cache::{Command, Completion, Device, DeviceInfo, QueueFull, Tag};
 use reset::Hardware;
-
-pub fn is_controller(function: &Function) -> bool {
-    (function.class, function.subclass, function.interface) == (1, 8, 2)
-}
-
-/// The log2 of the blocks in a page, if Pavo can use blocks of this format.
-fn block_shift(data: u64, metadata: u16) -> Result<u32, DiskError> {
-    let usable = matches!(data, 512 | 1024 | 2048 | 4096) && metadata == 0;
-    usable.then(|| (PAGE_BYTES as u64 / data).ilog2()).ok_or(DiskError::BlockFormat { data, metadata })
-}
 
 /// A controller, as the user of one of its queues sees it.
 pub struct Nvme<C: Controller> {
@@ -61,7 +50,7 @@ fn field<const BYTES: usize>(page: &[u8], at: usize) -> [u8; BYTES] {
 }
 
 /// A namespace's block shift and its size in pages.
-fn geometry(identity: &[u8; PAGE_BYTES]) -> Result<(u32, u64), DiskError> {
+fn geometry(identity: &[u8; PAGE_BYTES]) -> Result<(u32, u64), StartError> {
     let index = usize::from(identity[26] & 15 | identity[26] >> 1 & 0x30);
     let [metadata_low, metadata_high, data_log2, _] = field(identity, 128 + 4 * index);
     let shift = block_shift(1 << data_log2.min(63), u16::from_le_bytes([metadata_low, metadata_high]))?;
@@ -70,7 +59,7 @@ fn geometry(identity: &[u8; PAGE_BYTES]) -> Result<(u32, u64), DiskError> {
 
 impl<C: Controller> Nvme<C> {
     /// Takes a started controller and its queues, and uses the first.
-    pub fn new((controller, queues): (C, Vec<C::Queue>), timeout: Duration) -> Result<Self, DiskError> {
+    pub fn new((controller, queues): (C, Vec<C::Queue>), timeout: Duration) -> Result<Self, StartError> {
         let lane = |queue| Lane::new(queue).map(|lane| Padded(SpinLock::new(lane)));
         let lanes = queues.into_iter().map(lane).collect::<Result<_, _>>()?;
         let mut admin = Identifier::new(controller);
@@ -172,7 +161,7 @@ impl<C: Controller> Device for Nvme<C> {
 }
 
 impl<C: Controller> Disk for Nvme<C> {
-    fn namespaces(&mut self) -> Result<Vec<u32>, DiskError> {
+    fn namespaces(&mut self) -> Result<Vec<u32>, StartError> {
         let mut admin = self.hardware.admin.lock();
         if let Ok(list) = admin.wait_for(Identify::ActiveNamespaces, 0) {
             return Ok(list.as_chunks().0.iter().map(|id| u32::from_le_bytes(*id)).take_while(|&id| id != 0).collect());
@@ -183,7 +172,7 @@ impl<C: Controller> Disk for Nvme<C> {
         Ok(ids.filter(|&id| admin.wait_for(Identify::Namespace, id).is_ok_and(has_blocks)).collect())
     }
 
-    fn select(&mut self, namespace: u32) -> Result<(), DiskError> {
+    fn select(&mut self, namespace: u32) -> Result<(), StartError> {
         self.namespace.id = namespace;
         let mut admin = self.hardware.admin.lock();
         (self.namespace.block_shift, self.pages) = geometry(admin.wait_for(Identify::Namespace, namespace)?)?;

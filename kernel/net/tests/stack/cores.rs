@@ -42,7 +42,7 @@ pub fn one_on_each(listener: &mut dyn Listener) -> Vec<Pair> {
 
 fn a_few_connections_land_on_different_cores_whatever_their_ports() {
     for seed in 0..60 {
-        let mut listener = start_with(seed, fixed_address(), Offloads::None, MEMORY_BYTES).listen(PORT).unwrap();
+        let mut listener = start_with(seed, FIXED_ADDRESS, Offloads::None, MEMORY_BYTES).listen(PORT).unwrap();
         for index in 0..cores::count() as u16 {
             Client::connect_from([40_000 + index, 40_000 + 2 * index, fastrand::u16(1024..)][seed as usize % 3], PORT);
         }

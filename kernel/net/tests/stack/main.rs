@@ -23,6 +23,7 @@ macro_rules! test_on_any_machine {
 
 mod addressing;
 mod cores;
+mod forgery;
 mod hostile;
 mod packets;
 mod queues;

@@ -59,7 +59,7 @@ fn bytes_survive_loss_damage_repeats_and_reordering() {
     for seed in 0..24 {
         let offloads = [Offloads::None, Offloads::Checksum, Offloads::Segmentation][seed as usize % 3];
         // The smaller machine gives the smallest buffers to all but its first connection.
-        let stack = start_with(seed, fixed_address(), offloads, [MEMORY_BYTES, 1 << 20][seed as usize % 2]);
+        let stack = start_with(seed, FIXED_ADDRESS, offloads, [MEMORY_BYTES, 1 << 20][seed as usize % 2]);
         let mut listener = stack.listen(PORT).unwrap();
         let _first = (Client::connect(PORT), listener.accept().unwrap());
         wire(|wire| wire.faults_per_mille = 10);
@@ -70,7 +70,7 @@ fn bytes_survive_loss_damage_repeats_and_reordering() {
 
 fn a_bulk_transfer_never_waits_for_a_timer() {
     for offloads in [Offloads::None, Offloads::Segmentation] {
-        let mut listener = start_with(1, fixed_address(), offloads, MEMORY_BYTES).listen(PORT).unwrap();
+        let mut listener = start_with(1, FIXED_ADDRESS, offloads, MEMORY_BYTES).listen(PORT).unwrap();
         let client = Client::connect(PORT);
         echo(client, &mut *listener.accept().unwrap(), 16 << 20);
         assert!(now_ms() < 200, "{} ms on the simulated clock", now_ms());
@@ -128,7 +128,7 @@ fn a_burst_of_connections_is_answered_without_a_retry_and_fits_in_memory() {
     streams.iter_mut().for_each(|stream| assert_eq!(stream.write(b"hi"), Ok(2)));
     run_for_ms(20);
     assert!(clients.iter().all(|client| client.receive() == b"hi"));
-    assert!(now_ms() < 500 && stack.held_bytes() < MEMORY_BYTES / 5);
+    assert!(now_ms() < STARTED_MS + 500 && stack.held_bytes() < MEMORY_BYTES / 5);
     clients.iter().for_each(|client| client.with(|socket| socket.close()));
     streams.iter_mut().for_each(|stream| assert_eq!(read_some(&mut **stream), Ok(vec![])));
     drop(streams);
@@ -143,7 +143,7 @@ fn a_burst_of_connections_is_answered_without_a_retry_and_fits_in_memory() {
 }
 
 fn past_its_share_of_memory_the_stack_refuses_and_then_recovers() {
-    let stack = start_with(1, fixed_address(), Offloads::None, 2 << 20);
+    let stack = start_with(1, FIXED_ADDRESS, Offloads::None, 2 << 20);
     let mut listener = stack.listen(PORT).unwrap();
     let mut held = Vec::new();
     loop {
@@ -237,7 +237,7 @@ fn a_connection_outward_works_or_says_why_not() {
     let peer = Client::listen(7000);
     let mut stream = connect("10.0.0.1:7000").unwrap();
     step();
-    assert!(peer.state() == State::Established && now_ms() < 5);
+    assert!(peer.state() == State::Established && now_ms() < STARTED_MS + 5);
     wire(|wire| wire.faults_per_mille = 10);
     echo(peer, &mut *stream, 1 << 20);
     wire(|wire| wire.faults_per_mille = 0);

@@ -4,8 +4,8 @@ use pavo_api::memory::Budget;
 use pavo_api::net::Network;
 use pavo_api::runtime::{FiberBody, MachineStats, OutOfMemory};
 use pavo_api::{FiberId, Instant, Runtime, cores};
-use pavo_net::nic::{Frame, Offload, Offloads, QueuePair, Receiver, Transmitter};
-use pavo_net::{Addressing, Nic, Stack};
+use pavo_net::nic::{Frame, Mtu, Offload, Offloads, QueuePair, Receiver, Transmitter};
+use pavo_net::{Nic, Settings, Stack};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
 use smoltcp::phy::{self, DeviceCapabilities};
 use smoltcp::socket::tcp;
@@ -21,6 +21,9 @@ pub const SERVER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const PORT: u16 = 6379;
 pub const MEMORY_BYTES: u64 = 128 << 20;
+/// The time after [`start`], when the announcements are over.
+pub const STARTED_MS: u64 = pavo_net::limits::ANNOUNCE_AGAIN_MS + 10;
+const TCP_START: usize = 34;
 const TRANSMIT_QUEUE_FRAMES: usize = 64;
 
 thread_local! {
@@ -94,6 +97,8 @@ pub struct Wire {
     pub faults_per_mille: u32,
     /// The client is off the wire, and frames for it stay in `to_client`.
     pub unplugged: bool,
+    /// The card vouches for every checksum, as vhost does for those that it has left unfinished.
+    pub vouches: bool,
     pub card_is_full: bool,
     pub transmit_queue_is_long: bool,
     /// The queue on which the card last sent to each of the client's ports.
@@ -112,7 +117,7 @@ impl Wire {
             return (queue == 0 && !self.to_server.is_empty()).then_some(0);
         }
         let queue_of = |port| self.flows.get(&port).copied().unwrap_or(usize::from(port / 2 + 1) % self.queues);
-        self.to_server.iter().position(|frame| queue_of(port_at(frame, Offload::TCP_START)) == queue)
+        self.to_server.iter().position(|frame| queue_of(port_at(frame, TCP_START)) == queue)
     }
 }
 
@@ -139,7 +144,7 @@ impl Receiver for Half {
     fn receive(&mut self) -> Option<Frame<'_>> {
         let wire = &mut *self.wire.lock().unwrap();
         self.frame = wire.to_server.remove(wire.next_for(self.queue)?)?;
-        Some(Frame { bytes: &self.frame, verified: false })
+        Some(Frame { bytes: &self.frame, verified: wire.vouches })
     }
     fn refill(&mut self) {}
     fn remind(&mut self) {}
@@ -152,8 +157,9 @@ impl Receiver for Half {
 /// Does what a device does for an [`Offload`].
 fn finish(mut frame: Vec<u8>, offload: Offload) -> Vec<Vec<u8>> {
     if offload.segment_bytes == 0 {
-        let sum = !checksum::data(&frame[Offload::TCP_START..]);
-        frame[Offload::TCP_START + Offload::CHECKSUM_OFFSET..][..2].copy_from_slice(&sum.to_be_bytes());
+        let tcp = &mut frame[offload.tcp_start.into()..];
+        let sum = !checksum::data(tcp);
+        tcp[Offload::CHECKSUM_OFFSET..][..2].copy_from_slice(&sum.to_be_bytes());
         return vec![frame];
     }
     let (header, payload) = frame.split_at(offload.header_bytes.into());
@@ -196,7 +202,7 @@ impl Transmitter for Half {
         for frame in self.queued.drain(..) {
             assert!(frame.len() <= 1514);
             wire.sent_frames += 1;
-            wire.flows.insert(port_at(&frame, Offload::TCP_START + 2), self.queue);
+            wire.flows.insert(port_at(&frame, TCP_START + 2), self.queue);
             carry(&mut wire.to_client, frame, wire.faults_per_mille);
         }
         true
@@ -270,16 +276,18 @@ pub fn move_to_core(core: usize) {
     cores::set_current(core);
 }
 
-pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_bytes: u64) -> Stack {
+pub fn start_with(seed: u64, settings: &str, offloads: Offloads, memory_bytes: u64) -> Stack {
     fastrand::seed(seed);
     NOW_NS.set(0);
     become_core(0, CORES.get());
     let wire = Arc::new(Mutex::new(Wire { queues: QUEUES.get(), ..Wire::default() }));
     let half = |queue| Box::new(Half { queue, wire: wire.clone(), frame: Vec::new(), queued: Vec::new() });
     let queues = (0..QUEUES.get()).map(|queue| QueuePair { receiver: half(queue), transmitter: half(queue) }).collect();
-    let nic = Nic { name: "test", mac: SERVER_MAC, offloads, queues };
+    let (mtu, has_link, stop) = (Mtu { advised: None, most: 1500 }, Box::new(|| true), Box::new(|| {}));
+    let nic = Nic { name: "test", mac: SERVER_MAC, offloads, mtu, has_link, stop, queues };
     MACHINE_BYTES.set(memory_bytes);
-    let stack = Stack::new(nic, addressing);
+    let given = |name: &str| settings.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    let stack = Stack::new(nic, Settings::parse(given).unwrap());
     let mut config = Config::new(EthernetAddress(CLIENT_MAC).into());
     config.random_seed = seed;
     let mut client = Interface::new(config, &mut ClientPort(&mut Wire::default()), smoltcp::time::Instant::ZERO);
@@ -289,13 +297,13 @@ pub fn start_with(seed: u64, addressing: Addressing, offloads: Offloads, memory_
     stack
 }
 
-pub fn fixed_address() -> Addressing {
-    Addressing::parse(Some("10.0.0.2/24"), Some("10.0.0.1")).unwrap()
-}
+pub const FIXED_ADDRESS: &str = "ip=10.0.0.2/24 gateway=10.0.0.1 ip6=no";
 
 pub fn start() -> (Stack, Box<dyn pavo_api::net::Listener>) {
-    let stack = start_with(1, fixed_address(), Offloads::None, MEMORY_BYTES);
+    let stack = start_with(1, FIXED_ADDRESS, Offloads::None, MEMORY_BYTES);
     let listener = stack.listen(PORT).unwrap();
+    run_for_ms(STARTED_MS);
+    wire(|wire| (wire.sent_frames, wire.flushes) = (0, 0));
     (stack, listener)
 }
 

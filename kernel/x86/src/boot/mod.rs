@@ -4,7 +4,10 @@ mod other_cores;
 
 use crate::boot_info::{BootInfo, MemoryMap};
 use crate::limits::MEMORY_MIN_BYTES;
-use crate::{apic, clock, cpu, entropy, exception, fiber, firmware, libc, log, machine, memory, power, screen, tuning};
+use crate::{
+    apic, clock, cpu, entropy, exception, fiber, firmware, last_words, libc, log, machine, memory, power, screen,
+    tuning,
+};
 use alloc::boxed::Box;
 use pavo_api::no_yield::NoYield;
 
@@ -38,6 +41,7 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
         _ => boot.read_pvh(information.into(), bytes),
     }
 
+    last_words::collect(&boot.memory);
     start_memory(&boot.memory);
     if let Some(display) = boot.display {
         screen::start(display);
@@ -50,6 +54,7 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
     fiber::start(other_cores::planned());
     machine::install();
     tuning::start();
+    last_words::report();
     libc::shims::start();
     other_cores::start(&boot.memory);
 
@@ -61,7 +66,8 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
 
 /// A machine that is too small says so once it has a screen, unless it has too little even for that.
 fn start_memory(usable: &MemoryMap) {
-    let free = memory::measure(usable);
+    let mut free = memory::measure(usable);
+    last_words::PLACES.into_iter().for_each(|place| free.remove(place..place + 1));
     if free.bytes() < 1 << 20 {
         require_minimum_memory();
     }

@@ -20,9 +20,9 @@ use crate::locks::Mode;
 use crate::prelude::*;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use core::time::Duration;
-use pavo_api::net::{Network, Stream};
+use pavo_api::net::{NetError, Network, Stream, is_host_name};
 use pavo_api::runtime;
 use pavo_api::runtime::OutOfMemory;
 use pavo_data::db::identity::Identity;
@@ -41,21 +41,32 @@ pub fn parse_primary(host: &[u8], port: &[u8]) -> Result<Option<(String, u16)>> 
 pub fn parse_address(host: &[u8], port: &[u8]) -> Result<(String, u16)> {
     let port = parse_integer(port).and_then(|port| u16::try_from(port).ok()).ok_or("ERR Invalid port")?;
     let host = lossy(host).into_owned();
-    address_of(&host).ok_or_else(|| format!("ERR '{host}' is not an IPv4 address, and Pavo looks up no names"))?;
+    if address_of(&host).is_none() && !is_host_name(&host) {
+        return Err(format!("ERR '{host}' is neither an IP address nor a host name").into());
+    }
     Ok((host, port))
 }
 
-/// To a server whose address has been parsed.
+/// A name is looked up at each call, and its addresses are tried in turn.
 pub fn connect(server: &Shared, host: &str, port: u16, patience: Duration) -> Result<Box<dyn Stream>> {
     let network = server.replication.network.lock().clone().ok_or("ERR this server has no network")?;
-    let ip = address_of(host).expect("it was checked when it was parsed");
-    let forward = host_forward(server).filter(|_| ip.is_loopback());
-    let address = SocketAddr::from((forward.map_or(ip, |host| *host.ip()), port));
-    network.connect(address, runtime().now() + patience).map_err(socket::broken)
+    let deadline = runtime().now() + patience;
+    let addresses = match address_of(host) {
+        Some(ip) => alloc::vec![ip],
+        None => network.resolve(host, deadline).map_err(|error| format!("ERR cannot look up {host}: {error}"))?,
+    };
+    let mut outcome = Err(NetError::Unreachable);
+    for (tried, &ip) in addresses.iter().enumerate() {
+        let (now, forward) = (runtime().now(), host_forward(server).filter(|_| ip.is_loopback()));
+        let share = deadline.since(now) / (addresses.len() - tried) as u32;
+        outcome = outcome
+            .or_else(|_| network.connect((forward.map_or(ip, |host| (*host.ip()).into()), port).into(), now + share));
+    }
+    outcome.map_err(socket::broken)
 }
 
-fn address_of(host: &str) -> Option<Ipv4Addr> {
-    if host.eq_ignore_ascii_case("localhost") { Some(Ipv4Addr::LOCALHOST) } else { host.parse().ok() }
+fn address_of(host: &str) -> Option<IpAddr> {
+    if host.eq_ignore_ascii_case("localhost") { Some(Ipv4Addr::LOCALHOST.into()) } else { host.parse().ok() }
 }
 
 fn parse_setting(text: &[u8]) -> Result<Option<(String, u16)>> {

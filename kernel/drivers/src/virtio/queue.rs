@@ -1,4 +1,4 @@
-//! A split virtqueue (Virtio 1.2, 2.7). A chain is descriptors that follow each other, and most are one.
+//! A split virtqueue (2.7), laid out as a legacy device needs it. A chain is descriptors that follow each other.
 //!
 //! ```text
 //! descriptors   size × { addr: u64, len: u32, flags: u16, next: u16 }
@@ -14,12 +14,23 @@ use pavo_api::runtime::OutOfMemory;
 
 pub const DESC_F_NEXT: u16 = 1;
 pub const DESC_F_WRITE: u16 = 2;
+pub const DESC_F_INDIRECT: u16 = 4;
 const AVAIL_F_NO_INTERRUPT: u16 = 1;
 const USED_F_NO_NOTIFY: u16 = 1;
-const CACHE_LINE_BYTES: usize = 64;
+pub const DESCRIPTOR_BYTES: usize = 16;
+pub const ALIGN_BYTES: usize = 4096;
+
+/// Fills in a descriptor that the device does not have, in the table that starts at `table`.
+#[inline]
+pub fn describe(memory: &Dma, table: usize, id: usize, address: PhysAddr, bytes: usize, flags: u16) {
+    let words = [address.0, bytes as u64 | u64::from(flags) << 32 | (id as u64 + 1) << 48];
+    // SAFETY: the place is inside the memory, and tables are aligned.
+    unsafe { memory.at(table + DESCRIPTOR_BYTES * id).write_volatile(words) }
+}
 
 pub struct Virtqueue {
-    memory: Dma,
+    /// It starts with the descriptors.
+    pub memory: Dma,
     /// A power of two.
     pub size: u16,
     available: usize,
@@ -36,8 +47,8 @@ pub struct Virtqueue {
 impl Virtqueue {
     pub fn new(number: u16, size: u16, doorbell: Doorbell<u16>, event_idx: bool) -> Result<Self, OutOfMemory> {
         let slots = usize::from(size);
-        let available = 16 * slots;
-        let used = (available + 6 + 2 * slots).next_multiple_of(CACHE_LINE_BYTES);
+        let available = DESCRIPTOR_BYTES * slots;
+        let used = (available + 6 + 2 * slots).next_multiple_of(ALIGN_BYTES);
         let memory = Dma::new(used + 6 + 8 * slots)?;
         let mut queue =
             Self { memory, size, available, used, doorbell, number, event_idx, offered: 0, published: 0, taken: 0 };
@@ -69,8 +80,7 @@ impl Virtqueue {
 
     #[inline]
     pub fn describe(&mut self, id: usize, address: PhysAddr, bytes: usize, flags: u16) {
-        self.store(16 * id, address.0);
-        self.store(16 * id + 8, bytes as u64 | u64::from(flags) << 32 | (id as u64 + 1) << 48);
+        describe(&self.memory, 0, id, address, bytes, flags);
     }
 
     /// The device sees the buffer after the next [`Self::publish`].
