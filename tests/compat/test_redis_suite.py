@@ -7,7 +7,7 @@ from harness.appliance import Appliance
 from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 
 # Each sends tens of thousands of commands one at a time, which takes minutes under emulation.
-FOR_SOAK = ("geo", "hyperloglog", "latency-monitor", "lazyfree")
+FOR_SOAK = ("geo", "hyperloglog", "latency-monitor", "lazyfree", "protocol")
 
 
 @pytest.mark.parametrize("unit", [pytest.param(u, marks=[pytest.mark.soak] if u in FOR_SOAK else []) for u in UNITS])

@@ -121,7 +121,7 @@ def test_a_device_with_no_driver_is_named(boot):
 def test_an_nvme_controller_with_short_queues(boot, newer_qemu, tmp_path):
     trace, data = tmp_path / "trace", DataSet(3000)
     qemu = ("-set", "device.nvme.mqes=3", "-trace", "pci_nvme_mmio_aqattr", "-D", trace)
-    appliance = boot(qemu=qemu, env={"PAVO_QEMU": newer_qemu})
+    appliance = boot("--set", "nvme-driver=builtin", qemu=qemu, env={"PAVO_QEMU": newer_qemu})
     data.write(appliance.connect)
     appliance.kill()
     # The firmware comes first.

@@ -33,6 +33,7 @@ def test_the_longest_keys(boot):
     assert client("PAVO.RANGE", "-", "+") == keys
 
 
+@pytest.mark.soak
 def test_eight_of_the_largest_values_at_once(boot):
     noise = random.Random(0).randbytes(VALUE_MAX_BYTES + 8)
     keys = [b"%d" % number * KEY_MAX_BYTES for number in range(8)]
