@@ -6,11 +6,12 @@
 //! Its layers, highest first:
 //!
 //! - `volume.rs`, `mapping.rs`: a device's blocks, cached and mapped, and the accessor through which they are read.
-//! - `net.rs`: TCP.
+//! - `net.rs`: TCP, and the names of hosts.
 //! - `runtime.rs`, `memory/`, `sync.rs`, `read_mostly.rs`, `lock_order.rs`, `cores.rs`, `running.rs`,
 //!   `turn.rs`: fibers, their locks and their memory. The runtime owns the budget, which waits by the runtime's means.
 //! - `preemption.rs`: where a simulator may let other cores overtake.
 //! - `no_yield.rs`: sections in which a fiber must keep its core.
+//! - `partition.rs`: the partition table of a disk that holds the image.
 //! - `block.rs`: the unit of caching, of writing and of checksums.
 //! - `checksum.rs`: the checksum of a block, by instruction or without.
 //! - `processor.rs`: whether the processor is real or emulated.

@@ -119,14 +119,14 @@ impl Db<'_> {
         }
     }
 
-    /// Adds up to `most` keys of the selected database, from a key of the store on.
+    /// Adds up to `most` keys of the selected database, from a key of the store on. Says whether they ran out.
     fn look_from(
         &mut self,
         policy: Policy,
         (from, end): (&[u8], &[u8]),
         most: usize,
         found: &mut Vec<Victim>,
-    ) -> Result {
+    ) -> Result<bool> {
         let (mut cursor, enough) = (self.txn.cursor(from, Some(end), Direction::Forward), found.len() + most);
         let (database, chosen, mut bytes) = (self.selected, runtime().now(), 0);
         while found.len() < enough
@@ -149,7 +149,7 @@ impl Db<'_> {
             bytes += key.len();
             found.push(Victim { database, key: key.into(), unworthiness, chosen });
         }
-        Ok(())
+        Ok(found.len() < enough && bytes < STEP_BYTES / 16)
     }
 
     fn look_at_database(
@@ -168,7 +168,11 @@ impl Db<'_> {
             hand.taken_until[self.selected] = found.get(before).map_or(0, |victim| -victim.unworthiness);
         } else {
             for from in self.txn.sample(&first, &end, stretches).into_iter().filter(|from| *from < end) {
-                self.look_from(policy, (&from, &end), STRETCH_KEYS, found)?;
+                let enough = found.len() + STRETCH_KEYS;
+                // A stretch goes round from the last key to the first, or few would cover the first keys.
+                if self.look_from(policy, (&from, &end), STRETCH_KEYS, found)? {
+                    self.look_from(policy, (&first, &from), enough - found.len(), found)?;
+                }
             }
         }
         if found.len() < before + STRETCH_KEYS {
