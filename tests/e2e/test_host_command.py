@@ -9,18 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness import GIB, MIB
-from harness.appliance import has_ended, pavo, wrapped_qemu
+from harness.appliance import has_ended, refusal, wrapped_qemu
 from harness.client import encode
-
-
-def refusal(volume, *flags, env=None):
-    """The one line with which `pavo run` fails."""
-    port = () if {"--port", "--tap"} & set(flags) else ("--port", "0")
-    result = pavo("run", "--volume", volume, *port, *flags, env=env)
-    assert result.returncode == 1, result
-    [line] = result.stderr.splitlines()
-    assert line.startswith("pavo: error: ")
-    return line
 
 
 @pytest.mark.parametrize(
@@ -31,7 +21,7 @@ def refusal(volume, *flags, env=None):
         (("--size", "1M"), "too small"),
         (("--size", "100000001"), "not a multiple"),
         (("--set", "no-such-setting=1"), "no-such-setting"),
-        (("--set", "two\nlines=1"), "lines"),
+        (("--set", "port=1", "--set", "two\nlines=1"), "--set number 2"),
         (("--set", "appendfsync=sometimes"), "appendfsync"),
         (("--set", "appendfsync"), "NAME=VALUE"),
         (("--set", "ip=10.0.2.15"), "ADDRESS/PREFIX"),

@@ -19,15 +19,28 @@ Argument = str | Path
 BLOCKS_4096 = ("-set", "device.nvme.logical_block_size=4096", "-set", "device.nvme.physical_block_size=4096")
 
 
-def pavo(*arguments: Argument, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def pavo(
+    *arguments: Argument, env: Mapping[str, str] | None = None, launcher: Sequence[str] = ()
+) -> subprocess.CompletedProcess[str]:
     """Runs a `pavo` command that ends by itself."""
     return subprocess.run(
-        [PAVO, *arguments],
+        [*launcher, PAVO, *arguments],
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
         timeout=5 * PATIENCE_SECONDS,
     )
+
+
+def refusal(volume: Path, *flags: Argument, env: Mapping[str, str] | None = None, launcher: Sequence[str] = ()) -> str:
+    """The one line with which `pavo run` fails."""
+    port = () if {"--port", "--tap"} & set(flags) else ("--port", "0")
+    isolate = () if "--tap" in flags else ("--isolate",)
+    result = pavo("run", "--volume", volume, *port, *isolate, *flags, env=env, launcher=launcher)
+    assert result.returncode == 1, result
+    [line] = result.stderr.splitlines()
+    assert line.startswith("pavo: error: ")
+    return line
 
 
 def wrapped_qemu(directory: Path, shell: str) -> dict[str, str]:
@@ -129,7 +142,7 @@ class Appliance(Logged):
         """Waits until it serves. On a tap, the caller knows the address and sets it."""
         self.wait_for(r"^pavo: ready")
         if not self._on_tap:
-            host, port = self.wait_for(r"^pavo: listening on ([\d.]+):(\d+)").groups()
+            host, port = self.wait_for(r"^pavo: listening on \[?([\da-f.:]+)]?:(\d+)").groups()
             self.address = (host, int(port))
         return self
 

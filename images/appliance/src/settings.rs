@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
-use pavo_settings_file::FILE_NAME;
+use pavo_settings_file::{COMMAND_LINE, FILE_NAME};
 use percent_encoding::percent_decode;
 
 pub struct Setting {
@@ -34,8 +34,16 @@ pub struct BootSettings(Vec<Setting>);
 impl BootSettings {
     pub fn parse(file: &[u8], command_line: &[u8]) -> Result<Self, String> {
         let from_file = pavo_settings_file::parse(file).map_err(|error| format!("{error}"))?.into_iter();
-        let mut settings: Vec<_> =
-            from_file.map(|it| Setting { name: it.name, value: it.value, line: Some(it.line) }).collect();
+        let mut settings =
+            Self(from_file.map(|it| Setting { name: it.name, value: it.value, line: Some(it.line) }).collect());
+        if let Some(words) = settings.take(COMMAND_LINE) {
+            settings.add_words(words.value.as_bytes())?;
+        }
+        settings.add_words(command_line)?;
+        Ok(settings)
+    }
+
+    fn add_words(&mut self, command_line: &[u8]) -> Result<(), String> {
         for (number, word) in (1..).zip(command_line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())) {
             let decode = |text| percent_decode(text).decode_utf8().ok().map(String::from);
             let equals = word.iter().position(|&byte| byte == b'=').filter(|&at| at > 0);
@@ -43,10 +51,10 @@ impl BootSettings {
             let (name, value) = equals
                 .and_then(|at| Some((decode(&word[..at])?.to_ascii_lowercase(), decode(&word[at + 1..])?)))
                 .ok_or_else(|| format!("word {number} of the command line is not NAME=VALUE in UTF-8"))?;
-            settings.retain(|earlier| earlier.name != name);
-            settings.push(Setting { name, value, line: None });
+            self.0.retain(|earlier| earlier.name != name);
+            self.0.push(Setting { name, value, line: None });
         }
-        Ok(Self(settings))
+        Ok(())
     }
 
     pub fn take(&mut self, name: &str) -> Option<Setting> {

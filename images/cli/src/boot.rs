@@ -1,6 +1,7 @@
-//! What QEMU boots: the kernel itself, or a copy of the disk image with the settings in its `pavo.txt`.
+//! What QEMU boots: the kernel with the settings as its module, or a copy of the disk image with them in its `pavo.txt`.
 //!
-//! Either is a file in memory that QEMU inherits, so nothing is left behind however the processes end.
+//! Each is a file in memory that QEMU inherits, so no other user sees a setting, and nothing is left behind however the
+//! processes end.
 
 use crate::options::Boot;
 use crate::settings::Settings;
@@ -29,26 +30,24 @@ const OVMF_PATHS: [&str; 3] = ["/usr/share/ovmf/OVMF.fd", "/usr/share/qemu/OVMF.
 pub struct BootMedium {
     file: File,
     /// Present if the file is the kernel.
-    command_line: Option<String>,
+    module: Option<File>,
     firmware: Option<OsString>,
 }
 
 impl BootMedium {
     pub fn new(boot: Boot, settings: &Settings) -> Result<Self> {
         ensure!(!KERNEL.is_empty(), "this pavo was built without a kernel; build it with make");
-        let mut file = File::from(memfd_create("pavo", MemfdFlags::empty())?);
-        match boot {
-            Boot::Direct => file.write_all(KERNEL)?,
-            Boot::Bios | Boot::Uefi => file.write_all(&disk_with(&settings.file()?)?)?,
-        }
-        let command_line = (boot == Boot::Direct).then(|| settings.command_line());
-        Ok(Self { file, command_line, firmware: (boot == Boot::Uefi).then(find_ovmf).transpose()? })
+        let (file, module) = match boot {
+            Boot::Direct => (in_memory(KERNEL)?, Some(in_memory(settings.module()?.as_bytes())?)),
+            Boot::Bios | Boot::Uefi => (in_memory(&disk_with(&settings.file()?)?)?, None),
+        };
+        Ok(Self { file, module, firmware: (boot == Boot::Uefi).then(find_ovmf).transpose()? })
     }
 
     pub fn attach(&self, qemu: &mut Command) {
-        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        if let Some(command_line) = &self.command_line {
-            qemu.args(["-kernel", &path, "-append", command_line]);
+        let path = path_of(&self.file);
+        if let Some(module) = &self.module {
+            qemu.args(["-kernel", &path, "-initrd", &path_of(module)]);
         } else {
             qemu.args(["-drive", &format!("id=boot,if=none,format=raw,file={path}")]);
             qemu.args(["-device", "ide-hd,id=disk,drive=boot,bootindex=0", "-device", "VGA"]);
@@ -57,6 +56,16 @@ impl BootMedium {
             qemu.arg("-bios").arg(firmware);
         }
     }
+}
+
+fn in_memory(bytes: &[u8]) -> Result<File> {
+    let mut file = File::from(memfd_create("pavo", MemfdFlags::empty())?);
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+fn path_of(inherited: &File) -> String {
+    format!("/proc/self/fd/{}", inherited.as_raw_fd())
 }
 
 fn disk_with(settings: &str) -> Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use crate::limits::{
 use anyhow::{Context, Result, bail};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::thread;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
@@ -26,13 +26,16 @@ pub struct Front {
 
 impl Front {
     /// Takes the port that `flag` chooses. Clients that connect before [`Self::serve`] wait in its backlog.
-    pub fn bind(port: u16, flag: &str) -> Result<Self> {
-        let listener = match bind_loopback(port).and_then(|socket| socket.listen(BACKLOG_CONNECTIONS).map(|()| socket))
-        {
+    pub fn bind(ip: IpAddr, port: u16, flag: &str) -> Result<Self> {
+        let address = SocketAddr::new(ip, port);
+        let listener = match bound(address).and_then(|socket| socket.listen(BACKLOG_CONNECTIONS).map(|()| socket)) {
+            Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
+                bail!("--bind {ip} is not an address of this machine; give one that is, or 0.0.0.0 or :: for all")
+            }
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
                 bail!("port {port} is in use; stop what listens there, or choose another with {flag}")
             }
-            listener => listener.with_context(|| format!("cannot listen on port {port}"))?,
+            listener => listener.with_context(|| format!("cannot listen on port {port} of {ip}"))?,
         };
         listener.set_nonblocking(true)?;
         let reservation = bind_loopback(0).context("cannot find a free port for QEMU")?;
@@ -59,9 +62,17 @@ impl Front {
 }
 
 fn bind_loopback(port: u16) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    bound((Ipv4Addr::LOCALHOST, port).into())
+}
+
+fn bound(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
+    if address.is_ipv6() {
+        // So that `::` takes IPv4 too, whatever the host's default is.
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
     Ok(socket)
 }
 
@@ -139,7 +150,7 @@ mod tests {
 
     /// A front whose backend listens as QEMU does, and gives each connection to `serve` on a thread.
     fn front(serve: fn(TcpStream)) -> SocketAddr {
-        let front = Front::bind(0, "--port").unwrap();
+        let front = Front::bind(Ipv4Addr::LOCALHOST.into(), 0, "--port").unwrap();
         let backend = bind_loopback(front.backend().unwrap().port()).unwrap();
         backend.listen(1).unwrap();
         thread::spawn(move || {

@@ -14,6 +14,7 @@ mod progress;
 mod qemu;
 mod repair;
 mod run;
+mod secrets;
 mod settings;
 mod size;
 mod source;
@@ -41,7 +42,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match Command::try_parse().unwrap_or_else(|error| secrets::without_stray_word(error).exit()) {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => check::check(&options),
         Command::Repair(options) => repair::repair(&options),

@@ -3,6 +3,7 @@
 use crate::size::Size;
 use clap::{Args, ValueEnum};
 use std::ffi::OsString;
+use std::net::{AddrParseError, IpAddr};
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -24,13 +25,21 @@ pub struct RunOptions {
     #[arg(long, value_name = "COUNT", default_value = "1", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub cpus: u8,
 
-    /// The Redis port on 127.0.0.1; 0 takes any free one
+    /// The host's address to listen on, of IPv4 or IPv6; any but a loopback one keeps protected mode on
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", value_parser = address, conflicts_with = "tap")]
+    pub bind: IpAddr,
+
+    /// The Redis port; 0 takes any free one
     #[arg(long, default_value_t = 6379, conflicts_with = "tap")]
     pub port: u16,
 
-    /// The console's port on 127.0.0.1 [default: 8080, or any free one if that is taken or --port is 0]
+    /// The console's port [default: 8080, or any free one if that is taken or --port is 0]
     #[arg(long, value_name = "PORT", conflicts_with = "tap")]
     pub console_port: Option<u16>,
+
+    /// A file of NAME=VALUE lines, as pavo.txt has; the place for a password
+    #[arg(long = "settings", value_name = "FILE")]
+    pub settings_file: Option<PathBuf>,
 
     /// A CONFIG setting, or one of the machine's such as ip=ADDRESS/PREFIX, dns=ADDRESS or format=SERIAL; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE")]
@@ -63,6 +72,18 @@ pub struct RunOptions {
     /// Added to the end of QEMU's command line
     #[arg(last = true, value_name = "QEMU ARGUMENTS")]
     pub qemu_arguments: Vec<OsString>,
+}
+
+impl RunOptions {
+    /// Whether other machines can reach the forwarded ports.
+    pub fn is_exposed(&self) -> bool {
+        !self.bind.is_loopback()
+    }
+}
+
+fn address(text: &str) -> Result<IpAddr, AddrParseError> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    bare.parse().map(|address: IpAddr| address.to_canonical())
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -5,31 +5,36 @@ use crate::guest::{Event, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
+use crate::secrets::{self, PasswordOutlet};
 use crate::settings::Settings;
 use crate::tap::Tap;
 use crate::volume::VolumeFile;
 use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
+use pavo_redis::GENERATED_PASSWORD_NOTICE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Instant;
 
 pub fn run(options: &RunOptions) -> Result<()> {
+    if let Err(error) = secrets::hide_arguments() {
+        warn(format_args!("pavo: other users can see the password that --set gives, so use --settings: {error}"));
+    }
     check_sizes(options)?;
-    let mut settings = Settings::parse(&options.settings)?;
+    let mut settings = Settings::read(options.settings_file.as_deref(), &options.settings)?;
     // QEMU's clock chip drops the fraction of a second, which would make every deadline late.
     settings.set_default("host-clock", "yes");
     let (network, front, console) = match &options.tap {
         Some(name) => (Network::Tap(Tap::find(name)?), None, None),
         None => {
-            let front = Front::bind(options.port, "--port")?;
+            let front = Front::bind(options.bind, options.port, "--port")?;
             let console = bind_console(options, &settings)?;
-            // The guest cannot tell that only this machine reaches it, and would demand a password.
-            settings.set_default("protected-mode", "no");
+            choose_protection(options, &mut settings);
             settings.describe_forwarding(front.address()?.port());
             let console_backend = console.as_ref().map(Front::backend).transpose()?;
             (Network::forwarded(front.backend()?, console_backend, &settings)?, Some(front), console)
@@ -43,17 +48,39 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
     machine.growth.watch(volume.lock().try_clone_to_owned()?.into(), volume.size())?;
     let has_boot_loader = options.boot != Boot::Direct;
-    let mut watcher = Watcher { volume, front, console, events, sender, stopping_since: None, has_boot_loader };
+    let password = PasswordOutlet::choose(volume.path(), options.is_exposed());
+    let mut watcher =
+        Watcher { volume, front, console, password, events, sender, stopping_since: None, has_boot_loader };
     let mut ending = watcher.boot(&machine, Aio::IoUring)?;
     if ending.lacks_io_uring() {
         ending = watcher.boot(&machine, Aio::Threads)?;
     }
+    ending.failure = ending.failure.map(|failure| settings.locate(failure));
     ending.into_result()
+}
+
+/// To the guest every client is another host, so protected mode holds for all of them or for none. It is given either
+/// way, since a `no` that the volume has stored was meant for another network.
+fn choose_protection(options: &RunOptions, settings: &mut Settings) {
+    settings.set_default("protected-mode", if options.is_exposed() { "yes" } else { "no" });
+    if options.is_exposed() && settings.get("protected-mode").is_some_and(|value| value.eq_ignore_ascii_case(b"no")) {
+        warn(format_args!("pavo: protected-mode=no, so without a password all who reach {} get in", options.bind));
+    }
+}
+
+/// Where a client on this machine finds a listener.
+fn from_here(listener: SocketAddr) -> SocketAddr {
+    match listener.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+            (Ipv4Addr::LOCALHOST, listener.port()).into()
+        }
+        _ => listener,
+    }
 }
 
 /// So much else listens on 8080 that only a port which the user chose is worth refusing to start for.
 fn bind_console(options: &RunOptions, settings: &Settings) -> Result<Option<Front>> {
-    let bind = |port| Front::bind(port, "--console-port").map(Some);
+    let bind = |port| Front::bind(options.bind, port, "--console-port").map(Some);
     match options.console_port {
         _ if settings.console_port == Some(0) => Ok(None),
         Some(port) => bind(port),
@@ -92,6 +119,7 @@ struct Watcher {
     /// Taken when the guest is ready.
     front: Option<Front>,
     console: Option<Front>,
+    password: PasswordOutlet,
     events: Receiver<Event>,
     sender: Sender<Event>,
     stopping_since: Option<Instant>,
@@ -143,6 +171,8 @@ impl Watcher {
             ending.failure = Some(cause.into());
         } else if let Some(reason) = line.strip_prefix("pavo: panic: ") {
             ending.failure.get_or_insert(format!("the guest panicked: {reason}"));
+        } else if let Some(password) = line.strip_prefix(&format!("pavo: {GENERATED_PASSWORD_NOTICE}")) {
+            self.password.show(line, password);
         } else {
             say(line);
         }
@@ -152,10 +182,12 @@ impl Watcher {
             if let Some(front) = self.front.take() {
                 let address = front.address()?;
                 front.serve()?;
-                say(format_args!("pavo: listening on {address} (try: redis-cli -p {}); Ctrl-C stops", address.port()));
+                let (ip, port) = (from_here(address).ip(), address.port());
+                let host = if ip == Ipv4Addr::LOCALHOST { String::new() } else { format!("-h {ip} ") };
+                say(format_args!("pavo: listening on {address} (try: redis-cli {host}-p {port}); Ctrl-C stops"));
             }
             if let Some(console) = self.console.take() {
-                let address = console.address()?;
+                let address = from_here(console.address()?);
                 console.serve()?;
                 say(format_args!("pavo: the console is at http://{address}"));
             }

@@ -15,6 +15,9 @@ use alloc::vec::Vec;
 
 pub const FILE_NAME: &str = "pavo.txt";
 pub const FILE_MAX_BYTES: usize = 64 << 10;
+/// The setting whose value counts as the start of the kernel's command line. `pavo run` has `--set` travel in it, since
+/// every user of the host can see what QEMU is given as a command line.
+pub const COMMAND_LINE: &str = "command-line";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {

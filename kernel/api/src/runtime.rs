@@ -102,6 +102,11 @@ pub trait Runtime: Sync {
     /// Adds a line to the system's log.
     fn log(&self, line: fmt::Arguments<'_>);
 
+    /// Shows a line to whoever is at the machine, and keeps it out of the log where the two differ.
+    fn show_secret(&self, line: fmt::Arguments<'_>) {
+        self.log(line);
+    }
+
     fn stats(&self) -> MachineStats;
 
     /// The machine's one budget.

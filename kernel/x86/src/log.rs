@@ -39,6 +39,14 @@ pub fn line(text: fmt::Arguments<'_>) {
     screen::add_line(line.as_str());
 }
 
+/// A line for the screen and the serial port, which the ring does not keep.
+pub(crate) fn show_secret(text: fmt::Arguments<'_>) {
+    let line = Line::new(text);
+    let _ring = RING.lock();
+    to_serial(line.as_str());
+    screen::add_line(line.as_str());
+}
+
 /// A line for the program at the other end of the serial port, which is no part of the log.
 pub fn tell_host(line: &str) {
     let _ring = RING.lock();

@@ -100,6 +100,10 @@ impl Runtime for Machine {
         log::line(line);
     }
 
+    fn show_secret(&self, line: fmt::Arguments<'_>) {
+        log::show_secret(line);
+    }
+
     fn stats(&self) -> MachineStats {
         MachineStats {
             cores: smp::count() as u32,

@@ -52,8 +52,8 @@ mod table;
 
 pub use commands::reference as command_reference;
 pub use connection::Session;
-pub use execute::Rule;
 pub use execute::access::stored_settings;
+pub use execute::{GENERATED_PASSWORD_NOTICE, Rule};
 pub use pavo_resp::Value;
 pub use server::{Server, StartError, start, start_with};
 pub use settings::{SettingError, Settings};

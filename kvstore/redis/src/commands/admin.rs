@@ -17,7 +17,7 @@ pub static COMMANDS: &[Command] = &[
         "pattern [pattern ...]", "Returns the settings that match."),
     Command::plain(("config|set", "2.0.0", -4), OPERATOR, config_set,
         "name value [name value ...]", "Changes settings, all or none. Those that guard access are stored at once.")
-        .secret(|a, index| index % 2 == 1 && index > 2 && a.is(index - 1, "requirepass")),
+        .secret(is_secret_value),
     Command::plain(("config|rewrite", "2.8.0", 2), OPERATOR, config_rewrite, "", "Stores the settings on the volume."),
     Command::plain(("config|resetstat", "2.0.0", 2), OPERATOR, config_resetstat,
         "", "Zeroes the counts of commands, errors and connections."),
@@ -41,6 +41,14 @@ pub static COMMANDS: &[Command] = &[
     Command::data(("memory|usage", "4.0.0", -3), READ | HEAD_ONLY, &[key(2, RO)], memory_usage,
         "key [SAMPLES count]", "Adds up the sizes of all of a key's records. `SAMPLES` does nothing."),
 ];
+
+/// If a word is missing or has been split in two, no argument can be told from a password.
+fn is_secret_value(a: Args, index: usize) -> bool {
+    let name = |at: usize| Setting::find(&a[at]).map(|(_, row)| row);
+    index > 2
+        && (!a.len().is_multiple_of(2)
+            || if index % 2 == 1 { name(index - 1).is_none_or(|row| row.secret) } else { name(index).is_none() })
+}
 
 fn config_get(env: &mut Env, a: Args) -> Result {
     let settings = env.server.settings.lock().clone();

@@ -26,4 +26,4 @@ pub use limit::Eviction;
 pub use permissions::{authenticate, check_rules};
 pub use priorities::Rule;
 pub use propagation::{READ_ONLY, trim_history};
-pub use shared::{Pause, Shared, alert};
+pub use shared::{GENERATED_PASSWORD_NOTICE, Pause, Shared, alert};

@@ -27,6 +27,8 @@ use pavo_data::db::identity::random_hex;
 use pavo_data::repair::{self, RepairReport};
 use pavo_store::{Lsn, Progress, Store};
 
+/// What the generated password follows, on the line that shows it.
+pub const GENERATED_PASSWORD_NOTICE: &str = "protected mode is on and no password is set, so use this password: ";
 const PASSWORD_NOTE: &str = "password";
 
 /// Conditions that take every command off the fast path.
@@ -252,7 +254,7 @@ impl Shared {
                 }
                 password
             });
-            pavo_api::log!("protected mode is on and no password is set, so use this password: {}", lossy(&password));
+            pavo_api::runtime().show_secret(format_args!("{GENERATED_PASSWORD_NOTICE}{}", lossy(&password)));
             *self.generated_password.lock() = Some(password);
         }
     }

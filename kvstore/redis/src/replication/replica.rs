@@ -258,6 +258,8 @@ fn introduce(input: &mut Input<Primary>) -> Result {
     let answer = request(input, &greeting)?;
     // A primary whose device has failed can still give what it has.
     if !answer.starts_with('+') && !answer.starts_with("-MISCONF") {
+        // One that does not know the command repeats its arguments, and the cause goes to the log.
+        let answer = answer.split(", with args beginning with").next().unwrap_or_default();
         return Err(format!("ERR the primary answered {} with {answer}", lossy(greeting[0])).into());
     }
     let forward = host_forward(server);
