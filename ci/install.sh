@@ -10,7 +10,7 @@ build=(gcc:cc binutils:objcopy libc6-dev:/usr/include/stdio.h libhiredis-dev:/us
   grub-efi-amd64-bin:/usr/lib/grub/x86_64-efi/kernel.img genimage:genimage mtools:mcopy dosfstools:mkdosfs
   nodejs:node npm:npm)
 run=(qemu-system-x86:"${PAVO_QEMU:-qemu-system-x86_64}" redis-tools:redis-cli)
-peers=(python3:python3 redis-server:redis-server iproute2:ip util-linux:unshare e2fsprogs:mke2fs)
+peers=(python3:python3 openssl:openssl redis-server:redis-server iproute2:ip util-linux:unshare e2fsprogs:mke2fs)
 test=(prometheus-redis-exporter:prometheus-redis-exporter tcl:tclsh shellcheck:shellcheck dnsmasq-base:dnsmasq
   procps:ps ovmf:/usr/share/ovmf/OVMF.fd chromium:chromium
   nutcracker:nutcracker fdisk:sfdisk iputils-ping:ping)

@@ -2,6 +2,7 @@
 ENTRY(pavo_multiboot_entry)
 
 PHDRS {
+    entry PT_LOAD FLAGS(5);
     text PT_LOAD FLAGS(5);
     rodata PT_LOAD FLAGS(4);
     data PT_LOAD FLAGS(6);
@@ -12,10 +13,14 @@ PHDRS {
 SECTIONS {
     . = 2M;
     pavo_text_start = .;
-    .text : { KEEP(*(.multiboot)) *(.text.boot) *(.text .text.*) *(.plt .iplt) } :text
-    .note.pvh : { KEEP(*(.note.pvh)) } :text :note
-    /* pavo-pack sets this, and puts that many bytes at the image's end in place of the next two segments. */
-    .packed : { pavo_packed_bytes = .; LONG(0) } :text
+    .entry : { KEEP(*(.multiboot)) *(.text.boot) } :entry
+    .note.pvh : { KEEP(*(.note.pvh)) } :entry :note
+    /* pavo-pack sets this, and puts that many bytes at the image's end in place of the next three segments. */
+    .packed : { pavo_packed_bytes = .; LONG(0) } :entry
+
+    . = ALIGN(4K);
+    pavo_unpacked_start = .;
+    .text : ALIGN(4K) { *(.text .text.*) *(.plt .iplt) } :text
 
     . = ALIGN(4K);
     pavo_rodata_start = .;

@@ -41,6 +41,8 @@ OWN = {
     **dict.fromkeys(("pavo.snapshot", "pavo.snapshot|help", "pavo.priority", "pavo.priority|help"), "slow"),
     **dict.fromkeys(("pavo.repair", "pavo.scrub|start", "pavo.scrub|report"), "admin slow dangerous"),
     **dict.fromkeys(("pavo.scrub", "pavo.scrub|help"), "slow"),
+    **dict.fromkeys(("pavo.tls|cert", "pavo.tls|client-cert", "pavo.tls|ca"), "admin slow dangerous"),
+    **dict.fromkeys(("pavo.tls", "pavo.tls|help"), "slow"),
     # Valkey's.
     "delifeq": "write string fast",
     "client|capa": "connection slow",

@@ -131,6 +131,7 @@ class Appliance(Logged):
         self.volume = volume
         self.address = ("", 0)
         self._on_tap = "--tap" in flags
+        self._has_plain_port = not self._on_tap and "port=0" not in flags
         port = () if self._on_tap or "--port" in flags else ("--port", "0")
         isolate = ("--isolate",) if isolated and not self._on_tap else ()
         cpus = () if "--cpus" in flags else ("--cpus", str(self.default_cpus))
@@ -141,7 +142,7 @@ class Appliance(Logged):
     def ready(self) -> Self:
         """Waits until it serves. On a tap, the caller knows the address and sets it."""
         self.wait_for(r"^pavo: ready")
-        if not self._on_tap:
+        if self._has_plain_port:
             host, port = self.wait_for(r"^pavo: listening on \[?([\da-f.:]+)]?:(\d+)").groups()
             self.address = (host, int(port))
         return self

@@ -69,8 +69,8 @@ class Machine(Logged):
         assert self.wait_for(r"pavo: (ready|error|panic)")[1] == "ready", self.log
         forward = re.search(r"HOST_FORWARD\]\s+\d+\s+127.0.0.1\s+(\d+)", self.monitor.human("info usernet"))
         assert forward
-        self._port = int(forward[1])
+        self.address = ("127.0.0.1", int(forward[1]))
         return self
 
     def connect(self) -> Client:
-        return Client(("127.0.0.1", self._port))
+        return Client(self.address)

@@ -62,7 +62,9 @@ fn cookie_name(request: &Request) -> String {
 }
 
 fn set_cookie(request: &Request, token: &str, seconds: u64) -> String {
-    format!("{}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict", cookie_name(request))
+    let is_secure = request.header("origin").is_some_and(|origin| origin.starts_with("https:"));
+    let secure = if is_secure { "; Secure" } else { "" };
+    format!("{}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}", cookie_name(request))
 }
 
 fn unauthorized(message: &str) -> Refusal {

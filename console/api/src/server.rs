@@ -10,16 +10,17 @@ use crate::{endpoints, http};
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
-use core::net::SocketAddr;
 use core::sync::atomic::Ordering;
 use core::time::Duration;
-use pavo_api::memory::{self, Account};
-use pavo_api::net::{Listener, NetError, Network};
+use pavo_api::memory::{self, Account, Standing};
+use pavo_api::net::{Listener, NetError, Network, Stream};
 use pavo_api::runtime;
-use pavo_redis::Server;
 use pavo_redis::settings::Id;
+use pavo_redis::{Server, tls_limits};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const NEEDS_HTTPS: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\nThe console needs https://\n";
 
 /// Starts the console on the port that `console-port` names. Gives that port, or `None` if the console is off.
 pub fn start(server: Server, network: &dyn Network, log: SystemLog) -> Result<Option<u16>, NetError> {
@@ -40,20 +41,20 @@ impl Console {
                 runtime().sleep(ACCEPT_RETRY);
                 continue;
             };
-            let (core, peer, mut channel) = (stream.core(), stream.peer_address(), Channel::new(stream));
-            if self.connections.load(Ordering::Relaxed) >= CONNECTIONS_MAX {
-                let refusal = Refusal::new(503, format!("the console is limited to {CONNECTIONS_MAX} connections"));
-                channel.send(&refusal.into(), false, false);
-                continue;
-            }
-            let Ok(standing) = runtime().budget().stand(CONNECTION_BYTES) else {
-                channel.send(&Refusal::new(503, "there is no memory for another connection").into(), false, false);
-                continue;
+            let (core, has_tls) = (stream.core(), self.server.console_has_tls());
+            let standing = match self.admit(has_tls) {
+                Ok(standing) => standing,
+                // To say why would take a handshake.
+                Err(_) if has_tls => continue,
+                Err(refusal) => {
+                    Channel::new(stream).send(&refusal.into(), false, false);
+                    continue;
+                }
             };
             self.connections.fetch_add(1, Ordering::Relaxed);
             let console = self.clone();
             let body = move || {
-                console.serve(channel, peer);
+                console.serve(stream, has_tls);
                 drop(standing);
                 console.connections.fetch_sub(1, Ordering::Relaxed);
             };
@@ -63,8 +64,18 @@ impl Console {
         }
     }
 
-    fn serve(&self, mut channel: Channel, peer: SocketAddr) {
-        let account = Account::new(runtime().budget());
+    fn admit(&self, has_tls: bool) -> http::Result<Standing> {
+        if self.connections.load(Ordering::Relaxed) >= CONNECTIONS_MAX {
+            return Err(Refusal::new(503, format!("the console is limited to {CONNECTIONS_MAX} connections")));
+        }
+        let bytes = CONNECTION_BYTES + if has_tls { tls_limits::CONNECTION_BYTES } else { 0 };
+        runtime().budget().stand(bytes).map_err(|_| Refusal::new(503, "there is no memory for another connection"))
+    }
+
+    fn serve(&self, stream: Box<dyn Stream>, has_tls: bool) {
+        let (peer, account) = (stream.peer_address(), Arc::new(Account::new(runtime().budget())));
+        let stream = if has_tls { self.server.secure(stream, account.clone(), NEEDS_HTTPS) } else { Some(stream) };
+        let Some(mut channel) = stream.map(Channel::new) else { return };
         while let Some(received) = channel.receive() {
             let goes_on = memory::metered(&account, || {
                 let (answer, head_only, keep_alive) = match received {

@@ -9,6 +9,10 @@ mod candidate;
 #[cfg(pavo_kernel)]
 mod fault_rate;
 #[cfg(pavo_kernel)]
+mod files;
+#[cfg(pavo_kernel)]
+mod host;
+#[cfg(pavo_kernel)]
 mod network;
 #[cfg(pavo_kernel)]
 mod probe;

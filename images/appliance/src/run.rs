@@ -1,6 +1,7 @@
 //! The first fiber: start everything, wait for a reason to stop, and stop everything.
 
 use crate::fault_rate;
+use crate::files::Files;
 use crate::network::Network;
 use crate::probe::{self, Probe};
 use crate::settings::BootSettings;
@@ -18,7 +19,7 @@ use pavo_drivers::catalog;
 use pavo_drivers::loss::{self, Losses};
 use pavo_drivers::pci::Function;
 use pavo_net::Stack;
-use pavo_redis::Settings;
+use pavo_redis::{Outside, Settings};
 use pavo_x86::boot_info::BootInfo;
 use pavo_x86::limits::{COMMAND_LINE_MAX_BYTES, SETTINGS_FILE_MAX_BYTES};
 use pavo_x86::{memory, power, profile, screen};
@@ -26,7 +27,7 @@ use pavo_x86::{memory, power, profile, screen};
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[unsafe(no_mangle)]
-fn pavo_main(boot: &BootInfo) -> ! {
+fn pavo_main(boot: &'static BootInfo) -> ! {
     match run(boot) {
         Ok(()) => power::stop(),
         Err(reason) => power::fail(format_args!("{reason}")),
@@ -56,9 +57,10 @@ fn none_usable(what: &str, functions: &[Function]) -> String {
     format!("no usable {what}")
 }
 
-fn run(boot: &BootInfo) -> Result<(), String> {
+fn run(boot: &'static BootInfo) -> Result<(), String> {
     let mut settings = read_settings(boot)?;
     let mut time = Timekeeper::new(&mut settings)?;
+    let files = Files::new(boot, &mut settings)?;
     let probe = settings.take_as("probe", Probe::NAMES, Probe::parse)?;
     let probe_span = settings.take_as("probe-ms", fault_rate::SPANS, fault_rate::parse_span)?;
     let is_profiled = settings.take_yes("profile")?;
@@ -99,7 +101,7 @@ fn run(boot: &BootInfo) -> Result<(), String> {
         (_, None) => Err(none_usable("network card; Pavo drives virtio-net and Intel's e1000e and igb", &functions)),
         (_, Some(stack)) => storage
             .erasable(&mapping())
-            .and_then(|format| serve(volume.clone(), stack, &overrides, format, (time, uses_dhcp))),
+            .and_then(|format| serve(volume.clone(), stack, &overrides, format, (time, files, uses_dhcp))),
     };
     volume.with_device(|disk| disk.shut_down());
     if losses.is_some() {
@@ -113,15 +115,17 @@ fn serve(
     stack: Stack,
     overrides: &[(String, String)],
     format: Option<&str>,
-    (time, uses_dhcp): (Timekeeper, bool),
+    (time, files, uses_dhcp): (Timekeeper, Files, bool),
 ) -> Result<(), String> {
     screen::set_status("opening the volume");
     let stats = volume.stats();
     let device = format!("device {}, {} MiB, {} driver", stats.serial, volume.pages() / 256, stats.driver);
-    let server = pavo_redis::start(volume, Arc::new(stack.clone()), overrides, format).map_err(|it| it.to_string())?;
+    let readable = files.clone();
+    let outside = Outside { network: Arc::new(stack.clone()), files: Arc::new(move |path| readable.read(path)) };
+    let server = pavo_redis::start(volume, outside, overrides, format).map_err(|it| it.to_string())?;
     let console_port = pavo_console::start(server.clone(), &stack, Box::new(pavo_x86::log::recent))
         .map_err(|error| format!("the console cannot start: {error}; see the setting console-port"))?;
-    let watch = Watch { server: server.clone(), stack: stack.clone(), time, uses_dhcp, console_port, device };
+    let watch = Watch { server: server.clone(), stack: stack.clone(), time, files, uses_dhcp, console_port, device };
     runtime().spawn("watch", Box::new(move || watch.run())).map_err(|error| error.to_string())?;
 
     let closed = server.wait_for_shutdown();

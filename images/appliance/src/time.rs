@@ -1,5 +1,6 @@
 //! Keeps the date right, by the best source that answers: a time server, `pavo run`, or the machine's own clock.
 
+use crate::host;
 use crate::settings::BootSettings;
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
@@ -22,11 +23,9 @@ const SERVER_TRUST: Duration = Duration::from_secs(3600);
 const SERVER_WATCH_PERIOD: Duration = Duration::from_millis(250);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// `pavo run` answers this line with that byte and the microseconds since 1970, in sixteen hexadecimal digits.
-const HOST_QUESTION: &str = "time?";
-const HOST_ANSWER_BYTE: u8 = 0x14;
-const HOST_PATIENCE: Duration = Duration::from_millis(250);
-const HOST_POLL_PERIOD: Duration = Duration::from_micros(250);
+/// `pavo run` answers with the microseconds since 1970, in hexadecimal.
+const HOST_QUESTION: host::Question =
+    host::Question { line: "time?", answer_byte: 0x14, patience: Duration::from_millis(250), answer_max_bytes: 16 };
 
 static SERVER_TRUSTED_UNTIL: AtomicU64 = AtomicU64::new(0);
 
@@ -38,18 +37,8 @@ pub struct Timekeeper {
 
 /// The date lies between the host's answer and that plus the time that it took. `other` gets any other input.
 fn ask_host(other: &mut dyn FnMut(u8)) -> Option<(u64, Duration)> {
-    let (asked, mut digits) = (runtime().now(), None::<String>);
-    pavo_x86::log::tell_host(HOST_QUESTION);
-    while digits.as_ref().is_none_or(|digits| digits.len() < 16) {
-        match (pavo_x86::log::read_input(), &mut digits) {
-            (Some(HOST_ANSWER_BYTE), _) => digits = Some(String::new()),
-            (Some(byte), Some(digits)) if byte.is_ascii_hexdigit() => digits.push(byte.into()),
-            (Some(byte), _) => other(byte),
-            (None, _) if runtime().now() > asked + HOST_PATIENCE => return None,
-            (None, _) => runtime().sleep(HOST_POLL_PERIOD),
-        }
-    }
-    Some((u64::from_str_radix(&digits?, 16).ok()?, runtime().now().since(asked)))
+    let asked = runtime().now();
+    Some((u64::from_str_radix(&host::ask(&HOST_QUESTION, other)?, 16).ok()?, runtime().now().since(asked)))
 }
 
 impl Timekeeper {

@@ -19,13 +19,15 @@ use std::time::UNIX_EPOCH;
 /// Each of these asks for a clean stop.
 pub const STOP_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
-/// The guest's line that [`Guest::tell_time`] answers.
+/// The guest's lines that [`Guest::tell_time`] and [`Guest::tell_files`] answer.
 pub const TIME_QUESTION: &str = "pavo: time?";
+pub const FILES_QUESTION: &str = "pavo: files?";
 
 /// What a byte on the serial line asks of the guest.
 #[derive(Clone, Copy)]
 pub enum Request {
     Shutdown = 0x03,
+    AskForFiles = 0x06,
     Profile = 0x10,
 }
 
@@ -38,6 +40,8 @@ pub enum Event {
     Ended,
     /// The user asks to stop.
     Signal,
+    /// The files of TLS have changed, to this.
+    Files(String),
     /// The user asks for the profiler's samples.
     Profile,
 }
@@ -89,7 +93,11 @@ impl Guest {
     }
 
     pub fn tell_time(&mut self) {
-        self.send(format!("\x14{:016x}", UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()).as_bytes());
+        self.send(format!("\x14{:x}\n", UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()).as_bytes());
+    }
+
+    pub fn tell_files(&mut self, files: &str) {
+        self.send(format!("\x15{files}\n").as_bytes());
     }
 
     pub fn wait(&mut self) -> io::Result<ExitStatus> {

@@ -21,6 +21,9 @@ pub const SHUTDOWN_REPEAT: Duration = Duration::from_millis(500);
 /// How often the length of the volume's file is looked at.
 pub const GROWTH_POLL: Duration = Duration::from_secs(1);
 
+/// How often the files of TLS are read.
+pub const FILE_WATCH_PERIOD: Duration = Duration::from_secs(1);
+
 /// Connections that may wait to be accepted. Linux lowers this to `net.core.somaxconn`.
 pub const BACKLOG_CONNECTIONS: i32 = 65_535;
 /// What the front listener holds of one connection, in each direction.

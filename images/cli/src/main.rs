@@ -3,6 +3,7 @@
 mod boot;
 mod check;
 mod export;
+mod forwarding;
 mod front;
 mod growth;
 mod guest;
@@ -19,6 +20,7 @@ mod settings;
 mod size;
 mod source;
 mod tap;
+mod tls;
 mod volume;
 
 use clap::Parser;

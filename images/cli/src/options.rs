@@ -37,6 +37,22 @@ pub struct RunOptions {
     #[arg(long, value_name = "PORT", conflicts_with = "tap")]
     pub console_port: Option<u16>,
 
+    /// The Redis port for TLS, which the console then speaks too; 0 takes any free one; --set port=0 closes the plain one
+    #[arg(long, value_name = "PORT")]
+    pub tls_port: Option<u16>,
+
+    /// The certificate and its chain; a change to any of these files takes effect with no restart
+    #[arg(long, value_name = "PEM")]
+    pub tls_cert_file: Option<String>,
+
+    /// Its private key
+    #[arg(long, value_name = "PEM")]
+    pub tls_key_file: Option<String>,
+
+    /// The authorities from which clients need a certificate
+    #[arg(long, value_name = "PEM")]
+    pub tls_ca_cert_file: Option<String>,
+
     /// A file of NAME=VALUE lines, as pavo.txt has; the place for a password
     #[arg(long = "settings", value_name = "FILE")]
     pub settings_file: Option<PathBuf>,

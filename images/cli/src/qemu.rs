@@ -21,9 +21,6 @@ use std::process::Command;
 
 /// The serial number of the guest's disk.
 pub const SERIAL: &str = "pavo";
-/// The port that the guest listens on, unless told otherwise.
-const GUEST_PORT: u16 = 6379;
-pub const CONSOLE_PORT: u16 = 8080;
 /// The address that QEMU's DHCP server leases first.
 const LEASED_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 
@@ -47,15 +44,13 @@ pub enum Network {
 }
 
 impl Network {
-    pub fn forwarded(redis: SocketAddr, console: Option<SocketAddr>, settings: &Settings) -> Result<Self> {
+    pub fn forwarded(ports: Vec<(SocketAddr, u16)>, settings: &Settings) -> Result<Self> {
         let guest = settings.address.unwrap_or(LEASED_ADDRESS);
         ensure!(
             matches!(guest.octets(), [10, 0, 2, 4..=254]),
             "ip={guest} needs --tap; without one, the guest's address is in 10.0.2.4 to 10.0.2.254"
         );
-        let redis = (redis, (guest, settings.port.unwrap_or(GUEST_PORT)).into());
-        let console = console.map(|host| (host, (guest, settings.console_port.unwrap_or(CONSOLE_PORT)).into()));
-        Ok(Self::Forwarded([redis].into_iter().chain(console).collect()))
+        Ok(Self::Forwarded(ports.into_iter().map(|(host, port)| (host, (guest, port).into())).collect()))
     }
 }
 

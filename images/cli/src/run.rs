@@ -1,13 +1,14 @@
 //! `pavo run`: checks what it can, starts QEMU, and watches the guest until it ends.
 
-use crate::front::Front;
-use crate::guest::{Event, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
+use crate::forwarding::Forwarding;
+use crate::guest::{Event, FILES_QUESTION, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
 use crate::options::{Boot, RunOptions};
-use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
+use crate::qemu::{Aio, Machine, Network, SERIAL};
 use crate::secrets::{self, PasswordOutlet};
 use crate::settings::Settings;
 use crate::tap::Tap;
+use crate::tls::TlsFiles;
 use crate::volume::VolumeFile;
 use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
@@ -15,7 +16,6 @@ use pavo_redis::GENERATED_PASSWORD_NOTICE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -29,15 +29,17 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let mut settings = Settings::read(options.settings_file.as_deref(), &options.settings)?;
     // QEMU's clock chip drops the fraction of a second, which would make every deadline late.
     settings.set_default("host-clock", "yes");
-    let (network, front, console) = match &options.tap {
-        Some(name) => (Network::Tap(Tap::find(name)?), None, None),
+    let tls_files = TlsFiles::named(options, &mut settings)?;
+    let files = tls_files.as_ref().map(TlsFiles::read).transpose()?.unwrap_or_default();
+    let (network, forwarding) = match &options.tap {
+        Some(name) => {
+            options.tls_port.iter().for_each(|port| settings.set("tls-port", &port.to_string()));
+            (Network::Tap(Tap::find(name)?), None)
+        }
         None => {
-            let front = Front::bind(options.bind, options.port, "--port")?;
-            let console = bind_console(options, &settings)?;
+            let forwarding = Forwarding::bind(options, &mut settings)?;
             choose_protection(options, &mut settings);
-            settings.describe_forwarding(front.address()?.port());
-            let console_backend = console.as_ref().map(Front::backend).transpose()?;
-            (Network::forwarded(front.backend()?, console_backend, &settings)?, Some(front), console)
+            (forwarding.network(&settings)?, Some(forwarding))
         }
     };
     let machine = Machine::new(options, network, &settings)?;
@@ -45,12 +47,13 @@ pub fn run(options: &RunOptions) -> Result<()> {
 
     let (sender, events) = mpsc::channel();
     send_signals(sender.clone())?;
+    tls_files.into_iter().for_each(|tls_files| tls_files.watch(files.clone(), sender.clone()));
     let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
     machine.growth.watch(volume.lock().try_clone_to_owned()?.into(), volume.size())?;
     let has_boot_loader = options.boot != Boot::Direct;
     let password = PasswordOutlet::choose(volume.path(), options.is_exposed());
     let mut watcher =
-        Watcher { volume, front, console, password, events, sender, stopping_since: None, has_boot_loader };
+        Watcher { volume, forwarding, files, password, events, sender, stopping_since: None, has_boot_loader };
     let mut ending = watcher.boot(&machine, Aio::IoUring)?;
     if ending.lacks_io_uring() {
         ending = watcher.boot(&machine, Aio::Threads)?;
@@ -63,29 +66,8 @@ pub fn run(options: &RunOptions) -> Result<()> {
 /// way, since a `no` that the volume has stored was meant for another network.
 fn choose_protection(options: &RunOptions, settings: &mut Settings) {
     settings.set_default("protected-mode", if options.is_exposed() { "yes" } else { "no" });
-    if options.is_exposed() && settings.get("protected-mode").is_some_and(|value| value.eq_ignore_ascii_case(b"no")) {
+    if options.is_exposed() && settings.is("protected-mode", "no") {
         warn(format_args!("pavo: protected-mode=no, so without a password all who reach {} get in", options.bind));
-    }
-}
-
-/// Where a client on this machine finds a listener.
-fn from_here(listener: SocketAddr) -> SocketAddr {
-    match listener.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
-            (Ipv4Addr::LOCALHOST, listener.port()).into()
-        }
-        _ => listener,
-    }
-}
-
-/// So much else listens on 8080 that only a port which the user chose is worth refusing to start for.
-fn bind_console(options: &RunOptions, settings: &Settings) -> Result<Option<Front>> {
-    let bind = |port| Front::bind(options.bind, port, "--console-port").map(Some);
-    match options.console_port {
-        _ if settings.console_port == Some(0) => Ok(None),
-        Some(port) => bind(port),
-        None if options.port == 0 => bind(0),
-        None => bind(CONSOLE_PORT).or_else(|_| bind(0)),
     }
 }
 
@@ -117,8 +99,9 @@ fn send_signals(events: Sender<Event>) -> Result<()> {
 struct Watcher {
     volume: VolumeFile,
     /// Taken when the guest is ready.
-    front: Option<Front>,
-    console: Option<Front>,
+    forwarding: Option<Forwarding>,
+    /// Those of TLS, as the guest takes them.
+    files: String,
     password: PasswordOutlet,
     events: Receiver<Event>,
     sender: Sender<Event>,
@@ -146,6 +129,11 @@ impl Watcher {
             };
             match event {
                 Some(Event::Serial(line)) if line.ends_with(TIME_QUESTION) => guest.tell_time(),
+                Some(Event::Serial(line)) if line.ends_with(FILES_QUESTION) => guest.tell_files(&self.files),
+                Some(Event::Files(files)) => {
+                    self.files = files;
+                    guest.request(Request::AskForFiles);
+                }
                 Some(Event::Serial(line)) => self.on_serial(&line, &mut ending)?,
                 Some(Event::Diagnostic(line)) if ending.booted => warn(line),
                 Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),
@@ -179,18 +167,7 @@ impl Watcher {
         ending.stopped |= line == "pavo: stopped";
         if line.starts_with("pavo: ready") {
             self.volume.keep();
-            if let Some(front) = self.front.take() {
-                let address = front.address()?;
-                front.serve()?;
-                let (ip, port) = (from_here(address).ip(), address.port());
-                let host = if ip == Ipv4Addr::LOCALHOST { String::new() } else { format!("-h {ip} ") };
-                say(format_args!("pavo: listening on {address} (try: redis-cli {host}-p {port}); Ctrl-C stops"));
-            }
-            if let Some(console) = self.console.take() {
-                let address = from_here(console.address()?);
-                console.serve()?;
-                say(format_args!("pavo: the console is at http://{address}"));
-            }
+            self.forwarding.take().map(Forwarding::serve).transpose()?;
         }
         Ok(())
     }

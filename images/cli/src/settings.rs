@@ -26,10 +26,6 @@ pub struct Settings {
     path: PathBuf,
     /// The static address from `ip=`.
     pub address: Option<Ipv4Addr>,
-    /// The guest's own port, from `port=`.
-    pub port: Option<u16>,
-    /// The same from `console-port=`, where 0 turns the console off.
-    pub console_port: Option<u16>,
     /// The device to erase, from `format=`.
     pub format: Option<String>,
 }
@@ -84,9 +80,7 @@ impl Settings {
                     self.address = Some(address_with_prefix(&text).with_context(form)?);
                 }
                 "gateway" if text.parse::<Ipv4Addr>().is_err() => bail!("{place}gateway is not an IPv4 address"),
-                "port" => self.port = text.parse().ok().filter(|&port| port != 0),
                 "format" => self.format = Some(text.into()),
-                "console-port" => self.console_port = text.parse().ok(),
                 _ => {}
             }
         }
@@ -95,6 +89,19 @@ impl Settings {
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.given.iter().find(|given| given.name == name).map(|given| &given.value[..])
+    }
+
+    pub fn is(&self, name: &str, word: &str) -> bool {
+        self.get(name).is_some_and(|value| value.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    /// `None` also for one that is no port, which the guest will refuse.
+    pub fn port(&self, name: &str) -> Option<u16> {
+        str::from_utf8(self.get(name)?).ok()?.parse().ok()
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.add(name, value.as_bytes(), None);
     }
 
     pub fn set_default(&mut self, name: &str, value: &str) {

@@ -56,7 +56,9 @@ fn serve(Flags { volume, size, bind: address, mut port, mut set, .. }: Flags) ->
     let format = set.extract_if(.., |(name, _)| name == "format").last().map(|(_, serial)| serial);
     let mut signals = StopSignals::catch()?;
     let volume = FileVolume::open_or_create(&volume, size).map_err(|error| format!("{}: {error}", volume.display()))?;
-    let server = pavo_redis::start(Arc::new(volume), Arc::new(HostNetwork(address)), &set, format.as_deref())?;
+    let files = Arc::new(|path: &str| std::fs::read(path).map_err(|error| error.to_string()));
+    let outside = pavo_redis::Outside { network: Arc::new(HostNetwork(address)), files };
+    let server = pavo_redis::start(Arc::new(volume), outside, &set, format.as_deref())?;
     let stopper = server.clone();
     let stop = move || {
         signals.wait();

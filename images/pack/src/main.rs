@@ -1,8 +1,8 @@
-//! `pavo-pack KERNEL OUT` strips the linked kernel and compresses its data, which the entry code unpacks.
+//! `pavo-pack KERNEL OUT` strips the linked kernel and compresses all but its entry code, which unpacks the rest.
 //!
 //! ```text
-//! linked   | code, note, 0      | read-only data | data | zeros |
-//! packed   | code, note, length | zeros                         | both kinds of data, as an LZ4 block of that length |
+//! linked   | entry, note, 0      | code | read-only data | data | zeros |
+//! packed   | entry, note, length | zeros                                | code and data, as an LZ4 block of that length |
 //! ```
 
 use anyhow::{Context, Result, bail, ensure};
@@ -63,25 +63,27 @@ impl Segment {
 
 fn pack(elf: &[u8]) -> Result<Vec<u8>> {
     ensure!(elf.starts_with(b"\x7fELF\x02\x01"), "it is not a 64-bit ELF file");
-    let (&[code, constants, data], &[note]) =
+    let (&[entry, code, constants, data], &[note]) =
         (&Segment::all_of(PT_LOAD, elf)?[..], &Segment::all_of(PT_NOTE, elf)?[..])
     else {
         bail!("its segments are not those of kernel/x86/link.ld");
     };
-    let Some((text, [0, 0, 0, 0])) = code.contents(elf)?.split_last_chunk() else {
-        bail!("its code does not end with room for a length");
+    let Some((text, [0, 0, 0, 0])) = entry.contents(elf)?.split_last_chunk() else {
+        bail!("its entry code does not end with room for a length");
     };
-    let mut plain = constants.contents(elf)?.to_vec();
-    plain.resize(data.address - constants.address, 0);
-    plain.extend(data.contents(elf)?);
+    let mut plain = Vec::new();
+    for segment in [code, constants, data] {
+        plain.resize(segment.address - code.address, 0);
+        plain.extend(segment.contents(elf)?);
+    }
     let block = lz4_flex::block::compress(&plain);
 
     let end = (data.address + data.memory_bytes).next_multiple_of(PAGE_BYTES);
-    let offset = (PAGE_BYTES + code.file_bytes).next_multiple_of(PAGE_BYTES);
+    let offset = (PAGE_BYTES + entry.file_bytes).next_multiple_of(PAGE_BYTES);
     let segments = [
-        Segment { offset: PAGE_BYTES, memory_bytes: end - code.address, ..code },
+        Segment { offset: PAGE_BYTES, memory_bytes: end - entry.address, ..entry },
         Segment { offset, address: end, file_bytes: block.len(), memory_bytes: block.len(), ..constants },
-        Segment { offset: PAGE_BYTES + note.address - code.address, ..note },
+        Segment { offset: PAGE_BYTES + note.address - entry.address, ..note },
     ];
     let mut packed = elf[..ELF_HEADER_BYTES].to_vec();
     // The program headers follow at once, and there are no sections.

@@ -30,6 +30,8 @@ pub enum NetError {
     NoNameServer,
     #[error("no name server gave an answer")]
     NameServer,
+    #[error("TLS failed: {0}")]
+    Tls(&'static str),
 }
 
 /// Digits and dots alone are a mistyped address, and so no name.
@@ -54,7 +56,8 @@ pub trait Stream: Send {
     /// `Ok(0)` means that the peer has sent all it will.
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, NetError>;
 
-    /// Queues some of `bytes`, at least one, to be sent without delay.
+    /// Queues some of `bytes`, at least one, to be sent without delay. After `WouldBlock`, the next write must begin
+    /// with the same bytes: TLS may have sent a part of them.
     fn write(&mut self, bytes: &[u8]) -> Result<usize, NetError>;
 
     /// Parks until the socket is ready or broken, the fiber is unparked, or the deadline passes. Like a park, it may

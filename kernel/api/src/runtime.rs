@@ -99,6 +99,11 @@ pub trait Runtime: Sync {
     /// Fills `bytes` with values fit for secrets.
     fn fill_random(&self, bytes: &mut [u8]);
 
+    /// Whether those rest on a source that was made for it, and so are fit for TLS.
+    fn has_good_randomness(&self) -> bool {
+        true
+    }
+
     /// Adds a line to the system's log.
     fn log(&self, line: fmt::Arguments<'_>);
 

@@ -1,10 +1,13 @@
 //! What the loader hands over, by the PVH protocol or by Multiboot2, copied out before its memory is reused.
 
+use crate::limits::{BOOT_FILE_MAX_BYTES, BOOT_FILE_NAME_MAX_BYTES, BOOT_FILES_MAX};
 use crate::limits::{COMMAND_LINE_MAX_BYTES, MEMORY_RANGES_MAX, PHYSICAL_MAX_BYTES, SETTINGS_FILE_MAX_BYTES};
 use core::ops::Range;
 
 const PAGE_BYTES: u64 = 4096;
 const USABLE: u32 = 1;
+/// What the name of a module begins with if it is one of [`BootInfo::files`].
+pub const FILES_FOLDER: &str = "/tls/";
 
 /// Whole pages of memory, as ranges that are sorted and do not touch.
 #[derive(Clone)]
@@ -109,10 +112,23 @@ pub struct Display {
     pub pixel_bytes: Option<usize>,
 }
 
+pub struct BootFile {
+    name: Text<BOOT_FILE_NAME_MAX_BYTES>,
+    /// `None` if it is too long to be kept.
+    pub(crate) place: Option<Range<u64>>,
+}
+
+impl BootFile {
+    pub fn name(&self) -> &str {
+        self.name.get().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
+    }
+}
+
 pub struct BootInfo {
     pub memory: MemoryMap,
     pub command_line: Text<COMMAND_LINE_MAX_BYTES>,
-    /// The first module.
+    files: [Option<BootFile>; BOOT_FILES_MAX],
+    /// The first module that is not one of those.
     pub settings_file: Text<SETTINGS_FILE_MAX_BYTES>,
     /// The address of ACPI's root table, and whether its entries have 64 bits.
     pub acpi_root: Option<(u64, bool)>,
@@ -137,10 +153,25 @@ impl BootInfo {
     pub const EMPTY: Self = Self {
         memory: MemoryMap::EMPTY,
         command_line: Text::EMPTY,
+        files: [const { None }; _],
         settings_file: Text::EMPTY,
         acpi_root: None,
         display: None,
     };
+
+    pub fn files(&self) -> impl Iterator<Item = &BootFile> {
+        self.files.iter().flatten()
+    }
+
+    /// GRUB quotes a name that has a space.
+    fn add_file(&mut self, place: Range<u64>, name: &[u8]) {
+        let mut file = BootFile { name: Text::EMPTY, place: Some(place) };
+        file.name.set(name.iter().copied().take_while(|byte| !b"\0\"".contains(byte)));
+        file.place.take_if(|place| place.end.saturating_sub(place.start) > BOOT_FILE_MAX_BYTES);
+        if let Some(free) = self.files.iter_mut().find(|slot| slot.is_none()) {
+            *free = Some(file);
+        }
+    }
 
     /// Reads an `hvm_start_info`. `memory` gives the bytes at a physical address.
     pub fn read_pvh<'a>(&mut self, address: u64, memory: impl Fn(u64, usize) -> &'a [u8]) {
@@ -167,9 +198,14 @@ impl BootInfo {
         while let Some(tag) = all.get(at + 8..at + u32_at(all, at + 4) as usize) {
             match u32_at(all, at) {
                 1 => self.command_line.set(tag.iter().copied().take_while(|&byte| byte != 0)),
-                3 if self.settings_file.len == 0 => {
-                    let (start, end) = (u32_at(tag, 0), u32_at(tag, 4));
-                    self.settings_file.set(memory(start.into(), end.saturating_sub(start) as usize).iter().copied());
+                3 => {
+                    let (start, end, name) = (u32_at(tag, 0), u32_at(tag, 4), tag.get(8..).unwrap_or_default());
+                    if let Some(name) = name.strip_prefix(b"\"").unwrap_or(name).strip_prefix(FILES_FOLDER.as_bytes()) {
+                        self.add_file(start.into()..end.into(), name);
+                    } else if self.settings_file.len == 0 {
+                        let bytes = memory(start.into(), end.saturating_sub(start) as usize);
+                        self.settings_file.set(bytes.iter().copied());
+                    }
                 }
                 6 => self.memory = MemoryMap::from_entries(tag.get(8..).unwrap_or(&[]), u32_at(tag, 0) as usize),
                 8 => self.display = Display::from_tag(tag),

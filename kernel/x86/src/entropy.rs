@@ -1,6 +1,8 @@
 //! Random bytes: ChaCha20, keyed at boot from the CPU's generator and from timing jitter.
 
 use crate::{clock, cpu, log};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::sync::SpinLock;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
@@ -10,6 +12,7 @@ use x86_64::instructions::random::RdRand;
 /// Rounds of 32 timings each, with and without the CPU's generator.
 const JITTER_ROUNDS: [usize; 2] = [4, 256];
 
+static HAS_CPU_SEED: AtomicBool = AtomicBool::new(false);
 static GENERATOR: SpinLock<Option<ChaCha20Rng>> = SpinLock::new(None);
 
 fn stir(generator: &mut ChaCha20Rng, input: [u8; 32]) {
@@ -29,6 +32,7 @@ fn from_cpu() -> Option<[u8; 32]> {
 
 pub fn start() {
     let seed = from_cpu();
+    HAS_CPU_SEED.store(seed.is_some(), Relaxed);
     if seed.is_none() {
         log::line(format_args!("this CPU has no RDRAND, so random numbers rest on timing jitter alone"));
     }
@@ -50,6 +54,10 @@ pub fn start_core() {
     let mut canary = [0; 8];
     fill(&mut canary);
     cpu::set_stack_canary(u64::from_le_bytes(canary));
+}
+
+pub fn is_good() -> bool {
+    HAS_CPU_SEED.load(Relaxed)
 }
 
 pub fn fill(bytes: &mut [u8]) {

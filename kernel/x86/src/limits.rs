@@ -11,6 +11,10 @@ pub const MEMORY_RANGES_MAX: usize = 128;
 
 pub const COMMAND_LINE_MAX_BYTES: usize = 8192;
 pub const SETTINGS_FILE_MAX_BYTES: usize = 64 << 10;
+/// The other files that the loader brings. They stay where it put them.
+pub const BOOT_FILES_MAX: usize = 32;
+pub const BOOT_FILE_MAX_BYTES: u64 = 1 << 20;
+pub const BOOT_FILE_NAME_MAX_BYTES: usize = 256;
 
 /// Frames that the cache and the heap leave free, for work that cannot wait for one.
 pub const RESERVE_FRAMES: u32 = 768;

@@ -96,6 +96,10 @@ impl Runtime for Machine {
         entropy::fill(bytes);
     }
 
+    fn has_good_randomness(&self) -> bool {
+        entropy::is_good()
+    }
+
     fn log(&self, line: fmt::Arguments<'_>) {
         log::line(line);
     }

@@ -60,6 +60,9 @@ pub const CURSORS_MAX_BYTES: usize = 2 << 20;
 /// The most records that one step of a scan examines.
 pub const SCAN_COUNT_MAX: usize = 1 << 20;
 
+/// What `PAVO.TLS` stores for one role.
+pub const TLS_TEXT_MAX_BYTES: usize = 32 << 10;
+
 pub const PRIORITY_RULES_MAX: usize = 64;
 pub const PRIORITY_PREFIX_MAX_BYTES: usize = 256;
 pub const SLOWLOG_ARGUMENTS_MAX: usize = 32;

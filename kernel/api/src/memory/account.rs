@@ -61,6 +61,12 @@ fn class(purpose: Purpose, used: usize) -> Class {
     }
 }
 
+impl AsRef<Self> for Account {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Account {
     pub fn new(budget: Arc<Budget>) -> Self {
         Self { budget, balance: SpinLock::default(), is_closed: AtomicBool::new(false) }

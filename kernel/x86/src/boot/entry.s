@@ -84,12 +84,12 @@ pavo_multiboot_entry:
     call {start}
     ud2
 
-# Unpacks the image's data, if it is packed. It is an LZ4 block: sequences of a token, literals and a match, of which the
+# Unpacks the rest of the image, if it is packed. It is an LZ4 block: sequences of a token, literals and a match, of which the
 # last has no match. The token's halves begin the two lengths.
 .code32
 .Lunpack:
     mov esi, offset pavo_image_end
-    mov edi, offset pavo_rodata_start
+    mov edi, offset pavo_unpacked_start
     cmp dword ptr [pavo_packed_bytes], 0
     je 3f
 2:  movzx edx, byte ptr [esi]

@@ -2,7 +2,7 @@
 
 mod other_cores;
 
-use crate::boot_info::{BootInfo, MemoryMap};
+use crate::boot_info::BootInfo;
 use crate::limits::MEMORY_MIN_BYTES;
 use crate::{
     apic, clock, cpu, entropy, exception, fiber, firmware, last_words, libc, log, machine, memory, power, screen,
@@ -23,7 +23,7 @@ core::arch::global_asm!(
 
 unsafe extern "Rust" {
     /// The image's own code, which runs as the first fiber.
-    safe fn pavo_main(boot: &BootInfo) -> !;
+    safe fn pavo_main(boot: &'static BootInfo) -> !;
 }
 
 extern "C" fn start(magic: u32, information: u32) -> ! {
@@ -42,7 +42,7 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
     }
 
     last_words::collect(&boot.memory);
-    start_memory(&boot.memory);
+    start_memory(&boot);
     if let Some(display) = boot.display {
         screen::start(display);
     }
@@ -65,8 +65,9 @@ extern "C" fn start(magic: u32, information: u32) -> ! {
 }
 
 /// A machine that is too small says so once it has a screen, unless it has too little even for that.
-fn start_memory(usable: &MemoryMap) {
-    let mut free = memory::measure(usable);
+fn start_memory(boot: &BootInfo) {
+    let mut free = memory::measure(&boot.memory);
+    boot.files().filter_map(|file| file.place.clone()).for_each(|place| free.remove(place));
     last_words::PLACES.into_iter().for_each(|place| free.remove(place..place + 1));
     if free.bytes() < 1 << 20 {
         require_minimum_memory();

@@ -117,6 +117,19 @@ unsafe extern "C" fn __assert_fail(test: *const c_char, file: *const c_char, lin
     panic!("assertion {test:?} failed in {file:?}, line {line}")
 }
 
+/// Only ring makes a system call, for random bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(number: isize, bytes: *mut u8, len: usize) -> usize {
+    const GETRANDOM: isize = 318;
+    assert_eq!(number, GETRANDOM, "a library made a system call");
+    // SAFETY: that call is given room for so many bytes.
+    crate::entropy::fill(unsafe {
+        bytes.write_bytes(0, len);
+        core::slice::from_raw_parts_mut(bytes, len)
+    });
+    len
+}
+
 /// Defines functions that no correct run calls. Each panics with its name.
 macro_rules! never_called {
     ($($name:ident)*) => {$(

@@ -12,7 +12,7 @@ pub(crate) mod stacks;
 pub(crate) mod tlb;
 pub(crate) mod window;
 
-use crate::boot_info::MemoryMap;
+use crate::boot_info::{BootFile, MemoryMap};
 use crate::cpu::symbol;
 use crate::limits::RESERVE_FRAMES;
 use core::ops::Range;
@@ -63,6 +63,17 @@ pub(crate) fn allocate_stack(bytes: usize) -> Option<usize> {
 /// The size of the page that holds a mapped byte.
 pub fn page_bytes(byte: *const u8) -> usize {
     paging::page_bytes(byte as usize)
+}
+
+/// `None` if it was too long to be kept.
+pub fn boot_file(file: &'static BootFile) -> Option<&'static [u8]> {
+    let place = file.place.clone()?;
+    if place.is_empty() {
+        return Some(&[]);
+    }
+    paging::map_physical(place.clone(), paging::Access::Data).ok()?;
+    // SAFETY: the loader put the file there, and the pool was never given those pages.
+    Some(unsafe { core::slice::from_raw_parts(place.start as *const u8, (place.end - place.start) as usize) })
 }
 
 /// Maps persistent memory, which the pool never holds.

@@ -102,6 +102,12 @@ pub struct Peer {
     peers: Arc<Peers>,
 }
 
+impl AsRef<Account> for Peer {
+    fn as_ref(&self) -> &Account {
+        &self.account
+    }
+}
+
 impl Peer {
     pub fn new(peers: &Arc<Peers>, addresses: Option<(SocketAddr, SocketAddr)>, user: Arc<User>) -> Arc<Self> {
         let now = runtime().now();

@@ -1,7 +1,7 @@
 //! Settings, saving, stopping, and what tools ask of any server.
 
 use super::prelude::*;
-use crate::execute::{BUSY, Shared, access};
+use crate::execute::{BUSY, Shared, access, tls};
 use crate::locks::{LockId, Mode};
 use crate::settings::{Setting, SettingError};
 use alloc::boxed::Box;
@@ -94,7 +94,13 @@ fn config_set(env: &mut Env, a: Args) -> Result {
             return failed(at, &reason);
         }
     }
+    let of_tls = named.iter().position(|row| tls::ROWS.contains(row));
+    let trial = match of_tls.map(|index| (index, server.tls.try_out(&settings, Some(&server.store)))) {
+        Some((index, Err(reason))) => return failed(2 + 2 * index, &reason),
+        trial => trial.and_then(|(_, trial)| trial.ok()),
+    };
     access::store_settings(server, &settings, &named)?;
+    trial.into_iter().for_each(|trial| server.tls.adopt(trial));
     server.apply(settings, false);
     server.tracking.shrink_to(server.setting(Id::TrackingTableMaxKeys) as usize);
     if named.contains(&(Id::RequirePass as usize)) || named.contains(&(Id::ProtectedMode as usize)) {

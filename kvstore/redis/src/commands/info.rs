@@ -93,7 +93,12 @@ fn server(server: &Shared, fields: &mut Fields) {
     fields.put("arch_bits", usize::BITS);
     fields.put("process_id", 1);
     fields.put("run_id", &server.run_id);
-    fields.put("tcp_port", server.setting(Id::Port));
+    fields.put("tcp_port", server.port());
+    if server.setting(Id::TlsPort) != 0 {
+        fields.put("tls_port", server.setting(Id::TlsPort));
+        fields.put("tls_certificate_expires", server.tls.expires().unwrap_or(0));
+        fields.put("tls_failed_handshakes", server.tls.failures.count());
+    }
     fields.put("server_time_usec", runtime().unix_micros());
     fields.put("uptime_in_seconds", uptime);
     fields.put("uptime_in_days", uptime / 86_400);

@@ -155,7 +155,7 @@ fn migrate(c: &mut Batch, a: Args) -> Result {
     let patience =
         Duration::from_millis(if timeout > 0 { timeout } else { DEFAULT_TIMEOUT_MS }.min(i32::MAX.into()) as u64);
     let (host, port) = crate::replication::parse_address(&a[1], &a[2])?;
-    let mut stream = crate::replication::connect(server, &host, port, patience)
+    let mut stream = crate::replication::connect(server, (&host, port), Id::TlsCluster, patience)
         .map_err(|error| format!("IOERR error or timeout connecting to the client: {}", error.cause()))?;
     let socket = Socket { server, stream: &mut *stream, is_wanted: &|| !peer.is_killed(), patience: Some(patience) };
     let mut target = Target { input: Input::new(socket), replaces: terms.replaces, refusal: None };

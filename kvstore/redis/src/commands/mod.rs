@@ -41,6 +41,7 @@ mod sort;
 mod sorted_set;
 mod stream;
 mod string;
+mod tls;
 mod transaction;
 mod users;
 
@@ -78,6 +79,7 @@ static GROUPS: &[Group] = &[
     ("Replication", "", replication::COMMANDS),
     ("Users", "", users::COMMANDS),
     ("Pavo", "", pavo::COMMANDS),
+    ("Pavo", "", tls::COMMANDS),
 ];
 
 /// See [`crate::execute::install`].

@@ -15,6 +15,7 @@ mod propagation;
 mod shared;
 pub mod streak;
 mod strings;
+pub mod tls;
 pub mod transaction;
 
 pub use attempts::{is_undone_with_batch, transact_or_alone};

@@ -2,6 +2,7 @@
 
 use super::access::Given;
 use super::priorities::Priorities;
+use super::tls::Tls;
 use super::{Run, transaction};
 use crate::acl::Users;
 use crate::clients::{Client, Cursors, Peer, Peers};
@@ -64,6 +65,7 @@ pub struct Shared {
     pub stats: Stats,
     pub settings: SpinLock<Settings>,
     pub given: Given,
+    pub tls: Tls,
     pub started: Instant,
     pub run_id: String,
     pub live: Live,
@@ -87,6 +89,7 @@ impl Shared {
         settings: Settings,
         default_l0_bytes: usize,
         given: Given,
+        tls: Tls,
     ) -> Self {
         Self {
             store: data.store.clone(),
@@ -106,6 +109,7 @@ impl Shared {
             stats: Stats::new(),
             settings: SpinLock::new(settings),
             given,
+            tls,
             started: runtime().now(),
             run_id: random_hex(40),
             live: Live::default(),
@@ -124,6 +128,11 @@ impl Shared {
     #[inline]
     pub fn setting(&self, id: Id) -> i64 {
         self.live.number(id)
+    }
+
+    /// The plain one, unless there is only that of TLS.
+    pub fn port(&self) -> u16 {
+        Some(self.setting(Id::Port)).filter(|&port| port != 0).unwrap_or(self.setting(Id::TlsPort)) as u16
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use super::Survey;
 use super::log::Log;
 use crate::clients::Client;
 use crate::execute::access::{Given, stored_settings};
+use crate::execute::tls::Tls;
 use crate::execute::{Batch, Env, Shared, unlocked};
 use crate::locks::Mode;
 use crate::prelude::*;
@@ -26,8 +27,14 @@ pub struct Replay {
 impl Replay {
     pub fn new(dataset: &Arc<Dataset>) -> Self {
         let (settings, _) = stored_settings(&dataset.store, pavo_api::runtime().stats().memory_bytes);
-        let server =
-            Arc::new(Shared::new(dataset.clone(), crate::commands::install(), settings.clone(), 0, Given::default()));
+        let server = Arc::new(Shared::new(
+            dataset.clone(),
+            crate::commands::install(),
+            settings.clone(),
+            0,
+            Given::default(),
+            Tls::default(),
+        ));
         server.live.adopt(&settings);
         let client = Client { follows_primary: true, ..server.internal_client() };
         Self { out: Reply::new(client.peer.clone()), client, server }

@@ -47,8 +47,8 @@ pub fn parse_address(host: &[u8], port: &[u8]) -> Result<(String, u16)> {
     Ok((host, port))
 }
 
-/// A name is looked up at each call, and its addresses are tried in turn.
-pub fn connect(server: &Shared, host: &str, port: u16, patience: Duration) -> Result<Box<dyn Stream>> {
+/// A name is looked up at each call, and its addresses are tried in turn. The setting `tls` says whether to use TLS.
+pub fn connect(server: &Shared, (host, port): (&str, u16), tls: Id, patience: Duration) -> Result<Box<dyn Stream>> {
     let network = server.replication.network.lock().clone().ok_or("ERR this server has no network")?;
     let deadline = runtime().now() + patience;
     let addresses = match address_of(host) {
@@ -61,6 +61,9 @@ pub fn connect(server: &Shared, host: &str, port: u16, patience: Duration) -> Re
         let share = deadline.since(now) / (addresses.len() - tried) as u32;
         outcome = outcome
             .or_else(|_| network.connect((forward.map_or(ip, |host| (*host.ip()).into()), port).into(), now + share));
+    }
+    if server.setting(tls) != 0 {
+        outcome = outcome.and_then(|socket| server.tls.connect(socket, host, runtime().now() + patience));
     }
     outcome.map_err(socket::broken)
 }

@@ -174,7 +174,7 @@ pub fn run(server: &Arc<Shared>) {
 }
 
 fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::convert::Infallible> {
-    let mut stream = connect(server, &link.host, link.port, CONNECT_TIMEOUT)?;
+    let mut stream = connect(server, (&link.host, link.port), Id::TlsReplication, CONNECT_TIMEOUT)?;
     let is_wanted = &|| server.replication.state.lock().generation == generation;
     let socket = Socket { server, stream: &mut *stream, is_wanted, patience: None };
     let (threat, flushed, flushing) = Default::default();
@@ -264,7 +264,8 @@ fn introduce(input: &mut Input<Primary>) -> Result {
     }
     let forward = host_forward(server);
     let port = match server.setting(Id::ReplicaAnnouncePort) {
-        0 => forward.map_or(server.setting(Id::Port), |host| host.port().into()),
+        0 if server.setting(Id::TlsReplication) != 0 && server.setting(Id::TlsPort) != 0 => server.setting(Id::TlsPort),
+        0 => forward.map_or(server.port(), |host| host.port()).into(),
         port => port,
     };
     let ip = match settings.text(Id::ReplicaAnnounceIp) {

@@ -56,8 +56,7 @@ fn wait_for_sweeper(socket: &mut Socket, is_enough: impl Fn() -> Result<bool>) -
         }
         if now.since(last_sign) >= SIGN_OF_LIFE_EVERY {
             last_sign = now;
-            // If the socket takes nothing, the primary is not listening for it.
-            let _ = socket.stream.write(b"\n");
+            socket.send(b"\n")?;
         }
         socket.require_wanted()?;
         runtime().sleep(POLL);

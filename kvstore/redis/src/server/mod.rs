@@ -3,6 +3,7 @@
 mod background;
 mod evictor;
 mod idlers;
+mod listener;
 mod reaper;
 mod start;
 
@@ -12,16 +13,19 @@ use crate::locks::{LockId, Mode};
 use crate::prelude::*;
 use crate::settings::Settings;
 use crate::stats::Latency;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::net::SocketAddr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
-use pavo_api::runtime;
+use pavo_api::net::Stream;
+use pavo_api::{log, runtime};
 use pavo_data::Dataset;
 use pavo_data::rdb::export::Export;
 use pavo_data::repair::RepairReport;
 use pavo_store::{Progress, Store};
-pub use start::{StartError, start, start_with};
+use pavo_tls::{Gate, Payer};
+pub use start::{Outside, StartError, start, start_with};
 
 const LAST_REPLIES_WAIT: Duration = Duration::from_millis(100);
 
@@ -70,8 +74,32 @@ impl Server {
         &self.shared.store
     }
 
+    /// The plain one, unless there is only that of TLS.
     pub fn port(&self) -> u16 {
-        self.shared.setting(Id::Port) as u16
+        self.shared.port()
+    }
+
+    pub fn tls_port(&self) -> Option<u16> {
+        Some(self.shared.setting(Id::TlsPort) as u16).filter(|&port| port != 0)
+    }
+
+    pub fn console_has_tls(&self) -> bool {
+        self.tls_port().is_some() && self.shared.setting(Id::TlsConsole) != 0
+    }
+
+    /// Puts TLS on a connection of the console's. A client that speaks none is told `refusal`.
+    pub fn secure(&self, socket: Box<dyn Stream>, payer: Payer, refusal: &'static [u8]) -> Option<Box<dyn Stream>> {
+        let asks_no_certificate = self.shared.settings.lock().text(Id::TlsConsole) == b"server-only";
+        self.shared.tls.accept(socket, Gate { asks_no_certificate, refusal }, payer)
+    }
+
+    /// Reads the files of TLS again, and logs the outcome.
+    pub fn reload_tls(&self) {
+        let _admin = self.shared.locks.hold(LockId::ADMIN, Mode::Alone);
+        match self.shared.tls.try_out(&self.settings(), Some(self.store())) {
+            Ok(trial) => self.shared.tls.adopt(trial),
+            Err(cause) => log!("the files of TLS have changed, and the old ones stay in force: {cause}"),
+        }
     }
 
     pub fn settings(&self) -> Settings {

@@ -1,19 +1,16 @@
 //! From a device and a command line to a running server.
 
-use super::Server;
-use crate::connection::Connection;
+use super::{Server, listener};
 use crate::execute::Shared;
 use crate::execute::access::Boot;
+use crate::execute::tls::{Files, Tls};
 use crate::prelude::*;
 use crate::settings::{SettingError, Settings};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::sync::atomic::Ordering::Relaxed;
-use core::time::Duration;
-use pavo_api::net::{Listener, NetError, Network, Stream};
+use pavo_api::net::{Listener, NetError, Network};
 use pavo_api::runtime::OutOfMemory;
-use pavo_api::sync::SpinLock;
-use pavo_api::{DeviceError, Mapping, ReadError, Volume, cores, log, runtime, turn};
+use pavo_api::{DeviceError, Mapping, ReadError, Volume, log, runtime};
 use pavo_data::Opened;
 use pavo_store::{Contents, OpenError, Options};
 
@@ -34,6 +31,8 @@ pub enum StartError {
     Open(#[from] OpenError),
     #[error("the volume cannot be used: {0}")]
     Unusable(String),
+    #[error("{0}")]
+    Serving(String),
     #[error(transparent)]
     Listen(#[from] NetError),
     #[error(transparent)]
@@ -46,21 +45,28 @@ const FORMAT_NOTE: &str = "format";
 
 type Started<T> = core::result::Result<T, StartError>;
 
+/// What a server reaches besides its volume.
+pub struct Outside {
+    pub network: Arc<dyn Network>,
+    /// Those that the `tls-` settings name.
+    pub files: Files,
+}
+
 /// Opens the volume and serves it. `overrides` are settings that win over the stored ones. The device is formatted if
 /// it is blank, or if `format` is its serial number.
 pub fn start(
     volume: Arc<dyn Volume>,
-    network: Arc<dyn Network>,
+    outside: Outside,
     overrides: &[(String, String)],
     format: Option<&str>,
 ) -> Started<Server> {
-    start_with(volume, Some(network), overrides, format, None)
+    start_with(volume, Some(outside), overrides, format, None)
 }
 
-/// As [`start`], with no listener if there is no network, and with `options` in place of those that suit the machine.
+/// As [`start`], with no listener if there is no outside, and with `options` in place of those that suit the machine.
 pub fn start_with(
     volume: Arc<dyn Volume>,
-    network: Option<Arc<dyn Network>>,
+    outside: Option<Outside>,
     overrides: &[(String, String)],
     format: Option<&str>,
     options: Option<Options>,
@@ -70,7 +76,14 @@ pub fn start_with(
     // Whatever can be refused is refused before the device is touched.
     let mut asked = Settings::new(memory);
     overrides.iter().try_for_each(|(name, value)| asked.set(name, value.as_bytes()))?;
-    let listener = network.as_ref().map(|network| network.listen(asked.number(Id::Port) as u16)).transpose()?;
+    let (network, files) = outside.map(|outside| (outside.network, outside.files)).unzip();
+    let tls = files.map(Tls::new).unwrap_or_default();
+    let asks_for_certificates = is_overridden("tls-auth-clients") && asked.number(Id::TlsAuthClients) != 0;
+    if asks_for_certificates && asked.number(Id::TlsPort) != 0 && asked.number(Id::TlsCaCertFile) == 0 {
+        return Err(StartError::Serving("tls-auth-clients needs tls-ca-cert-file, by which clients are judged".into()));
+    }
+    tls.try_out(&asked, None).map_err(StartError::Serving)?;
+    let listeners = network.as_deref().map(|network| listen(network, &asked)).transpose()?.unwrap_or_default();
 
     let mut options = Opened::options(options.unwrap_or_else(|| Options::for_memory(memory)));
     options.truncate_damaged_log |= asked.text(Id::LogDamage) == b"truncate";
@@ -80,8 +93,13 @@ pub fn start_with(
     let functions = crate::commands::install();
     let boot = Boot::new(&opened.dataset.store, &asked, overrides, memory);
     let (settings, given) = (boot.settings.clone(), boot.given.clone());
-    let server = Arc::new(Shared::new(opened.dataset.clone(), functions, settings, default_l0_bytes, given));
+    let server = Arc::new(Shared::new(opened.dataset.clone(), functions, settings, default_l0_bytes, given, tls));
     server.priorities.load(&server.data);
+    match server.tls.try_out(&boot.settings, Some(&server.store)) {
+        Ok(trial) => server.tls.adopt(trial),
+        // To do without the stored settings could loosen access.
+        Err(cause) => log!("no connection over TLS can be made until a stored setting is put right: {cause}"),
+    }
     boot.apply(&server);
     let unusable = |error: Error| StartError::Unusable(error.message().into());
     crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
@@ -89,12 +107,24 @@ pub fn start_with(
     let boot_repair = opened.recover().map_err(unusable)?.map(Arc::new);
     server.reload().map_err(unusable)?;
     super::background::start(&server)?;
-    if let Some(listener) = listener {
+    for (listener, is_tls) in listeners {
         server.protect();
         let server = server.clone();
-        runtime().spawn("redis-listener", Box::new(move || accept(&server, listener)))?;
+        runtime().spawn("redis-listener", Box::new(move || listener::accept(&server, listener, is_tls)))?;
     }
     Ok(Server { shared: server, boot_repair })
+}
+
+/// Each listener, and whether it is for TLS.
+fn listen(network: &dyn Network, asked: &Settings) -> Started<Vec<(Box<dyn Listener>, bool)>> {
+    let ports = [(asked.number(Id::Port), false), (asked.number(Id::TlsPort), true)];
+    if ports[0].0 == ports[1].0 {
+        return Err(StartError::Serving(match ports[0].0 {
+            0 => "port is 0 and there is no tls-port, so no client could connect".into(),
+            port => format!("port and tls-port are both {port}; for TLS alone, set port=0"),
+        }));
+    }
+    ports.into_iter().filter(|it| it.0 != 0).map(|(port, is_tls)| Ok((network.listen(port as u16)?, is_tls))).collect()
 }
 
 fn open(volume: Arc<dyn Volume>, format: Option<&str>, options: Options, may_repair: bool) -> Started<Opened> {
@@ -136,45 +166,5 @@ fn has_obeyed_format(mapping: &Mapping) -> Started<bool> {
             | OpenError::Store(pavo_store::Error::Read(ReadError::Device(..)))),
         ) => Err(error.into()),
         note => Ok(matches!(note, Ok(Some(_)))),
-    }
-}
-
-fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>) {
-    while !server.is_stopping() {
-        turn::spend(16 * turn::STEP_WORK);
-        match listener.accept() {
-            Ok(stream) => welcome(server, stream),
-            Err(_) => runtime().sleep(Duration::from_millis(10)),
-        }
-    }
-}
-
-fn welcome(server: &Arc<Shared>, stream: Box<dyn Stream>) {
-    // The stream is shared, so that it is still here to be told if no fiber can be had.
-    let memory = server.peers.budget.wait_to_stand(limits::CONNECTION_BYTES);
-    let (best, has_memory) = (stream.core(), memory.is_ok());
-    let slot = Arc::new(SpinLock::new(Some((stream, memory))));
-    let (shared, handed) = (server.clone(), slot.clone());
-    let body = move || {
-        let Some((stream, _memory)) = handed.lock().take() else { return };
-        let client = shared.new_client(Some((stream.peer_address(), stream.local_address())));
-        Connection::new(shared.clone(), stream, client).serve();
-        shared.stats.sockets.fetch_sub(1, Relaxed);
-    };
-    let starts_on = |core| runtime().spawn_on(core, "redis-client", Box::new(body.clone())).is_ok();
-    let refusal: &[u8] = if server.stats.sockets.fetch_add(1, Relaxed) >= server.setting(Id::MaxClients) as u64 {
-        b"-ERR max number of clients reached\r\n"
-    } else if !has_memory || !(best..cores::count()).chain(0..best).any(starts_on) {
-        b"-ERR no memory for another client\r\n"
-    } else {
-        server.stats.connections.fetch_add(1, Relaxed);
-        return;
-    };
-    server.stats.sockets.fetch_sub(1, Relaxed);
-    server.stats.rejected_connections.fetch_add(1, Relaxed);
-    let stream = slot.lock().take();
-    if let Some((mut stream, _)) = stream {
-        // The client is turned away whether or not it hears why.
-        let _ = stream.write(refusal);
     }
 }

@@ -13,6 +13,10 @@ const fn priority(name: &'static str, initial: &'static str, help: &'static str)
     Setting::new(name, Integer(0, 255), Fixed(initial), help)
 }
 
+const fn tls_text(name: &'static str, help: &'static str) -> Setting {
+    Setting::new(name, Text, Fixed(""), help).guard()
+}
+
 macro_rules! settings {
     ($($id:ident: $row:expr;)*) => {
         /// Names a row of [`TABLE`].
@@ -55,8 +59,8 @@ settings! {
          nothing. `repair` keeps all that it can, and lists the rest. `truncate` loses every write from the damage on.").at_boot();
     ScrubRate: Setting::new("scrub-rate", Size(0, |_| 1024 * MIB), Fixed("1mb"),
         "Bytes a second that the scrub reads in search of damage. 0 leaves it to `PAVO.SCRUB START`.");
-    Port: Setting::new("port", Integer(1, 65535), Fixed("6379"),
-        "The TCP port on which the appliance serves Redis clients.").at_boot();
+    Port: Setting::new("port", Integer(0, 65535), Fixed("6379"),
+        "The TCP port on which the appliance serves Redis clients. 0 leaves only `tls-port`.").at_boot();
     ConsolePort: Setting::new("console-port", Integer(0, 65535), Fixed("8080"),
         "The TCP port of the web console. 0 turns it off.").at_boot();
     ConsoleHosts: Setting::new("console-hosts", Text, Fixed(""),
@@ -66,6 +70,36 @@ settings! {
     ProtectedMode: Setting::new("protected-mode", YES_NO, Fixed("yes"),
         "With no `requirepass`, clients that are not on a loopback address need a random password, which Pavo \
          stores on the volume and prints on the serial line.").guard();
+    TlsPort: Setting::new("tls-port", Integer(0, 65535), Fixed("0"),
+        "The port for Redis clients over [TLS](tls.md). 0 means none.").at_boot();
+    TlsConsole: Setting::new("tls-console", Choice(&["no", "yes", "server-only"]), Fixed("yes"),
+        "Whether the console speaks HTTPS when there is a `tls-port`. With `server-only` it asks for no client certificate.")
+        .at_boot();
+    TlsCertFile: tls_text("tls-cert-file", "The certificate and then its chain, in PEM.");
+    TlsKeyFile: tls_text("tls-key-file", "Its private key.");
+    TlsKeyFilePass: tls_text("tls-key-file-pass", "The passphrase of that key, if it is encrypted.").secret();
+    TlsClientCertFile: tls_text("tls-client-cert-file", "The chain to show to other servers, if not `tls-cert-file`.");
+    TlsClientKeyFile: tls_text("tls-client-key-file", "Its private key.");
+    TlsClientKeyFilePass: tls_text("tls-client-key-file-pass", "The passphrase of that key.").secret();
+    TlsCaCertFile: tls_text("tls-ca-cert-file", "The authorities by which clients and other servers are judged.");
+    TlsAuthClients: Setting::new("tls-auth-clients", Choice(&["no", "yes", "optional"]), Fixed("yes"),
+        "Whether a client must show a certificate, when there is a `tls-ca-cert-file`.").guard();
+    TlsReplication: Setting::new("tls-replication", YES_NO, Fixed("no"),
+        "Whether a replica uses TLS to its primary, and gives it `tls-port` as its own.").guard();
+    TlsCluster: Setting::new("tls-cluster", YES_NO, Fixed("no"), "Whether `MIGRATE` uses TLS.").guard();
+    TlsProtocols: tls_text("tls-protocols", "`TLSv1.2`, `TLSv1.3` or, if empty, both.");
+    TlsCiphers: tls_text("tls-ciphers", "The [ciphers](tls.md#ciphers) of TLS 1.2, as a list of OpenSSL's. Empty means all.");
+    TlsCiphersuites: tls_text("tls-ciphersuites", "The same for TLS 1.3.");
+    TlsPreferServerCiphers: Setting::new("tls-prefer-server-ciphers", YES_NO, Fixed("yes"),
+        "Whether Pavo's order of ciphers counts, and not the client's.");
+    TlsSessionCaching: Setting::new("tls-session-caching", YES_NO, Fixed("yes"), "Whether clients may resume sessions.");
+    TlsSessionCacheSize: Setting::new("tls-session-cache-size", COUNT, Fixed("20480"),
+        "How many are kept, in at most a 512th of memory. 0 leaves only that limit.");
+    TlsSessionCacheTimeout: Setting::new("tls-session-cache-timeout", COUNT, Fixed("300"), "For how many seconds.");
+    TlsCaCertDir: Setting::new("tls-ca-cert-dir", Only("join the folder's files into one tls-ca-cert-file"), Fixed(""),
+        "For tools that ask. Authorities come from one file.");
+    TlsDhParamsFile: Setting::new("tls-dh-params-file", Only("keys are exchanged on elliptic curves alone"), Fixed(""),
+        "For tools that ask. Keys are exchanged on elliptic curves alone.");
     MaxClients: Setting::new("maxclients", Integer(1, 1_000_000),
         Scaled(crate::limits::default_clients_max, "as many as memory has room for, up to 10000"),
         "The most connections at once. One more gets an error and is closed.");
