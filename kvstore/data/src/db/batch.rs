@@ -2,6 +2,7 @@
 //!
 //! Its writes are private until it commits. Only then do its effects reach what the dataset keeps in memory.
 
+use super::waits::Waits;
 use super::{Dataset, Event, Interest, Setting, Staged, StagedId, Unfinished};
 use crate::codec::Spaces;
 use crate::error::{Error, Result};
@@ -84,8 +85,7 @@ pub struct Db<'a> {
     pub events: Vec<Event>,
     pub hits: u64,
     pub misses: u64,
-    /// Whether a prefetch went to the device.
-    pub was_cold: bool,
+    pub waits: Waits,
     /// The priority rule of the key that was last looked up.
     pub rule: Option<u8>,
     seen: Lsn,
@@ -131,7 +131,7 @@ impl<'a> Db<'a> {
             events: Vec::new(),
             hits: 0,
             misses: 0,
-            was_cold: false,
+            waits: Waits::default(),
             rule: None,
             seen: Lsn(0),
             now: None,

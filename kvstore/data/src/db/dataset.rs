@@ -1,5 +1,6 @@
 //! All the databases of one volume: what is kept of them in memory between batches.
 
+use super::Fingerprint;
 use super::{Deadlines, PrefixRules, Recency, Reclaimer, Removals, Sweeper};
 use crate::codec::{Keyspace, Spaces};
 use crate::error::Result;
@@ -172,10 +173,15 @@ impl Dataset {
         if self.is_stopping() { Err(pavo_store::Error::Closed.into()) } else { Ok(()) }
     }
 
-    /// Brings in the records of several keys side by side, and says whether that went to the device. It does nothing
-    /// while the store has been hitting.
-    pub fn prefetch<'k>(&self, database: usize, keys: impl Iterator<Item = &'k [u8]>, bodies: bool) -> bool {
-        let mut was_cold = false;
+    /// Brings in the records of several keys side by side, and shows `on_miss` those that the device had to give. It
+    /// does nothing while the store has been hitting.
+    pub fn prefetch<'k>(
+        &self,
+        database: usize,
+        keys: impl Iterator<Item = &'k [u8]>,
+        bodies: bool,
+        on_miss: &mut dyn FnMut(Fingerprint),
+    ) {
         if self.store.wants_prefetch() {
             let keys = keys.filter(|key| key.len() <= KEY_MAX_BYTES).take(self.setting(Setting::ReadAhead) as usize);
             let (space, mut bytes) = (self.keyspace(database), 0);
@@ -185,9 +191,9 @@ impl Dataset {
             };
             let keys: Vec<_> = keys.take_while(fits).map(|key| space.key(key)).collect();
             let keys: Vec<_> = keys.iter().map(Vec::as_slice).collect();
-            self.store.prefetch_noting(&keys, bodies, &mut |_| was_cold = true);
+            let name = |index: usize| Fingerprint::of(&keys[index][space.prefix().len()..]);
+            self.store.prefetch_noting(&keys, bodies, &mut |index| on_miss(name(index)));
         }
-        was_cold
     }
 
     /// See [`Store::warm`].

@@ -26,8 +26,8 @@ pub enum What {
 /// Which of the frequent events are recorded. The others always are.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interest {
-    /// Whether lookups count as hits and misses at all. One that is recorded is left for the caller to count.
-    pub counts_lookups: bool,
+    /// How many more lookups count as hits and misses at all. One that is recorded is left for the caller to count.
+    pub lookups: u32,
     pub hits: bool,
     pub misses: bool,
     pub creations: bool,

@@ -32,13 +32,13 @@ impl Db<'_> {
     /// Leaves the store's key for `key` in the scratch buffer.
     #[inline(always)]
     fn aim(&mut self, key: &[u8]) {
+        if self.dataset.priorities.any() {
+            self.apply_priority(key);
+        }
         let prefix = self.keyspace().prefix();
         self.scratch.key.clear();
         self.scratch.key.extend_from_slice(&prefix);
         self.scratch.key.extend_from_slice(key);
-        if self.dataset.priorities.any() {
-            self.apply_priority(key);
-        }
     }
 
     #[cold]
@@ -70,12 +70,13 @@ impl Db<'_> {
 
     #[inline(always)]
     pub(crate) fn count_lookup(&mut self, key: &[u8], is_found: bool) {
-        match (self.interest.counts_lookups, is_found) {
-            (false, _) => {}
-            (true, true) if self.interest.hits => self.report(What::Hit, key),
-            (true, false) if self.interest.misses => self.report(What::Missed, key),
-            (true, true) => self.hits += 1,
-            (true, false) => self.misses += 1,
+        let Some(left) = self.interest.lookups.checked_sub(1) else { return };
+        self.interest.lookups = left;
+        match is_found {
+            true if self.interest.hits => self.report(What::Hit, key),
+            false if self.interest.misses => self.report(What::Missed, key),
+            true => self.hits += 1,
+            false => self.misses += 1,
         }
     }
 
@@ -265,11 +266,6 @@ impl Db<'_> {
         self.scratch.effects.extend([Effect::Deadline(one, 0), Effect::Deadline(other, 0)]);
         self.scratch.effects.push(Effect::Debris(1 << one | 1 << other));
         Ok(())
-    }
-
-    /// Brings in the records of several keys side by side.
-    pub fn prefetch<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>, bodies: bool) {
-        self.was_cold |= !self.is_in_snapshot && self.dataset.prefetch(self.selected, keys, bodies);
     }
 }
 

@@ -16,6 +16,7 @@ mod reclaiming;
 mod removals;
 mod staging;
 pub mod undo;
+mod waits;
 
 pub(crate) use batch::Effect;
 pub use batch::{Db, Ended, Interrupt, Mark, Role, Scratch, pace_comparison, unix_millis};
@@ -31,3 +32,4 @@ pub use recency::Recency;
 pub use reclaiming::Sweeper;
 pub use removals::{Removals, Unfinished};
 pub use staging::{Staged, StagedId, Upload, chunk_key};
+pub use waits::Fingerprint;

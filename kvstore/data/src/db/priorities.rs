@@ -19,8 +19,13 @@ pub struct PrefixRules {
 
 impl PrefixRules {
     #[inline]
-    pub(super) fn any(&self) -> bool {
+    pub fn any(&self) -> bool {
         self.has_rules.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn advice_for(&self, key: &[u8]) -> Option<CacheAdvice> {
+        self.rules.read().iter().find(|rule| key.starts_with(&rule.0)).map(|rule| rule.1)
     }
 
     pub fn all(&self) -> Vec<(Vec<u8>, CacheAdvice)> {
@@ -36,8 +41,8 @@ impl PrefixRules {
 
 impl Db<'_> {
     pub(super) fn apply_priority(&mut self, key: &[u8]) {
-        let advice =
-            self.dataset.priorities.rules.read().iter().find(|rule| key.starts_with(&rule.0)).map(|rule| rule.1);
+        self.turn_to(key);
+        let advice = self.dataset.priorities.advice_for(key);
         self.rule = advice.map(|advice| advice.owner);
         self.txn.set_advice(advice);
     }

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::Instant;
 use pavo_data::Role;
-use pavo_data::db::Scratch;
+use pavo_data::db::{Fingerprint, Scratch};
 use pavo_resp::{Protocol, Reply};
 use pavo_store::Lsn;
 
@@ -83,8 +83,10 @@ pub struct Client {
     pub clock: Instant,
     /// The fiber's faults when its last command ended.
     pub faults: u64,
-    /// Whether a prefetch went to the device for the current command.
+    /// Whether the pipeline's prefetch went to the device for the current request.
     pub was_cold: bool,
+    /// For a request of several keys or commands: the keys that it has waited for the device for.
+    pub cold_keys: BTreeSet<Fingerprint>,
     /// The priority rule of the key that the current command last looked up.
     pub rule: Option<u8>,
     pub traces: Traces,
@@ -127,6 +129,7 @@ impl Client {
             clock: peer.created,
             faults: 0,
             was_cold: false,
+            cold_keys: BTreeSet::new(),
             rule: None,
             traces: Traces::default(),
             scratch: Scratch::default(),
@@ -142,6 +145,16 @@ impl Client {
     /// Whether its user may read a key, or with `None` every key.
     pub fn may_read(&self, key: Option<&[u8]>) -> bool {
         self.user.is_unrestricted() || self.follows_primary || self.user.rules().allow_reading(key)
+    }
+
+    pub fn counts_hits(&self) -> bool {
+        !self.is_quiet && !self.is_internal
+    }
+
+    pub fn note_cold(&mut self, key: Fingerprint) {
+        if self.counts_hits() {
+            self.cold_keys.insert(key);
+        }
     }
 
     pub fn select(&mut self, db: usize) {

@@ -203,7 +203,9 @@ fn memory_usage(c: &mut Call, a: Args) -> Result {
         u64::try_from(options.int()?).map_err(|_| SYNTAX)?;
     }
     options.end()?;
-    match c.db.find(&a[2])? {
+    let entry = c.db.find(&a[2])?;
+    c.forget_lookups();
+    match entry {
         Some(entry) => c.out.integer(keys::stored_bytes(c.db, &a[2], &entry)? as i64),
         None => c.out.null(),
     }

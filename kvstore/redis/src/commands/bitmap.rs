@@ -118,6 +118,7 @@ fn bitop(c: &mut Call, a: Args) -> Result {
         "one" => Operation::One,
         _ => return Err(SYNTAX),
     };
+    c.count_next(a.len() - 3);
     let (key, len) = (a.at(2), bitmap::store(c.db, &a[2], operation, a.from(3))?);
     if len > 0 {
         c.changed(event::STRING, "set", key);

@@ -17,6 +17,7 @@ pub fn reply_set(c: &mut Call, a: Args, operation: Operation) -> Result {
 }
 
 pub fn store_set(c: &mut Call, a: Args, operation: Operation, name: &str) -> Result {
+    c.count_next(a.len() - 2);
     let replaced = Combination::open(c.db, operation, a.from(2), false)?.store_set(c.db, &a[1])?;
     reply_replaced(c, event::SET, name, &a[1], replaced)
 }
@@ -48,6 +49,7 @@ pub fn sorted(c: &mut Call, a: Args, name: &'static str, operation: Operation, o
         ..1 => return Err(format!("ERR at least 1 input key is needed for '{name}' command").into()),
         count => options.several(count as usize)?,
     };
+    c.count_next(keys.len());
     let mut combination = Combination::open(c.db, operation, keys.clone(), true)?;
     let is_weighted = operation != Operation::Difference && output != Output::Count;
     let (mut with_scores, mut counts, mut limit) = (false, false, 0);

@@ -68,6 +68,7 @@ fn delex(c: &mut Call, a: Args) -> Result {
     if !matches!(a.len(), 2 | 4) {
         return Err(wrong_arity("delex"));
     }
+    c.count_next((a.len() > 2).into());
     let holds = match c.db.find(&a[1])? {
         None => false,
         Some(_) if a.len() == 2 => true,

@@ -36,6 +36,7 @@ fn pfcount(c: &mut Call, a: Args) -> Result {
 }
 
 fn pfmerge(c: &mut Call, a: Args) -> Result {
+    c.count_next(a.len() - 1);
     hyperloglog::merge(c.db, &a[1], a.from(2))?;
     c.changed(event::STRING, "pfadd", &a[1]);
     c.out.ok();

@@ -128,6 +128,7 @@ fn copy(c: &mut Call, a: Args) -> Result {
         return Err(SAME_OBJECT);
     }
     let is_free = may_replace || c.db.in_database(target, |db| db.find(&a[2]))?.is_none();
+    c.count_next(1);
     let entry = c.db.find(&a[1])?.filter(|_| is_free);
     c.out.integer(entry.is_some().into());
     if let Some(entry) = entry {

@@ -75,9 +75,11 @@ fn sort(c: &mut Call, a: Args, may_store: bool) -> Result {
     if lookups > 0 && (destination.is_some() || c.nesting() != Nesting::None) {
         return Err(Error::MustRunAlone);
     }
+    c.count_next(usize::MAX);
     let elements = sort::load(c.db, &a[1], &mut query)?;
     if lookups > 0 {
-        if elements.len() * lookups > ALONE_MAX_LOOKUPS { c.fix_view()? } else { return Err(Error::MustRunAlone) }
+        let view = if elements.len() * lookups > ALONE_MAX_LOOKUPS { c.fix_view() } else { Err(Error::MustRunAlone) };
+        view.inspect_err(|_| c.forget_lookups())?;
     }
     let sorted = Sorted::new(c.db, elements, query)?;
     let Some(destination) = destination else {

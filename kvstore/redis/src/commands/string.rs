@@ -70,6 +70,7 @@ fn get(c: &mut Call, a: Args) -> Result {
 }
 
 fn reply_old(c: &mut Call, key: &[u8]) -> Result<Option<Entry>> {
+    c.count_next(1);
     let entry = c.db.find_as(key, Kind::String)?;
     c.reply_string(entry.as_ref()).map(|()| entry)
 }
@@ -130,7 +131,10 @@ fn set_with_options(c: &mut Call, a: Args) -> Result {
     let key = a.at(1);
     let old = match () {
         () if returns_old => c.require_reading(key).and_then(|()| reply_old(c, key))?,
-        () if must_exist.is_some() || comparison.is_some() || keeps_deadline => c.db.find(key)?,
+        () if must_exist.is_some() || comparison.is_some() || keeps_deadline => {
+            c.count_next(comparison.is_some().into());
+            c.db.find(key)?
+        }
         () => None,
     };
     let is_allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some())

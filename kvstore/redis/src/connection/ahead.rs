@@ -8,6 +8,7 @@ use crate::prelude::*;
 use crate::table::table;
 use core::ops::Range;
 use pavo_api::{memory, runtime};
+use pavo_data::db::Fingerprint;
 use pavo_data::limits::STEP_BYTES;
 use pavo_data::types::ahead::{self, Member};
 use pavo_resp::Requests;
@@ -66,7 +67,8 @@ impl Connection {
         let (space, most) = (self.server.data.keyspace(self.client.db), self.server.setting(Id::ReadAhead) as usize);
         let (requests, mut bytes) = (self.wire.requests.waiting(), Vec::new());
         self.cold.resize(requests.len(), false);
-        // For keys without their values and for keys with them: each key's request, and its place in `bytes`.
+        self.cold_keys.clear();
+        // For keys without their values and for keys with them: each key's request, its place in `bytes`, and its row.
         let mut lists = [Vec::new(), Vec::new()];
         let (mut members, mut member_places, mut member_bytes, mut reads_values) = (Vec::new(), Vec::new(), 0, false);
         for (place, args) in requests.map(Args).enumerate() {
@@ -85,13 +87,20 @@ impl Connection {
                     let start = bytes.len();
                     bytes.extend_from_slice(&space.prefix());
                     bytes.extend_from_slice(&args[index]);
-                    list.push((place, start..bytes.len()));
+                    list.push((place, start..bytes.len(), row));
                 }
             });
         }
         for (list, bodies) in lists.iter().zip([false, true]).filter(|(list, _)| !list.is_empty()) {
-            let keys: Vec<_> = list.iter().map(|(_, key)| &bytes[key.clone()]).collect();
-            self.server.store.prefetch_noting(&keys, bodies, &mut |index| self.cold[list[index].0] = true);
+            let keys: Vec<_> = list.iter().map(|(_, key, _)| &bytes[key.clone()]).collect();
+            self.server.store.prefetch_noting(&keys, bodies, &mut |index| {
+                let (place, _, row) = list[index];
+                self.cold[place] = true;
+                if !row.has_one_key {
+                    let key = Fingerprint::of(&keys[index][space.prefix().len()..]);
+                    self.cold_keys.push((self.cold.len() - place, key));
+                }
+            });
         }
         let on_miss = &mut |index: usize| self.cold[member_places[index]] = true;
         ahead::prefetch(&self.server.data, self.client.db, &members, reads_values, on_miss);

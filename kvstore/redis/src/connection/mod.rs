@@ -13,10 +13,12 @@ use crate::replication::primary;
 use crate::table::table;
 use ahead::Ahead;
 use alloc::boxed::Box;
+use alloc::collections::BinaryHeap;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, memory, runtime, turn};
+use pavo_data::db::Fingerprint;
 use pavo_data::db::Upload;
 use pavo_data::limits::{CHUNK_BYTES, READ_AHEAD_CHUNKS};
 use pavo_resp::{Limits, Need, ProtocolError, Requests, Stop};
@@ -41,6 +43,8 @@ pub struct Connection {
     upload_memory: Option<Charge>,
     /// For each parsed request, last first: whether the prefetch went to the device for it.
     cold: Vec<bool>,
+    /// Which keys made a request of several keys so, each with the number of requests from that one to the last.
+    cold_keys: BinaryHeap<(usize, Fingerprint)>,
 }
 
 impl Connection {
@@ -59,6 +63,7 @@ impl Connection {
             is_uploading: false,
             upload_memory: None,
             cold: Vec::new(),
+            cold_keys: BinaryHeap::new(),
         }
     }
 
@@ -101,7 +106,7 @@ impl Connection {
             self.wire.requests.shrink_to_fit();
         }
         self.out.shrink_to(0);
-        self.cold = Vec::new();
+        (self.cold, self.cold_keys) = (Vec::new(), BinaryHeap::new());
         self.client.unsent.shrink();
     }
 
@@ -199,6 +204,12 @@ impl Connection {
                 self.look_ahead(&mut ahead);
             }
             self.client.was_cold = self.cold.last() == Some(&true);
+            if self.client.was_cold {
+                while let Some(&(_, key)) = self.cold_keys.peek().filter(|(left, _)| *left >= self.cold.len()) {
+                    self.cold_keys.pop();
+                    self.client.note_cold(key);
+                }
+            }
             let (env, requests) =
                 (&mut Env { server: &self.server, client: &mut self.client, out: &mut self.out }, &self.wire.requests);
             let streak = if ahead.may_be_streak() { ahead.run_streak(env, &self.peer, requests) } else { None };

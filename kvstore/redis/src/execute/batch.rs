@@ -242,13 +242,17 @@ fn run_batch(
         if let Some(snapshot) = &batch.client.snapshot {
             batch.db.read_snapshot(&snapshot.name, snapshot.created_millis)?;
         }
+        batch.db.waits.faults = batch.client.faults;
         let mut result = body(batch);
         batch.call().absorb_events();
+        if batch.db.waits.is_worth_asking {
+            batch.collect_cold_keys();
+        }
         let Batch { client, out, db, pending, .. } = batch;
         if out.overflowed() && result.is_ok() {
             result = Err(Error::Memory);
         }
-        (client.rule, client.was_cold) = (db.rule, client.was_cold | db.was_cold);
+        client.rule = db.rule;
         let commit = |txn: &mut Txn| match pending.feed.take() {
             None => Ok(txn.commit_then(&mut |_| {})?),
             Some(feed) => super::propagation::commit(server, client, *feed, txn),
@@ -277,5 +281,8 @@ pub fn on_own_behalf(server: &Arc<Shared>, global: Mode, body: impl FnOnce(&mut 
 
 /// Brings in the records of several keys side by side. It needs no lock.
 pub fn prefetch<'k>(env: &mut Env, keys: impl Iterator<Item = &'k [u8]>, bodies: bool) {
-    env.client.was_cold |= env.client.snapshot.is_none() && env.server.data.prefetch(env.client.db, keys, bodies);
+    if env.client.snapshot.is_none() {
+        env.server.data.prefetch(env.client.db, keys, bodies, &mut |key| env.client.note_cold(key));
+        env.client.faults = env.server.store.mapping().fiber_faults();
+    }
 }

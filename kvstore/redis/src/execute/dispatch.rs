@@ -208,10 +208,8 @@ fn run(env: &mut Env, row: &'static Row, args: Args) -> Result {
 /// Adds a command to the statistics. It ended at `now`, when its fiber had had so many faults.
 #[inline(always)]
 pub(super) fn count(env: &mut Env, (row, args): (&'static Row, Args), has_failed: bool, now: Instant, faults: u64) {
+    super::hits::count(env.server, env.client, (row, args), faults);
     let traffic = env.server.stats.traffic.local();
-    if row.has(ON_DATA) {
-        traffic.count_access(env.client, faults);
-    }
     let took = now.since_nanos(core::mem::replace(&mut env.client.clock, now));
     traffic.of(row).record(took, has_failed);
     if took >= env.server.stats.slow_nanos.load(Relaxed) {
@@ -281,6 +279,7 @@ pub fn run_nested(batch: &mut Batch, nesting: Nesting, row: &'static Row, args: 
     });
     if !matches!(result, Err(Error::MustRunAlone)) && batch.client.traces.is_new() {
         batch.server.stats.of(row).record(runtime().now().since_nanos(started), result.is_err());
+        batch.count_nested(row, args);
     }
     batch.client.nesting = outer;
     result

@@ -110,14 +110,32 @@ impl Call<'_, '_> {
     pub fn watch_for(&mut self, counts_lookups: bool) {
         let (wanted, hits) = (self.server.setting(Id::NotifyKeyspaceEvents) as u32, self.client.tracker.is_some());
         let (misses, creations) = (hits || wanted & event::KEY_MISS != 0, wanted & event::NEW_KEY != 0);
-        self.db.interest = Interest { counts_lookups, hits, misses, creations };
+        self.db.interest = Interest { lookups: if counts_lookups { u32::MAX } else { 0 }, hits, misses, creations };
+    }
+
+    /// Has a write's next so many lookups count as hits and misses of the keyspace, since Redis makes them for reading.
+    /// They are not tracked. It does nothing in a read, all of whose lookups count.
+    #[inline(never)]
+    pub fn count_next(&mut self, lookups: usize) {
+        if self.db.interest.lookups == 0 && !self.client.is_quiet {
+            let misses = self.server.setting(Id::NotifyKeyspaceEvents) as u32 & event::KEY_MISS != 0;
+            let lookups = lookups.try_into().unwrap_or(u32::MAX);
+            self.db.interest = Interest { lookups, hits: false, misses, ..self.db.interest };
+        }
+    }
+
+    /// Takes back the command's hits and misses so far.
+    pub fn forget_lookups(&mut self) {
+        self.absorb_events();
+        (self.db.hits, self.db.misses) = (0, 0);
     }
 
     /// Follows a command.
     #[inline(always)]
     pub(super) fn count_lookups(&mut self) {
         self.absorb_events();
-        if core::mem::take(&mut self.db.interest.counts_lookups) {
+        self.db.interest.lookups = 0;
+        if self.db.hits | self.db.misses != 0 {
             let traffic = self.server.stats.traffic.local();
             traffic.keyspace_hits.add(self.client.traces.new_of(core::mem::take(&mut self.db.hits)));
             traffic.keyspace_misses.add(self.client.traces.new_of(core::mem::take(&mut self.db.misses)));

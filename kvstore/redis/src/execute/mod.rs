@@ -8,6 +8,7 @@ mod call;
 mod command;
 mod dispatch;
 mod effects;
+mod hits;
 mod limit;
 mod permissions;
 mod priorities;

@@ -3,6 +3,7 @@
 use super::{Env, Shared};
 use crate::clients::{Charge, Client, Queue, Queued};
 use crate::prelude::*;
+use pavo_data::db::Fingerprint;
 
 pub fn enqueue(env: &mut Env, row: &'static Row, args: Args) -> Result {
     let client = &mut *env.client;
@@ -24,6 +25,9 @@ pub fn enqueue(env: &mut Env, row: &'static Row, args: Args) -> Result {
         Err(error) => return Err(refuse(env, Some(row), error)),
     }
     client.peer.details.lock().queued = Some(queue.commands.len());
+    if client.was_cold && row.has_one_key {
+        client.note_cold(Fingerprint::of(&args[1]));
+    }
     env.out.status("QUEUED");
     Ok(())
 }

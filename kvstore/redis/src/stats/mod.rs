@@ -92,7 +92,7 @@ pub(crate) struct Traffic {
     pub output_bytes: Tally,
     pub keyspace_hits: Tally,
     pub keyspace_misses: Tally,
-    /// Commands that did not wait for the device and that did: all of them, and those under each priority rule.
+    /// Commands that did not wait for the device and that did, and the same for their keys under each priority rule.
     pub cache: [Tally; 2],
     pub cache_by_rule: [[Tally; 2]; PRIORITY_RULES_MAX],
 }
@@ -124,17 +124,6 @@ impl Traffic {
         let micros = took.as_secs() * 1_000_000 + u64::from(took.subsec_micros());
         self.requests[request_bucket(micros)].add(requests);
         self.request_micros.add(micros * requests);
-    }
-
-    /// Counts the command that has just run as a hit or a miss of the cache. `faults` is its fiber's total.
-    #[inline(always)]
-    pub fn count_access(&self, client: &mut Client, faults: u64) {
-        let is_miss =
-            (core::mem::replace(&mut client.faults, faults) != faults) | core::mem::take(&mut client.was_cold);
-        self.cache[usize::from(is_miss)].add(1);
-        if let Some(owner) = client.rule.take() {
-            self.cache_by_rule[usize::from(owner)][usize::from(is_miss)].add(1);
-        }
     }
 }
 

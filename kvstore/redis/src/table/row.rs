@@ -113,7 +113,7 @@ pub struct Row {
     pub categories: u32,
     pub subcommands: Range<usize>,
     /// Whether argument 1 is its only key.
-    has_one_key: bool,
+    pub has_one_key: bool,
     /// Whether it writes that key, and ends soon whatever the key holds.
     pub is_brief_write: bool,
     /// The first bytes of its name, for the lookup.

@@ -159,6 +159,7 @@ impl<'a> Query<'a> {
 }
 
 pub fn search(c: &mut Call, a: Args, form: Form, stores: bool) -> Result {
+    c.count_next(1);
     let mut source: SortedSet = open(c.db, &a[if form == Form::Search && stores { 2 } else { 1 }])?;
     let query = Query::parse(c.db, a, &mut source, form, stores)?;
     if let Some(destination) = query.destination {

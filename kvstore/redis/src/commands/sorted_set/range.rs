@@ -72,6 +72,7 @@ pub fn range(c: &mut Call, a: Args, by: Option<By>, reverse: Option<bool>) -> Re
 }
 
 pub fn range_store(c: &mut Call, a: Args) -> Result {
+    c.count_next(1);
     let replaced = sorted_set::store_range(c.db, &a[1], &a[2], parse_query(a, 2, None, None)?.0)?;
     reply_replaced(c, event::ZSET, "zrangestore", &a[1], replaced)
 }

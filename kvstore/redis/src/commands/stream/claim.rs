@@ -79,6 +79,7 @@ fn parse_claim<'a>(db: &mut Db, a: Args<'a>, mut options: Options) -> Result<(Te
 }
 
 pub fn xclaim(c: &mut Call, a: Args) -> Result {
+    c.count_next(1);
     let (mut options, mut wanted) = (a.options(5), c.db.buffer(a.len() - 5)?);
     wanted.extend(core::iter::from_fn(|| options.take_if(|id| parse_id(id, 0).ok())));
     let no_group = || no_such_key_or_group(&a[1], &a[2], "");
@@ -96,6 +97,7 @@ pub fn xclaim(c: &mut Call, a: Args) -> Result {
 
 pub fn xautoclaim(c: &mut Call, a: Args) -> Result {
     const BAD_COUNT: &str = "ERR COUNT must be > 0";
+    c.count_next(1);
     let mut terms = parse_terms(c.db, a, "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
     let (mut options, first, mut most) = (a.options(6), parse_start(&a[5])?, 100);
     while let Some(option) = options.next() {

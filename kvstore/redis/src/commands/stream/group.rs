@@ -94,5 +94,6 @@ pub fn delete_consumer(c: &mut Call, a: Args) -> Result {
 
 pub fn xack(c: &mut Call, a: Args) -> Result {
     let ids = a.from(3).map(|id| parse_id(id, 0));
+    c.count_next(1);
     stream::acknowledge(c.db, &a[1], &a[2], ids).map(|count| c.out.integer(count as i64))
 }

@@ -123,6 +123,7 @@ impl<'a> Query<'a> {
         };
         const ARROW: &str =
             "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.";
+        c.count_next(usize::MAX);
         let stream: Stream = open(c.db, key)?;
         if let Some((group, _)) = self.group
             && stream.group(c.db, group)?.is_none()

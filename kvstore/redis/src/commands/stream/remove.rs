@@ -29,6 +29,7 @@ pub fn propagate_traces(c: &mut Call, key: &[u8], traces: &Traces) -> Result {
 /// `XDELEX`, and with a group `XACKDEL`.
 #[cold]
 pub fn with_references(c: &mut Call, a: Args, group: Option<&[u8]>) -> Result {
+    c.count_next(group.is_some().into());
     let (key, stream): (_, Stream) = (a.at(1), open(c.db, &a[1])?);
     let (mut options, mut references, mut words) = (a.options(2 + usize::from(group.is_some())), None, None);
     while options.left() > 0 {
