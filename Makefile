@@ -36,7 +36,10 @@ build/pavo.elf: needs-build
 	@cargo run --locked --quiet --release -p pavo-pack -- $(TARGET_DIR)/$(TRIPLE)/kernel/pavo-appliance $@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
-build/pavo.img: build/pavo.elf ci/disk-image.sh $(wildcard buildroot-config/board/pavo/* buildroot-config/configs/*)
+build/NOTICES.txt: build/pavo.elf Cargo.lock console/web/package-lock.json packaging/notices.py
+	spdk=$$(ci/find-spdk.sh 2>/dev/null) && SPDK_DIR=$$spdk packaging/notices.py >$@
+
+build/pavo.img: build/pavo.elf build/NOTICES.txt ci/disk-image.sh $(wildcard buildroot-config/board/pavo/* buildroot-config/configs/*)
 	ci/disk-image.sh
 
 build/pavo: build/pavo.img needs-build
@@ -77,12 +80,12 @@ lint: needs-test
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy
-	shellcheck .ci/run $(wildcard ci/*.sh tests/*/*.sh buildroot-config/board/*/*.sh)
+	shellcheck .ci/run $(wildcard ci/*.sh packaging/debian/p* tests/*/*.sh buildroot-config/board/*/*.sh)
 
 install: all
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/pavo
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pavo" build/pavo.img build/pavo.elf
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" $(wildcard README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png docs/*.svg docs/*.json)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/pavo" build/NOTICES.txt $(wildcard README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png docs/*.svg docs/*.json)
 
 dist: needs-dist all
 	ci/package.sh build

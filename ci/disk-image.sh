@@ -16,5 +16,6 @@ grub-mkimage -O i386-pc -o $images/grub.img -p "($(setting BOOT_PARTITION))/boot
 read -ra modules < <(setting BUILTIN_MODULES_EFI)
 grub-mkimage -O x86_64-efi -o $images/efi-part/EFI/BOOT/bootx64.efi -p /EFI/BOOT "${modules[@]}"
 TARGET_DIR=/usr buildroot-config/board/pavo/post-image.sh $images
+mcopy -i $images/pavo.img@@1M build/NOTICES.txt ::
 mv $images/pavo.img build/pavo.img
 rm -r $images

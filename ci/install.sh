@@ -8,12 +8,14 @@ cd "$(dirname "$0")/.."
 build=(gcc:cc binutils:objcopy libc6-dev:/usr/include/stdio.h libhiredis-dev:/usr/include/hiredis/read.h
   musl-dev:/usr/lib/x86_64-linux-musl/libc.a grub-common:grub-mkimage grub-pc-bin:/usr/lib/grub/i386-pc/boot.img
   grub-efi-amd64-bin:/usr/lib/grub/x86_64-efi/kernel.img genimage:genimage mtools:mcopy dosfstools:mkdosfs
-  nodejs:node npm:npm)
+  nodejs:node npm:npm python3:python3)
 run=(qemu-system-x86:"${PAVO_QEMU:-qemu-system-x86_64}" redis-tools:redis-cli)
-peers=(python3:python3 redis-server:redis-server iproute2:ip util-linux:unshare e2fsprogs:mke2fs)
+peers=(redis-server:redis-server iproute2:ip util-linux:unshare e2fsprogs:mke2fs)
 test=(prometheus-redis-exporter:prometheus-redis-exporter tcl:tclsh shellcheck:shellcheck dnsmasq-base:dnsmasq
   procps:ps ovmf:/usr/share/ovmf/OVMF.fd chromium:chromium
-  nutcracker:nutcracker fdisk:sfdisk iputils-ping:ping)
+  nutcracker:nutcracker fdisk:sfdisk iputils-ping:ping adduser:adduser
+  # A machine that lacks it runs another init. Without systemd-sysv that stays so, and so no unit is started.
+  systemd:systemd-analyze)
 dist=(qemu-utils:qemu-img)
 bench=(busybox-static:busybox cpio:cpio liblmdb-dev:/usr/include/lmdb.h
   libjemalloc2:/usr/lib/x86_64-linux-gnu/libjemalloc.so.2)

@@ -114,7 +114,7 @@ def test_other_scsi_units_are_left_alone(boot, tmp_path):
 
 def test_a_device_with_no_driver_is_named(boot):
     qemu = ("-device", "lsi53c895a", "-netdev", "hubport,id=none,hubid=0", "-device", "rtl8139,netdev=none,romfile=")
-    missed = re.findall(r"no driver for \S+ (.*)", boot(qemu=qemu).log)
+    missed = re.findall(r"no driver for \S+ (.*) \[", boot(qemu=qemu).log)
     assert missed == ["1000:0012 storage controller", "10ec:8139 network controller"]
 
 

@@ -31,6 +31,7 @@ def test_an_installed_pavo_serves(install):
         install(directory)
         directory.chmod(0o777)
         assert (directory / "usr/share/pavo/pavo.img").read_bytes() == (BUILD / "pavo.img").read_bytes()
+        assert (directory / "usr/share/doc/pavo/NOTICES.txt").read_bytes() == (BUILD / "NOTICES.txt").read_bytes()
         program, volume = directory / "usr/bin/pavo", directory / "pavo.vol"
         with Appliance(volume, program=program, launcher=("env", "--chdir=/", *AS_NOBODY)) as appliance:
             assert appliance.ready().connect()("SET", "k", "v") == "OK"

@@ -14,7 +14,7 @@ from harness.data import DataSet
 
 def test_faults_scattered_over_a_tebibyte(launch):
     appliance = launch("--memory", "96M", "--size", "1T", "--set", "probe=faults")
-    report = appliance.wait_for(r"^pavo: probe faults passed: (.*)")[1]
+    report = appliance.wait_for(r"^pavo: probe faults passed: (.*) \[")[1]
     counts = {name: int(value) for name, value in (pair.split("=") for pair in report.split())}
     assert counts["volume_pages"] == 1 << 28
     assert counts["faults"] > counts["blocks"] / 2

@@ -59,7 +59,7 @@ def test_scattered_reads_keep_their_pages_and_few_tables(boot):
 def test_pages_scattered_over_ten_terabytes_stay_cached_if_they_fit(launch):
     # The probe's 128 MiB of blocks lie 320 MiB apart. Their tables would take another 168 MiB.
     appliance = launch("--memory", "192M", "--size", "10T", "--set", "probe=faults")
-    report = appliance.wait_for(r"^pavo: probe faults passed: (.*)")[1]
+    report = appliance.wait_for(r"^pavo: probe faults passed: (.*) \[")[1]
     counts = {name: int(value) for name, value in (pair.split("=") for pair in report.split())}
     assert (counts["blocks"], counts["evicted"], counts["faults"]) == (32_768, 0, 0)
     assert appliance.wait() == 0

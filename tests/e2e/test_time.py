@@ -100,10 +100,10 @@ def test_a_time_server_is_asked_only_if_dhcp_names_it(boot, namespace, is_named)
 def test_a_panic_restarts_ever_more_slowly_and_is_reported(machine, tmp_path, firmware):
     disk = image_disk(tmp_path / "disk.img", 200 * MIB, "probe=read-null")
     running = machine(*attach(disk, "virtio-blk", boots=True), firmware=firmware)
-    reason = running.wait_for(r"pavo: panic: (.*?)\r?$")[1]
+    reason = running.wait_for(r"pavo: panic: (.*) \[")[1]
     running.wait_for("restarting in 10 s")
     began = time.monotonic()
-    assert running.wait_for(r"restarted after a panic, number 1 in a row: (.*?)\r?$")[1] == reason
+    assert running.wait_for(r"restarted after a panic, number 1 in a row: (.*) \[")[1] == reason
     assert time.monotonic() - began > 8
     running.wait_for("restarting in 20 s")
     assert len(re.findall("pavo: panic:", running.log)) == 2

@@ -1,9 +1,9 @@
 //! Tells QEMU when the volume's file has grown, since it never looks by itself.
 
 use crate::limits::GROWTH_POLL;
+use crate::log::warn;
 use crate::options::Device;
 use crate::size::Size;
-use crate::warn;
 use anyhow::Result;
 use rustix::io::{FdFlags, fcntl_setfd};
 use std::fs::File;

@@ -88,7 +88,7 @@ fn load(source: &Source, path: &Path, options: &ImportOptions) -> Result<Survey>
     let (is_new, room) = (!path.exists(), verified.map(|survey| survey.bytes * ROOM_FACTOR));
     if is_new || options.size.is_some() {
         let roomy = Size(room.unwrap_or(0).next_multiple_of(1 << 30).max(VOLUME_DEFAULT.0));
-        VolumeFile::prepare(path, options.size.or(Some(roomy)), false)?.keep();
+        VolumeFile::prepare(path, options.size.or(Some(roomy)), false, crate::say)?.keep();
     }
     let outcome = offline::open(path, Access::ReadWrite, OnDamage::Refuse).and_then(|Offline { dataset, .. }| {
         make_room(&dataset, room.unwrap_or(dataset.store.stats().volume_size_bytes / 2));

@@ -8,6 +8,7 @@ mod growth;
 mod guest;
 mod import;
 mod limits;
+mod log;
 mod offline;
 mod options;
 mod progress;
@@ -15,6 +16,7 @@ mod qemu;
 mod repair;
 mod run;
 mod secrets;
+mod service;
 mod settings;
 mod size;
 mod source;
@@ -42,7 +44,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::try_parse().unwrap_or_else(|error| secrets::without_stray_word(error).exit()) {
+    let command = Command::try_parse().unwrap_or_else(|error| secrets::without_stray_word(error).exit());
+    let report: fn(String) = if matches!(command, Command::Run(_)) { log::warn } else { warn };
+    let outcome = match command {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => check::check(&options),
         Command::Repair(options) => repair::repair(&options),
@@ -52,7 +56,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            warn(format_args!("pavo: error: {error:#}"));
+            report(format!("pavo: error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -3,13 +3,14 @@
 use crate::front::Front;
 use crate::guest::{Event, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
+use crate::log::{say, undated, warn};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, CONSOLE_PORT, Machine, Network, SERIAL};
 use crate::secrets::{self, PasswordOutlet};
+use crate::service;
 use crate::settings::Settings;
 use crate::tap::Tap;
 use crate::volume::VolumeFile;
-use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
 use pavo_redis::GENERATED_PASSWORD_NOTICE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -45,7 +46,8 @@ pub fn run(options: &RunOptions) -> Result<()> {
 
     let (sender, events) = mpsc::channel();
     send_signals(sender.clone())?;
-    let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
+    let erase = settings.format.as_deref() == Some(SERIAL);
+    let volume = VolumeFile::prepare(&options.volume, options.size, erase, say)?;
     machine.growth.watch(volume.lock().try_clone_to_owned()?.into(), volume.size())?;
     let has_boot_loader = options.boot != Boot::Direct;
     let password = PasswordOutlet::choose(volume.path(), options.is_exposed());
@@ -146,7 +148,7 @@ impl Watcher {
             };
             match event {
                 Some(Event::Serial(line)) if line.ends_with(TIME_QUESTION) => guest.tell_time(),
-                Some(Event::Serial(line)) => self.on_serial(&line, &mut ending)?,
+                Some(Event::Serial(line)) => self.on_serial(undated(&line), &mut ending)?,
                 Some(Event::Diagnostic(line)) if ending.booted => warn(line),
                 Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),
                 Some(Event::Signal) => self.on_signal()?,
@@ -191,6 +193,7 @@ impl Watcher {
                 console.serve()?;
                 say(format_args!("pavo: the console is at http://{address}"));
             }
+            service::notify(service::READY);
         }
         Ok(())
     }
@@ -199,6 +202,7 @@ impl Watcher {
         match self.stopping_since {
             None => {
                 say("pavo: shutting down; a second Ctrl-C kills the guest");
+                service::notify(service::STOPPING);
                 self.stopping_since = Some(Instant::now());
             }
             // `make` and `timeout` pass on a signal that their whole group has had, so one request can arrive twice.

@@ -1,6 +1,6 @@
 //! Keeps passwords out of `ps`, out of messages, and out of what may be a log.
 
-use crate::{say, warn};
+use crate::log::{say, warn};
 use anyhow::{Context, Result};
 use clap::error::{ContextKind, ErrorKind};
 use pavo_redis::settings::TABLE;
@@ -83,7 +83,7 @@ impl PasswordOutlet {
 
     /// `line` is the guest's, which has the password in it.
     pub fn show(&self, line: &str, password: &str) {
-        let Self::File(path) = self else { return say(line) };
+        let Self::File(path) = self else { return crate::say(line) };
         let notice = "pavo: protected mode is on and no password is set";
         match write_password(path, password) {
             Ok(()) => say(format_args!("{notice}, so use the one in {path:?}")),

@@ -28,7 +28,7 @@ pub struct VolumeFile {
 impl VolumeFile {
     /// Opens the volume for a guest, creating it or growing it to `size`. `erase` says that the guest has
     /// been told to format it.
-    pub fn prepare(path: &Path, size: Option<Size>, erase: bool) -> Result<Self> {
+    pub fn prepare(path: &Path, size: Option<Size>, erase: bool, say: fn(String)) -> Result<Self> {
         let failed = |what| format!("cannot {what} the volume {path:?}");
         let mut options = File::options();
         options.read(true).write(true).mode(0o600);
@@ -48,9 +48,7 @@ impl VolumeFile {
             Some(size) if size > present => {
                 volume.grow(size).with_context(|| format!("cannot make {path:?} {size} long"))?
             }
-            Some(size) if size < present => {
-                crate::say(format_args!("pavo: {path:?} stays at {present}: a volume never shrinks"))
-            }
+            Some(size) if size < present => say(format!("pavo: {path:?} stays at {present}: a volume never shrinks")),
             _ => {}
         }
         Ok(volume)

@@ -45,6 +45,11 @@ pub fn unix_micros() -> u64 {
     UNIX_MICROS_AT_BOOT.load(Relaxed).wrapping_add(now().0 / 1000)
 }
 
+/// `None` until some source has told it.
+pub(crate) fn date() -> Option<calendar::Utc> {
+    (UNIX_MICROS_AT_BOOT.load(Relaxed) != 0).then(|| calendar::Utc(unix_micros() / 1000))
+}
+
 /// Ends a halt after `span`, and not before.
 pub(crate) fn set_alarm(span: Duration) {
     let ticks = scale(span.as_nanos() as u64, &TIMER_TICKS_PER_NANO);

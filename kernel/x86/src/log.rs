@@ -1,4 +1,6 @@
 //! The log: each line goes to the serial port, the screen and a ring in memory.
+//!
+//! On the serial port the date comes last, since programs know a line by how it starts.
 
 use crate::limits::LOG_RING_BYTES;
 use crate::ring::{Line, Ring};
@@ -24,10 +26,17 @@ fn serial() -> Option<&'static Serial> {
     SERIAL.get()?.as_ref()
 }
 
+fn send(line: &str, date: &str) {
+    if let Some(serial) = serial() {
+        ["pavo: ", line, date, "\r\n"].iter().for_each(|part| serial.write(part.as_bytes()));
+    }
+}
+
 /// Writes to the serial port alone, without a lock.
 pub(crate) fn to_serial(line: &str) {
-    if let Some(serial) = serial() {
-        ["pavo: ", line, "\r\n"].iter().for_each(|part| serial.write(part.as_bytes()));
+    match clock::date() {
+        Some(date) => send(line, Line::new(format_args!(" [{date}]")).as_str()),
+        None => send(line, ""),
     }
 }
 
@@ -36,21 +45,24 @@ pub fn line(text: fmt::Arguments<'_>) {
     let mut ring = RING.lock();
     ring.push(Line::new(format_args!("{} {}", clock::now().0, line.as_str())).as_str());
     to_serial(line.as_str());
-    screen::add_line(line.as_str());
+    match clock::date() {
+        Some(date) => screen::add_line(Line::new(format_args!("{date:#} {}", line.as_str())).as_str()),
+        None => screen::add_line(line.as_str()),
+    }
 }
 
 /// A line for the screen and the serial port, which the ring does not keep.
 pub(crate) fn show_secret(text: fmt::Arguments<'_>) {
     let line = Line::new(text);
     let _ring = RING.lock();
-    to_serial(line.as_str());
+    send(line.as_str(), "");
     screen::add_line(line.as_str());
 }
 
 /// A line for the program at the other end of the serial port, which is no part of the log.
 pub fn tell_host(line: &str) {
     let _ring = RING.lock();
-    to_serial(line);
+    send(line, "");
 }
 
 /// The newest lines, oldest first, each with its time.
