@@ -3,14 +3,15 @@
 use crate::forwarding::Forwarding;
 use crate::guest::{Event, FILES_QUESTION, Guest, Request, STOP_SIGNALS, TIME_QUESTION};
 use crate::limits::{MEMORY_MIN, SHUTDOWN_REPEAT, SHUTDOWN_WAIT, VOLUME_MIN};
+use crate::log::{say, undated, warn};
 use crate::options::{Boot, RunOptions};
 use crate::qemu::{Aio, Machine, Network, SERIAL};
 use crate::secrets::{self, PasswordOutlet};
+use crate::service;
 use crate::settings::Settings;
 use crate::tap::Tap;
 use crate::tls::TlsFiles;
 use crate::volume::VolumeFile;
-use crate::{say, warn};
 use anyhow::{Result, bail, ensure};
 use pavo_redis::GENERATED_PASSWORD_NOTICE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -48,7 +49,8 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let (sender, events) = mpsc::channel();
     send_signals(sender.clone())?;
     tls_files.into_iter().for_each(|tls_files| tls_files.watch(files.clone(), sender.clone()));
-    let volume = VolumeFile::prepare(&options.volume, options.size, settings.format.as_deref() == Some(SERIAL))?;
+    let erase = settings.format.as_deref() == Some(SERIAL);
+    let volume = VolumeFile::prepare(&options.volume, options.size, erase, say)?;
     machine.growth.watch(volume.lock().try_clone_to_owned()?.into(), volume.size())?;
     let has_boot_loader = options.boot != Boot::Direct;
     let password = PasswordOutlet::choose(volume.path(), options.is_exposed());
@@ -134,7 +136,7 @@ impl Watcher {
                     self.files = files;
                     guest.request(Request::AskForFiles);
                 }
-                Some(Event::Serial(line)) => self.on_serial(&line, &mut ending)?,
+                Some(Event::Serial(line)) => self.on_serial(undated(&line), &mut ending)?,
                 Some(Event::Diagnostic(line)) if ending.booted => warn(line),
                 Some(Event::Diagnostic(line)) => ending.diagnostics.push(line),
                 Some(Event::Signal) => self.on_signal()?,
@@ -168,6 +170,7 @@ impl Watcher {
         if line.starts_with("pavo: ready") {
             self.volume.keep();
             self.forwarding.take().map(Forwarding::serve).transpose()?;
+            service::notify(service::READY);
         }
         Ok(())
     }
@@ -176,6 +179,7 @@ impl Watcher {
         match self.stopping_since {
             None => {
                 say("pavo: shutting down; a second Ctrl-C kills the guest");
+                service::notify(service::STOPPING);
                 self.stopping_since = Some(Instant::now());
             }
             // `make` and `timeout` pass on a signal that their whole group has had, so one request can arrive twice.
