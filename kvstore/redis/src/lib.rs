@@ -53,7 +53,7 @@ mod table;
 pub use commands::reference as command_reference;
 pub use connection::Session;
 pub use execute::Rule;
-pub use execute::access::stored_settings;
+pub use execute::access::{Standing, stored_settings};
 pub use pavo_resp::Value;
 pub use server::{Server, StartError, start, start_with};
 pub use settings::{SettingError, Settings};

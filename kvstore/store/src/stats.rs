@@ -89,6 +89,8 @@ pub struct Fill {
     /// How much data leaves the collector enough garbage to keep up with steady writes cheaply. While the volume is full
     /// and no snapshot is to blame, it is less than there is.
     pub comfortable_bytes: u64,
+    /// About how much data fits, beside what the volume keeps back for its own work.
+    pub capacity_bytes: u64,
 }
 
 impl Store {
@@ -113,11 +115,12 @@ impl Store {
         let data_bytes =
             state.space.survey().of(Usage::Log).live_bytes + (bytes as f64 * live as f64 / weight.max(1) as f64) as u64;
         let usable = state.space.total().saturating_sub(state.reserve.floor(Tier::Write) + OPEN_SEGMENTS);
-        let mut comfortable_bytes = usable * self.geometry.segment_bytes() / 5 * 4;
+        let capacity_bytes = usable * self.geometry.segment_bytes();
+        let mut comfortable_bytes = capacity_bytes / 5 * 4;
         if state.full_from.is_some() && state.catalog.snapshots.is_empty() {
             comfortable_bytes = comfortable_bytes.min(data_bytes / 8 * 7);
         }
-        Fill { data_bytes, comfortable_bytes }
+        Fill { data_bytes, comfortable_bytes, capacity_bytes }
     }
 
     pub fn stats(&self) -> StoreStats {

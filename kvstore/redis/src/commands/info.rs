@@ -71,16 +71,21 @@ impl Fields {
 }
 
 fn info(env: &mut Env, a: Args) -> Result {
+    env.out.verbatim(text(env.server, a));
+    Ok(())
+}
+
+/// The reply to these arguments.
+pub fn text(server: &Shared, a: Args) -> String {
     let asks = |name: &str| (1..a.len()).any(|index| a.is(index, name));
     let mut fields = Fields(String::new());
     for (title, is_default, write) in SECTIONS {
         if asks(title) || asks("all") || asks("everything") || *is_default && (a.len() == 1 || asks("default")) {
             let _ = write!(fields.0, "{}# {title}\r\n", if fields.0.is_empty() { "" } else { "\r\n" });
-            write(env.server, &mut fields);
+            write(server, &mut fields);
         }
     }
-    env.out.verbatim(fields.0);
-    Ok(())
+    fields.0
 }
 
 fn server(server: &Shared, fields: &mut Fields) {
@@ -237,6 +242,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
     fields.put("read_only", u8::from(store.read_only.is_some()));
     store.read_only.inspect(|cause| fields.put("read_only_cause", cause));
     fields.put("volume_full", u8::from(store.full));
+    fields.put("volume_short_of_room", u8::from(server.stats.shortage.lasts(&server.store)));
     fields
         .put("password_required", u8::from(!server.users.default.is_open() || server.setting(Id::ProtectedMode) != 0));
     fields.put("sweeping", u8::from(server.data.is_freeing()));
@@ -273,6 +279,7 @@ fn pavo(server: &Shared, fields: &mut Fields) {
         ("volume_size_bytes", store.volume_size_bytes),
         ("volume_used_bytes", store.volume_used_bytes),
         ("volume_available_bytes", store.volume_available_bytes),
+        ("volume_capacity_bytes", server.store.fill().capacity_bytes),
         ("live_bytes", store.live_bytes),
         ("data_limit_bytes", server.data.excess_bytes().map_or(0, |(_, limit)| limit)),
         ("garbage_bytes", store.garbage_bytes),

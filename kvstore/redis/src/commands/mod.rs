@@ -17,7 +17,7 @@ mod geo;
 mod hash;
 mod hyperloglog;
 mod increx;
-mod info;
+pub mod info;
 mod introspection;
 mod keys;
 mod latency;

@@ -15,6 +15,8 @@ use pavo_data::rdb::{Dialect, SHARED_VERSION};
 const SETS_ROLE: u32 = ADMIN | NOSCRIPT | ALONE;
 const SYNCS: u32 = ADMIN | NOSCRIPT | NO_MULTI;
 const ANNOUNCED_IP_MAX_BYTES: usize = 255;
+/// A link on which more are overdue is silent. It stays up until `repl-timeout`.
+const MISSED_PINGS_MAX: i64 = 2;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -248,6 +250,10 @@ fn describe_link(server: &Shared, link: &Link, offset: u64, put: Put) {
     if let Some(error) = &link.error {
         put("master_link_error", error);
     }
+    let lag = seconds_since(Some(link.last_followed));
+    put("master_link_lag_seconds", &lag);
+    put("master_link_silent", &u8::from(is_up && lag > MISSED_PINGS_MAX * server.setting(Id::ReplPingPeriod)));
+    put("master_link_stuck", &u8::from(link.is_stuck));
     put("master_link_unsupported", &u8::from(link.obstacle.is_some()));
     // Sentinel never promotes a replica with 0.
     put("slave_priority", &if server.replication.lacks_data() { 0 } else { server.setting(Id::ReplicaPriority) });

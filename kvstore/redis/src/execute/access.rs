@@ -20,7 +20,7 @@ const OVERRULED_NOTE: &str = "overruled";
 const PASSWORD: usize = Id::RequirePass as usize;
 const PROTECTION: usize = Id::ProtectedMode as usize;
 
-/// The settings that guard access and are on this boot's command line, by their rows.
+/// The settings on this boot's command line, by their rows.
 #[derive(Clone, Default)]
 pub struct Given(Vec<(usize, Hash)>);
 
@@ -35,6 +35,38 @@ pub fn stored_settings(store: &Store, memory_bytes: u64) -> (Settings, Vec<Setti
     let mut settings = Settings::new(memory_bytes);
     let refused = settings.load(&store.note(SETTINGS_NOTE).unwrap_or_default());
     (settings, refused)
+}
+
+/// How a setting's value in force stands to the volume and the command line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// A restart finds it on the volume.
+    Saved,
+    /// `CONFIG REWRITE` has yet to store it.
+    Unsaved,
+    /// It comes from the boot, and the volume does not have it.
+    Given,
+    /// A restart with the same command line brings back the value that is there.
+    Overridden,
+}
+
+/// For each row of the table.
+pub fn standings(server: &Shared) -> Vec<Standing> {
+    let (stored, _) = stored_settings(&server.store, pavo_api::runtime().stats().memory_bytes);
+    let settings = server.settings.lock().clone();
+    let standing = |(index, row): (usize, &Setting)| {
+        let value = settings.text_at(index);
+        match (server.given.get(index).map(|given| *given == hash(value)), value == stored.text_at(index)) {
+            _ if row.boot_only => Standing::Given,
+            (Some(true), false) => Standing::Given,
+            // A change to a setting that guards access overrules the command line, if it is stored at all.
+            (Some(false), false) if row.guards_access => Standing::Overridden,
+            (Some(false), true) if !row.guards_access => Standing::Overridden,
+            (_, true) => Standing::Saved,
+            (_, false) => Standing::Unsaved,
+        }
+    };
+    TABLE.iter().enumerate().map(standing).collect()
 }
 
 /// What the volume and the command line come to.
@@ -56,9 +88,7 @@ impl Boot {
         let (mut given, mut is_password_new) = (Given::default(), false);
         for (index, row) in overrides.iter().filter_map(|(name, _)| Setting::find(name.as_bytes())) {
             let digest = hash(asked.text_at(index));
-            if row.guards_access {
-                given.0.push((index, digest));
-            }
+            given.0.push((index, digest));
             if entries(&overruled).any(|entry| entry == (row.name.as_bytes(), &digest[..])) {
                 log!("{} has been changed since the same value was last given at boot, and the change stays", row.name);
             } else {

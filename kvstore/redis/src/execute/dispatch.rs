@@ -105,6 +105,9 @@ fn tidy(client: &mut Client, out: &mut Reply, start: usize, row: Option<&Row>) {
 pub fn reply_error(server: &Shared, out: &mut Reply, error: &Error) {
     let message = error.message();
     server.stats.count_error(&message);
+    if matches!(error, Error::Store(pavo_store::Error::Full) | Error::NoRoomToStage(_)) {
+        server.stats.shortage.note(&server.store);
+    }
     out.error(&*message);
 }
 

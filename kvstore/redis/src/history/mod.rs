@@ -39,6 +39,8 @@ pub struct Link {
     pub port: u16,
     pub phase: Phase,
     pub last_heard: Option<Instant>,
+    /// When the primary was last heard while the link was up, or else when this became its replica.
+    pub last_followed: Instant,
     pub down_since: Option<Instant>,
     pub synced_bytes: u64,
     pub error: Option<String>,

@@ -87,6 +87,7 @@ fn set_link(server: &Shared, primary: Option<(String, u16)>) {
             port,
             phase,
             last_heard: None,
+            last_followed: runtime().now(),
             down_since: None,
             synced_bytes: 0,
             error: None,

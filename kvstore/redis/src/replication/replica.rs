@@ -54,6 +54,7 @@ impl Primary<'_> {
         self.update(|link| {
             if core::mem::replace(&mut link.phase, Phase::Following) != Phase::Following {
                 (link.error, link.is_stuck, link.obstacle) = (None, false, None);
+                link.last_followed = runtime().now();
                 log!("following {}:{}", link.host, link.port);
             }
         });
@@ -105,7 +106,11 @@ impl Pull for Primary<'_> {
                 0 => self.socket.wait(Interest::Read, since)?,
                 len => {
                     self.update(|link| {
-                        link.last_heard = Some(runtime().now());
+                        let now = runtime().now();
+                        link.last_heard = Some(now);
+                        if link.phase == Phase::Following {
+                            link.last_followed = now;
+                        }
                         link.synced_bytes += len as u64;
                     });
                     self.threat.read_bytes += len as u64;

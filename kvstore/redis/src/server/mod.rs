@@ -7,6 +7,7 @@ mod reaper;
 mod start;
 
 use crate::connection::Session;
+use crate::execute::access::{Standing, standings};
 use crate::execute::{Rule, Shared};
 use crate::locks::{LockId, Mode};
 use crate::prelude::*;
@@ -76,6 +77,21 @@ impl Server {
 
     pub fn settings(&self) -> Settings {
         self.shared.settings.lock().clone()
+    }
+
+    /// In the order of [`Settings::iter`].
+    pub fn standings(&self) -> Vec<Standing> {
+        standings(&self.shared)
+    }
+
+    /// Whether a script has run for so long that clients get `BUSY`.
+    pub fn is_busy(&self) -> bool {
+        self.shared.is_busy()
+    }
+
+    /// What `INFO` gives for these sections. Unlike the command, it also answers while a script is busy.
+    pub fn info(&self, sections: &[&[u8]]) -> String {
+        crate::commands::info::text(&self.shared, OwnedArgs::new([&[&b"INFO"[..]], sections].concat()).args())
     }
 
     /// How long requests have taken, from being read until their replies could be sent.

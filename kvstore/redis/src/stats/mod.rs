@@ -1,6 +1,7 @@
 //! What the server counts: commands, errors, latencies and slow commands.
 
 mod command_log;
+mod shortage;
 mod tally;
 
 use crate::clients::Client;
@@ -17,6 +18,7 @@ use core::time::Duration;
 use pavo_api::runtime;
 use pavo_api::sync::SpinLock;
 use pavo_data::db::unix_millis;
+use shortage::Shortage;
 use tally::{Tallies, Tally};
 
 const ERROR_CODES_MAX: usize = 128;
@@ -159,6 +161,7 @@ pub(crate) struct Stats {
     /// When the rate of commands was last taken, and their number then.
     last_tick: SpinLock<(pavo_api::Instant, u64)>,
     pub errors: SpinLock<BTreeMap<String, u64>>,
+    pub shortage: Shortage,
     /// A command that takes this long is of interest to the slow log or to `LATENCY`.
     pub slow_nanos: AtomicU64,
     pub logs: CommandLogs,
@@ -181,6 +184,7 @@ impl Stats {
             saves_running: zero(),
             last_tick: SpinLock::default(),
             errors: SpinLock::default(),
+            shortage: Shortage::default(),
             slow_nanos: AtomicU64::new(u64::MAX),
             logs: CommandLogs::default(),
             spikes: SpinLock::default(),
