@@ -4,14 +4,13 @@ import base64
 import gzip
 import itertools
 import re
-import shutil
 import socket
 import subprocess
 from contextlib import ExitStack
 
-from harness import BUILD, KIB, MIB
+from harness import KIB, MIB
 from harness.appliance import pavo
-from harness.console import Console
+from harness.console import PROMTOOL, Console
 from harness.data import DataSet
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
@@ -37,8 +36,7 @@ def test_metrics_pass_promtool_and_agree_with_info(boot):
     page = console.request("GET", "/metrics").body.decode()
     after = redis.info()
 
-    promtool = shutil.which("promtool") or BUILD / "tools/promtool"
-    subprocess.run([promtool, "check", "metrics"], input=page, text=True, check=True)
+    subprocess.run([PROMTOOL, "check", "metrics"], input=page, text=True, check=True)
     samples = dict(line.rsplit(" ", 1) for line in page.splitlines() if not line.startswith("#"))
     sourced = re.findall(r"^# HELP (\w+) .* INFO's (\w+)\.$", page, re.MULTILINE)
     assert len(sourced) > 20 and before["page_faults_major"] > 0
@@ -110,10 +108,11 @@ def test_one_password_guards_both_ports(boot):
     console, redis = Console(appliance), appliance.connect()
     password = appliance.wait_for(r"password.* (\w{16,})").group(1)
     assert redis("AUTH", password) == "OK"
-    for path in ("/api/stats", "/api/keys", "/api/settings", "/api/log", "/api/history", "/api/backup", "/metrics"):
-        assert console.request("GET", path).status == 401
+    for path in ("session", "stats", "keys", "settings", "log", "history", "backup"):
+        assert console.request("GET", f"/api/{path}").status == 401
+    assert console.request("GET", "/metrics").status == 401
     assert console.request("PUT", "/api/rules", prefix="a", priority=1).status == 401
-    assert [console.request("GET", path).status for path in ("/", "/healthz")] == [200, 200]
+    assert [console.request("GET", path).status for path in ("/", "/healthz", "/readyz")] == [200] * 3
     for header in (f"Bearer {password}", "Basic " + base64.b64encode(f"default:{password}".encode()).decode()):
         assert console.request("GET", "/metrics", {"Authorization": header}).status == 200
 

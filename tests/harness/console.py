@@ -2,13 +2,18 @@
 
 import http.client
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
+from harness import BUILD
 from harness.appliance import Appliance
 from harness.waiting import PATIENCE_SECONDS
+
+PROMTOOL = shutil.which("promtool") or BUILD / "tools/promtool"
+ALERTS = BUILD.parent / "docs/examples/alerts.yml"
 
 
 @dataclass(frozen=True)
@@ -47,3 +52,15 @@ class Console:
         answer = self.request(method, path, **parameters)
         assert answer.status == 200, answer.body
         return answer.json
+
+    def metrics(self) -> dict[str, float]:
+        """Each sample by its name, with its labels."""
+        answer = self.request("GET", "/metrics")
+        assert answer.status == 200, answer.body
+        samples = (line.rpartition(" ") for line in answer.body.decode().splitlines() if not line.startswith("#"))
+        return {name: float(value) for name, _, value in samples}
+
+    def readiness(self) -> tuple[int, str]:
+        """The status of /readyz, and the word for its cause."""
+        answer = self.request("GET", "/readyz")
+        return answer.status, answer.body.decode().strip().partition(":")[0]

@@ -1,8 +1,8 @@
 //! The fields of `INFO`. Every figure that both show comes from here, so the console and `INFO` cannot disagree.
 
-use crate::http::Result;
-use crate::redis::{Parts, Redis};
+use alloc::format;
 use alloc::string::String;
+use pavo_redis::Server;
 
 pub struct Info(String);
 
@@ -13,11 +13,18 @@ pub struct Database<'a> {
     pub expiring: u64,
 }
 
+/// A replica of this appliance.
+pub struct Replica {
+    pub address: String,
+    /// `None` during a full sync.
+    pub lag_bytes: Option<u64>,
+    pub silent_seconds: u64,
+}
+
 impl Info {
-    /// With no `sections`, the default ones.
-    pub fn fetch(redis: &mut Redis, sections: &[&[u8]]) -> Result<Self> {
-        let reply = redis.call(&[&[&b"INFO"[..]], sections].concat())?;
-        Ok(Self(String::from_utf8_lossy(reply.bytes()).into()))
+    /// With no `sections`, the default ones. It asks for nobody's rights.
+    pub fn fetch(server: &Server, sections: &[&[u8]]) -> Self {
+        Self(server.info(sections))
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -30,6 +37,24 @@ impl Info {
 
     pub fn number(&self, name: &str) -> u64 {
         self.text(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.number(name) != 0
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Replica> {
+        let offset = self.number("master_repl_offset");
+        let lines = (0..self.number("connected_slaves")).filter_map(|number| self.text(&format!("slave{number}")));
+        lines.map(move |line| {
+            let part = |name: &str| line.split(',').find_map(|part| part.strip_prefix(name)).unwrap_or_default();
+            let number = |name| part(name).parse::<u64>().unwrap_or(0);
+            Replica {
+                address: format!("{}:{}", part("ip="), part("port=")),
+                lag_bytes: (part("state=") == "online").then(|| offset.saturating_sub(number("offset="))),
+                silent_seconds: number("lag="),
+            }
+        })
     }
 
     pub fn databases(&self) -> impl Iterator<Item = Database<'_>> {

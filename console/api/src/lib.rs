@@ -1,4 +1,4 @@
-//! The web console's server: the page, its JSON API, `/metrics` and `/healthz`. docs/console.md describes them.
+//! The web console's server: the page, its JSON API, `/metrics` and the probes. docs/console.md describes them.
 //!
 //! A request is read by [`http`], checked by [`origin`] and [`access`], and answered by one of the [`endpoints`].
 //! Those act through an in-process Redis session, so the console can do nothing that its password could not do on the
@@ -15,6 +15,7 @@
 //! - `history.rs`: the figures of the last 15 minutes.
 //! - `metrics.rs`: Prometheus's text format.
 //! - `warnings.rs`: what an operator should know at a glance.
+//! - `condition.rs`: whether the appliance is ready, follows its primary, and has room.
 //! - `info.rs`: the fields of `INFO`.
 //! - `redis.rs`: the in-process session.
 //! - `http/`: requests and responses.
@@ -29,6 +30,7 @@ extern crate alloc;
 
 mod access;
 mod assets;
+mod condition;
 mod console;
 mod endpoints;
 mod history;

@@ -34,5 +34,6 @@ pub const KEY_SHOWN_BYTES: usize = 1024;
 pub const STRING_SHOWN_BYTES: usize = 16 << 10;
 pub const ELEMENTS_SHOWN: usize = 100;
 pub const ELEMENT_SHOWN_BYTES: usize = 256;
-pub const CLIENTS_SHOWN: usize = 200;
-pub const SLOW_COMMANDS_SHOWN: usize = 64;
+pub const PAGE_CLIENTS: usize = 200;
+/// All that the slow log keeps by default.
+pub const SLOW_COMMANDS_SHOWN: usize = 128;

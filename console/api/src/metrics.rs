@@ -1,7 +1,9 @@
 //! `/metrics`, in Prometheus's text format.
 
+use crate::condition::{Link, Space, unready};
 use crate::info::Info;
 use crate::text::escape;
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use core::fmt::{Display, Write};
@@ -45,6 +47,8 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("volume_used_bytes", "volume_used_bytes", "Space that is not free"),
     ("volume_full", "volume_full", "1 while writes are refused for lack of space"),
     ("volume_read_only", "read_only", "1 once a write to the device has failed"),
+    ("replicas", "connected_slaves", "Replicas that are connected"),
+    ("replication_offset_bytes", "master_repl_offset", "How far the replication stream has got here"),
     ("damaged_blocks", "damaged_blocks", "Blocks in use that are known to be damaged"),
     ("healed_blocks_total", "healed_blocks", "Damaged blocks written again from their other copy"),
     ("scrub_read_bytes_total", "scrub_read_bytes", "Bytes that the scrub has read"),
@@ -91,6 +95,27 @@ fn add_latency(page: &mut Page, server: &Server) {
     page.sample("request_duration_seconds_count", "", count);
 }
 
+/// A primary has no samples of the link, and an appliance without replicas none of theirs.
+fn add_replication(page: &mut Page, info: &Info) {
+    let link = Link::of(info);
+    let of_link = |value: u64| link.map(|_| (String::new(), value));
+    let is_up = link == Some(Link::Up);
+    page.family("replication_link_up", "1 while this replica follows its primary", of_link(is_up.into()));
+    let lag = of_link(info.number("master_link_lag_seconds"));
+    page.family("replication_lag_seconds", "Time since this replica last heard its primary on a working link", lag);
+    let state = link.map(|link| (label("state", link.name().as_bytes()), 1));
+    page.family("replication_link_state", "1 for the link's state: up, silent, syncing, stuck or down", state);
+    let error = info.text("master_link_error").map(|error| (label("error", error.as_bytes()), 1));
+    page.family("replication_last_error", "1 for why the link last failed, until it is up again", error);
+
+    // A replica that has reconnected may be listed twice, and a series must not be.
+    let mut lags = BTreeMap::new();
+    for replica in info.replicas() {
+        lags.extend(replica.lag_bytes.map(|bytes| (label("replica", replica.address.as_bytes()), bytes)));
+    }
+    page.family("replica_lag_bytes", "Bytes of the stream that a replica has yet to acknowledge", lags);
+}
+
 pub fn page(info: &Info, server: &Server) -> String {
     let mut page = Page(String::new());
     for (name, field, help) in FROM_INFO {
@@ -100,8 +125,12 @@ pub fn page(info: &Info, server: &Server) -> String {
     page.family("keys", "Keys in a database", by_database().map(|(labels, it)| (labels, it.keys)));
     page.family("expiring_keys", "Keys with a deadline", by_database().map(|(labels, it)| (labels, it.expiring)));
 
-    let store = server.store().stats();
+    let (store, space) = (server.store().stats(), Space::of(info));
     for (name, help, value) in [
+        ("ready", "1 while /readyz answers 200", unready(info, server).is_none().into()),
+        ("script_busy", "1 while a script holds up all other commands", server.is_busy().into()),
+        ("volume_taken_bytes", "Space that the data and the snapshots take", space.taken_bytes),
+        ("volume_room_bytes", "Space that is left for writes; 0 while they are refused", space.room_bytes),
         ("log_bytes", "Space that the log takes", store.log_bytes),
         ("garbage_bytes", "Used space that holds nothing live", store.garbage_bytes),
         ("stored_bytes_total", "Keys and values that commands wrote", store.user_bytes),
@@ -116,6 +145,7 @@ pub fn page(info: &Info, server: &Server) -> String {
     page.family("rule_priority", "A rule's priority", by_rule().map(|(labels, it)| (labels, it.priority.into())));
     page.family("rule_hits_total", "A rule's cache hits", by_rule().map(|(labels, it)| (labels, it.hits)));
     page.family("rule_misses_total", "A rule's cache misses", by_rule().map(|(labels, it)| (labels, it.misses)));
+    add_replication(&mut page, info);
     add_latency(&mut page, server);
     page.0
 }

@@ -5,7 +5,6 @@ use crate::history::Reading;
 use crate::http::{Channel, Refusal};
 use crate::info::Info;
 use crate::limits::{CONNECTION_BYTES, CONNECTIONS_MAX};
-use crate::redis::Redis;
 use crate::{endpoints, http};
 use alloc::boxed::Box;
 use alloc::format;
@@ -85,11 +84,10 @@ impl Console {
 
     fn keep_history(&self) {
         loop {
-            if let Ok(info) = Info::fetch(&mut Redis::new(self.server.session()), Reading::SECTIONS) {
-                let reading = Reading::new(runtime().now(), &info, self.server.latency().buckets);
-                let unix_seconds = runtime().unix_micros() / 1_000_000;
-                self.history.lock().record(unix_seconds, reading);
-            }
+            let info = Info::fetch(&self.server, Reading::SECTIONS);
+            let reading = Reading::new(runtime().now(), &info, self.server.latency().buckets);
+            let unix_seconds = runtime().unix_micros() / 1_000_000;
+            self.history.lock().record(unix_seconds, reading);
             // Aiming for the middle of the next second keeps one sample in each, however late this one was.
             runtime().sleep(Duration::from_micros(1_500_000 - runtime().unix_micros() % 1_000_000));
         }

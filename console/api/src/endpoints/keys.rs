@@ -98,10 +98,12 @@ struct Rows {
 
 impl Rows {
     fn add(&mut self, cells: &[&[u8]]) {
-        self.bytes += cells.iter().map(|cell| cell.len()).sum::<usize>();
         if self.rows.len() < ELEMENTS_SHOWN {
+            self.bytes += cells.iter().map(|cell| cell.len()).sum::<usize>();
             self.is_cut |= cells.iter().any(|cell| cell.len() > ELEMENT_SHOWN_BYTES);
             self.rows.push(cells.iter().map(|cell| escape(&cell[..cell.len().min(ELEMENT_SHOWN_BYTES)])).collect());
+        } else {
+            self.is_cut = true;
         }
     }
 }
@@ -149,9 +151,11 @@ fn read_rows(db: &mut Db, key: &[u8], kind: Kind, rows: &mut Rows) -> pavo_data:
         Kind::Stream => {
             let stream: Stream = collection::open_entry(db, &entry)?;
             stream.each_entry(db, (EntryId::MIN..=EntryId::MAX, false), ELEMENTS_SHOWN as u64, |id, value| {
-                let fields = entry_parts(value).enumerate().flat_map(|(index, part)| [&b" "[..index.min(1)], part]);
-                let start = Vec::from_iter(fields.flatten().copied().take(ELEMENT_SHOWN_BYTES + 1));
-                rows.add(&[&id.text(), &start]);
+                let parts = entry_parts(value).map(|part| &part[..part.len().min(ELEMENT_SHOWN_BYTES + 1)]);
+                let mut parts = parts.take(2 * (ELEMENTS_SHOWN + 1));
+                while let Some((field, value)) = parts.next().zip(parts.next()) {
+                    rows.add(&[&id.text(), field, value]);
+                }
             })?;
         }
     }
@@ -172,7 +176,7 @@ pub fn show(call: &mut Call<'_>) -> Result<Value> {
         Kind::Set => (&["Member"], &[b"SSCAN", &key, b"0"]),
         Kind::List => (&["Element"], &[b"LRANGE", &key, b"0", b"0"]),
         Kind::SortedSet => (&["Member", "Score"], &[b"ZRANGE", &key, b"0", b"0"]),
-        Kind::Stream => (&["Id", "Fields"], &[b"XRANGE", &key, b"-", b"+"]),
+        Kind::Stream => (&["Id", "Field", "Value"], &[b"XRANGE", &key, b"-", b"+"]),
     };
     let mut shown = Rows::default();
     let fits = redis.read_as(command, |db, _| match read_rows(db, &key, summary.kind, &mut shown) {

@@ -37,6 +37,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/api/login", Public(log_in)),
     ("POST", "/api/logout", Public(log_out)),
     ("GET", "/metrics", Raw(scrape)),
+    ("GET", "/api/session", Json(status::session)),
     ("GET", "/api/stats", Json(status::stats)),
     ("GET", "/api/history", Json(status::history)),
     ("GET", "/api/cache", Json(cache::show)),
@@ -50,6 +51,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/api/repair", Json(storage::repair)),
     ("GET", "/api/replication", Json(replication::show)),
     ("GET", "/api/backup", Raw(replication::backup)),
+    ("POST", "/api/backup/check", Json(replication::check_backup)),
     ("GET", "/api/keys", Json(keys::list)),
     ("GET", "/api/key", Json(keys::show)),
     ("GET", "/api/settings", Json(settings::list)),
@@ -57,20 +59,25 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/api/settings/save", Json(settings::save)),
     ("GET", "/api/clients", Json(activity::clients)),
     ("DELETE", "/api/clients", Json(activity::disconnect)),
+    ("DELETE", "/api/script", Json(activity::kill_script)),
     ("GET", "/api/slowlog", Json(activity::slow_log)),
     ("DELETE", "/api/slowlog", Json(activity::clear_slow_log)),
     ("GET", "/api/log", Json(activity::system_log)),
 ];
 
-/// These paths show more than a command of theirs gives, so each asks for the right to a command that would show as
-/// much. The log may hold the generated password.
+/// These paths read the server directly, so each asks for the right to a command that would show as much. The log may
+/// hold the generated password.
 const RIGHTS: &[(&str, &[&str])] = &[
+    ("/metrics", &["INFO"]),
+    ("/api/stats", &["INFO"]),
+    ("/api/replication", &["INFO"]),
     ("/api/history", &["INFO"]),
     ("/api/storage", &["INFO"]),
     ("/api/cache", &["PAVO.PRIORITY", "LIST"]),
     ("/api/settings", &["CONFIG", "GET", "*"]),
     ("/api/log", &["CONFIG", "SET", "requirepass", ""]),
     ("/api/backup", &["SYNC"]),
+    ("/api/backup/check", &["SYNC"]),
 ];
 
 fn require_right(call: &Call<'_>) -> Result<()> {
@@ -94,9 +101,11 @@ fn route(request: &Request) -> Result<Handler> {
 }
 
 pub fn answer(console: &Console, request: &Request, peer: SocketAddr) -> Result<Response> {
-    // It tells nothing private, and load balancers ask under any name.
-    if request.path == "/healthz" {
-        return Ok(status::health(console));
+    // These tell nothing private, and load balancers ask under any name.
+    match &*request.path {
+        "/healthz" => return Ok(status::health(&console.server)),
+        "/readyz" => return Ok(status::readiness(&console.server)),
+        _ => {}
     }
     origin::check_host(request, |name| {
         let settings = console.server.settings();
@@ -140,7 +149,7 @@ fn log_out(call: &mut Call<'_>) -> Result<Response> {
 }
 
 fn scrape(call: &mut Call<'_>) -> Result<Response> {
-    let page = metrics::page(&Info::fetch(&mut call.redis, &[])?, &call.console.server);
+    let page = metrics::page(&Info::fetch(&call.console.server, &[]), &call.console.server);
     Ok(Response::text(200, "text/plain; version=0.0.4; charset=utf-8", page))
 }
 

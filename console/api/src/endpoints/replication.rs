@@ -1,48 +1,63 @@
 //! This appliance's place among its copies, and a copy to take away.
 
-use super::Call;
-use crate::http::{Response, Result};
-use crate::info::Info;
+use super::{Call, done};
+use crate::condition::Link;
+use crate::http::{Refusal, Response, Result};
+use crate::info::{Info, Replica};
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::vec::Vec;
 use pavo_api::{log, runtime};
+use pavo_redis::Server;
+use pavo_store::limits::SNAPSHOTS_MAX;
 use serde_json::{Value, json};
 
 pub fn show(call: &mut Call<'_>) -> Result<Value> {
-    let info = Info::fetch(&mut call.redis, &[b"replication"])?;
-    let offset = info.number("master_repl_offset");
-    let describe = |line: &str| {
-        let part = |name: &str| line.split(',').find_map(|part| part.strip_prefix(name)).unwrap_or_default();
-        let number = |name| part(name).parse::<u64>().unwrap_or(0);
-        let is_online = part("state=") == "online";
+    let info = Info::fetch(&call.console.server, &[b"replication"]);
+    let primary = Link::of(&info).map(|link| {
         json!({
-            "address": format!("{}:{}", part("ip="), part("port=")),
-            "lag_bytes": is_online.then(|| offset.saturating_sub(number("offset="))),
-            "silent_seconds": number("lag="),
-        })
-    };
-    let lines = (0..info.number("connected_slaves")).filter_map(|number| info.text(&format!("slave{number}")));
-    let primary = info.text("master_host").map(|host| {
-        let is_syncing = info.number("master_sync_in_progress") != 0;
-        json!({
-            "address": format!("{host}:{}", info.number("master_port")),
-            "link": if is_syncing { Some("syncing") } else { info.text("master_link_status") },
+            "address": format!("{}:{}", info.text("master_host").unwrap_or_default(), info.number("master_port")),
+            "link": if link == Link::Syncing { Some("syncing") } else { info.text("master_link_status") },
+            "state": link.name(),
             "synced_bytes": info.number("master_sync_read_bytes"),
             "silent_seconds": info.number("master_last_io_seconds_ago"),
             "error": info.text("master_link_error"),
         })
     });
-    let role = if primary.is_some() { "replica" } else { "primary" };
-    Ok(
-        json!({ "role": role, "offset": offset, "primary": primary, "replicas": lines.map(describe).collect::<Vec<_>>() }),
-    )
+    let describe = |Replica { address, lag_bytes, silent_seconds }| json!({ "address": address, "lag_bytes": lag_bytes, "silent_seconds": silent_seconds });
+    Ok(json!({
+        "role": if primary.is_some() { "replica" } else { "primary" },
+        "offset": info.number("master_repl_offset"),
+        "primary": primary,
+        "replicas": info.replicas().map(describe).collect::<Value>(),
+    }))
+}
+
+fn refusal(server: &Server, cause: &str) -> Refusal {
+    let has_no_slot = server.store().snapshots().len() >= SNAPSHOTS_MAX;
+    let remedy = if has_no_slot { "; a backup needs one of its own, so drop one" } else { "" };
+    Refusal::new(503, format!("{cause}{remedy}"))
 }
 
 pub fn backup(call: &mut Call<'_>) -> Result<Response> {
     let (server, name) = (call.console.server.clone(), format!("pavo-{}.rdb", runtime().unix_micros() / 1_000_000));
     let produce = move |sink: &mut dyn FnMut(&[u8]) -> bool| {
-        server.export(&mut |bytes, _, _| sink(bytes)).inspect_err(|cause| log!("a backup has failed: {cause}")).is_ok()
+        server.export(&mut |bytes, _, _| sink(bytes)).map(drop).map_err(|cause| {
+            log!("a backup has failed: {cause}");
+            refusal(&server, &cause)
+        })
     };
     Ok(Response::download(&name, Box::new(produce)))
+}
+
+/// Starts a backup, and gives it up at its first bytes. A page cannot read why a download has failed, so it asks first.
+pub fn check_backup(call: &mut Call<'_>) -> Result<Value> {
+    let (server, mut has_started) = (&call.console.server, false);
+    let outcome = server.export(&mut |_, _, _| {
+        has_started = true;
+        false
+    });
+    match outcome {
+        Err(cause) if !has_started => Err(refusal(server, &cause)),
+        _ => Ok(done()),
+    }
 }

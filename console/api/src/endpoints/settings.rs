@@ -4,14 +4,24 @@ use super::{Call, done};
 use crate::http::Result;
 use alloc::string::String;
 use pavo_api::runtime;
-use pavo_redis::Settings;
 use pavo_redis::settings::Kind;
+use pavo_redis::{Settings, Standing, stored_settings};
 use serde_json::{Value, json};
+
+fn name_of(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Saved => "saved",
+        Standing::Unsaved => "unsaved",
+        Standing::Given => "given",
+        Standing::Overridden => "overridden",
+    }
+}
 
 pub fn list(call: &mut Call<'_>) -> Result<Value> {
     let memory_bytes = runtime().stats().memory_bytes;
     let (current, defaults) = (call.console.server.settings(), Settings::new(memory_bytes));
-    let rows = current.iter().zip(defaults.iter()).map(|((row, _, value), (_, _, default))| {
+    let rows = current.iter().zip(defaults.iter()).zip(call.console.server.standings());
+    let rows = rows.map(|(((row, _, value), (_, _, default)), standing)| {
         let mut described = match row.kind {
             Kind::Choice(words) => json!({ "kind": "choice", "choices": words }),
             Kind::Integer(min, max) => json!({ "kind": "integer", "min": min, "max": max }),
@@ -28,6 +38,7 @@ pub fn list(call: &mut Call<'_>) -> Result<Value> {
             ("boot_only", row.boot_only.into()),
             ("stored_at_once", row.guards_access.into()),
             ("secret", row.secret.into()),
+            ("standing", name_of(standing).into()),
         ] {
             described[name] = field;
         }
@@ -49,5 +60,12 @@ pub fn change(call: &mut Call<'_>) -> Result<Value> {
 }
 
 pub fn save(call: &mut Call<'_>) -> Result<Value> {
-    call.redis.call(&[b"CONFIG", b"REWRITE"]).map(|_| done())
+    let store = call.console.server.store();
+    let stored = || stored_settings(store, runtime().stats().memory_bytes).0;
+    let before = stored();
+    call.redis.call(&[b"CONFIG", b"REWRITE"])?;
+    let (after, mut answer) = (stored(), done());
+    let changed = before.iter().zip(after.iter()).filter(|((_, _, old), (_, _, new))| old != new);
+    answer["saved"] = changed.map(|((row, _, _), _)| row.name).collect();
+    Ok(answer)
 }

@@ -1,23 +1,34 @@
 //! How the appliance is doing.
 
 use super::Call;
-use crate::console::Console;
+use crate::condition::{READINESS_SECTIONS, Space, unready};
 use crate::http::{Response, Result};
 use crate::info::Info;
-use crate::redis::Redis;
+use crate::text::escape;
 use crate::warnings;
 use alloc::format;
 use alloc::string::String;
+use pavo_redis::Server;
 use serde_json::{Map, Value, json};
 
-pub fn health(console: &Console) -> Response {
-    let (status, word) = match Info::fetch(&mut Redis::new(console.server.session()), &[b"pavo"]) {
-        Err(_) => (503, "unavailable"),
-        Ok(info) if info.number("read_only") != 0 => (503, "read-only"),
-        Ok(info) if info.number("volume_full") != 0 => (503, "full"),
-        Ok(_) => (200, "ok"),
-    };
-    Response::text(status, "text/plain", format!("{word}\n"))
+fn probe(trouble: Option<&str>) -> Response {
+    Response::text(if trouble.is_some() { 503 } else { 200 }, "text/plain", format!("{}\n", trouble.unwrap_or("ok")))
+}
+
+pub fn health(server: &Server) -> Response {
+    let store = server.store().stats();
+    let troubles = [(store.read_only.is_some(), "read-only"), (store.full, "full"), (server.is_busy(), "busy")];
+    probe(troubles.into_iter().find_map(|(is_so, word)| is_so.then_some(word)))
+}
+
+pub fn readiness(server: &Server) -> Response {
+    probe(unready(&Info::fetch(server, READINESS_SECTIONS), server))
+}
+
+/// What the page's frame shows, whatever the user's rights. Any command would tell as much.
+pub fn session(call: &mut Call<'_>) -> Result<Value> {
+    let is_busy = call.console.server.is_busy();
+    Ok(json!({ "user": escape(call.redis.user()), "logged_in": call.logged_in, "script_busy": is_busy }))
 }
 
 /// A whole number as a number. Ids that happen to be all digits stay text.
@@ -29,11 +40,17 @@ fn typed(name: &str, text: &str) -> Value {
 }
 
 pub fn stats(call: &mut Call<'_>) -> Result<Value> {
-    let info = Info::fetch(&mut call.redis, &[])?;
+    let server = &call.console.server;
+    let info = Info::fetch(server, &[]);
     let mut fields: Map<String, Value> = info.fields().map(|(name, text)| (name.into(), typed(name, text))).collect();
     fields.insert("keys".into(), info.databases().map(|database| database.keys).sum::<u64>().into());
     fields.insert("keys_expiring".into(), info.databases().map(|database| database.expiring).sum::<u64>().into());
-    let mut answer = json!({ "warnings": warnings::list(&info, call.open), "logged_in": call.logged_in });
+    let Space { taken_bytes, room_bytes, .. } = Space::of(&info);
+    let mut answer = json!({
+        "warnings": warnings::list(&info, server, call.open),
+        "space": { "taken_bytes": taken_bytes, "room_bytes": room_bytes },
+        "logged_in": call.logged_in,
+    });
     answer["info"] = fields.into();
     Ok(answer)
 }

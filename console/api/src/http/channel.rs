@@ -59,12 +59,20 @@ impl Channel {
         let Some(produce) = response.producer.as_ref().filter(|_| !head_only) else {
             return self.write(&[head.as_bytes(), body]);
         };
-        // Without its last chunk, the peer can tell that a body was cut short.
-        self.write(&[head.as_bytes()])
-            && produce(&mut |piece| {
-                piece.is_empty() || self.write(&[format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"])
-            })
-            && self.write(&[b"0\r\n\r\n"])
+        // The head waits for the first piece, so that a failure to start is an ordinary refusal.
+        let mut head = Some(head);
+        let outcome = produce(&mut |piece| {
+            piece.is_empty() || {
+                let start = format!("{}{:x}\r\n", head.take().unwrap_or_default(), piece.len());
+                self.write(&[start.as_bytes(), piece, b"\r\n"])
+            }
+        });
+        match (outcome, head) {
+            (Ok(()), head) => self.write(&[head.unwrap_or_default().as_bytes(), b"0\r\n\r\n"]),
+            (Err(refusal), Some(_)) => self.send(&refusal.into(), false, keep_alive),
+            // Without its last chunk, the peer can tell that a body was cut short.
+            (Err(_), None) => false,
+        }
     }
 
     fn write(&mut self, parts: &[&[u8]]) -> bool {

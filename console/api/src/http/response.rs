@@ -32,9 +32,9 @@ impl Refusal {
     }
 }
 
-/// Makes a body of unknown length. It gives each piece to a sink, which says whether to go on, and says whether it got
+/// Makes a body of unknown length. It gives each piece to a sink, which says whether to go on, and fails unless it gets
 /// to the end.
-pub type Producer = Box<dyn Fn(&mut dyn FnMut(&[u8]) -> bool) -> bool>;
+pub type Producer = Box<dyn Fn(&mut dyn FnMut(&[u8]) -> bool) -> Result<(), Refusal>>;
 
 pub struct Response {
     status: u16,
