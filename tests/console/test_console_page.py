@@ -1,51 +1,18 @@
 """The page in Chromium, used as an operator uses it."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness.blocks import block_with, overwrite
 from harness.console import Console
 from harness.data import DataSet
-from harness.waiting import PATIENCE_SECONDS, wait_until
+from harness.page import PHONE, log_in, open_view, press
+from harness.waiting import wait_until
 
 VIEWS = ("Overview", "Cache", "Storage", "Keys", "Clients", "Logs", "Settings")
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture
-def page():
-    """A test fails if the page throws, breaks its content security policy, or runs a user's script."""
-    troubles = []
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000 / 2)
-    with sync_playwright() as playwright:
-        # The browser may look up no name, so it reaches nothing but the appliance.
-        isolated = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=isolated)
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_SECONDS * 1000 / 2)
-        page.on("pageerror", troubles.append)
-        page.on("dialog", troubles.append)
-        page.on("console", lambda message: "Security Policy" in message.text and troubles.append(message.text))
-        yield page
-        browser.close()
-    assert troubles == []
-
-
-def open_view(page, name):
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", name=name, level=1)).to_be_visible()
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def log_in(page, password):
-    page.get_by_label("Password").fill(password)
-    page.keyboard.press("Enter")
 
 
 def test_an_operator_s_round(boot, page):
@@ -137,7 +104,7 @@ def test_users_bytes_stay_text_and_every_view_fits_a_phone(boot, page):
     redis("HSET", b"bin\x00\xff\n" + b"w" * 200, MARKUP, b"\xfe")
     redis("PAVO.PRIORITY", "SET", MARKUP, 1)
     redis("PAVO.SNAPSHOT", "CREATE", "<i>")
-    page.set_viewport_size({"width": 360, "height": 740})
+    page.set_viewport_size(PHONE)
     page.goto(Console(appliance).url)
 
     expected = {
@@ -153,7 +120,7 @@ def test_users_bytes_stay_text_and_every_view_fits_a_phone(boot, page):
         open_view(page, view)
         expect(page.get_by_role("main")).to_contain_text(expected[view])
         assert page.locator("main :is(img, script, b)").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], view
 
     open_view(page, "Keys")
     press(page, MARKUP)

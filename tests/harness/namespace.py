@@ -1,5 +1,6 @@
 """A private network with a tap in it, and no route anywhere."""
 
+import ctypes
 import os
 import socket
 import subprocess
@@ -15,6 +16,7 @@ TAP = "tap0"
 HOST_ADDRESS = "192.168.77.1"
 GUEST_ADDRESS = "192.168.77.2"
 PREFIX = 24
+CLONE_NEWNET = 0x40000000
 ON_TAP = ("--tap", TAP, "--set", "protected-mode=no")
 
 # An ordinary user becomes root of a user namespace, which is enough to own a network.
@@ -34,6 +36,20 @@ SET_UP_TAP = tap_commands()
 
 class NotPermitted(Exception):
     """This machine does not let us make a namespace or a tap."""
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Moves this thread to a network of its own, and so the threads and processes that it starts."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/thread-self/ns/net") as home:
+        if libc.unshare(CLONE_NEWNET) != 0:
+            raise NotPermitted(os.strerror(ctypes.get_errno()))
+        try:
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
 
 
 class Namespace:

@@ -1,8 +1,5 @@
 """Guests that replicate must be able to connect, so each test runs in a network of its own with only loopback in it."""
 
-import ctypes
-import os
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,23 +7,18 @@ from pathlib import Path
 import pytest
 
 from harness.appliance import Appliance
+from harness.namespace import NotPermitted, loopback_only
 from replication.peers import Process
-
-CLONE_NEWNET = 0x40000000
 
 
 @pytest.fixture(autouse=True)
 def private_network() -> Iterator[None]:
-    """Moves this thread, and so the threads and processes that it starts."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    with open("/proc/thread-self/ns/net") as home:
-        if libc.unshare(CLONE_NEWNET) != 0:
-            pytest.skip(f"replication is tested in a network namespace: {os.strerror(ctypes.get_errno())}")
+    with ExitStack() as stack:
         try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-            yield
-        finally:
-            assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
+            stack.enter_context(loopback_only())
+        except NotPermitted as error:
+            pytest.skip(f"replication is tested in a network namespace: {error}")
+        yield
 
 
 @pytest.fixture

@@ -7,10 +7,16 @@ export interface Warning {
   text: string;
 }
 
+export interface Session {
+  user: string;
+  logged_in: boolean;
+  script_busy: boolean;
+}
+
 export interface Stats {
   info: Record<string, number | string | undefined>;
   warnings: Warning[];
-  logged_in: boolean;
+  space: { taken_bytes: number; room_bytes: number };
 }
 
 export const SERIES = [
@@ -87,7 +93,7 @@ export interface Replication {
   role: "primary" | "replica";
   primary: {
     address: string;
-    link: "up" | "down" | "syncing";
+    state: "up" | "silent" | "syncing" | "stuck" | "down";
     synced_bytes: number;
     silent_seconds: number;
     error: string | null;
@@ -97,14 +103,20 @@ export interface Replication {
 
 export interface KeySummary {
   key: string;
-  cut: boolean;
+  cut: false;
   type: string;
   length: number;
   ttl_ms: number | null;
 }
 
+/** The start of a key that is too long to list. It stands for all that start alike. */
+export interface CutKey {
+  key: string;
+  cut: true;
+}
+
 export interface KeyPage {
-  keys: KeySummary[];
+  keys: (KeySummary | CutKey)[];
   next: string | null;
 }
 
@@ -128,9 +140,17 @@ export interface Setting {
   stored_at_once: boolean;
   secret: boolean;
   is_default: boolean;
+  standing: "saved" | "unsaved" | "given" | "overridden";
 }
 
 export type Client = Record<string, string | undefined>;
+
+export interface ClientPage {
+  total: number;
+  matching: number;
+  clients: Client[];
+  next: string | null;
+}
 
 export interface SlowCommand {
   id: number;
@@ -150,13 +170,23 @@ export class ApiError extends Error {
   constructor(
     readonly status: number,
     message: string,
+    /** The wait for an answer ran out, so the appliance may just be slow at this request. */
+    readonly isLate = false,
   ) {
     super(message);
   }
 }
 
 const READ_TIMEOUT_MS = 8_000;
-const WRITE_TIMEOUT_MS = 120_000;
+const WRITE_TIMEOUT_MS = 15_000;
+const LONG_WRITE_TIMEOUT_MS = 120_000;
+/** Changes that take as long as the volume's work does. */
+const LONG_WRITES = /^\/api\/(snapshots|repair|backup)/;
+
+function timeoutMs(method: string, path: string): number {
+  if (method === "GET") return READ_TIMEOUT_MS;
+  return LONG_WRITES.test(path) ? LONG_WRITE_TIMEOUT_MS : WRITE_TIMEOUT_MS;
+}
 
 export async function request<T>(method: string, path: string, body?: object): Promise<T> {
   let response: Response;
@@ -164,19 +194,23 @@ export async function request<T>(method: string, path: string, body?: object): P
   try {
     response = await fetch(path, {
       method,
-      signal: AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs(method, path)),
       ...(body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } }),
     });
     answer = await response.json();
-  } catch {
-    throw new ApiError(0, "The appliance did not answer.");
+  } catch (error) {
+    const isLate = error instanceof DOMException && error.name === "TimeoutError";
+    throw new ApiError(0, `The appliance did not answer${isLate ? " in time" : ""}.`, isLate);
   }
   if (!response.ok) throw new ApiError(response.status, (answer as { error: string }).error);
   return answer as T;
 }
 
-export function withQuery(path: string, query: Record<string, string | number>): string {
-  const pairs = Object.entries(query).map(([name, value]) => `${name}=${encodeURIComponent(value)}`);
+/** Leaves out what is undefined. */
+export function withQuery(path: string, query: Record<string, string | number | undefined>): string {
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
+  );
   return `${path}?${pairs.join("&")}`;
 }
 

@@ -30,4 +30,10 @@ export const clock = (unix: number): string => new Date(unix * 1000).toLocaleTim
 export const date = (unix: number): string =>
   new Date(unix * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
 
+/** The API's causes are clauses, some with Redis's code in front. */
+export function sentence(cause: string): string {
+  const clause = cause.replace(/^(NOPERM|BUSY) /, "");
+  return `${clause.charAt(0).toUpperCase()}${clause.slice(1)}${clause.endsWith(".") ? "" : "."}`;
+}
+
 export const plural = (amount: number, noun: string): string => `${exact(amount)} ${noun}${amount === 1 ? "" : "s"}`;

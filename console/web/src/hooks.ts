@@ -1,7 +1,11 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { ApiError, request } from "./api";
+import { type ApiError, request } from "./api";
 
-/** Runs `work` now, and again a while after each run ends, while the tab is visible. */
+const TYPING_PAUSE_MS = 200;
+/** Each refusal goes into the ACL log, and rights seldom change. */
+const FORBIDDEN_RETRY_MS = 30_000;
+
+/** Runs `work` now, and again a while after each run ends, while the tab is visible. Slow work gets longer pauses. */
 export function useRepeat(
   work: (isStale: () => boolean) => Promise<void>,
   intervalMs: number | null,
@@ -13,8 +17,11 @@ export function useRepeat(
     let stale = false;
     let timer: number | undefined;
     const run = async (first: boolean) => {
+      const started = performance.now();
       if (first || !document.hidden) await latest.current(() => stale);
-      if (!stale && intervalMs !== null) timer = window.setTimeout(() => void run(false), intervalMs);
+      if (stale || intervalMs === null) return;
+      const tookSeconds = (performance.now() - started) / 1000;
+      timer = window.setTimeout(() => void run(false), intervalMs * Math.max(1, tookSeconds));
     };
     void run(true);
     return () => {
@@ -25,7 +32,7 @@ export function useRepeat(
 }
 
 export interface Resource<T> {
-  /** The last good answer. It stays while later requests fail. */
+  /** The last good answer. It stays while later requests fail, unless the user may no longer see it. */
   data?: T;
   error?: ApiError;
   reload: () => void;
@@ -38,35 +45,37 @@ export function useResource<T>(path: string, intervalMs: number | null): Resourc
     try {
       const data = await request<T>("GET", path);
       if (!isStale()) setState({ data });
-    } catch (error) {
-      if (!isStale()) setState(({ data }) => ({ data, error: error as ApiError }));
+    } catch (thrown) {
+      const error = thrown as ApiError;
+      if (!isStale()) setState(({ data }) => ({ data: error.status === 403 ? undefined : data, error }));
     }
   };
-  useRepeat(load, intervalMs, `${generation} ${path}`);
+  useRepeat(load, state.error?.status === 403 ? FORBIDDEN_RETRY_MS : intervalMs, `${generation} ${path}`);
   return { ...state, reload: () => setGeneration((last) => last + 1) };
 }
 
-export interface Action {
-  run: (method: string, path: string, body?: object, after?: (reply: unknown) => void) => void;
-  busy: boolean;
-  error?: string;
+/** Follows `typed` once the typing has paused. */
+export function useSettled(typed: string): string {
+  const [settled, setSettled] = useState(typed);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(typed), TYPING_PAUSE_MS);
+    return () => clearTimeout(timer);
+  }, [typed]);
+  return settled;
 }
 
-/** A request that changes something. `done` runs after each success. */
-export function useAction(done: () => void): Action {
-  const [state, setState] = useState<{ busy: boolean; error?: string }>({ busy: false });
-  const run: Action["run"] = (method, path, body, after) => {
-    setState({ busy: true });
-    request(method, path, body).then(
-      (reply) => {
-        setState({ busy: false });
-        after?.(reply);
-        done();
-      },
-      (error: unknown) => setState({ busy: false, error: (error as ApiError).message }),
-    );
-  };
-  return { ...state, run };
+/** The style sheets have the same width. */
+const phone = matchMedia("(max-width: 760px)");
+
+export function useIsPhone(): boolean {
+  const [isPhone, setIsPhone] = useState(phone.matches);
+  useEffect(() => {
+    const follow = () => setIsPhone(phone.matches);
+    follow();
+    phone.addEventListener("change", follow);
+    return () => phone.removeEventListener("change", follow);
+  }, []);
+  return isPhone;
 }
 
 export function useHash(): string {

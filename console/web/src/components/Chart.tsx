@@ -27,6 +27,14 @@ function roundUp(value: number, binary = false): number {
   return decade * ([1, 2, 3, 4, 6, 8].find((step) => step * decade >= value) ?? 10);
 }
 
+/** The samples that have no neighbour to draw a line to. */
+function loneSamples(plot: uPlot, series: number): number[] | null {
+  const values = Array.from(plot.data[series] ?? []);
+  const has = (index: number) => typeof values[index] === "number";
+  const lone = [...values.keys()].filter((index) => has(index) && !has(index - 1) && !has(index + 1));
+  return lone.length > 0 ? lone : null;
+}
+
 function options(spec: ChartSpec, host: HTMLElement, hover: (index: number | null) => void): uPlot.Options {
   const style = getComputedStyle(host);
   const colour = (name: string) => style.getPropertyValue(name).trim();
@@ -64,7 +72,7 @@ function options(spec: ChartSpec, host: HTMLElement, hover: (index: number | nul
         stroke: colour(line.colour),
         fill: spec.lines.length < 3 ? `${colour(line.colour)}1c` : undefined,
         width: 1.5,
-        points: { show: false },
+        points: { show: false, filter: loneSamples, size: 6, fill: colour(line.colour) },
       })),
     ],
     hooks: { setCursor: [(plot) => hover(plot.cursor.idx ?? null)] },

@@ -7,14 +7,17 @@ export interface Question {
   /** The label of the button that goes ahead. */
   verb: string;
   act: () => void;
+  /** What the operator may have meant instead. */
+  instead?: { verb: string; act: () => void };
 }
 
 function Confirm({ question, close }: { question: Question; close: () => void }) {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
-  const proceed = () => {
+  const { instead } = question;
+  const choosing = (act: () => void) => () => {
     dialog.current?.close();
-    question.act();
+    act();
   };
   return (
     <dialog ref={dialog} onClose={close} aria-labelledby="question">
@@ -22,9 +25,14 @@ function Confirm({ question, close }: { question: Question; close: () => void })
       <p>{question.text}</p>
       <div class="buttons">
         <button onClick={() => dialog.current?.close()}>Cancel</button>
-        <button class="danger" onClick={proceed}>
+        <button class="danger" onClick={choosing(question.act)}>
           {question.verb}
         </button>
+        {instead && (
+          <button class="primary" onClick={choosing(instead.act)}>
+            {instead.verb}
+          </button>
+        )}
       </div>
     </dialog>
   );

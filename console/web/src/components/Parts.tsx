@@ -2,6 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import type { ApiError, Warning } from "../api";
+import { sentence } from "../format";
 import { Icon } from "./Icon";
 
 interface Titled {
@@ -33,13 +34,19 @@ export function Card({ title, aside, children }: Titled & { aside?: ComponentChi
   );
 }
 
-export function Notice({ level, title, children }: Titled & { level: Warning["level"] | "good" }) {
+interface NoticeProps extends Titled {
+  level: Warning["level"] | "good";
+  button?: ComponentChildren;
+}
+
+export function Notice({ level, title, children, button }: NoticeProps) {
   return (
     <div class={`notice-bar ${level}`} role={level === "critical" ? "alert" : "status"}>
       <Icon name={level} />
       <p>
         <strong>{title}.</strong> {children}
       </p>
+      {button}
     </div>
   );
 }
@@ -54,7 +61,13 @@ export function Problem({ text }: { text?: string }) {
 
 /** Why a view could not be loaded, unless the whole page already says that the appliance is away. */
 export function LoadProblem({ error }: { error?: ApiError }) {
-  return <Problem text={error?.status ? error.message : undefined} />;
+  if (!error || (error.status === 0 && !error.isLate)) return null;
+  if (error.status !== 403) return <Problem text={sentence(error.message)} />;
+  return (
+    <Notice level="notice" title="Your user may not see this">
+      {sentence(error.message)}
+    </Notice>
+  );
 }
 
 export function Tile({ title, value, children }: Titled & { value: string }) {
@@ -101,50 +114,5 @@ export function Bytes({ text }: { text: string }) {
       {text === "" && <em>(empty)</em>}
       {parts.map((part, index) => (index % 2 === 1 ? <span key={index}>{part}</span> : part))}
     </code>
-  );
-}
-
-export interface Column<T> {
-  title: string;
-  cell: (row: T) => ComponentChildren;
-  /** Space-separated: `number` aligns right, `grow` takes the spare width, `wide` is left out on a phone. */
-  kind?: string;
-  hideTitle?: boolean;
-}
-
-interface TableProps<T> {
-  columns: Column<T>[];
-  rows: T[];
-  id: (row: T, index: number) => string | number;
-  empty: string;
-}
-
-export function Table<T>({ columns, rows, id, empty }: TableProps<T>) {
-  if (rows.length === 0) return <p class="empty">{empty}</p>;
-  return (
-    <div class="table">
-      <table>
-        <thead>
-          <tr>
-            {columns.map(({ title, kind, hideTitle }) => (
-              <th key={title} class={kind} scope="col">
-                <span class={hideTitle ? "unseen" : undefined}>{title}</span>
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((row, index) => (
-            <tr key={id(row, index)}>
-              {columns.map(({ title, kind, cell }) => (
-                <td key={title} class={kind}>
-                  {cell(row)}
-                </td>
-              ))}
-            </tr>
-          ))}
-        </tbody>
-      </table>
-    </div>
   );
 }

@@ -1,20 +1,28 @@
-import { useState } from "preact/hooks";
+import { useAction } from "../action";
 import type { Setting } from "../api";
-import { submitting, useAction } from "../hooks";
+import { plural } from "../format";
+import { submitting } from "../hooks";
+import { readable, type Settings } from "../settings";
+import { readSize, writeSize } from "../sizes";
 import { useConfirm } from "./Confirm";
 import { Problem } from "./Parts";
 
-/** A size in the largest of Redis's units that divides it. */
-function readable(setting: Setting, text: string): string {
-  const size = Number(text);
-  const unit = ["gb", "mb", "kb"].findIndex((_, index) => size % 1024 ** (3 - index) === 0);
-  if (setting.kind !== "size" || size === 0 || unit < 0) return text;
-  return `${size / 1024 ** (3 - unit)}${"gmk".charAt(unit)}b`;
-}
+const MIB = 1 << 20;
 
-/** Help text marks code with backticks. */
+const STANDINGS: Partial<Record<Setting["standing"], { label: string; tone: string; meaning: string }>> = {
+  unsaved: { label: "not saved", tone: "caution", meaning: "A restart would undo this change." },
+  given: { label: "set at boot", tone: "", meaning: "It comes from the boot, and the volume does not have it." },
+  overridden: {
+    label: "the boot overrides it",
+    tone: "caution",
+    meaning: "A restart with the same command line brings back the value that is given there.",
+  },
+};
+
+/** Help text is Markdown, with code in backticks and links into the manual, which the appliance does not serve. */
 function Help({ text }: { text: string }) {
-  return <>{text.split("`").map((part, index) => (index % 2 === 1 ? <code key={index}>{part}</code> : part))}</>;
+  const parts = text.replace(/\[([^\]]+)\]\([^)]+\)/g, "$1").split("`");
+  return <>{parts.map((part, index) => (index % 2 === 1 ? <code key={index}>{part}</code> : part))}</>;
 }
 
 /** What the operator should hear before a change that weakens the appliance. */
@@ -22,21 +30,48 @@ function risk(name: string, value: string): string | undefined {
   if (name === "appendfsync" && value !== "always") return "A power cut may then lose writes that were acknowledged.";
   if (name === "requirepass") return "Clients and this console will need the new password, if any, to log in.";
   if (name === "protected-mode" && value === "no") return "With no password, anyone on the network can then get in.";
+  if (name === "cache-size" && Number(value) > 0 && Number(value) < MIB) {
+    return "With so small a cache, nearly every command will wait for the device.";
+  }
   return undefined;
 }
 
-export function SettingRow({ setting, changed, terse }: { setting: Setting; changed: () => void; terse?: boolean }) {
+interface Props {
+  setting: Setting;
+  settings: Settings;
+  applied?: () => void;
+  terse?: boolean;
+}
+
+export function SettingRow({ setting, settings, applied, terse }: Props) {
   const { name, kind } = setting;
-  const [draft, setDraft] = useState<string>();
-  const action = useAction(changed);
+  const action = useAction({ failure: `Could not change ${name}`, done: settings.reload, isForm: true });
   const [dialog, ask] = useConfirm();
-  const current = readable(setting, setting.value);
-  const value = draft ?? current;
-  const edited = draft !== undefined && (draft !== current || setting.secret);
+  const draft = settings.draft(setting);
+  const value = draft ?? readable(setting, setting.value);
+  const edited = draft !== undefined;
+  const standing = STANDINGS[setting.standing];
+  const changingTo = (value: string | number) => () =>
+    action.run("PUT", "/api/settings", { name, value }, () => {
+      settings.edit(setting, undefined);
+      applied?.();
+    });
   const apply = () => {
-    const act = () => action.run("PUT", "/api/settings", { name, value }, () => setDraft(undefined));
-    const text = risk(name, value);
-    if (text === undefined) act();
+    // The appliance says what is wrong with a size that cannot be read.
+    const size = kind === "size" ? readSize(value) : undefined;
+    const act = changingTo(size ?? value);
+    const text = risk(name, size === undefined ? value : String(size));
+    if (size !== undefined && size > 0 && size < MIB && /^[\d.\s]+$/.test(value)) {
+      const [literal, likely] = [plural(size, "byte"), Math.round(Number(value) * MIB)];
+      const isAllowed = likely <= (setting.max ?? Infinity);
+      ask({
+        title: `Set ${name} to ${literal}?`,
+        text: `A size with no unit is in bytes. ${text ?? ""}`,
+        verb: `Use ${literal}`,
+        act,
+        instead: isAllowed ? { verb: `Use ${writeSize(likely)}`, act: changingTo(likely) } : undefined,
+      });
+    } else if (text === undefined) act();
     else ask({ title: `Change ${name}?`, text, verb: "Change", act });
   };
   const control = {
@@ -44,8 +79,8 @@ export function SettingRow({ setting, changed, terse }: { setting: Setting; chan
     value,
     disabled: setting.boot_only || kind === "fixed",
     "aria-describedby": terse ? undefined : `help-${name}`,
-    "aria-invalid": edited && action.error !== undefined,
-    onInput: (event: { currentTarget: { value: string } }) => setDraft(event.currentTarget.value),
+    "aria-invalid": edited && action.refusal !== undefined,
+    onInput: (event: { currentTarget: { value: string } }) => settings.edit(setting, event.currentTarget.value),
   };
   return (
     <>
@@ -54,8 +89,12 @@ export function SettingRow({ setting, changed, terse }: { setting: Setting; chan
           <label for={control.id} title={terse ? setting.help : undefined}>
             {name}
           </label>
-          {setting.boot_only && <span class="badge">set at boot</span>}
-          {setting.stored_at_once && <span class="badge">saved at once</span>}
+          {standing && (
+            <span class={`badge ${standing.tone}`} title={standing.meaning}>
+              {standing.label}
+            </span>
+          )}
+          {setting.stored_at_once && !standing && <span class="badge">saved at once</span>}
           {!setting.is_default && !setting.secret && (
             <span class="badge accent">default {readable(setting, setting.default) || "empty"}</span>
           )}
@@ -91,13 +130,13 @@ export function SettingRow({ setting, changed, terse }: { setting: Setting; chan
           ) : (
             setting.secret &&
             !setting.is_default && (
-              <button type="button" onClick={() => setDraft("")}>
+              <button type="button" onClick={() => settings.edit(setting, "")}>
                 Clear
               </button>
             )
           )}
         </div>
-        {edited && <Problem text={action.error} />}
+        {edited && <Problem text={action.refusal} />}
       </form>
       {dialog}
     </>

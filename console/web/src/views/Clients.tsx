@@ -1,12 +1,25 @@
-import { type Client, withQuery } from "../api";
+import { useState } from "preact/hooks";
+import { useAction } from "../action";
+import { type Client, type ClientPage, withQuery } from "../api";
 import { useConfirm } from "../components/Confirm";
-import { Bytes, Card, type Column, Heading, LoadProblem, Problem, Table } from "../components/Parts";
+import { Bytes, Card, Heading, LoadProblem } from "../components/Parts";
+import { Pager, usePages } from "../components/Pager";
+import { type Column, Table } from "../components/Table";
 import { duration, exact } from "../format";
-import { useAction, useResource } from "../hooks";
+import { useResource, useSettled } from "../hooks";
+
+function title({ total, matching, next }: ClientPage, page: number): string {
+  const found = matching < total ? `${exact(matching)} of ` : "";
+  return `${found}${exact(total)} connected${page > 1 || next !== null ? `, page ${page}` : ""}`;
+}
 
 export function ClientsView() {
-  const { data, error, reload } = useResource<{ clients: Client[]; total: number }>("/api/clients", 3000);
-  const action = useAction(reload);
+  const [typed, setTyped] = useState("");
+  const search = useSettled(typed);
+  const pages = usePages(search);
+  const path = withQuery("/api/clients", { search, after: pages.after });
+  const { data, error, reload } = useResource<ClientPage>(path, 3000);
+  const action = useAction({ failure: "Could not disconnect the client", done: reload });
   const [dialog, ask] = useConfirm();
   const disconnect = ({ id = "", addr = "" }: Client) =>
     ask({
@@ -16,13 +29,14 @@ export function ClientsView() {
       act: () => action.run("DELETE", withQuery("/api/clients", { id })),
     });
   const columns: Column<Client>[] = [
-    { title: "Id", kind: "number wide", cell: ({ id }) => id },
+    { title: "Id", kind: "number minor", cell: ({ id }) => id },
     { title: "Address", cell: ({ addr }) => <code>{addr}</code> },
     { title: "Name", kind: "grow clip", cell: ({ name }) => (name ? <Bytes text={name} /> : "–") },
-    { title: "Database", kind: "number wide", cell: ({ db }) => db },
-    { title: "Last command", kind: "wide", cell: ({ cmd }) => <code>{cmd === "NULL" ? "–" : cmd}</code> },
-    { title: "Age", kind: "number wide", cell: ({ age }) => duration(Number(age)) },
-    { title: "Idle", kind: "number wide", cell: ({ idle }) => duration(Number(idle)) },
+    { title: "User", kind: "minor", cell: ({ user = "" }) => <Bytes text={user} /> },
+    { title: "Database", kind: "number minor", cell: ({ db }) => db },
+    { title: "Last command", kind: "minor", cell: ({ cmd }) => <code>{cmd === "NULL" ? "–" : cmd}</code> },
+    { title: "Age", kind: "number minor", cell: ({ age }) => duration(Number(age)) },
+    { title: "Idle", kind: "number minor", cell: ({ idle }) => duration(Number(idle)) },
     {
       title: "Actions",
       hideTitle: true,
@@ -39,13 +53,29 @@ export function ClientsView() {
       <Heading title="Clients" lead="Who is connected to the Redis port." />
       <LoadProblem error={error} />
       {data && (
-        <Card
-          title={`${exact(data.total)} connected`}
-          aside={data.clients.length < data.total ? `The first ${data.clients.length} are shown` : undefined}
-        >
-          <Problem text={action.error} />
-          <Table columns={columns} rows={data.clients} id={({ id }) => id ?? ""} empty="No client is connected." />
-        </Card>
+        <>
+          <div class="inline">
+            <label class="grow">
+              Find a client
+              <input
+                type="search"
+                placeholder="Id, address, name, user or last command"
+                spellcheck={false}
+                autocapitalize="off"
+                value={typed}
+                onInput={(event) => setTyped(event.currentTarget.value)}
+              />
+            </label>
+          </div>
+          <Card title={title(data, pages.number)} aside={<Pager pages={pages} next={data.next} />}>
+            <Table
+              columns={columns}
+              rows={data.clients}
+              id={({ id }) => id ?? ""}
+              empty={data.total === 0 ? "No client is connected." : "No such client is connected."}
+            />
+          </Card>
+        </>
       )}
       {dialog}
     </>

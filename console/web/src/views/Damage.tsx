@@ -1,9 +1,9 @@
 import { useState } from "preact/hooks";
+import { useAction } from "../action";
 import type { Storage } from "../api";
 import { useConfirm } from "../components/Confirm";
-import { Card, Facts, Problem } from "../components/Parts";
+import { Card, Facts } from "../components/Parts";
 import { date, exact, plural } from "../format";
-import { useAction } from "../hooks";
 
 function scrubState({ scrub_percent, scrubbed }: Storage["damage"]) {
   if (scrub_percent !== null) return `${scrub_percent}% done`;
@@ -12,14 +12,16 @@ function scrubState({ scrub_percent, scrubbed }: Storage["damage"]) {
 
 export function Damage({ damage, changed }: Pick<Storage, "damage"> & { changed: () => void }) {
   const [givenUp, setGivenUp] = useState<string[]>();
-  const action = useAction(changed);
+  const scrubbing = useAction({ failure: "Could not start the scrub", done: changed });
+  const repairing = useAction({ failure: "Could not repair the volume", done: changed });
+  const isBusy = scrubbing.busy || repairing.busy;
   const [dialog, ask] = useConfirm();
   const repair = () =>
     ask({
       title: "Repair the volume?",
       text: "Whatever is damaged is given up for good. Commands on data wait until the whole volume has been read.",
       verb: "Repair",
-      act: () => action.run("POST", "/api/repair", {}, (reply) => setGivenUp((reply as { lines: string[] }).lines)),
+      act: () => repairing.run("POST", "/api/repair", {}, (reply) => setGivenUp((reply as { lines: string[] }).lines)),
     });
   const verdict =
     damage.blocks === 0 ? (
@@ -36,10 +38,10 @@ export function Damage({ damage, changed }: Pick<Storage, "damage"> & { changed:
         ]}
       />
       <div class="buttons">
-        <button disabled={action.busy} onClick={() => action.run("POST", "/api/scrub", {})}>
+        <button disabled={isBusy} onClick={() => scrubbing.run("POST", "/api/scrub", {})}>
           Scrub now
         </button>
-        <button disabled={action.busy || damage.blocks === 0} onClick={repair}>
+        <button disabled={isBusy || damage.blocks === 0} onClick={repair}>
           Repair
         </button>
       </div>
@@ -48,7 +50,6 @@ export function Damage({ damage, changed }: Pick<Storage, "damage"> & { changed:
           {givenUp.length === 0 ? "Repaired. No data was given up." : ["Given up:", ...givenUp].join("\n")}
         </pre>
       )}
-      <Problem text={action.error} />
       {dialog}
     </Card>
   );

@@ -1,11 +1,17 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type KeyDetail, type KeyPage, type KeySummary, type Stats, withQuery } from "../api";
-import { Bytes, Card, type Column, Facts, Heading, LoadProblem, Table } from "../components/Parts";
+import { type CutKey, type KeyDetail, type KeyPage, type KeySummary, withQuery } from "../api";
+import { Bytes, Card, Facts, Heading, LoadProblem } from "../components/Parts";
+import { Pager, usePages } from "../components/Pager";
+import { type Column, Table } from "../components/Table";
 import { bytes, duration, exact, plural } from "../format";
-import { useResource } from "../hooks";
+import { useResource, useSettled } from "../hooks";
+import type { ViewProps } from "./props";
 
 const DATABASES = 16;
-const TYPING_PAUSE_MS = 200;
+const REFRESH_MS = 3000;
+/** Measuring a value reads all of it, so a larger one is fetched again only on request. */
+const FOLLOWED_MAX_BYTES = 1 << 20;
+const CUT_KEY_CHARACTERS = 200;
 
 const size = ({ type, length }: KeySummary): string => (type === "string" ? bytes(length) : plural(length, "item"));
 const expiry = ({ ttl_ms }: KeySummary): string => (ttl_ms === null ? "never" : `in ${duration(ttl_ms / 1000)}`);
@@ -18,23 +24,32 @@ function Value({ detail }: { detail: KeyDetail }) {
       </div>
     );
   }
-  const columns = detail.columns.map((title, index): Column<string[]> => ({
+  // A stream has a row for each field, and an entry's id is shown once.
+  const repeatsId = (index: number) =>
+    detail.type === "stream" && detail.rows[index - 1]?.[0] === detail.rows[index]?.[0];
+  const rows = detail.rows.map((row, index) => (repeatsId(index) ? [undefined, ...row.slice(1)] : row));
+  const columns = detail.columns.map((title, index): Column<(string | undefined)[]> => ({
     title,
     kind: "text",
-    cell: (row) => <Bytes text={row[index] ?? ""} />,
+    cell: ({ [index]: text }) => text !== undefined && <Bytes text={text} />,
   }));
   return (
-    <div class="elements" tabIndex={0}>
-      <Table columns={columns} rows={detail.rows} id={(_, index) => index} empty="Nothing to show." />
+    <div class={`elements ${detail.type}`} tabIndex={0}>
+      <Table columns={columns} rows={rows} id={(_, index) => index} empty="Nothing to show." />
     </div>
   );
 }
 
 function Detail({ db, name }: { db: number; name: string }) {
-  const { data, error, reload } = useResource<KeyDetail>(withQuery("/api/key", { db, key: name }), null);
+  const [isFollowed, setIsFollowed] = useState(false);
+  const path = withQuery("/api/key", { db, key: name });
+  const { data, error, reload } = useResource<KeyDetail>(path, isFollowed ? REFRESH_MS : null);
+  const isLarge = data?.type !== "string" && (data?.bytes ?? 0) > FOLLOWED_MAX_BYTES;
+  useEffect(() => setIsFollowed(data !== undefined && !isLarge), [data, isLarge]);
+  const hasCome = data !== undefined || error !== undefined;
   const panel = useRef<HTMLDivElement>(null);
   // On a phone the panel is below the list.
-  useEffect(() => panel.current?.scrollIntoView({ block: "nearest" }), [data, error]);
+  useEffect(() => panel.current?.scrollIntoView({ block: "nearest" }), [hasCome]);
   const refresh = (
     <button class="small" onClick={reload}>
       Refresh
@@ -47,7 +62,7 @@ function Detail({ db, name }: { db: number; name: string }) {
           <Bytes text={name} />
         </p>
         <LoadProblem error={error} />
-        {data && !error && (
+        {data && !error?.status && (
           <>
             <Facts
               facts={[
@@ -59,6 +74,7 @@ function Detail({ db, name }: { db: number; name: string }) {
             />
             <Value detail={data} />
             {data.partial && <p class="hint">Only part of the value is shown.</p>}
+            {isLarge && <p class="hint">A value this large is read again only by Refresh.</p>}
           </>
         )}
       </Card>
@@ -66,51 +82,43 @@ function Detail({ db, name }: { db: number; name: string }) {
   );
 }
 
-function Browser({ db, prefix }: { db: number; prefix: string }) {
-  // Where each page after the first begins.
-  const [trail, setTrail] = useState<string[]>([]);
+function Browser({ db, prefix, empty }: { db: number; prefix: string; empty: string }) {
   const [selected, setSelected] = useState<string>();
-  useEffect(() => setTrail([]), [prefix]);
-  const after = trail.at(-1);
-  const query = { db, prefix, ...(after !== undefined && { after }) };
-  const { data: page, error } = useResource<KeyPage>(withQuery("/api/keys", query), null);
-  const columns: Column<KeySummary>[] = [
+  const pages = usePages(prefix);
+  const path = withQuery("/api/keys", { db, prefix, after: pages.after });
+  const { data: page, error } = useResource<KeyPage>(path, REFRESH_MS);
+  const columns: Column<KeySummary | CutKey>[] = [
     {
       title: "Key",
       kind: "grow clip",
-      cell: ({ key, cut }) => (
-        <button
-          class="link"
-          disabled={cut}
-          title={cut ? "This key is too long to open here" : undefined}
-          aria-pressed={key === selected}
-          onClick={() => setSelected(key)}
-        >
-          <Bytes text={key} />
-        </button>
-      ),
+      cell: ({ key, cut }) =>
+        cut ? (
+          <Bytes text={`${key.slice(0, CUT_KEY_CHARACTERS)}…`} />
+        ) : (
+          <button class="link" aria-pressed={key === selected} onClick={() => setSelected(key)}>
+            <Bytes text={key} />
+          </button>
+        ),
     },
-    { title: "Type", cell: ({ type }) => <span class={`badge type-${type}`}>{type}</span> },
-    { title: "Length", kind: "number", cell: size },
-    { title: "Expires", kind: "number wide", cell: expiry },
+    {
+      title: "Type",
+      cell: (row) =>
+        row.cut ? (
+          <span class="badge" title="A key of 1 KiB or more cannot be opened here">
+            long key
+          </span>
+        ) : (
+          <span class={`badge type-${row.type}`}>{row.type}</span>
+        ),
+    },
+    { title: "Length", kind: "number", cell: (row) => (row.cut ? "–" : size(row)) },
+    { title: "Expires", kind: "number wide", cell: (row) => (row.cut ? "–" : expiry(row)) },
   ];
-  const next = page?.next ?? null;
-  const pager = (
-    <div class="buttons">
-      <button class="small" disabled={trail.length === 0} onClick={() => setTrail(trail.slice(0, -1))}>
-        Previous
-      </button>
-      <button class="small" disabled={next === null || next === after} onClick={() => setTrail([...trail, next ?? ""])}>
-        Next
-      </button>
-    </div>
-  );
-  const empty = prefix === "" ? "This database has no keys." : "No key starts with that.";
   return (
     <div class="columns keys">
-      <Card title={`Page ${trail.length + 1}`} aside={pager}>
+      <Card title={`Page ${pages.number}`} aside={<Pager pages={pages} next={page?.next ?? null} />}>
         <LoadProblem error={error} />
-        {page && !error && <Table columns={columns} rows={page.keys} id={({ key }) => key} empty={empty} />}
+        {page && !error?.status && <Table columns={columns} rows={page.keys} id={({ key }) => key} empty={empty} />}
       </Card>
       {selected === undefined ? (
         <p class="placeholder wide">Choose a key to see its value.</p>
@@ -121,15 +129,13 @@ function Browser({ db, prefix }: { db: number; prefix: string }) {
   );
 }
 
-export function KeysView({ stats }: { stats: Stats }) {
+export function KeysView({ session, stats }: ViewProps) {
   const [db, setDb] = useState(0);
   const [typed, setTyped] = useState("");
-  const [prefix, setPrefix] = useState("");
-  useEffect(() => {
-    const timer = setTimeout(() => setPrefix(typed), TYPING_PAUSE_MS);
-    return () => clearTimeout(timer);
-  }, [typed]);
-  const keysIn = (index: number) => Number(/keys=(\d+)/.exec(String(stats.info[`db${index}`]))?.[1] ?? 0);
+  const prefix = useSettled(typed);
+  const keysIn = (index: number) => Number(/keys=(\d+)/.exec(String(stats.data?.info[`db${index}`]))?.[1] ?? 0);
+  const readable = session.user === "default" ? "" : " that your user may read";
+  const empty = prefix === "" ? `This database has no keys${readable}.` : `No key${readable} starts with that.`;
   return (
     <>
       <Heading title="Keys" lead="Browse in byte order. Write any byte as \xNN." />
@@ -156,7 +162,7 @@ export function KeysView({ stats }: { stats: Stats }) {
           />
         </label>
       </div>
-      <Browser key={db} db={db} prefix={prefix} />
+      <Browser key={db} db={db} prefix={prefix} empty={empty} />
     </>
   );
 }

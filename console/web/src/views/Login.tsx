@@ -1,12 +1,13 @@
 import { useEffect, useRef, useState } from "preact/hooks";
+import { useAction } from "../action";
 import { Problem } from "../components/Parts";
-import { submitting, useAction } from "../hooks";
+import { submitting } from "../hooks";
 
 export function Login({ done }: { done: () => void }) {
   const [user, setUser] = useState("");
   const [password, setPassword] = useState("");
   const field = useRef<HTMLInputElement>(null);
-  const login = useAction(done);
+  const login = useAction({ failure: "Could not log in", done, isForm: true });
   useEffect(() => field.current?.focus(), []);
   return (
     <main class="login">
@@ -34,7 +35,7 @@ export function Login({ done }: { done: () => void }) {
           value={password}
           onInput={(event) => setPassword(event.currentTarget.value)}
         />
-        <Problem text={login.error} />
+        <Problem text={login.refusal} />
         <button class="primary" disabled={login.busy}>
           Log in
         </button>

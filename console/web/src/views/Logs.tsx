@@ -1,20 +1,27 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { useAction } from "../action";
 import type { LogLine, SlowCommand } from "../api";
 import { useConfirm } from "../components/Confirm";
-import { Bytes, Card, type Column, Heading, LoadProblem, Problem, Table } from "../components/Parts";
+import { Bytes, Card, Heading, LoadProblem } from "../components/Parts";
+import { type Column, Table } from "../components/Table";
 import { clock, micros } from "../format";
-import { useAction, useResource } from "../hooks";
+import { useResource } from "../hooks";
+
+/** An argument may have spaces, so each gets a box of its own. */
+function Command({ command }: SlowCommand) {
+  return <div class="words">{command.flatMap((word, index) => [<Bytes key={index} text={word} />, " "])}</div>;
+}
 
 const SLOW_COLUMNS: Column<SlowCommand>[] = [
-  { title: "When", kind: "wide", cell: ({ time }) => clock(time) },
+  { title: "When", kind: "minor", cell: ({ time }) => clock(time) },
   { title: "Took", kind: "number", cell: (entry) => micros(entry.duration_us) },
-  { title: "Command", kind: "grow clip", cell: ({ command }) => <Bytes text={command.join(" ")} /> },
-  { title: "Client", kind: "wide", cell: ({ client }) => <code>{client}</code> },
+  { title: "Command", kind: "grow", cell: Command },
+  { title: "Client", kind: "minor", cell: ({ client }) => <code>{client}</code> },
 ];
 
 function SlowLog() {
   const { data, error, reload } = useResource<{ entries: SlowCommand[] }>("/api/slowlog", 3000);
-  const action = useAction(reload);
+  const action = useAction({ failure: "Could not clear the slow log", done: reload });
   const [dialog, ask] = useConfirm();
   const clear = () =>
     ask({
@@ -31,7 +38,6 @@ function SlowLog() {
   return (
     <Card title="Slow commands" aside={button}>
       <LoadProblem error={error} />
-      <Problem text={action.error} />
       <div class="elements" tabIndex={0}>
         {data && <Table columns={SLOW_COLUMNS} rows={data.entries} id={({ id }) => id} empty="No command was slow." />}
       </div>
@@ -48,7 +54,7 @@ function KernelLog() {
   return (
     <Card title="Kernel log" aside="Seconds since boot">
       <LoadProblem error={error} />
-      <div ref={box} class="value log" tabIndex={0} role="log">
+      <div ref={box} hidden={!data} class="value log" tabIndex={0} role="log">
         {data?.lines.map(({ uptime_ms, text }, index) => (
           <p key={index}>
             <time>{(uptime_ms / 1000).toFixed(3)}</time>

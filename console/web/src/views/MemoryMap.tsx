@@ -1,7 +1,8 @@
 // Who holds the cache, in the order in which they would lose it.
 
 import type { Cache, Holding } from "../api";
-import { Bytes, Card, type Column, Meter, Swatch, Table } from "../components/Parts";
+import { Bytes, Card, Meter, Swatch } from "../components/Parts";
+import { type Column, Table } from "../components/Table";
 import { bytes, percent } from "../format";
 
 const CELLS = 360;
@@ -63,6 +64,7 @@ export function MemoryMap({ cache }: { cache: Cache }) {
   const columns: Column<Holder>[] = [
     {
       title: "Holder",
+      kind: "holder clip",
       cell: ({ colour, isRule, label }) => (
         <span class="named">
           <Swatch colour={colour} />
@@ -74,7 +76,7 @@ export function MemoryMap({ cache }: { cache: Cache }) {
     {
       title: "Bar",
       hideTitle: true,
-      kind: "grow wide",
+      kind: "wide",
       cell: (holder) => <Meter share={holder.bytes / size} colour={holder.colour} />,
     },
     { title: "Memory", kind: "number", cell: (holder) => bytes(holder.bytes) },

@@ -1,10 +1,13 @@
 import { useState } from "preact/hooks";
 import { figure, type History, request, SERIES, type Stats, withQuery } from "../api";
 import { Chart, type ChartSpec } from "../components/Chart";
-import { Heading, Meter, Notice, Tile } from "../components/Parts";
+import { Heading, LoadProblem, Meter, Notice, Tile } from "../components/Parts";
 import { bytes, count, exact, micros, percent } from "../format";
 import { useRepeat } from "../hooks";
+import type { ViewProps } from "./props";
+import { VolumeTile } from "./VolumeTile";
 
+const LEAD = "What the appliance is doing now.";
 const HISTORY_SECONDS = 900;
 const SPANS_MINUTES = [1, 5, 15];
 
@@ -83,25 +86,27 @@ function Charts({ spanSeconds }: { spanSeconds: number }) {
   );
 }
 
-function Usage(props: { title: string; used: number; size: number; colour: string }) {
-  const share = props.size > 0 ? props.used / props.size : 0;
+function CacheTile({ stats }: { stats: Stats }) {
+  const [used, size] = [figure(stats, "cache_used_bytes"), figure(stats, "cache_size_bytes")];
+  const share = size > 0 ? used / size : 0;
   return (
-    <Tile title={props.title} value={bytes(props.used)}>
-      <Meter share={share} colour={props.colour} />
+    <Tile title="Cache" value={bytes(used)}>
+      <Meter share={share} />
       <p class="label">
-        {percent(Math.min(share, 1))} of {bytes(props.size)}
+        {percent(Math.min(share, 1))} of {bytes(size)}
       </p>
     </Tile>
   );
 }
 
-export function Overview({ stats }: { stats: Stats }) {
+function Figures({ stats }: { stats: Stats }) {
   const uptimeMinutes = figure(stats, "uptime_in_seconds") / 60;
   const [minutes, setMinutes] = useState(SPANS_MINUTES.find((span) => span > uptimeMinutes) ?? 15);
-  const crowded = stats.warnings.some(({ id }) => id.startsWith("volume"));
+  // The shell shows the critical ones, on every view.
+  const warnings = stats.warnings.filter(({ level }) => level !== "critical");
   return (
     <>
-      <Heading title="Overview" lead="What the appliance is doing now.">
+      <Heading title="Overview" lead={LEAD}>
         <div class="segments" role="group" aria-label="Time span">
           {SPANS_MINUTES.map((span) => (
             <button key={span} aria-pressed={span === minutes} onClick={() => setMinutes(span)}>
@@ -116,25 +121,15 @@ export function Overview({ stats }: { stats: Stats }) {
             The volume has room, takes writes, and has had no errors.
           </Notice>
         )}
-        {stats.warnings.map(({ id, level, title, text }) => (
+        {warnings.map(({ id, level, title, text }) => (
           <Notice key={id} level={level} title={title}>
             {text}
           </Notice>
         ))}
       </div>
       <div class="tiles">
-        <Usage
-          title="Volume"
-          used={figure(stats, "volume_used_bytes")}
-          size={figure(stats, "volume_size_bytes")}
-          colour={crowded ? "var(--red)" : "var(--blue)"}
-        />
-        <Usage
-          title="Cache"
-          used={figure(stats, "cache_used_bytes")}
-          size={figure(stats, "cache_size_bytes")}
-          colour="var(--teal)"
-        />
+        <VolumeTile stats={stats} />
+        <CacheTile stats={stats} />
         <Tile title="Keys" value={exact(figure(stats, "keys"))}>
           <p class="label">{exact(figure(stats, "keys_expiring"))} with an expiry</p>
           {stats.info.maxmemory_policy !== "noeviction" && (
@@ -149,6 +144,15 @@ export function Overview({ stats }: { stats: Stats }) {
       </div>
       {/* A restarted appliance has a new history. */}
       <Charts key={stats.info.run_id} spanSeconds={minutes * 60} />
+    </>
+  );
+}
+
+export function Overview({ stats }: ViewProps) {
+  return (
+    <>
+      {stats.data ? <Figures stats={stats.data} /> : <Heading title="Overview" lead={LEAD} />}
+      <LoadProblem error={stats.error} />
     </>
   );
 }

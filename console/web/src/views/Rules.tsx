@@ -1,10 +1,12 @@
 import { useMemo, useRef, useState } from "preact/hooks";
+import { useAction } from "../action";
 import { type Cache, type Rule, withQuery } from "../api";
 import { useConfirm } from "../components/Confirm";
 import { Icon } from "../components/Icon";
-import { Bytes, Card, type Column, Problem, Swatch, Table } from "../components/Parts";
+import { Bytes, Card, Problem, Swatch } from "../components/Parts";
+import { type Column, Table } from "../components/Table";
 import { bytes, percent } from "../format";
-import { submitting, useAction } from "../hooks";
+import { submitting } from "../hooks";
 import { ruleColour } from "./MemoryMap";
 
 /** How many answers back the hit rate looks. They come about a second apart. */
@@ -28,7 +30,8 @@ export function Rules({ cache, changed }: { cache: Cache; changed: () => void })
   const [prefix, setPrefix] = useState("");
   const [priority, setPriority] = useState("10");
   const priorityField = useRef<HTMLInputElement>(null);
-  const action = useAction(changed);
+  const action = useAction({ failure: "Could not set the rule", done: changed, isForm: true });
+  const removal = useAction({ failure: "Could not remove the rule", done: changed });
   const [dialog, ask] = useConfirm();
   const hitRate = useHitRate(cache.rules);
 
@@ -47,7 +50,7 @@ export function Rules({ cache, changed }: { cache: Cache; changed: () => void })
         </>
       ),
       verb: "Remove",
-      act: () => action.run("DELETE", withQuery("/api/rules", { prefix })),
+      act: () => removal.run("DELETE", withQuery("/api/rules", { prefix })),
     });
   const columns: Column<Rule>[] = [
     {
@@ -61,7 +64,7 @@ export function Rules({ cache, changed }: { cache: Cache; changed: () => void })
       ),
     },
     { title: "Priority", kind: "number", cell: (rule) => rule.priority },
-    { title: "Memory", kind: "number wide", cell: (rule) => bytes(rule.bytes) },
+    { title: "Memory", kind: "number minor", cell: (rule) => bytes(rule.bytes) },
     { title: "Hit rate", kind: "number", cell: hitRate },
     {
       title: "Remove",
@@ -108,7 +111,7 @@ export function Rules({ cache, changed }: { cache: Cache; changed: () => void })
           {cache.rules.some((rule) => rule.prefix === prefix) ? "Update" : "Add rule"}
         </button>
       </form>
-      <Problem text={action.error} />
+      <Problem text={action.refusal} />
       {dialog}
     </Card>
   );

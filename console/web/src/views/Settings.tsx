@@ -1,9 +1,9 @@
 import { useState } from "preact/hooks";
+import { useAction } from "../action";
 import type { Setting } from "../api";
-import { Card, Heading, LoadProblem, Problem } from "../components/Parts";
+import { Card, Heading, LoadProblem } from "../components/Parts";
 import { SettingRow } from "../components/SettingRow";
-import { useAction, useResource } from "../hooks";
-import { isPriority, sizesCache } from "./Cache";
+import { isPriority, isUnsaved, type Settings, sizesCache, useSettings } from "../settings";
 
 const GROUPS = [
   "Durability and storage",
@@ -22,36 +22,70 @@ function group(setting: Setting): (typeof GROUPS)[number] {
   return setting.stored_at_once || /^(console-)?port$/.test(setting.name) ? "Access" : "Clients and commands";
 }
 
-export function SettingsView() {
-  const { data, error, reload } = useResource<{ settings: Setting[] }>("/api/settings", 5000);
-  const [filter, setFilter] = useState("");
-  const [status, setStatus] = useState("");
-  const save = useAction(() => setStatus("Saved on the volume."));
-  const changed = ({ name, stored_at_once }: Setting) => {
-    setStatus(stored_at_once ? `Applied and saved ${name}.` : "Applied, but not yet saved.");
-    reload();
+interface StatusProps {
+  settings: Settings;
+  /** What the last save stored. */
+  saved?: string[];
+}
+
+/** The appliance says what is saved, so this holds after a visit elsewhere, and for changes made by other clients. */
+function Status({ settings: { all = [], draft }, saved }: StatusProps) {
+  const list = (title: string, tone: string, wanted: (setting: Setting) => boolean) => {
+    const names = all.filter(wanted).map(({ name }) => name);
+    return (
+      names.length > 0 && (
+        <span>
+          <strong class={tone}>{title}:</strong> {names.join(", ")}.{" "}
+        </span>
+      )
+    );
   };
-  const shown = data?.settings.filter(({ name, help }) =>
+  const isKept = ({ name, standing }: Setting) => saved?.includes(name) === true && standing !== "unsaved";
+  const isLeftToBoot = ({ standing, boot_only }: Setting) => saved !== undefined && standing === "given" && !boot_only;
+  return (
+    <p role="status">
+      {list("Edited, but not applied", "caution", (setting) => draft(setting) !== undefined)}
+      {list("Applied, but not yet saved", "caution", isUnsaved)}
+      {saved?.length === 0 && <span>There was nothing new to save. </span>}
+      {list("Saved on the volume", "good", isKept)}
+      {list("Not saved, but given at boot", "", isLeftToBoot)}
+      {list("At a restart the command line overrides", "caution", ({ standing }) => standing === "overridden")}
+    </p>
+  );
+}
+
+export function SettingsView() {
+  const settings = useSettings();
+  const [filter, setFilter] = useState("");
+  // What the last save stored, until something else is applied.
+  const [saved, setSaved] = useState<string[]>();
+  const action = useAction({ failure: "Could not save the settings", done: settings.reload });
+  const save = () => {
+    setSaved(undefined);
+    action.run("POST", "/api/settings/save", {}, (reply) => setSaved((reply as { saved: string[] }).saved));
+  };
+  const shown = settings.all?.filter(({ name, help }) =>
     `${name} ${help}`.toLowerCase().includes(filter.toLowerCase()),
   );
   return (
     <>
       <Heading title="Settings" lead="A change applies at once. Save to keep it after a restart." />
-      <div class="toolbar">
-        <input
-          type="search"
-          aria-label="Find a setting"
-          placeholder="Find a setting"
-          value={filter}
-          onInput={(event) => setFilter(event.currentTarget.value)}
-        />
-        <span role="status">{status}</span>
-        <button class="primary" disabled={save.busy} onClick={() => save.run("POST", "/api/settings/save")}>
-          Save to volume
-        </button>
-      </div>
-      <Problem text={save.error} />
-      <LoadProblem error={error} />
+      {shown && (
+        <div class="toolbar">
+          <input
+            type="search"
+            aria-label="Find a setting"
+            placeholder="Find a setting"
+            value={filter}
+            onInput={(event) => setFilter(event.currentTarget.value)}
+          />
+          <button class="primary" disabled={action.busy} onClick={save}>
+            Save to volume
+          </button>
+          <Status settings={settings} saved={saved} />
+        </div>
+      )}
+      <LoadProblem error={settings.error} />
       {shown?.length === 0 && <p class="placeholder">No setting matches.</p>}
       {GROUPS.map((title) => {
         const members = shown?.filter((setting) => group(setting) === title) ?? [];
@@ -59,7 +93,12 @@ export function SettingsView() {
           members.length > 0 && (
             <Card key={title} title={title}>
               {members.map((setting) => (
-                <SettingRow key={setting.name} setting={setting} changed={() => changed(setting)} />
+                <SettingRow
+                  key={setting.name}
+                  setting={setting}
+                  settings={settings}
+                  applied={() => setSaved(undefined)}
+                />
               ))}
             </Card>
           )

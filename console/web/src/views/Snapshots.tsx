@@ -1,16 +1,21 @@
 import { useState } from "preact/hooks";
+import { type Action, useAction } from "../action";
 import { type Snapshot, withQuery } from "../api";
 import { useConfirm } from "../components/Confirm";
-import { Bytes, Card, type Column, Problem, Table } from "../components/Parts";
+import { Bytes, Card, Problem } from "../components/Parts";
+import { type Column, Table } from "../components/Table";
 import { bytes, date } from "../format";
-import { submitting, useAction } from "../hooks";
+import { submitting } from "../hooks";
 
 export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; changed: () => void }) {
   const [draft, setDraft] = useState("");
   const [outcome, setOutcome] = useState("");
-  const action = useAction(changed);
+  const taking = useAction({ failure: "Could not take the snapshot", done: changed, isForm: true });
+  const rolling = useAction({ failure: "Could not roll back", done: changed });
+  const dropping = useAction({ failure: "Could not drop the snapshot", done: changed });
+  const isBusy = taking.busy || rolling.busy || dropping.busy;
   const [dialog, ask] = useConfirm();
-  const run = (done: string, method: string, path: string, body?: object) => {
+  const run = (action: Action, done: string, method: string, path: string, body?: object) => {
     setOutcome("");
     action.run(method, path, body, () => {
       setOutcome(done);
@@ -26,7 +31,7 @@ export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; chang
         </>
       ),
       verb: "Roll back",
-      act: () => run(`Rolled back to ${name}.`, "POST", "/api/snapshots/rollback", { name }),
+      act: () => run(rolling, `Rolled back to ${name}.`, "POST", "/api/snapshots/rollback", { name }),
     });
   const drop = ({ name }: Snapshot) =>
     ask({
@@ -37,12 +42,12 @@ export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; chang
         </>
       ),
       verb: "Drop",
-      act: () => run(`Dropped ${name}.`, "DELETE", withQuery("/api/snapshots", { name })),
+      act: () => run(dropping, `Dropped ${name}.`, "DELETE", withQuery("/api/snapshots", { name })),
     });
   const columns: Column<Snapshot>[] = [
     { title: "Name", kind: "grow", cell: ({ name }) => <Bytes text={name} /> },
-    { title: "Taken", kind: "wide", cell: ({ created }) => date(created) },
-    { title: "Holds", kind: "number wide", cell: (snapshot) => bytes(snapshot.held_bytes) },
+    { title: "Taken", kind: "minor", cell: ({ created }) => date(created) },
+    { title: "Holds", kind: "number minor", cell: (snapshot) => bytes(snapshot.held_bytes) },
     {
       title: "Actions",
       hideTitle: true,
@@ -59,9 +64,9 @@ export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; chang
       ),
     },
   ];
-  const create = () => run(`Took ${draft}.`, "POST", "/api/snapshots", { name: draft });
+  const create = () => run(taking, `Took ${draft}.`, "POST", "/api/snapshots", { name: draft });
   return (
-    <Card title="Snapshots" aside={<span role="status">{action.busy ? "Working…" : outcome}</span>}>
+    <Card title="Snapshots" aside={<span role="status">{isBusy ? "Working…" : outcome}</span>}>
       <Table columns={columns} rows={snapshots} id={({ name }) => name} empty="No snapshots yet." />
       <form class="inline" onSubmit={submitting(create)}>
         <label class="grow">
@@ -75,11 +80,11 @@ export function Snapshots({ snapshots, changed }: { snapshots: Snapshot[]; chang
             onInput={(event) => setDraft(event.currentTarget.value)}
           />
         </label>
-        <button class="primary" disabled={action.busy}>
+        <button class="primary" disabled={isBusy}>
           Take snapshot
         </button>
       </form>
-      <Problem text={action.error} />
+      <Problem text={taking.refusal} />
       {dialog}
     </Card>
   );

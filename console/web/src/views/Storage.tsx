@@ -1,10 +1,13 @@
 import type { Storage } from "../api";
-import { Card, type Column, Facts, Heading, LoadProblem, Meter, Table, Tile } from "../components/Parts";
-import { bytes, exact, percent, plural } from "../format";
+import { Card, Facts, Heading, LoadProblem, Meter, Tile } from "../components/Parts";
+import { type Column, Table } from "../components/Table";
+import { bytes, exact, plural } from "../format";
 import { useResource } from "../hooks";
 import { Copies } from "./Copies";
 import { Damage } from "./Damage";
+import type { ViewProps } from "./props";
 import { Snapshots } from "./Snapshots";
+import { VolumeTile } from "./VolumeTile";
 
 function Levels({ storage }: { storage: Storage }) {
   const largest = Math.max(1, ...storage.levels.map((level) => level.bytes));
@@ -55,7 +58,7 @@ function Device({ device }: Pick<Storage, "device">) {
   );
 }
 
-export function StorageView() {
+export function StorageView({ stats }: ViewProps) {
   const { data: storage, error, reload } = useResource<Storage>("/api/storage", 2000);
   return (
     <>
@@ -64,14 +67,11 @@ export function StorageView() {
       {storage && (
         <>
           <div class="tiles">
-            <Tile title="Used" value={bytes(storage.used_bytes)}>
-              <Meter share={storage.used_bytes / storage.volume_bytes} colour="var(--blue)" />
-              <p class="label">
-                {percent(storage.used_bytes / storage.volume_bytes)} of {bytes(storage.volume_bytes)}
-              </p>
-            </Tile>
+            {stats.data && <VolumeTile stats={stats.data} />}
             <Tile title="Log" value={bytes(storage.log_bytes)}>
-              <p class="label">values and recent writes</p>
+              <p class="label">
+                of {bytes(storage.used_bytes)} in use on the {bytes(storage.volume_bytes)} device
+              </p>
             </Tile>
             <Tile title="Garbage" value={bytes(storage.garbage_bytes)}>
               <p class="label">{plural(storage.collected_segments, "segment")} collected</p>
