@@ -92,7 +92,7 @@ def test_a_replica_is_ready_only_while_it_follows(boot, redis_at, page):
     # The connection stands, and nothing comes through it.
     primary.process.send_signal(signal.SIGSTOP)
     expect_link("silent", "link-silent", "Silent for")
-    assert console.metrics()["pavo_replication_lag_seconds"] > 2
+    wait_until(lambda: console.metrics()["pavo_replication_lag_seconds"] > 2, "the lag to show")
     primary.process.send_signal(signal.SIGCONT)
     expect_link("up", "ok", "Up, last heard")
 

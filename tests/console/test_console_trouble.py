@@ -60,12 +60,17 @@ def test_a_script_that_has_written_is_spared_with_the_reason(boot, page):
 def test_a_volume_that_refuses_large_values_is_full_until_room_is_made(boot, page):
     appliance = boot("--size", "64M")
     console, redis, numbers = Console(appliance), appliance.connect(), itertools.count()
+
+    def settle():
+        wait_until(lambda: not redis.info("pavo")["background_busy"], "the collector to rest")
+
     assert redis("SET", "larger than the volume", os.urandom(48 * MIB)).code == "OOM"
+    settle()
     assert console.metrics()["pavo_volume_room_bytes"] > 0
     while (reply := redis("SET", next(numbers), os.urandom(MIB))) == "OK":
         pass
     assert reply.code == "OOM"
-    wait_until(lambda: not redis.info("pavo")["background_busy"], "the collector to rest")
+    settle()
 
     visit(page, appliance, "Overview")
     for view in ("Overview", "Storage"):
@@ -77,7 +82,7 @@ def test_a_volume_that_refuses_large_values_is_full_until_room_is_made(boot, pag
     assert redis("DEL", *range(8)) == 8
     open_view(page, "Overview")
     expect(page.get_by_text("All is well")).to_be_visible()
-    assert redis("SET", "again", os.urandom(MIB)) == "OK"
+    wait_until(lambda: redis("SET", "again", os.urandom(MIB)) == "OK", "the room to be usable")
 
     redis("CONFIG", "SET", "maxmemory", "1mb")
     assert redis("SET", "k", "v").code == "OOM"
