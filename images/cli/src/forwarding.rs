@@ -1,9 +1,9 @@
 //! The host's ports that lead to the guest's, when there is no tap.
 
 use crate::front::Front;
+use crate::log::say;
 use crate::options::RunOptions;
 use crate::qemu::Network;
-use crate::say;
 use crate::settings::Settings;
 use anyhow::Result;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

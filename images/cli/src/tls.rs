@@ -2,9 +2,9 @@
 
 use crate::guest::Event;
 use crate::limits::FILE_WATCH_PERIOD;
+use crate::log::warn;
 use crate::options::RunOptions;
 use crate::settings::Settings;
-use crate::warn;
 use anyhow::{Context, Result, ensure};
 use pavo_redis::tls_limits::FILE_MAX_BYTES;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};

@@ -52,7 +52,7 @@ mod table;
 
 pub use commands::reference as command_reference;
 pub use connection::Session;
-pub use execute::access::stored_settings;
+pub use execute::access::{Standing, stored_settings};
 pub use execute::tls::Files;
 pub use execute::{GENERATED_PASSWORD_NOTICE, Rule};
 pub use pavo_resp::Value;
