@@ -49,8 +49,9 @@ impl Store {
         let (geometry, seed) = (superblock.geometry, runtime().random_u64());
         let mut manifest = Manifest::read(&mapping, &superblock)?;
         let mut space = load_space(&mapping, &superblock, &manifest, options.table_page_segments)?;
+        let salvages = judge.is_some();
         let (replayed, loss) = recover_log((&mapping, &options, seed), (&superblock, &manifest, &mut space), judge)?;
-        if loss.is_some() {
+        if loss.is_some() && salvages {
             Arc::make_mut(&mut manifest.catalog).notes.insert(REPAIR_NOTE.into(), Vec::new());
         }
 
@@ -145,7 +146,13 @@ impl Store {
         store.spawn_on(0, "store-log", move |store| store.run_flusher(Witness::new(id)))?;
         store.spawn_on(cores::count() - 1, "store-levels", Self::run_engine)?;
         store.undo_interrupted().inspect_err(|_| store.end(Error::Closed))?;
-        Ok((store, loss))
+        // Until a commit, the next recovery would meet the damage again, when nobody has said what to do about it.
+        if loss.is_some()
+            && let Err(error) = store.checkpoint()
+        {
+            pavo_api::log!("the damaged log stays on the volume: {error}");
+        }
+        Ok((store, loss.filter(|_| salvages)))
     }
 
     fn spawn_on(

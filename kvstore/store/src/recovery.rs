@@ -64,7 +64,7 @@ pub(crate) fn load_space(
     Ok(space)
 }
 
-/// What a salvage has found in the log.
+/// What a salvage or a truncation has given up of the log.
 #[derive(Clone, Copy, Debug)]
 pub struct LogLoss {
     /// The first damaged block.
@@ -111,7 +111,7 @@ pub(crate) fn recover_log(
         }
         None if options.truncate_damaged_log => {
             pavo_api::log!("the log is damaged at block {page}: giving up {lost} or more durable batches");
-            Ok((replayed, None))
+            Ok((replayed, Some(LogLoss { page, batches: lost })))
         }
         None => Err(OpenError::LogDamaged { page, lost }),
     }

@@ -71,6 +71,7 @@ fn a_truncated_log_keeps_the_batches_before_an_unreadable_block() {
     sim.disk.make_unreadable(blocks[20]);
     let count = |store: &Store| (0..BATCHES).filter(|&number| get(store, number).unwrap().is_some()).count();
     let options = Options { truncate_damaged_log: true, ..tiny() };
-    assert_eq!(with_store(&mut sim, &options, |store| store.close().map(|()| count(store))), Ok(Ok(20)));
+    // The power goes as soon as it has opened.
+    assert_eq!(with_store(&mut sim, &options, |_| ()), Ok(()));
     assert_eq!((problems(&mut sim), with_store(&mut sim, &tiny(), count)), (vec![], Ok(20)));
 }
