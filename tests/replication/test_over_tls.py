@@ -31,8 +31,9 @@ def for_redis(settings, port):
 
 @pytest.mark.parametrize(("peer", "protocol"), [("redis-7", "TLSv1.2"), ("redis-8", "TLSv1.3")])
 def test_data_goes_from_redis_through_pavo_to_redis(pavo_at, redis_at, settings, peer, protocol):
-    first = redis_at(7000, *for_redis(settings, 7100), "--tls-protocols", protocol, program=program(peer))
-    last = redis_at(7002, *for_redis(settings, 7102), "--tls-protocols", protocol, program=program(peer))
+    flags = ("--tls-protocols", protocol, "--repl-backlog-size", "8mb")
+    first = redis_at(7000, *for_redis(settings, 7100), *flags, program=program(peer))
+    last = redis_at(7002, *for_redis(settings, 7102), *flags, program=program(peer))
     dumped, streamed = DataSet(3000), DataSet(30, 100_000, prefix=b"later:")
     dumped.write(first.connect)
     pavo = pavo_at(7001, *for_pavo(settings, 7101), "replicaof=localhost 7100")

@@ -61,9 +61,12 @@ def test_memtier_benchmark_works(appliance, address, authority, user):
     files = (f"--cacert={authority.chain}", f"--cert={user.chain}", f"--key={user.key}")
     load = ("--requests=200", "--pipeline=8", "--ratio=1:0", "--key-pattern=P:P", "--key-maximum=40000")
     command = ["memtier_benchmark", "-s", address[0], "-p", str(address[1]), "--tls", *files, *load, "--select-db=3"]
+    with appliance.connect() as client:
+        client("CONFIG", "RESETSTAT")
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert done.returncode == 0 and "error" not in done.stderr.lower(), done.stderr
-    assert appliance.connect().pipeline([["SELECT", 3], ["DBSIZE"]]) == ["OK", 40_000]
+    with appliance.connect() as client:
+        assert client.info("commandstats")["cmdstat_set"].startswith("calls=40000,")
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -165,6 +168,7 @@ def test_settings_choose_versions_ciphers_and_who_needs_a_certificate(boot, auth
 
 def test_slow_handshakes_are_charged_and_end(appliance, address, authority, user):
     admin, count = appliance.connect(), 40
+    admin("CLIENT", "KILL", "SKIPME", "yes")
     wait_until(lambda: admin.info()["connected_clients"] == 1, "other tests' clients to go")
     before = failures(appliance)
     with ExitStack() as stack:

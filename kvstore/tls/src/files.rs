@@ -99,13 +99,15 @@ impl Pair {
 
     /// Also gives when its certificate expires, in seconds since 1970.
     pub(crate) fn load(&self) -> Result<(CertifiedKey, u64), String> {
+        // A key's fault is told first, since it would also spoil a file that has both.
+        let key = self.private_key()?;
         let chain = self.chain.certificates()?;
         let parse = |(index, der): (usize, &CertificateDer<'_>)| {
             let damaged = |_| self.chain.refuse(format_args!("is damaged: certificate {} is not X.509", index + 1));
             Certificate::from_der(der).map_err(damaged)
         };
         let parsed = chain.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let key = any_supported_type(&self.private_key()?).map_err(|_| {
+        let key = any_supported_type(&key).map_err(|_| {
             self.key.refuse("has a key that is damaged, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
         })?;
         let public = key.public_key().map(|key| key.to_vec());
