@@ -123,15 +123,19 @@ impl Connection {
         }
     }
 
+    #[inline]
+    pub fn has_heard_fin(&mut self) -> bool {
+        matches!(self.socket().state(), State::CloseWait | State::LastAck | State::Closing)
+    }
+
     /// Whether a reset is to be believed. smoltcp would take one from anywhere in the window (RFC 5961, 3.2).
     pub fn judge_reset(&mut self, link: &mut Link, now: Instant, sequence: i32) -> bool {
         let (state, Some(next)) = (self.socket().state(), self.path.next) else { return false };
-        let has_ended = matches!(state, State::CloseWait | State::LastAck | State::Closing);
         match sequence.wrapping_sub(next.receiving) {
             _ if state == State::SynSent => return true,
             0 => return true,
             // The peer's FIN may not have been counted yet.
-            1 if has_ended => return true,
+            1 if self.has_heard_fin() => return true,
             1..=0xffff => self.challenge(link, now),
             _ => {}
         }

@@ -88,6 +88,11 @@ impl Host {
     pub fn take(&mut self, kind: Kind, frame: &[u8]) {
         match kind {
             Kind::Connection(tuple, news) => match (self.table.find(tuple), news) {
+                // Text after a FIN is ignored (RFC 9293, 3.10.7.4), where smoltcp would take it. QEMU's user network
+                // sends some when the host's connection is reset, and leaves out the byte in the FIN's place.
+                (Some(id), News::Segment { has_payload: true }) if self.table.get(id).has_heard_fin() => {
+                    self.table.get(id).challenge(&mut self.link, self.now);
+                }
                 (Some(id), News::Segment { has_payload }) => self.deliver(id, frame, has_payload),
                 (Some(id), News::Reset { sequence }) => {
                     if self.table.get(id).judge_reset(&mut self.link, self.now, sequence) {

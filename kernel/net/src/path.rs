@@ -53,7 +53,7 @@ impl Path {
     pub fn new(link: &mut Link, is_ipv4: bool, mtu: usize, now: Instant) -> Self {
         let mut config = Config::new(HardwareAddress::Ip);
         config.random_seed = runtime().random_u64();
-        let output = Output { link, to: None, next: &mut None, is_ipv4, pushed: false };
+        let output = Output { link, to: None, next: &mut None, is_ipv4, is_last: false };
         let mut interface = Interface::new(config, &mut Port { packet: None, mtu, output }, now);
         // A frame's address has been checked before it comes here.
         interface.set_any_ip(true);
@@ -71,7 +71,7 @@ impl Path {
     #[inline]
     pub fn deliver(&mut self, link: &mut Link, now: Instant, frame: &[u8], sockets: &mut SocketSet<'_>) {
         let to = self.hop.mac.or_else(|| Some(crate::frame::sender(frame)));
-        let output = Output { link, to, next: &mut self.next, is_ipv4: self.is_ipv4, pushed: false };
+        let output = Output { link, to, next: &mut self.next, is_ipv4: self.is_ipv4, is_last: false };
         let port = &mut Port { packet: Some(&frame[ETHERNET_HEADER_LEN..]), mtu: self.mtu, output };
         self.interface.poll_ingress_single(now, port, sockets);
     }
@@ -79,11 +79,11 @@ impl Path {
     /// Runs the timers of `sockets`, and queues all that they have to send if the hop is known.
     #[inline]
     pub fn transmit(&mut self, link: &mut Link, now: Instant, sockets: &mut SocketSet<'_>) -> Result<(), Congested> {
-        let output = Output { link, to: self.hop.mac, next: &mut self.next, is_ipv4: self.is_ipv4, pushed: false };
+        let output = Output { link, to: self.hop.mac, next: &mut self.next, is_ipv4: self.is_ipv4, is_last: false };
         let port = &mut Port { packet: None, mtu: self.mtu, output };
         // Room is checked first because smoltcp forgets a fast retransmission that it could not send.
         while port.output.link.transmitter.has_room() {
-            if self.interface.poll_egress(now, port, sockets) == PollResult::None || port.output.pushed {
+            if self.interface.poll_egress(now, port, sockets) == PollResult::None || port.output.is_last {
                 return Ok(());
             }
         }
@@ -96,8 +96,9 @@ struct Output<'a> {
     to: Option<EthernetAddress>,
     next: &'a mut Option<Sequences>,
     is_ipv4: bool,
-    /// The last frame ended with its socket's last byte.
-    pushed: bool,
+    /// The last frame ended with its socket's last byte, or had none. A peer can bring smoltcp to send such empty ones
+    /// without end.
+    is_last: bool,
 }
 
 struct Port<'a> {
@@ -164,7 +165,7 @@ impl phy::TxToken for Outgoing<'_, '_> {
 
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, build: F) -> R {
-        let Output { link, to, next, is_ipv4, pushed } = self.output;
+        let Output { link, to, next, is_ipv4, is_last } = self.output;
         let (ethertype, ip_bytes) = if *is_ipv4 {
             (EthernetProtocol::Ipv4, IPV4_HEADER_LEN)
         } else {
@@ -194,7 +195,7 @@ impl phy::TxToken for Outgoing<'_, '_> {
         if !is_offloaded {
             tcp.set_checksum(!checksum::data(tcp.as_ref()));
         }
-        *pushed = tcp.psh();
+        *is_last = tcp.psh() || len == u32::from(tcp.header_len());
         if !tcp.rst() {
             let end = tcp.seq_number().0.wrapping_add(tcp.segment_len() as i32);
             let sending = next.map(|next| next.sending).filter(|sending| sending.wrapping_sub(end) > 0).unwrap_or(end);

@@ -10,6 +10,7 @@ test_on_any_machine! {
     only_an_exact_reset_ends_a_connection,
     a_reset_right_behind_data_is_exact,
     a_syn_on_an_open_connection_is_challenged,
+    bytes_after_a_fin_are_no_part_of_the_stream,
     only_a_report_that_quotes_a_segment_in_flight_narrows_the_path,
 }
 
@@ -54,6 +55,17 @@ fn a_reset_right_behind_data_is_exact() {
     let (mut stream, next) = open(&mut *listener);
     sent_after([from_peer(TcpControl::Psh, 1, next, b"last"), from_peer(TcpControl::Rst, 5, next, &[])], 1);
     assert_eq!(stream.write(b"reply"), Err(NetError::Reset));
+}
+
+fn bytes_after_a_fin_are_no_part_of_the_stream() {
+    let (_stack, mut listener) = start();
+    let (mut stream, next) = open(&mut *listener);
+    let last = || from_peer(TcpControl::Fin, 1, next, b"last");
+    sent_after([last(), from_peer(TcpControl::Psh, 6, next, b"more")], 600);
+    assert_eq!(read_some(&mut *stream).unwrap(), b"last");
+    assert_eq!(stream.read(&mut [0]), Ok(0));
+    // A peer that has missed the ACK of its FIN gets another.
+    assert_eq!(numbers(&sent_after([last()], 5)), [(next, 6)]);
 }
 
 fn a_syn_on_an_open_connection_is_challenged() {
