@@ -79,3 +79,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of maxclients."
+
+      - alert: PavoCertificateExpiring
+        expr: pavo_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within two weeks."

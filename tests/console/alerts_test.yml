@@ -129,3 +129,14 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: warning }
             exp_annotations: { summary: "a is at 95% of maxclients." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'pavo_tls_certificate_expiry_timestamp_seconds{instance="a"}', values: 1209900x25 }
+    alert_rule_test:
+      - { alertname: PavoCertificateExpiring, eval_time: 5m }
+      - alertname: PavoCertificateExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations: { summary: "The certificate of a expires within two weeks." }

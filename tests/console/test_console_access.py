@@ -38,7 +38,12 @@ def test_a_reader_sees_its_keys_and_the_reason_for_the_rest(boot, page):
     expect(page.get_by_label("Password")).to_be_visible()
 
     console, basic = Console(appliance), {"Authorization": "Basic " + base64.b64encode(b"reader:word").decode()}
-    assert console("GET", "/api/session", headers=basic) == {"user": "reader", "logged_in": False, "script_busy": False}
+    assert console("GET", "/api/session", headers=basic) == {
+        "user": "reader",
+        "logged_in": False,
+        "script_busy": False,
+        "in_cluster": False,
+    }
     for path in ("/metrics", "/api/stats", "/api/replication", "/api/history"):
         assert console.request("GET", path, basic).status == 403
     assert console.request("POST", "/api/backup/check", basic).status == 403

@@ -8,11 +8,12 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from cluster.nodes import form
 from harness.console import ALERTS, PROMTOOL, Console
 from harness.namespace import GUEST_ADDRESS, PREFIX, SET_UP_TAP, TAP, NotPermitted, loopback_only
 from harness.page import card, log_in, open_view, visit
 from harness.waiting import wait_until
-from replication.peers import Process, ask
+from replication.peers import Process, ask, catch_up
 
 PRIMARY, REPLICA, CHAINED = 7001, 7002, 7003
 
@@ -85,7 +86,8 @@ def test_a_replica_is_ready_only_while_it_follows(boot, redis_at, page):
     chained = redis_at(CHAINED, "--replicaof", "127.0.0.1", str(REPLICA))
     expect(copies.get_by_role("row", name=f"127.0.0.1:{CHAINED}")).to_be_visible()
     wait_until(lambda: f'pavo_replica_lag_bytes{{replica="127.0.0.1:{CHAINED}"}}' in console.metrics(), "its lag")
-    named = set(re.findall(r"\bpavo_\w+", ALERTS.read_text()))
+    # test_console_tls.py has the one of the certificate.
+    named = set(re.findall(r"\bpavo_(?!tls)\w+", ALERTS.read_text()))
     assert named and named - {sample.partition("{")[0] for sample in console.metrics()} == set()
     chained.kill()
 
@@ -112,3 +114,38 @@ def test_a_replica_is_ready_only_while_it_follows(boot, redis_at, page):
     expect(page.get_by_text("This replica has lost its primary")).to_be_visible()
     ask(replica, "REPLICAOF", "NO", "ONE")
     assert console.readiness() == (200, "ok")
+
+
+def test_a_node_shows_its_cluster_and_its_keys(boot, redis_at, page):
+    node = boot("--port", str(PRIMARY), "--set=cluster-enabled=yes", "--set=cluster-node-timeout=1000", isolated=False)
+    console = Console(node)
+    assert console.readiness() == (503, "cluster-down") and console.metrics()["pavo_cluster_up"] == 0
+    options = ("--cluster-enabled", "yes", "--cluster-node-timeout", "1000")
+    other, replica = redis_at(REPLICA, *options), redis_at(CHAINED, *options)
+    form([node, other], [replica])
+    catch_up(replica, node)
+    visit(page, node, "Cluster")
+    mine = card(page, "Slots 0–8191")
+    expect(mine.get_by_role("row").filter(has_text="This one")).to_contain_text(f"127.0.0.1:{PRIMARY}")
+    expect(card(page, "Slots 8192–16383")).to_contain_text(f"127.0.0.1:{REPLICA}")
+    expect(card(page, "Slots served")).to_contain_text("16,384")
+
+    # `{b}` and `{c}` are among its slots.
+    keys = [f"{{{tag}}}{number}" for tag in "bc" for number in range(60)]
+    replica.process.send_signal(signal.SIGSTOP)
+    assert node.connect().pipeline(["SET", key, "x" * 20_000] for key in keys) == ["OK"] * 120
+    behind = mine.get_by_role("row").filter(has_text=str(CHAINED))
+    expect(behind).to_contain_text("MiB")
+    expect(behind).to_contain_text("Failed")
+
+    def listed(prefix):
+        pages = [console("GET", "/api/keys", prefix=prefix)]
+        while pages[-1]["next"]:
+            pages.append(console("GET", "/api/keys", prefix=prefix, after=pages[-1]["next"]))
+        return [row["key"] for it in pages for row in it["keys"]]
+
+    for prefix in ("", "{c", "{c}", "{b}5", "none"):
+        assert listed(prefix) == sorted(key for key in keys if key.startswith(prefix))
+    open_view(page, "Keys")
+    page.get_by_role("button", name="{b}0", exact=True).click()
+    expect(card(page, "Selected key")).to_contain_text("xxxx")

@@ -8,7 +8,9 @@ from harness.client import Client, Error, Word
 from harness.data import DataSet
 
 Commands = Sequence[Sequence[Word]]
-READ_ALL = "for _, key in ipairs(ARGV) do redis.call('GET', key) end for _, key in ipairs(KEYS) do redis.call('GET', key) end"
+READ_ALL = (
+    "for _, key in ipairs(ARGV) do redis.call('GET', key) end for _, key in ipairs(KEYS) do redis.call('GET', key) end"
+)
 
 # Ways to read these keys, and how many commands on data that takes.
 WAYS: dict[str, tuple[Callable[[list[bytes]], Commands], int]] = {

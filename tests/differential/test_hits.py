@@ -16,7 +16,9 @@ CALL = "return redis.pcall(unpack(ARGV)) and 1"
 
 def counted(client: Client, groups: Sequence[Sequence[Sequence[Word]]]) -> list[tuple[bytes, ...] | None]:
     """What each group of commands has added. A refused command may have looked up its keys or not."""
-    line = [command for group in groups for command in (["CONFIG", "RESETSTAT"], *group, ["INFO", "stats", "errorstats"])]
+    line = [
+        command for group in groups for command in (["CONFIG", "RESETSTAT"], *group, ["INFO", "stats", "errorstats"])
+    ]
     replies, results = iter(client.pipeline(line)), []
     for group in groups:
         *_, last, info = (next(replies) for _ in range(len(group) + 2))
@@ -25,13 +27,17 @@ def counted(client: Client, groups: Sequence[Sequence[Sequence[Word]]]) -> list[
     return results
 
 
-def test_lookups_count_as_in_redis(boot: Callable[..., Appliance], peer: Callable[..., tuple[str, int]], soak: bool) -> None:
+def test_lookups_count_as_in_redis(
+    boot: Callable[..., Appliance], peer: Callable[..., tuple[str, int]], soak: bool
+) -> None:
     ours, theirs, generator = boot("--set", "appendfsync=no").connect(), Client(peer("redis-8")), Generator(1, 12)
-    groups: list[Sequence[Sequence[Word]]] = [[line.split()] for line in NOT_GENERATED.strip().replace("\n", ";").split(";")]
+    groups: list[Sequence[Sequence[Word]]] = [
+        [line.split()] for line in NOT_GENERATED.strip().replace("\n", ";").split(";")
+    ]
     for number in range(30_000 if soak else 1500):
         command = generator.command()
-        # The first leaves the two with other data. Redis looks twice for the second, which is one read.
-        if command[0] != b"SPOP" and not (command[0] == b"SET" and b"GET" in command and b" IF" in b" ".join(command)):
+        # The first leaves the two with other data. The second is one read, which Redis counts from 0 to 2 times.
+        if command[0] != b"SPOP" and not (command[0] == b"SET" and b" IF" in b" ".join(command)):
             groups.append([[command], [["MULTI"], command, ["EXEC"]], [["EVAL", CALL, 0, *command]]][number % 3])
     compared = 0
     for some in batches(groups, 50):

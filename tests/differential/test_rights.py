@@ -15,13 +15,19 @@ UNREPORTED_FLAGS = {
     "no_mandatory_keys",
 }
 
+CLUSTER_CHANGES = """
+    addslots addslotsrange bumpepoch delslots delslotsrange failover flushslots forget meet replicate reset saveconfig
+    set-config-epoch setslot
+"""
+
 # Each of these says what Pavo does.
 OTHER_FLAGS = {
     **{name: {"denyoom"} for name in ("lmove", "blmove", "rpoplpush", "brpoplpush")},
     **{name: {"denyoom"} for name in ("subscribe", "psubscribe")},
     **{name: {"no_multi"} for name in ("monitor", "client|unblock")},
     "ssubscribe": {"denyoom", "no_multi"},
-    **{name: {"noscript"} for name in ("cluster", "migrate")},
+    **{f"cluster|{name}": {"no_multi"} for name in CLUSTER_CHANGES.split()},
+    "migrate": {"noscript"},
     **{name: {"blocking"} for name in ("wait", "waitaof")},
 }
 

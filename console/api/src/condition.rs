@@ -52,6 +52,9 @@ pub fn unready(info: &Info, server: &Server) -> Option<&'static str> {
         Some(Link::Stuck) => "link-stuck: the primary has sent something that this replica cannot apply",
         Some(Link::Down) => "link-down: this replica is not connected to its primary",
         _ if info.is_set("loading") => "incomplete: the volume has only part of its data",
+        _ if server.is_cluster_up() == Some(false) => {
+            "cluster-down: some slots have no server, or this node is cut off"
+        }
         Some(Link::Up) | None => return None,
     })
 }

@@ -29,6 +29,8 @@ pub const ROOM_MIN_PERCENT: u64 = 10;
 /// What one exchange with the Redis layer may return.
 pub const REPLY_MAX_BYTES: usize = 4 << 20;
 pub const PAGE_KEYS: usize = 50;
+/// What one page looks through on a cluster's volume, whose keys are not in the order of their names.
+pub const PAGE_SEARCHED_KEYS: usize = 20_000;
 /// A key of this length or more is listed cut short.
 pub const KEY_SHOWN_BYTES: usize = 1024;
 pub const STRING_SHOWN_BYTES: usize = 16 << 10;

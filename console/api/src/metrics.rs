@@ -16,6 +16,7 @@ const FROM_INFO: &[(&str, &str, &str)] = &[
     ("error_replies_total", "total_error_replies", "Error replies"),
     ("connections_total", "total_connections_received", "Connections accepted"),
     ("rejected_connections_total", "rejected_connections", "Connections refused"),
+    ("tls_failed_handshakes_total", "tls_failed_handshakes", "Clients that got no further than TLS"),
     ("clients", "connected_clients", "Open connections"),
     ("clients_limit", "maxclients", "The most connections allowed"),
     ("blocked_clients", "blocked_clients", "Clients in a blocking command"),
@@ -145,6 +146,10 @@ pub fn page(info: &Info, server: &Server) -> String {
     page.family("rule_priority", "A rule's priority", by_rule().map(|(labels, it)| (labels, it.priority.into())));
     page.family("rule_hits_total", "A rule's cache hits", by_rule().map(|(labels, it)| (labels, it.hits)));
     page.family("rule_misses_total", "A rule's cache misses", by_rule().map(|(labels, it)| (labels, it.misses)));
+    let is_up = server.is_cluster_up().map(|is_up| (String::new(), is_up.into()));
+    page.family("cluster_up", "On a node of a cluster: 1 unless clients get CLUSTERDOWN", is_up);
+    let expires = Some((String::new(), info.number("tls_certificate_expires"))).filter(|sample| sample.1 > 0);
+    page.family("tls_certificate_expiry_timestamp_seconds", "When this appliance's certificate expires", expires);
     add_replication(&mut page, info);
     add_latency(&mut page, server);
     page.0

@@ -33,6 +33,10 @@ pub fn list(info: &Info, server: &Server, open: bool) -> Vec<Value> {
         let text = format!("Under {ROOM_MIN_PERCENT}% is left for writes. {remedy}");
         warn("volume-nearly-full", "warning", "The volume is nearly full", &text);
     }
+    if server.is_cluster_up() == Some(false) {
+        let text = "Some slots have no server, or this node cannot reach most primaries. Clients get CLUSTERDOWN.";
+        warn("cluster-down", "critical", "The cluster is down", text);
+    }
     let link = Link::of(info);
     let evicts_any = info.text("maxmemory_policy").is_some_and(|policy| policy.starts_with("allkeys"));
     if (1..info.number("used_memory_dataset")).contains(&info.number("maxmemory")) && !evicts_any && link.is_none() {

@@ -13,6 +13,7 @@ import { ThemeContext } from "./theme";
 import { BusyScript } from "./views/BusyScript";
 import { CacheView } from "./views/Cache";
 import { ClientsView } from "./views/Clients";
+import { ClusterView } from "./views/Cluster";
 import { KeysView } from "./views/Keys";
 import { LogsView } from "./views/Logs";
 import { Overview } from "./views/Overview";
@@ -30,6 +31,7 @@ const PAGES: [Page, ...Page[]] = [
   { id: "overview", title: "Overview", View: Overview },
   { id: "cache", title: "Cache", View: CacheView },
   { id: "storage", title: "Storage", View: StorageView },
+  { id: "cluster", title: "Cluster", View: ClusterView },
   { id: "keys", title: "Keys", View: KeysView },
   { id: "clients", title: "Clients", View: ClientsView },
   { id: "logs", title: "Logs", View: LogsView },
@@ -80,7 +82,8 @@ export function Shell({ session, toggleTheme }: { session: Resource<Session>; to
   const logout = useAction({ failure: "Could not log out", done: session.reload });
   const otherTheme = useContext(ThemeContext) === "dark" ? "light" : "dark";
   const hash = useHash();
-  const page = PAGES.find(({ id }) => id === hash) ?? PAGES[0];
+  const pages = PAGES.filter(({ id }) => id !== "cluster" || session.data?.in_cluster);
+  const page = pages.find(({ id }) => id === hash) ?? PAGES[0];
   useEffect(() => {
     document.title = `${page.title} · Pavo`;
   }, [page]);
@@ -93,7 +96,7 @@ export function Shell({ session, toggleTheme }: { session: Resource<Session>; to
           Pavo
         </a>
         <nav aria-label="Views">
-          {PAGES.map(({ id, title }) => (
+          {pages.map(({ id, title }) => (
             <a key={id} href={`#${id}`} aria-current={id === page.id ? "page" : undefined}>
               <Icon name={id} />
               {title}

@@ -11,6 +11,7 @@ export interface Session {
   user: string;
   logged_in: boolean;
   script_busy: boolean;
+  in_cluster: boolean;
 }
 
 export interface Stats {
@@ -99,6 +100,27 @@ export interface Replication {
     error: string | null;
   } | null;
   replicas: { address: string; lag_bytes: number | null; silent_seconds: number }[];
+}
+
+export interface ClusterNode {
+  id: string;
+  is_this: boolean;
+  address: string | null;
+  hostname: string;
+  role: "primary" | "replica";
+  health: "online" | "loading" | "fail";
+  lag_bytes: number | null;
+}
+
+export interface Shard {
+  /** Each range's first and last slot. */
+  slots: [number, number][];
+  nodes: ClusterNode[];
+}
+
+export interface Cluster {
+  is_up: boolean;
+  shards: Shard[];
 }
 
 export interface KeySummary {

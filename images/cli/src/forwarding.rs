@@ -5,16 +5,18 @@ use crate::log::say;
 use crate::options::RunOptions;
 use crate::qemu::Network;
 use crate::settings::Settings;
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 const REDIS_PORT: u16 = 6379;
 const CONSOLE_PORT: u16 = 8080;
+const BUS_PORT_OFFSET: u16 = 10_000;
 
 #[derive(Clone, Copy)]
 enum Service {
     Redis,
     Tls,
+    Bus,
     Console { has_tls: bool },
 }
 
@@ -47,6 +49,11 @@ impl Forwarding {
         if let Some((_, front, _)) = all.0.last() {
             settings.describe_forwarding(front.address()?.port());
         }
+        if settings.is("cluster-enabled", "yes") {
+            let front = all.bind_bus(options, settings)?;
+            settings.set("cluster-port", &front.address()?.port().to_string());
+            all.add(Service::Bus, front, settings, ("cluster-port", 0));
+        }
         if settings.port("console-port") != Some(0) {
             let bind = |port| bind(port, "--console-port");
             // So much else listens on 8080 that only a port which the user chose is worth refusing to start for.
@@ -59,6 +66,24 @@ impl Forwarding {
             all.add(Service::Console { has_tls }, front?, settings, ("console-port", CONSOLE_PORT));
         }
         Ok(all)
+    }
+
+    fn bind_bus(&self, options: &RunOptions, settings: &mut Settings) -> Result<Front> {
+        if options.is_exposed() && settings.get("cluster-announce-ip").is_none() {
+            ensure!(!options.bind.is_unspecified(), "a node on --bind {} needs cluster-announce-ip", options.bind);
+            settings.set("cluster-announce-ip", &options.bind.to_string());
+        }
+        // That of TLS comes first, and the plain one last.
+        let clients = if settings.is("tls-cluster", "yes") { self.0.first() } else { self.0.last() };
+        let usual =
+            clients.context("port is 0 and there is no tls-port")?.1.address()?.port().checked_add(BUS_PORT_OFFSET);
+        let port = options.cluster_port.or(settings.port("cluster-port").filter(|&port| port != 0));
+        let port = port.or((options.port == 0).then_some(0)).or(usual);
+        Front::bind(
+            options.bind,
+            port.context("the port plus 10000 is no port, so give --cluster-port")?,
+            "--cluster-port",
+        )
     }
 
     /// The guest's port is as its setting says, or else the first from the usual one on that is free.
@@ -87,6 +112,7 @@ impl Forwarding {
                     format!("pavo: listening on {address} (try: redis-cli {host}-p {port}); Ctrl-C stops")
                 }
                 Service::Tls => format!("pavo: listening for TLS on {address} (try: redis-cli --tls {host}-p {port})"),
+                Service::Bus => format!("pavo: the cluster's bus is on {address}"),
                 Service::Console { has_tls: true } => format!("pavo: the console is at https://{near}"),
                 Service::Console { has_tls: false } => format!("pavo: the console is at http://{near}"),
             });

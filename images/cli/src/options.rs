@@ -53,6 +53,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "PEM")]
     pub tls_ca_cert_file: Option<String>,
 
+    /// The port of the cluster's bus, with --set cluster-enabled=yes [default: the port plus 10000]
+    #[arg(long, value_name = "PORT")]
+    pub cluster_port: Option<u16>,
+
     /// A file of NAME=VALUE lines, as pavo.txt has; the place for a password
     #[arg(long = "settings", value_name = "FILE")]
     pub settings_file: Option<PathBuf>,

@@ -30,11 +30,14 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let mut settings = Settings::read(options.settings_file.as_deref(), &options.settings)?;
     // QEMU's clock chip drops the fraction of a second, which would make every deadline late.
     settings.set_default("host-clock", "yes");
+    let is_node = settings.is("cluster-enabled", "yes");
+    ensure!(is_node || options.cluster_port.is_none(), "--cluster-port needs --set cluster-enabled=yes");
     let tls_files = TlsFiles::named(options, &mut settings)?;
     let files = tls_files.as_ref().map(TlsFiles::read).transpose()?.unwrap_or_default();
     let (network, forwarding) = match &options.tap {
         Some(name) => {
             options.tls_port.iter().for_each(|port| settings.set("tls-port", &port.to_string()));
+            options.cluster_port.iter().for_each(|port| settings.set("cluster-port", &port.to_string()));
             (Network::Tap(Tap::find(name)?), None)
         }
         None => {

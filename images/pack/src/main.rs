@@ -6,8 +6,10 @@
 //! ```
 
 use anyhow::{Context, Result, bail, ensure};
+use lz4::block::CompressionMode;
 use std::{env, fs};
 
+const LZ4_LEVEL_MAX: i32 = 12;
 const PAGE_BYTES: usize = 4096;
 const ELF_HEADER_BYTES: usize = 64;
 const PT_LOAD: usize = 1;
@@ -76,7 +78,7 @@ fn pack(elf: &[u8]) -> Result<Vec<u8>> {
         plain.resize(segment.address - code.address, 0);
         plain.extend(segment.contents(elf)?);
     }
-    let block = lz4_flex::block::compress(&plain);
+    let block = lz4::block::compress(&plain, Some(CompressionMode::HIGHCOMPRESSION(LZ4_LEVEL_MAX)), false)?;
 
     let end = (data.address + data.memory_bytes).next_multiple_of(PAGE_BYTES);
     let offset = (PAGE_BYTES + entry.file_bytes).next_multiple_of(PAGE_BYTES);

@@ -9,9 +9,11 @@
 //! - `server/`: starts a server, and has its own fibers.
 //! - `connection/`: sockets, pipelines, uploads and waiting.
 //! - `commands/`: a row and a function for each command.
+//! - `cluster/`: the fibers of a node of Redis Cluster.
 //! - `replication/`: the links to a primary and to replicas.
 //! - `scripting/`: runs scripts, and loads libraries.
 //! - `execute/`: dispatch, batches, their effects and their propagation, and what all clients share.
+//! - `topology/`: the state of the cluster, its routes, and what waits on its links.
 //! - `notify/`: channels, watched and tracked keys, and blocked clients.
 //! - `history/`: the replication stream, and who has how much of it.
 //! - `interpreters/`: the sources, libraries and Lua states that are kept between scripts.
@@ -32,6 +34,7 @@ extern crate alloc;
 
 mod acl;
 mod clients;
+mod cluster;
 mod commands;
 mod connection;
 mod execute;
@@ -49,6 +52,7 @@ mod server;
 pub mod settings;
 mod stats;
 mod table;
+mod topology;
 
 pub use commands::reference as command_reference;
 pub use connection::Session;

@@ -6,6 +6,8 @@ use pavo_api::memory::{ACCOUNT_BASE_BYTES, Budget, STACK_BASE_BYTES};
 pub const BUFFERED_VALUE_MAX_BYTES: usize = 256 << 10;
 /// What such an upload holds for storing its chunks, beside the buffer that they arrive in.
 pub const UPLOAD_WORK_BYTES: usize = 64 << 10;
+/// A payload of `RESTORE` that is more than this share of the machine's memory is read from the volume in pieces.
+pub const PAYLOAD_MEMORY_DIVISOR: u64 = 16;
 /// A longer string is sent from the volume, a chunk at a time.
 pub const BUFFERED_REPLY_MAX_BYTES: usize = 1 << 20;
 

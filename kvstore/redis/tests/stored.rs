@@ -75,6 +75,7 @@ fn setting_change(rng: &mut Rng) -> Words {
         Kind::Integer(min, max) => [min, max, rng.i64(min..=max)][rng.usize(..3)].to_string().into(),
         Kind::Size(..) => format!("{}{}", rng.u32(..3000), pick(rng, " b k KB mb")).into(),
         Kind::Events => (0..rng.u8(..6)).map(|_| *rng.choice(b"Ag$lshzxetdnKEm").unwrap()).collect(),
+        Kind::Form(..) => pick(rng, " 10.0.0.1 ::1 node-1.test 10.0.0.0/8").into(),
         Kind::Text | Kind::Only(_) => bytes(rng, 512),
     };
     [words("CONFIG SET"), vec![row.name.into(), value]].concat()

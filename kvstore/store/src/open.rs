@@ -130,6 +130,7 @@ impl Store {
             myself: myself.clone(),
             edition: AtomicU64::new(0),
             durable: Padded(AtomicU64::new(last_lsn.0)),
+            untraced: AtomicU64::new(last_lsn.0),
             has_ended: AtomicBool::new(false),
             unwritten: Padded(unwritten),
             next_id: Padded(AtomicU64::new(next_id)),

@@ -124,6 +124,7 @@ pub struct Store {
     pub(crate) edition: AtomicU64,
     pub(crate) durable: Padded<AtomicU64>,
     pub(crate) has_ended: AtomicBool,
+    pub(crate) untraced: AtomicU64,
     pub(crate) unwritten: Padded<Unwritten>,
     pub(crate) next_id: Padded<AtomicU64>,
     pub(crate) compresses: AtomicBool,
@@ -165,6 +166,11 @@ impl Store {
     #[inline]
     pub fn durable_lsn(&self) -> Lsn {
         Lsn(self.durable.load(Ordering::Acquire))
+    }
+
+    /// The batches up to this may have left L0, and a transaction that then reads them does not note that it has.
+    pub fn untraced_lsn(&self) -> Lsn {
+        Lsn(self.untraced.load(Ordering::Acquire))
     }
 
     pub fn last_lsn(&self) -> Lsn {
@@ -209,6 +215,7 @@ impl Store {
     pub(crate) fn freeze(&self, state: &mut State) {
         assert!(state.frozen.is_none() && state.version.frozen.is_none(), "a table is frozen already");
         state.frozen = Some(Frozen { end: state.point(), size: state.active.size, spilled_permille: 0 });
+        self.untraced.store(state.last_lsn.0, Ordering::Release);
         state.restart_active();
         self.revise(state, |version| version.frozen = Some(core::mem::take(&mut version.active)));
         self.kick(state);

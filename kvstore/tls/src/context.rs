@@ -41,18 +41,26 @@ pub struct Options<'a> {
     pub sessions: Option<SessionLimits>,
 }
 
+/// Whether one port asks its clients for certificates.
+#[derive(Clone, Copy)]
+pub enum Asking {
+    /// As [`Options::client_auth`] says.
+    AsSet,
+    Never,
+    Always,
+}
+
 /// How one port takes clients.
 #[derive(Clone, Copy)]
 pub struct Gate {
-    /// Overrides [`Options::client_auth`].
-    pub asks_no_certificate: bool,
+    pub asking: Asking,
     /// What a client that speaks no TLS is told.
     pub refusal: &'static [u8],
 }
 
 pub struct Context {
-    /// As the options say, and with no certificate asked of clients. Each has its own sessions.
-    servers: Option<[Arc<ServerConfig>; 2]>,
+    /// By [`Asking`]. Each has its own sessions.
+    servers: Option<[Arc<ServerConfig>; 3]>,
     client: Option<Arc<ClientConfig>>,
     chain_bytes: usize,
     /// Of the own certificate, in seconds since 1970.
@@ -123,7 +131,9 @@ impl Context {
         let bytes = |key: &CertifiedKey| key.cert.iter().map(|certificate| certificate.len()).sum();
         Ok(Self {
             chain_bytes: own.iter().chain(&as_client).map(bytes).max().unwrap_or(0),
-            servers: own.map(|own| [of_clients, None].map(|trust| Arc::new(server(options, &provider, &own, trust)))),
+            servers: own.map(|own| {
+                [of_clients, None, trust.clone()].map(|trust| Arc::new(server(options, &provider, &own, trust)))
+            }),
             client: trust.map(|trust| Arc::new(client(&provider, as_client, trust))),
             expires,
         })
@@ -138,7 +148,7 @@ impl Context {
         failures: &Arc<Failures>,
     ) -> Result<Box<dyn Stream>, NetError> {
         let servers = self.servers.as_ref().ok_or(NetError::Tls("there is no tls-cert-file"))?;
-        let side = UnbufferedServerConnection::new(servers[usize::from(gate.asks_no_certificate)].clone());
+        let side = UnbufferedServerConnection::new(servers[gate.asking as usize].clone());
         let handshake = Handshake {
             deadline: runtime().now() + HANDSHAKE_TIMEOUT,
             chain_bytes: self.chain_bytes,

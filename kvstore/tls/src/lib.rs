@@ -25,7 +25,7 @@ mod stream;
 mod suites;
 mod trust;
 
-pub use context::{ClientAuth, Context, Gate, Options};
+pub use context::{Asking, ClientAuth, Context, Gate, Options};
 pub use failures::Failures;
 pub use files::{File, Pair};
 pub use sessions::SessionLimits;

@@ -1,54 +1,21 @@
 //! Browsing keys in order, and looking at one. Each read needs the rights of the command that would give the same.
 
 use super::Call;
+use super::page::Page;
 use crate::http::{Refusal, Result};
-use crate::limits::{
-    ELEMENT_SHOWN_BYTES, ELEMENTS_SHOWN, KEY_SHOWN_BYTES, PAGE_KEYS, REPLY_MAX_BYTES, STRING_SHOWN_BYTES,
-};
+use crate::limits::{ELEMENT_SHOWN_BYTES, ELEMENTS_SHOWN, KEY_SHOWN_BYTES, REPLY_MAX_BYTES, STRING_SHOWN_BYTES};
 use crate::redis::Redis;
 use crate::text::escape;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::ops::ControlFlow;
 use pavo_data::codec::Kind;
-use pavo_data::db::KeyRange;
 use pavo_data::number::format_double;
 use pavo_data::types::sample::Scan;
 use pavo_data::types::sorted_set::{self, Query, Span};
 use pavo_data::types::stream::{EntryId, Stream, entry_parts};
 use pavo_data::types::{Sink, collection, keys, list, string};
 use pavo_data::{Db, Error};
-use pavo_store::Direction;
 use serde_json::{Value, json};
-
-/// The first key after all that start with `prefix`, if there can be one.
-fn past(prefix: &[u8]) -> Option<Vec<u8>> {
-    let last = prefix.iter().rposition(|&byte| byte != 0xff)?;
-    Some([&prefix[..last], &[prefix[last] + 1]].concat())
-}
-
-/// The first key after `key`. One that was cut short stands for all that start like it.
-fn successor(key: &[u8]) -> Option<Vec<u8>> {
-    if key.len() < KEY_SHOWN_BYTES { Some([key, &[0]].concat()) } else { past(key) }
-}
-
-/// One more than a page of keys, if there are so many, each cut to the length that is shown.
-fn page(redis: &mut Redis, prefix: &[u8], after: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
-    let lower = after.filter(|&after| after >= prefix).map_or_else(|| Some(prefix.into()), successor);
-    let (Some(lower), upper) = (lower, past(prefix)) else { return Ok(Vec::new()) };
-    redis.read_as(&[b"PAVO.RANGE", b"-", b"+"], |db, may_read| {
-        let mut keys: Vec<Vec<u8>> = Vec::new();
-        let range = KeyRange { lower: &lower, upper: upper.as_deref(), direction: Direction::Forward };
-        db.each_key(range, None, |key, kind| {
-            let shown = &key[..key.len().min(KEY_SHOWN_BYTES)];
-            if kind.is_some() && may_read(key) && keys.last().is_none_or(|last| last != shown) {
-                keys.push(shown.into());
-            }
-            if keys.len() > PAGE_KEYS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-        Ok(keys)
-    })
-}
 
 struct Summary {
     kind: Kind,
@@ -75,16 +42,16 @@ impl Summary {
 pub fn list(call: &mut Call<'_>) -> Result<Value> {
     let [prefix, after] = ["prefix", "after"].map(|name| call.has(name).then(|| call.bytes(name)).transpose());
     call.redis.select(call.number("db")?)?;
-    let keys = page(&mut call.redis, &prefix?.unwrap_or_default(), after?.as_deref())?;
+    let Page { keys, next } = Page::read(&mut call.redis, &prefix?.unwrap_or_default(), after?.as_deref())?;
     let mut rows = Vec::new();
-    for key in keys.iter().take(PAGE_KEYS) {
+    for key in &keys {
         if key.len() >= KEY_SHOWN_BYTES {
             rows.push(json!({ "key": escape(key), "cut": true }));
         } else if let Some(summary) = Summary::fetch(&mut call.redis, key)? {
             rows.push(summary.describe(key));
         }
     }
-    Ok(json!({ "keys": rows, "next": (keys.len() > PAGE_KEYS).then(|| escape(&keys[PAGE_KEYS - 1])) }))
+    Ok(json!({ "keys": rows, "next": next.as_deref().map(escape) }))
 }
 
 /// The first elements of a value, as they are shown.

@@ -3,7 +3,9 @@
 mod activity;
 mod cache;
 mod call;
+mod cluster;
 mod keys;
+mod page;
 mod replication;
 mod settings;
 mod status;
@@ -50,6 +52,7 @@ const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/api/scrub", Json(storage::scrub)),
     ("POST", "/api/repair", Json(storage::repair)),
     ("GET", "/api/replication", Json(replication::show)),
+    ("GET", "/api/cluster", Json(cluster::show)),
     ("GET", "/api/backup", Raw(replication::backup)),
     ("POST", "/api/backup/check", Json(replication::check_backup)),
     ("GET", "/api/keys", Json(keys::list)),

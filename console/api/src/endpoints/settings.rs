@@ -26,7 +26,7 @@ pub fn list(call: &mut Call<'_>) -> Result<Value> {
             Kind::Choice(words) => json!({ "kind": "choice", "choices": words }),
             Kind::Integer(min, max) => json!({ "kind": "integer", "min": min, "max": max }),
             Kind::Size(min, max) => json!({ "kind": "size", "min": min, "max": max(memory_bytes as i64) }),
-            Kind::Text | Kind::Events => json!({ "kind": "text" }),
+            Kind::Text | Kind::Form(..) | Kind::Events => json!({ "kind": "text" }),
             Kind::Only(_) => json!({ "kind": "fixed" }),
         };
         for (name, field) in [

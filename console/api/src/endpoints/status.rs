@@ -27,8 +27,12 @@ pub fn readiness(server: &Server) -> Response {
 
 /// What the page's frame shows, whatever the user's rights. Any command would tell as much.
 pub fn session(call: &mut Call<'_>) -> Result<Value> {
-    let is_busy = call.console.server.is_busy();
-    Ok(json!({ "user": escape(call.redis.user()), "logged_in": call.logged_in, "script_busy": is_busy }))
+    Ok(json!({
+        "user": escape(call.redis.user()),
+        "logged_in": call.logged_in,
+        "script_busy": call.console.server.is_busy(),
+        "in_cluster": call.console.server.is_cluster_up().is_some(),
+    }))
 }
 
 /// A whole number as a number. Ids that happen to be all digits stay text.

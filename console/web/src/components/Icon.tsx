@@ -2,6 +2,7 @@ const PATHS = {
   overview: "M3 12h4l3-7 4 14 3-7h4",
   cache: "M7 7h10v10H7zM10 3v4M14 3v4M10 17v4M14 17v4M3 10h4M3 14h4M17 10h4M17 14h4",
   storage: "M12 3l9 5-9 5-9-5zM3 12l9 5 9-5M3 16l9 5 9-5",
+  cluster: "M10 3h4v4h-4zM3 17h4v4H3zM17 17h4v4h-4zM11 7L6 17M13 7l5 10M7 19h10",
   keys: "M3 15.5a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0M11 12l9-9M17 6l3 3M14 9l2 2",
   clients: "M9 3v5M15 3v5M6 8h12v3a6 6 0 0 1-12 0zM12 17v4",
   logs: "M4 6h16M4 12h16M4 18h10",

@@ -118,7 +118,14 @@ function Browser({ db, prefix, empty }: { db: number; prefix: string; empty: str
     <div class="columns keys">
       <Card title={`Page ${pages.number}`} aside={<Pager pages={pages} next={page?.next ?? null} />}>
         <LoadProblem error={error} />
-        {page && !error?.status && <Table columns={columns} rows={page.keys} id={({ key }) => key} empty={empty} />}
+        {page && !error?.status && (
+          <Table
+            columns={columns}
+            rows={page.keys}
+            id={(_, index) => index}
+            empty={page.next === null && pages.number === 1 ? empty : "No such key is among those of this page."}
+          />
+        )}
       </Card>
       {selected === undefined ? (
         <p class="placeholder wide">Choose a key to see its value.</p>
@@ -136,14 +143,15 @@ export function KeysView({ session, stats }: ViewProps) {
   const keysIn = (index: number) => Number(/keys=(\d+)/.exec(String(stats.data?.info[`db${index}`]))?.[1] ?? 0);
   const readable = session.user === "default" ? "" : " that your user may read";
   const empty = prefix === "" ? `This database has no keys${readable}.` : `No key${readable} starts with that.`;
+  const order = session.in_cluster ? "this node’s keys, by slot" : "in byte order";
   return (
     <>
-      <Heading title="Keys" lead="Browse in byte order. Write any byte as \xNN." />
+      <Heading title="Keys" lead={`Browse ${order}. Write any byte as \\xNN.`} />
       <div class="inline search">
         <label>
           Database
           <select value={db} onInput={(event) => setDb(Number(event.currentTarget.value))}>
-            {Array.from({ length: DATABASES }, (_, index) => (
+            {Array.from({ length: session.in_cluster ? 1 : DATABASES }, (_, index) => (
               <option key={index} value={index}>
                 {keysIn(index) > 0 ? `${index} (${exact(keysIn(index))})` : index}
               </option>

@@ -5,6 +5,7 @@
 //! 'd'                                                                format 1 only: counters 47 to 63, as u32 LE
 //! 'e' | id: u64 | ...                      up to the type            an element or a chunk of the value `id`
 //! 'k' | keyspace: u32 | key                see `Head`                a small value
+//! 'k' | keyspace: u32 | slot: u16 | key    the same, in a keyspace whose top bit is set
 //! 'q' | number: u8                                                   briefly, part of the replication stream
 //! 'r'                                                                see `db::identity`
 //! 'r' | 'u'                                                          see `db::undo`
@@ -18,19 +19,23 @@
 //! The store's counters 0 to 15 hold each database's keys, and 16 to 31 its keys with a deadline.
 //! Counter 32 is the replication offset. 47 to 62 hold each database's keyspace and 63 the next one, or all are 0.
 
-use super::Need;
+use super::{Need, slot_of};
 use crate::error::{Error, Result};
 use crate::limits::DATABASES;
 use alloc::vec::Vec;
+use arrayvec::ArrayVec;
 use core::ops::Range;
 use pavo_store::Txn;
 use pavo_store::limits::COUNTERS;
 
 /// What a volume may name as in use. Whatever an earlier release would misread needs a name here.
-pub const FEATURES: &[&str] = &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries", DEBRIS];
+pub const FEATURES: &[&str] =
+    &[UNFINISHED_REMOVALS, "field-deadlines", "stream-producers", "released-entries", DEBRIS, SLOTS];
 pub const UNFINISHED_REMOVALS: &str = "unfinished-removals";
 /// It also covers the records of a stream's runs, by which a trim finds what is to become debris.
 pub const DEBRIS: &str = "debris";
+/// Keyspaces whose keys are in the order of their slots.
+pub const SLOTS: &str = "slots";
 
 impl Need {
     pub fn feature(self) -> Option<&'static str> {
@@ -63,11 +68,21 @@ pub const fn deadlines_counter(database: usize) -> usize {
 
 pub const OFFSET_COUNTER: usize = 2 * DATABASES;
 
+pub type KeyPrefix = ArrayVec<u8, { KEY_PREFIX_BYTES + size_of::<u16>() }>;
+
 /// The keys of one database, until it is flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keyspace(pub u32);
 
 impl Keyspace {
+    const HAS_SLOTS: u32 = 1 << 31;
+
+    /// Whether its keys are in the order of their slots, and only within a slot in that of their names.
+    #[inline]
+    pub fn has_slots(self) -> bool {
+        self.0 & Self::HAS_SLOTS != 0
+    }
+
     #[inline]
     fn tagged(self, tag: u8) -> [u8; KEY_PREFIX_BYTES] {
         let [a, b, db, d] = self.0.to_be_bytes();
@@ -79,8 +94,32 @@ impl Keyspace {
         self.tagged(b'k')
     }
 
+    pub fn slot_prefix(self, slot: u16) -> KeyPrefix {
+        self.prefix().into_iter().chain(slot.to_be_bytes()).collect()
+    }
+
+    /// What comes before a name in its key.
+    #[inline]
+    pub fn prefix_of(self, name: &[u8]) -> KeyPrefix {
+        if self.has_slots() { self.slot_prefix(slot_of(name)) } else { self.prefix().into_iter().collect() }
+    }
+
+    #[inline(always)]
+    pub fn write_key(self, name: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.prefix());
+        if self.has_slots() {
+            out.extend_from_slice(&slot_of(name).to_be_bytes());
+        }
+        out.extend_from_slice(name);
+    }
+
     pub fn key(self, name: &[u8]) -> Vec<u8> {
-        [&self.prefix(), name].concat()
+        [&self.prefix_of(name), name].concat()
+    }
+
+    /// The name in one of its keys. A bound may be too short to have one.
+    pub fn name_in(self, key: &[u8]) -> &[u8] {
+        key.get(KEY_PREFIX_BYTES + if self.has_slots() { size_of::<u16>() } else { 0 }..).unwrap_or_default()
     }
 
     pub fn deadlines_prefix(self) -> [u8; KEY_PREFIX_BYTES] {
@@ -175,10 +214,16 @@ impl Spaces {
         core::mem::replace(&mut self.next, next) != next
     }
 
+    /// Makes every keyspace that is handed out from now on one with slots.
+    pub fn give_slots(&mut self) {
+        self.next |= Keyspace::HAS_SLOTS;
+    }
+
     /// Gives `database` an empty keyspace, and returns its old one.
     pub fn renew(&mut self, database: usize) -> Result<Keyspace> {
         let fresh = Keyspace(self.next);
-        self.next = self.next.checked_add(1).ok_or("ERR this volume has used up its 2^32 flushes")?;
+        let is_alike = |next: &u32| Keyspace(*next).has_slots() == fresh.has_slots();
+        self.next = self.next.checked_add(1).filter(is_alike).ok_or("ERR this volume has used up its 2^31 flushes")?;
         Ok(core::mem::replace(&mut self.of[database], fresh))
     }
 }

@@ -5,6 +5,8 @@ pub(crate) mod fields;
 mod head;
 mod keys;
 pub mod listpack;
+mod slot;
 
 pub use head::{Entry, HAS_DEBRIS, HAS_DUE, Head, Kind, Listing, NEED_SHIFT, Need, UNFINISHED};
 pub use keys::*;
+pub use slot::{hash_tag, slot_of};

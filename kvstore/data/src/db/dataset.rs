@@ -7,8 +7,10 @@ use crate::error::Result;
 use crate::limits::{DATABASES, KEY_MAX_BYTES, READ_AHEAD_CHUNKS, STEP_BYTES};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use arrayvec::ArrayVec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use pavo_store::limits::WARMED_MAX_KEYS;
 use pavo_store::{Lsn, Store};
 
 /// The settings that the data depends on. docs/settings.md describes each.
@@ -191,14 +193,19 @@ impl Dataset {
             };
             let keys: Vec<_> = keys.take_while(fits).map(|key| space.key(key)).collect();
             let keys: Vec<_> = keys.iter().map(Vec::as_slice).collect();
-            let name = |index: usize| Fingerprint::of(&keys[index][space.prefix().len()..]);
+            let name = |index: usize| Fingerprint::of(space.name_in(keys[index]));
             self.store.prefetch_noting(&keys, bodies, &mut |index| on_miss(name(index)));
         }
     }
 
     /// See [`Store::warm`].
     pub fn warm(&self, database: usize, keys: &[&[u8]]) {
-        let prefix = self.keyspace(database).prefix();
+        let space = self.keyspace(database);
+        if space.has_slots() {
+            let prefixes: ArrayVec<_, WARMED_MAX_KEYS> = keys.iter().map(|key| space.prefix_of(key)).collect();
+            return self.store.warm(&mut prefixes.iter().map(|prefix| &prefix[..]).zip(keys.iter().copied()));
+        }
+        let prefix = space.prefix();
         self.store.warm(&mut keys.iter().map(|&key| (&prefix[..], key)));
     }
 }

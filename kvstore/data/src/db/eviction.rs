@@ -136,7 +136,7 @@ impl Db<'_> {
             self.pace()?;
             let (deadline, key) = match policy.is_volatile {
                 true => split_deadline_key(cursor.key())?,
-                false => (0, &cursor.key()[self.keyspace().prefix().len()..]),
+                false => (0, self.keyspace().name_in(cursor.key())),
             };
             // The index also has keys of which only a part expires.
             if policy.is_volatile && !self.entry(key).is_ok_and(|entry| entry.is_some_and(|it| it.deadline.is_some())) {

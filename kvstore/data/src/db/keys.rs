@@ -35,10 +35,8 @@ impl Db<'_> {
         if self.dataset.priorities.any() {
             self.apply_priority(key);
         }
-        let prefix = self.keyspace().prefix();
         self.scratch.key.clear();
-        self.scratch.key.extend_from_slice(&prefix);
-        self.scratch.key.extend_from_slice(key);
+        self.keyspace().write_key(key, &mut self.scratch.key);
     }
 
     #[cold]
@@ -251,6 +249,15 @@ impl Db<'_> {
             self.txn.add(counter, -self.txn.counter(counter));
         }
         self.discard(Garbage::Keyspace(old))
+    }
+
+    /// Makes the databases, which are empty, keep their keys by slot for good. No other batch may be running.
+    pub fn order_by_slot(&mut self) -> Result {
+        memory::unmetered(|| self.store().use_feature(crate::codec::SLOTS))?;
+        self.change_spaces(|spaces| {
+            spaces.give_slots();
+            (0..limits::DATABASES).try_for_each(|database| spaces.renew(database).map(drop))
+        })
     }
 
     pub fn swap(&mut self, one: usize, other: usize) -> Result {

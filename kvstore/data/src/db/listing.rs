@@ -1,18 +1,21 @@
-//! Finds keys. They are in order on the volume, so a prefix or a range reads only its own leaves.
+//! Finds keys. They are in order on the volume, so a prefix or a range reads only its own leaves. Where a cluster has
+//! them in the order of their slots, that holds for a slot instead.
 
 use super::Db;
-use crate::codec::{Head, KEY_PREFIX_BYTES, Kind, after_prefix, prefix_end};
+use crate::codec::{Head, Kind, after_prefix, prefix_end};
 use crate::error::Result;
 use crate::limits::KEY_MAX_BYTES;
 use alloc::vec::Vec;
-use core::ops::ControlFlow;
+use core::ops::{ControlFlow, RangeInclusive};
 use pavo_api::PageNo;
 use pavo_store::Direction;
 
 /// Up to this many keys, a random one is counted out, which gives each the same chance.
 const EVEN_CHOICE_MAX_KEYS: i64 = 256;
 
-/// From `lower` up to but not including `upper`.
+type Visit<'a> = &'a mut dyn FnMut(&[u8], Option<Kind>) -> ControlFlow<()>;
+
+/// From `lower` up to but not including `upper`, in the order of the keyspace.
 #[derive(Clone, Copy)]
 pub struct KeyRange<'k> {
     pub lower: &'k [u8],
@@ -26,17 +29,42 @@ impl Db<'_> {
     pub fn each_key(
         &mut self,
         KeyRange { lower, upper, direction }: KeyRange,
-        mut damaged: Option<&mut Vec<PageNo>>,
+        damaged: Option<&mut Vec<PageNo>>,
         mut visit: impl FnMut(&[u8], Option<Kind>) -> ControlFlow<()>,
     ) -> Result {
-        if upper.is_some_and(|upper| upper <= lower) {
-            return Ok(());
-        }
         // No key is longer, so the rest of a bound decides nothing.
         let space = self.keyspace();
         let bound = |name: &[u8]| space.key(&name[..name.len().min(KEY_MAX_BYTES + 1)]);
         let upper = upper.map_or_else(|| prefix_end(&space.prefix()), bound);
-        let mut cursor = self.txn.cursor(&bound(lower), Some(&upper), direction);
+        self.walk((&bound(lower), &upper, direction), damaged, &mut visit)
+    }
+
+    /// Shows `visit` the live keys of a slot from a name on, for as long as it says yes.
+    pub fn each_in_slot(&mut self, slot: u16, from: &[u8], visit: &mut dyn FnMut(&[u8]) -> bool) -> Result {
+        self.each_in_slots(slot..=slot, from, &mut |name, kind| {
+            if kind.is_none() || visit(name) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
+    }
+
+    /// Shows `visit` each key from a name in the first of these slots on, with its kind unless it has expired.
+    pub fn each_in_slots(&mut self, slots: RangeInclusive<u16>, from: &[u8], visit: Visit) -> Result {
+        let space = self.keyspace();
+        assert!(space.has_slots(), "only a cluster's keys have slots");
+        let (lower, last) = ([&space.slot_prefix(*slots.start()), from].concat(), space.slot_prefix(*slots.end()));
+        self.walk((&lower, &prefix_end(&last), Direction::Forward), None, visit)
+    }
+
+    /// Between keys of the store.
+    fn walk(
+        &mut self,
+        (lower, upper, direction): (&[u8], &[u8], Direction),
+        mut damaged: Option<&mut Vec<PageNo>>,
+        visit: Visit,
+    ) -> Result {
+        if upper <= lower {
+            return Ok(());
+        }
+        let (space, mut cursor) = (self.keyspace(), self.txn.cursor(lower, Some(upper), direction));
         while let Some(record) = match &mut damaged {
             Some(damaged) => self.txn.next_past_damage(&mut cursor, &mut |gap| damaged.push(gap.page()))?,
             None => self.txn.next(&mut cursor)?,
@@ -44,7 +72,7 @@ impl Db<'_> {
             self.pace()?;
             let head = Head::decode(record.head())?;
             let kind = (!self.has_passed(head.deadline)).then_some(head.kind);
-            if visit(&cursor.key()[KEY_PREFIX_BYTES..], kind).is_break() {
+            if visit(space.name_in(cursor.key()), kind).is_break() {
                 break;
             }
         }
@@ -56,6 +84,12 @@ impl Db<'_> {
             count @ ..=EVEN_CHOICE_MAX_KEYS => {
                 let skip = self.random(count.max(1) as u64);
                 nth_key(self, b"", None, Direction::Forward, skip)
+            }
+            _ if self.keyspace().has_slots() => {
+                // Some name has each slot, so this starts at a random one.
+                let (start, skip) = (self.random(u64::MAX).to_le_bytes(), self.random(16));
+                let found = nth_key(self, &start, None, Direction::Forward, skip)?;
+                if found.is_some() { Ok(found) } else { nth_key(self, b"", None, Direction::Forward, skip) }
             }
             _ => descend_at_random(self),
         }

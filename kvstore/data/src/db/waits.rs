@@ -29,7 +29,7 @@ pub struct Waits {
 
 impl Db<'_> {
     fn last_key(&self) -> Option<&[u8]> {
-        self.waits.has_key.then(|| &self.scratch.key[self.keyspace().prefix().len()..])
+        self.waits.has_key.then(|| self.keyspace().name_in(&self.scratch.key))
     }
 
     fn blame(&mut self, faults: u64) {

@@ -156,7 +156,7 @@ fn write_database(
     done: &Cell<u64>,
     mut skipped: Option<&mut RepairReport>,
 ) -> Result {
-    let (database, prefix) = (db.selected(), db.keyspace().prefix());
+    let (database, space, prefix) = (db.selected(), db.keyspace(), db.keyspace().prefix());
     let counts = [keys_counter(database), deadlines_counter(database)].map(|counter| db.txn.counter(counter) as u64);
     // What was salvaged from a damaged log has not been counted.
     if counts[0] == 0 && skipped.is_none() {
@@ -170,14 +170,12 @@ fn write_database(
     loop {
         while ahead.len() < KEYS_AHEAD
             && let Some(record) = match &mut skipped {
-                Some(skipped) => {
-                    db.txn.next_past_damage(&mut cursor, &mut |gap| skipped.gap(database, &prefix, gap))?
-                }
+                Some(skipped) => db.txn.next_past_damage(&mut cursor, &mut |gap| skipped.gap(database, space, gap))?,
                 None => db.txn.next(&mut cursor)?,
             }
         {
             db.txn.prefetch_body(&record);
-            ahead.push((cursor.key()[prefix.len()..].to_vec(), record));
+            ahead.push((space.name_in(cursor.key()).to_vec(), record));
         }
         if ahead.is_empty() {
             return Ok(());

@@ -199,7 +199,7 @@ fn move_keys(db: &mut Db, space: Keyspace, start: &[u8]) -> Result<Option<Vec<u8
             return Ok(Some(cursor.key().into()));
         }
         let body = db.body(&record)?;
-        db.put(&cursor.key()[space.prefix().len()..], Head::decode(record.head())?, &body)?;
+        db.put(space.name_in(cursor.key()), Head::decode(record.head())?, &body)?;
         db.txn.delete(cursor.key())?;
     }
     Ok(None)

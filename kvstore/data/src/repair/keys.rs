@@ -92,9 +92,9 @@ impl Repair<'_> {
     pub(super) fn mend_database(&mut self, database: usize) -> Result {
         let (space, mut counts) = (self.dataset.keyspace(database), [0, 0]);
         let counted = self.dataset.store.begin().counter(keys_counter(database));
-        let on_gap = |this: &mut Self, gap: &Gap| this.report.gap(database, &space.prefix(), gap);
+        let on_gap = |this: &mut Self, gap: &Gap| this.report.gap(database, space, gap);
         self.each_record((database, &space.prefix()), on_gap, |this, db, key, record| {
-            let (name, entry @ Entry { deadline, .. }) = (&key[KEY_PREFIX_BYTES..], &Entry::decode(record)?);
+            let (name, entry @ Entry { deadline, .. }) = (space.name_in(key), &Entry::decode(record)?);
             if this.mend_key(db, name, entry)? {
                 counts = [counts[0] + 1, counts[1] + i64::from(deadline.is_some())];
                 // A salvage may have changed it.

@@ -1,6 +1,6 @@
 //! The list of what a repair, or an export that skips damage, has given up.
 
-use crate::codec::KEY_PREFIX_BYTES;
+use crate::codec::Keyspace;
 use crate::prelude::*;
 use alloc::collections::BTreeSet;
 use core::fmt::Display;
@@ -52,14 +52,14 @@ impl RepairReport {
         if let Some(database) =
             (0..limits::DATABASES).find(|&database| key.starts_with(&dataset.keyspace(database).prefix()))
         {
-            self.key(database, &key[KEY_PREFIX_BYTES..], fate);
+            self.key(database, dataset.keyspace(database).name_in(key), fate);
         }
     }
 
-    /// For a gap among the keys that start with `prefix`. Their names went with the block.
-    pub(crate) fn gap(&mut self, database: usize, prefix: &[u8], gap: &Gap) {
+    /// For a gap among the keys of `space`. Their names went with the block.
+    pub(crate) fn gap(&mut self, database: usize, space: Keyspace, gap: &Gap) {
         let name = |bound: Option<&[u8]>, otherwise: &str| {
-            bound.and_then(|it| it.strip_prefix(prefix)).map_or(otherwise.into(), quoted)
+            bound.filter(|it| it.starts_with(&space.prefix())).map_or(otherwise.into(), |it| quoted(space.name_in(it)))
         };
         let (from, to) = (name(Some(gap.lower()), "the first"), name(gap.upper(), "the end"));
         self.add(format_args!(

@@ -13,10 +13,10 @@ type Prefix = [u8; ELEMENT_PREFIX_BYTES + 1];
 
 /// For each member whose key is cached and has records of its own: its place among them, and how its record's key starts.
 fn prefixes(dataset: &Dataset, database: usize, members: &[Member]) -> impl Iterator<Item = (usize, Prefix)> {
-    let (space, mut last) = (dataset.keyspace(database).prefix(), None::<(&[u8], Option<u64>)>);
+    let (space, mut last) = (dataset.keyspace(database), None::<(&[u8], Option<u64>)>);
     members.iter().enumerate().filter_map(move |(place, &(key, _))| {
         if last.is_none_or(|(last, _)| last != key) {
-            last = Some((key, dataset.store.peek((&space, key), |head| Head::decode(head).ok()?.id)));
+            last = Some((key, dataset.store.peek((&space.prefix_of(key), key), |head| Head::decode(head).ok()?.id)));
         }
         Some((place, Tag::Name.prefix(last?.1?)))
     })

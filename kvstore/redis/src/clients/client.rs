@@ -50,6 +50,14 @@ pub struct Client {
     /// The data was over `maxmemory` when the running command began.
     pub is_over_limit: bool,
     pub no_touch: bool,
+    pub is_tls: bool,
+    /// After `ASKING`, for one command or transaction.
+    pub is_asking: bool,
+    /// After `READONLY`.
+    pub reads_replica: bool,
+    /// In a cluster: that of the running command's keys, and whether its script may use others.
+    pub slot: Option<u16>,
+    pub may_cross_slots: bool,
     /// Its commands are left out of the statistics, the slow log and monitors.
     pub is_quiet: bool,
     /// Ends the connection once the replies so far are sent.
@@ -106,6 +114,11 @@ impl Client {
             only_reads: false,
             is_over_limit: false,
             no_touch: false,
+            is_tls: false,
+            is_asking: false,
+            reads_replica: false,
+            slot: None,
+            may_cross_slots: false,
             is_quiet: false,
             is_closing: false,
             replies: Replies::On,

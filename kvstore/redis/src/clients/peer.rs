@@ -58,6 +58,7 @@ pub struct Details {
     pub is_replica: bool,
     pub no_evict: bool,
     pub no_touch: bool,
+    pub reads_replica: bool,
     /// Whether a replica may answer its writes with the address of the primary.
     pub takes_redirects: bool,
     /// The name and the version of its library.
@@ -120,6 +121,7 @@ impl Peer {
             is_replica: false,
             no_evict: false,
             no_touch: false,
+            reads_replica: false,
             takes_redirects: false,
             library: Default::default(),
             redirect: None,
@@ -228,6 +230,7 @@ impl Peer {
             (details.blocked.is_some(), 'b'),
             (details.redirect.is_some(), 't'),
             (self.is_dirty.load(Relaxed), 'd'),
+            (details.reads_replica, 'r'),
             (details.no_evict, 'e'),
             (details.no_touch, 'T'),
         ];

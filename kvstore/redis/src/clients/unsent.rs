@@ -31,12 +31,14 @@ pub struct Unsent {
     durable: Lsn,
     /// The highest LSN of any hold.
     pub needed: Lsn,
+    /// If replicas must confirm that too: the term in which the first of the commands ran.
+    pub term: Option<u64>,
 }
 
 impl Unsent {
     #[inline]
     pub fn hold(&mut self, bytes: Range<usize>, lsn: Lsn, is_reply: bool) {
-        if lsn > self.durable && !bytes.is_empty() {
+        if (lsn > self.durable || self.term.is_some() && lsn > Lsn(0)) && !bytes.is_empty() {
             self.needed = self.needed.max(lsn);
             self.holds.push(Hold { bytes, lsn, is_reply });
         }
@@ -60,16 +62,24 @@ impl Unsent {
         self.hold(start..out.bytes().len(), mail.lsn, false);
     }
 
-    /// Waits, once, until all of `out` may be sent.
+    /// Waits, once, until all of `out` may be sent. `confirm` waits for the replicas, or says how far they have got.
     #[inline]
-    pub fn release(&mut self, store: &Store, syncs_always: bool, out: &mut Reply) {
+    pub fn release(
+        &mut self,
+        (store, syncs_always): (&Store, bool),
+        out: &mut Reply,
+        confirm: impl FnOnce(Lsn, u64) -> Result<(), (Lsn, Error)>,
+    ) {
+        let term = self.term.take();
         if self.holds.is_empty() {
             return;
         }
         if syncs_always {
-            match store.wait_durable(self.needed) {
-                Ok(()) => self.durable = self.needed,
-                Err(error) => self.withdraw(out, store.durable_lsn(), &error.into()),
+            let flushed = store.wait_durable(self.needed).map_err(|error| (store.durable_lsn(), error.into()));
+            let confirmed = term.map_or(Ok(()), |term| confirm(self.needed, term));
+            match (flushed, confirmed) {
+                (Ok(()), Ok(())) => self.durable = self.needed,
+                (_, Err((safe, error))) | (Err((safe, error)), _) => self.withdraw(out, safe, &error),
             }
         }
         self.holds.clear();

@@ -21,6 +21,7 @@ pub enum Outcome {
 pub struct Waiter {
     pub peer: Arc<Peer>,
     pub db: usize,
+    pub is_tls: bool,
     pub kind: Kind,
     pub keys: OwnedArgs,
     pub row: &'static Row,

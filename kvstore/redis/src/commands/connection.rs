@@ -49,6 +49,9 @@ fn echo(env: &mut Env, a: Args) -> Result {
 }
 
 fn select(env: &mut Env, a: Args) -> Result {
+    if env.server.cluster.is_some() && a.int(1)? != 0 {
+        return Err("ERR SELECT is not allowed in cluster mode".into());
+    }
     env.client.select(super::keys::database(a.int(1)?)?);
     env.out.ok();
     Ok(())
@@ -107,7 +110,7 @@ fn hello(env: &mut Env, a: Args) -> Result {
     env.out.bulk("id");
     env.out.integer(env.client.peer.id as i64);
     let role = if env.server.replication.is_replica() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| env.out.bulk(word));
+    ["mode", env.server.mode(), "role", role, "modules"].iter().for_each(|word| env.out.bulk(word));
     env.out.array(0);
     Ok(())
 }
@@ -118,11 +121,11 @@ fn reset(env: &mut Env, _: Args) -> Result {
     client.peer.take_mail();
     client.select(0);
     client.set_protocol(env.out, Protocol::Resp2);
-    (client.replies, client.no_touch) = (Replies::On, false);
+    (client.replies, client.no_touch, client.is_asking, client.reads_replica) = (Replies::On, false, false, false);
     client.log_in(env.server.users.default.clone());
     client.is_authenticated = client.peer.addresses.is_none_or(|(peer, _)| env.server.admits_without_password(peer));
     let mut details = client.peer.details.lock();
-    (details.name, details.no_evict, details.no_touch) = (Vec::new(), false, false);
+    (details.name, details.no_evict, details.no_touch, details.reads_replica) = (Vec::new(), false, false, false);
     drop(details);
     env.out.status("RESET");
     Ok(())

@@ -2,8 +2,16 @@
 
 use super::prelude::*;
 use super::restate;
+use crate::history::Argument;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use pavo_api::runtime;
+use pavo_data::limits::READ_AHEAD_CHUNKS;
 use pavo_data::rdb::Dialect;
+use pavo_data::rdb::input::{Input, Pull};
+use pavo_data::rdb::load::load_payload;
 use pavo_data::rdb::payload::{self, Restored};
+use pavo_store::Held;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
@@ -11,8 +19,12 @@ pub static COMMANDS: &[Command] = &[
         "key", "Gets a key's value in the form that `RESTORE` takes."),
     Command::data(("restore", "2.6.0", -4), WRITE | DANGEROUS, OVERWRITES, restore,
         "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
-        "Makes a key from what `DUMP` gave, here or in Redis. Keys are never evicted, so the last two options do nothing.")
-        .stated().cut(|_| Some(Cut::Payload { at: 3 })),
+        "Makes a key from what `DUMP` gave, here or in Redis. The last two options do nothing.")
+        .stated().payload_at(3).cut(|_| Some(Cut::Payload { at: 3 })),
+    Command::data(("restore-asking", "3.0.0", -4), WRITE | DANGEROUS | ASKS, OVERWRITES, restore,
+        "key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]",
+        "`RESTORE` into a slot that is being imported, as `MIGRATE` sends it in a cluster.")
+        .stated().payload_at(3).cut(|_| Some(Cut::Payload { at: 3 })),
 ];
 
 fn dump(c: &mut Call, a: Args) -> Result {
@@ -50,11 +62,53 @@ fn restore(c: &mut Call, a: Args) -> Result {
         0 => None,
         millis => Some(if is_absolute { millis } else { millis.saturating_add(c.db.now()) }),
     };
-    match payload::restore(c.db, key, deadline, &a[3])? {
+    let (held, mut copy) = (c.held_argument(3)?, Vec::new());
+    if let Some(chunks) = &held {
+        let len: usize = chunks.iter().map(|chunk| chunk.len()).sum();
+        if len as u64 > runtime().stats().memory_bytes / limits::PAYLOAD_MEMORY_DIVISOR {
+            return restore_large(c, key, deadline, chunks);
+        }
+        copy = c.db.buffer(len)?;
+        chunks.iter().try_for_each(|chunk| c.db.pace().and_then(|()| Ok(chunk.read(0..chunk.len(), &mut copy)?)))?;
+    }
+    let given = if held.is_some() { &copy } else { &a[3] };
+    match payload::restore(c.db, key, deadline, given)? {
         Restored::Stored => c.changed(event::GENERIC, "restore", key),
         Restored::Expired(true) => c.changed(event::GENERIC, "del", key),
         Restored::Expired(false) => {}
     }
     c.out.ok();
-    restate::restored(c, key, &a[3])
+    restate::restored(c, key, given)
+}
+
+/// The chunks of a payload that are left, and the part of one that has been read from the volume.
+struct Chunks<'a>(&'a [Arc<Held>], VecDeque<u8>);
+
+impl Pull for Chunks<'_> {
+    fn pull(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if self.1.is_empty()
+            && let Some(chunk) = self.0.split_off_first()
+        {
+            self.0.get(READ_AHEAD_CHUNKS).inspect(|later| later.prefetch());
+            let mut bytes = Vec::new();
+            chunk.read(0..chunk.len(), &mut bytes)?;
+            self.1 = bytes.into();
+        }
+        let len = buffer.len().min(self.1.len());
+        buffer[..len].copy_from_slice(&self.1.make_contiguous()[..len]);
+        self.1.drain(..len);
+        Ok(len)
+    }
+}
+
+/// For a payload that memory should not hold. Replicas get it as it came.
+fn restore_large(c: &mut Call, key: &[u8], deadline: Option<i64>, chunks: &[Arc<Held>]) -> Result {
+    load_payload(c.db, key, &mut Input::new(Chunks(chunks, VecDeque::new())))?;
+    if let Some(entry) = c.db.entry(key)?.filter(|_| deadline.is_some()) {
+        c.db.set_deadline(key, &entry, deadline)?;
+    }
+    c.changed(event::GENERIC, "restore", key);
+    c.out.ok();
+    let (deadline, payload) = (Number(deadline.unwrap_or(0)), Argument::Chunks(chunks));
+    c.propagate(&[Bytes(b"RESTORE"), Bytes(key), deadline, payload, Bytes(b"REPLACE"), Bytes(b"ABSTTL")])
 }

@@ -45,8 +45,10 @@ fn fcall(c: &mut Batch, a: Args, is_read_only: bool) -> Result {
     with_libraries(c, |c, loader, set| {
         let (library, function) = set.find(&a[1]).ok_or("ERR Function not found")?;
         let keys = key_count(a, "ERR Bad number of keys provided".into())?;
-        let may_write = may_write(is_read_only, Some(!function.flags.iter().any(|flag| flag == "no-writes")))?;
-        if function.flags.iter().any(|flag| flag == "allow-oom") {
+        let has = |wanted: &str| function.flags.iter().any(|flag| flag == wanted);
+        let may_write = may_write(is_read_only, Some(!has("no-writes")))?;
+        scripting::place(c, may_write, has("no-cluster"), has("allow-cross-slot-keys"))?;
+        if has("allow-oom") {
             scripting::allow_oom(c);
         }
         let shown =

@@ -5,6 +5,7 @@ use crate::clients::Details;
 use crate::execute::Shared;
 use crate::notify::Topic;
 use crate::table::table;
+use crate::topology::Topology;
 use core::fmt::{Display, Write};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -37,7 +38,7 @@ const SECTIONS: &[Section] = &[
     ("Commandstats", false, commandstats),
     ("Errorstats", true, errorstats),
     ("Latencystats", false, latencystats),
-    ("Cluster", true, |_, fields| fields.put("cluster_enabled", 0)),
+    ("Cluster", true, |server, fields| fields.put("cluster_enabled", u8::from(server.cluster.is_some()))),
     ("Pavo", true, pavo),
     ("Keyspace", true, keyspace),
 ];
@@ -93,7 +94,7 @@ fn server(server: &Shared, fields: &mut Fields) {
     fields.put("redis_version", REDIS_VERSION);
     fields.put("pavo_version", env!("CARGO_PKG_VERSION"));
     fields.put("redis_git_sha1", "00000000");
-    fields.put("redis_mode", "standalone");
+    fields.put("redis_mode", server.mode());
     fields.put("os", "Pavo x86_64");
     fields.put("arch_bits", usize::BITS);
     fields.put("process_id", 1);
@@ -102,8 +103,8 @@ fn server(server: &Shared, fields: &mut Fields) {
     if server.setting(Id::TlsPort) != 0 {
         fields.put("tls_port", server.setting(Id::TlsPort));
         fields.put("tls_certificate_expires", server.tls.expires().unwrap_or(0));
-        fields.put("tls_failed_handshakes", server.tls.failures.count());
     }
+    fields.put("tls_failed_handshakes", server.tls.failures.count());
     fields.put("server_time_usec", runtime().unix_micros());
     fields.put("uptime_in_seconds", uptime);
     fields.put("uptime_in_days", uptime / 86_400);
@@ -140,6 +141,8 @@ fn memory(server: &Shared, fields: &mut Fields) {
     fields.size("maxmemory", server.setting(Id::MaxMemory) as u64);
     fields.put("maxmemory_policy", Policy::NAMES[server.setting(Id::MaxMemoryPolicy) as usize]);
     fields.put("mem_clients_normal", server.peers.all().iter().map(|peer| peer.used_bytes()).sum::<usize>());
+    let unsent = |topology: &Topology| topology.outboxes.lock().values().map(|outbox| outbox.bytes()).sum();
+    fields.put("mem_cluster_links", server.cluster.as_deref().map_or(0_usize, unsent));
     let budget = server.peers.budget.stats();
     fields.put("mem_budget", budget.total_bytes);
     fields.put("mem_budget_connections", budget.standing_bytes);

@@ -105,6 +105,9 @@ fn rename(c: &mut Call, a: Args, may_replace: bool) -> Result {
 }
 
 fn move_key(c: &mut Call, a: Args) -> Result {
+    if c.is_in_cluster() {
+        return Err("ERR MOVE is not allowed in cluster mode".into());
+    }
     let target = database(a.int(2)?)?;
     if target == c.db.selected() {
         return Err(SAME_OBJECT);
@@ -124,7 +127,9 @@ fn copy(c: &mut Call, a: Args) -> Result {
             _ => return Err(SYNTAX),
         }
     }
-    if target == c.db.selected() && a[1] == a[2] {
+    if target != 0 && c.is_in_cluster() {
+        return Err("ERR Copying to another database is not allowed in cluster mode".into());
+    } else if target == c.db.selected() && a[1] == a[2] {
         return Err(SAME_OBJECT);
     }
     let is_free = may_replace || c.db.in_database(target, |db| db.find(&a[2]))?.is_none();
@@ -182,6 +187,9 @@ fn flush(c: &mut Call, a: Args, databases: core::ops::Range<usize>) -> Result {
 }
 
 fn swapdb(c: &mut Call, a: Args) -> Result {
+    if c.is_in_cluster() {
+        return Err("ERR SWAPDB is not allowed in cluster mode".into());
+    }
     let number = |index, error| parse_integer(&a[index]).filter(|&number| i32::try_from(number).is_ok()).ok_or(error);
     let (one, other) = (number(1, "ERR invalid first DB index")?, number(2, "ERR invalid second DB index")?);
     let (one, other) = (database(one)?, database(other)?);

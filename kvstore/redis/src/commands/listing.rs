@@ -27,7 +27,7 @@ fn reply_damage<'p>(c: &mut Call, damaged: impl Iterator<Item = &'p PageNo>) -> 
 
 fn keys(c: &mut Call, a: Args) -> Result {
     let (at, mut count, mut damaged) = (c.out.bytes().len(), 0, Vec::new());
-    let prefix = glob::prefix(&a[1]);
+    let prefix = if c.db.keyspace().has_slots() { Vec::new() } else { glob::prefix(&a[1]) };
     let end = after_prefix(&prefix);
     let range = KeyRange { lower: &prefix, upper: end.as_deref(), direction: Direction::Forward };
     c.db.each_key(range, Some(&mut damaged), |name, kind| {
@@ -44,7 +44,7 @@ fn keys(c: &mut Call, a: Args) -> Result {
 
 fn scan(c: &mut Call, a: Args) -> Result {
     let scan = Scan::parse(a.options(1), None)?;
-    let prefix = scan.prefix();
+    let prefix = if c.db.keyspace().has_slots() { Vec::new() } else { scan.prefix() };
     // A place is the last damaged block that the scan has told of, then the next key.
     let place = scan.resume(c)?.unwrap_or_default();
     let (told, start) =

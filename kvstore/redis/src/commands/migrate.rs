@@ -15,7 +15,7 @@ const KEYS_AHEAD: usize = 64;
 
 #[rustfmt::skip]
 pub static COMMANDS: &[Command] = &[
-    Command::batch(("migrate", "2.6.0", -6), WRITE | FREES | DANGEROUS | NOSCRIPT,
+    Command::batch(("migrate", "2.6.0", -6), WRITE | FREES | DANGEROUS | NOSCRIPT | MOVES_KEYS,
         &[key(3, RW | ACCESS | DELETE), KeySpec::new(Begin::Keyword("KEYS", -2),
             Find::Range { last: -1, step: 1, limit: 0 }, RW | ACCESS | DELETE | INCOMPLETE)], migrate,
         "address port key|\"\" db timeout-ms [COPY] [REPLACE] [AUTH password|AUTH2 user password] [KEYS key [key ...]]",
@@ -104,7 +104,11 @@ impl Target<'_> {
             Ok(())
         })?;
         let lifetime = entry.deadline.map_or(0, |deadline| (deadline - db.now()).max(1));
-        let head = encode(&[b"RESTORE", key, &Digits::new(lifetime)]);
+        let head = encode(&[
+            if self.input.source.server.cluster.is_some() { b"RESTORE-ASKING" } else { b"RESTORE" },
+            key,
+            &Digits::new(lifetime),
+        ]);
         let (count, len) = (if self.replaces { b"*5" } else { b"*4" }, format!("${len}\r\n"));
         self.send(&[count, &head[2..], len.as_bytes()].concat())?;
         payload::send(db, entry, dialect, &mut |piece| self.send(piece))?;

@@ -6,6 +6,7 @@ mod bitmap;
 mod caching;
 mod client_filters;
 mod clients;
+mod cluster;
 mod combine;
 mod comparing;
 mod connection;
@@ -77,6 +78,7 @@ static GROUPS: &[Group] = &[
     ("Server", "", info::COMMANDS),
     ("Server", "", latency::COMMANDS),
     ("Replication", "", replication::COMMANDS),
+    ("Cluster", "", cluster::COMMANDS),
     ("Users", "", users::COMMANDS),
     ("Pavo", "", pavo::COMMANDS),
     ("Pavo", "", tls::COMMANDS),

@@ -55,6 +55,11 @@ fn bound(text: &[u8], beyond: u8) -> Result<Option<Vec<u8>>> {
 }
 
 fn range(c: &mut Call, a: Args) -> Result {
+    if c.db.keyspace().has_slots() {
+        return Err(
+            "ERR PAVO.RANGE needs keys in the order of their names, and a cluster's are in that of their slots".into(),
+        );
+    }
     let (lower, upper) = (bound(&a[1], b'(')?, bound(&a[2], b'[')?);
     let (mut options, mut direction, mut limit) = (a.options(3), Direction::Forward, usize::MAX);
     while let Some(option) = options.next() {

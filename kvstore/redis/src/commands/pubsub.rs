@@ -26,9 +26,9 @@ pub static COMMANDS: &[Command] = &[
     Command::plain(("publish", "2.0.0", 3), FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Channel),
         "channel message", "Sends a message, which arrives once the sender's earlier writes are durable.")
         .when_nested(|batch, a| publish_on_commit(batch, a, Topic::Channel))
-        .always_propagated().channels(ChannelArguments::First),
+        .stated().channels(ChannelArguments::First),
     Command::plain(("spublish", "7.0.0", 3), FAST | MAY_WRITE, |env, a| publish(env, a, Topic::Shard),
-        "channel message", "Sends a message to a shard channel.").always_propagated().channels(ChannelArguments::First)
+        "channel message", "Sends a message to a shard channel.").stated().channels(ChannelArguments::First)
         .when_nested(|batch, a| publish_on_commit(batch, a, Topic::Shard)).placed_by(&[key(1, NOT_KEY)]),
     Command::plain(("pubsub|channels", "2.8.0", -2), 0, |env, a| list(env, a, Topic::Channel),
         "[pattern]", "Lists the channels that have subscribers."),
@@ -86,7 +86,10 @@ fn unsubscribe(env: &mut Env, a: Args, topic: Topic) -> Result {
 }
 
 fn publish(env: &mut Env, a: Args, topic: Topic) -> Result {
-    if env.server.replication.is_involved() {
+    if env.server.cluster.is_some() {
+        memory::afford(2 * OwnedArgs::size_of(a))?;
+        env.server.broadcast(topic, &a[1], &a[2]);
+    } else if env.server.replication.is_involved() {
         crate::replication::announce(env.server, &[&a[0], &a[1], &a[2]]);
     }
     env.out.integer(env.server.channels.publish(topic, &a[1], &a[2], env.client.unsent.needed) as i64);
@@ -100,6 +103,11 @@ fn publish_on_commit(batch: &mut Batch, a: Args, topic: Topic) -> Result {
         batch.call().publish(topic, &a[1], &a[2]);
     }
     batch.out.integer(receivers as i64);
+    if batch.server.cluster.is_none() || batch.client.follows_primary {
+        return batch.call().propagate_words(a.from(0));
+    }
+    memory::afford(3 * OwnedArgs::size_of(a))?;
+    batch.call().broadcast(topic, &a[1], &a[2]);
     Ok(())
 }
 

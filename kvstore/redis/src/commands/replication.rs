@@ -43,7 +43,9 @@ pub static COMMANDS: &[Command] = &[
 ];
 
 fn replicaof(c: &mut Batch, a: Args) -> Result {
-    if c.server.replication.state.lock().failover.is_some() {
+    if c.server.cluster.is_some() {
+        return Err("ERR REPLICAOF not allowed in cluster mode.".into());
+    } else if c.server.replication.state.lock().failover.is_some() {
         return Err("ERR REPLICAOF not allowed while failing over.".into());
     }
     let wanted = replication::parse_primary(&a[1], &a[2])?;
@@ -125,7 +127,9 @@ fn waitaof(env: &mut Env, a: Args) -> Result {
 
 #[cold]
 fn start_failover(c: &mut Batch, a: Args) -> Result {
-    if a.len() == 2 && a.is(1, "abort") {
+    if c.server.cluster.is_some() {
+        return Err("ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.".into());
+    } else if a.len() == 2 && a.is(1, "abort") {
         return failover::call_off(c, "it was aborted").map(|()| c.out.ok());
     }
     let (mut options, mut terms) = (a.options(1), failover::Terms::default());
@@ -199,7 +203,7 @@ fn replconf(env: &mut Env, a: Args) -> Result {
 }
 
 fn psync(env: &mut Env, a: Args) -> Result {
-    if a.is(3, "failover") {
+    if a.is(3, "failover") && env.server.cluster.is_none() {
         failover::take_over(env.server, &a[1])?;
     }
     // An id has 40 digits, so this much of a longer one matches none.
@@ -263,6 +267,7 @@ fn describe_link(server: &Shared, link: &Link, offset: u64, put: Put) {
 
 #[cold]
 pub fn describe(server: &Shared, put: Put) {
+    let good = server.good_replicas();
     let state = server.replication.state.lock();
     let (start, end) = (state.history.start(), state.history.end());
     put("role", &if state.link.is_some() { "slave" } else { "master" });
@@ -270,6 +275,8 @@ pub fn describe(server: &Shared, put: Put) {
         describe_link(server, link, end, put);
     }
     put("connected_slaves", &state.replicas.len());
+    good.inspect(|good| put("min_slaves_good_slaves", good));
+    put("replica_acks", &server.setting(Id::ReplicaAcks));
     for (number, replica) in state.replicas.iter().enumerate() {
         let (ip, port, offset) = (&replica.ip, replica.port, replica.acknowledged.load(Relaxed));
         let phase = if replica.is_online.load(Relaxed) { "online" } else { "send_bulk" };

@@ -46,14 +46,22 @@ fn copy(c: &mut Batch, source: &[u8]) -> Result<Vec<u8>> {
 
 fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
     let Some((mut words, body)) = split_shebang(source) else {
-        return Ok(Script { source: copy(c, source)?, body_start: 0, declares_writes: None, allows_oom: false });
+        let (allows_oom, shuns_cluster, may_cross_slots) = (false, false, true);
+        return Ok(Script {
+            source: copy(c, source)?,
+            body_start: 0,
+            declares_writes: None,
+            allows_oom,
+            shuns_cluster,
+            may_cross_slots,
+        });
     };
     let body = body.ok_or("ERR Invalid script shebang")?;
     match words.next().unwrap_or_default() {
         b"lua" => {}
         engine => return Err(format!("ERR Unexpected engine in script shebang: #!{}", lossy(engine)).into()),
     }
-    let (mut writes, mut allows_oom) = (true, false);
+    let (mut writes, mut allows_oom, mut shuns_cluster, mut may_cross_slots) = (true, false, false, false);
     for option in words {
         let flags = option
             .strip_prefix(b"flags=")
@@ -64,6 +72,8 @@ fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
             }
             writes &= flag != b"no-writes";
             allows_oom |= flag == b"allow-oom";
+            shuns_cluster |= flag == b"no-cluster";
+            may_cross_slots |= flag == b"allow-cross-slot-keys";
         }
     }
     Ok(Script {
@@ -71,6 +81,8 @@ fn parse(c: &mut Batch, source: &[u8]) -> Result<Script> {
         body_start: source.len() - body.len(),
         declares_writes: Some(writes),
         allows_oom,
+        shuns_cluster,
+        may_cross_slots,
     })
 }
 
@@ -110,6 +122,7 @@ fn run(c: &mut Batch, a: Args, keys: usize, found: (Sha, Arc<Script>, bool), is_
             let _ = keep(c, sha, &script, false);
         }
         let may_write = may_write(is_read_only, script.declares_writes)?;
+        scripting::place(c, script.declares_writes == Some(true), script.shuns_cluster, script.may_cross_slots)?;
         if script.allows_oom {
             scripting::allow_oom(c);
         }

@@ -3,6 +3,7 @@
 use super::outcomes::reply_replaced;
 use super::prelude::*;
 use super::restate;
+use pavo_data::codec::{hash_tag, slot_of};
 use pavo_data::types::sort::{self, Query, Sorted};
 
 /// With no more keys to look up than this, it runs alone.
@@ -43,7 +44,15 @@ fn locate(a: Args, visit: &mut dyn FnMut(usize, usize)) {
 /// Also gives the destination.
 fn parse<'a>(c: &Call, a: Args<'a>, may_store: bool) -> Result<(Query<'a>, Option<&'a [u8]>)> {
     let (mut options, mut query, mut destination) = (a.options(2), Query::default(), None);
-    let permit = |option: &str| match c.may_read(None) {
+    // Every key that the pattern can make must have its tag.
+    let stays_in_slot = |pattern: &[u8]| {
+        let fixed = pattern.split(|&byte| byte == b'*').next().unwrap_or_default();
+        pattern == b"#" || hash_tag(fixed).is_some() && slot_of(fixed) == slot_of(&a[1])
+    };
+    let permit = |option: &str, pattern: &[u8]| match c.may_read(None) {
+        _ if c.is_in_cluster() && !stays_in_slot(pattern) => Err(format!(
+            "ERR {option} option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots."
+        )),
         true => Ok(()),
         false => Err(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.")),
     };
@@ -55,11 +64,11 @@ fn parse<'a>(c: &Call, a: Args<'a>, may_store: bool) -> Result<(Query<'a>, Optio
             "store" if may_store => destination = Some(options.value()?),
             "by" => {
                 let pattern = *query.by.insert(options.value()?);
-                if pattern.contains(&b'*') { permit("BY")? } else { query.unsorted = true }
+                if pattern.contains(&b'*') { permit("BY", pattern)? } else { query.unsorted = true }
             }
             "get" => {
                 query.gets.push(options.value()?);
-                permit("GET")?;
+                permit("GET", options.last())?;
             }
             _ => return Err(SYNTAX),
         }

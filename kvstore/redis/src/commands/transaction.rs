@@ -79,6 +79,9 @@ fn run_queue(env: &mut Env, mut commands: Vec<Queued>) -> Result {
     prefetch(env, keys.into_iter(), true);
     let writes = commands.iter().any(|queued| queued.row.has(WRITE));
     transact_or_alone(env, &mut plan, |c| {
+        if c.server.cluster.is_some() {
+            c.route(commands.iter().map(|queued| (queued.row, queued.args.args())))?;
+        }
         // An error inside the reply would be easy to take for an acknowledgement.
         if writes && c.server.replication.is_replica() && !c.client.follows_primary {
             return Err(format!("EXECABORT Transaction discarded because of: {}", READ_ONLY.message()).into());

@@ -85,8 +85,7 @@ impl Connection {
             row.each_key(args, |index| {
                 if list.len() < most && bytes.len() + args[index].len() <= STEP_BYTES {
                     let start = bytes.len();
-                    bytes.extend_from_slice(&space.prefix());
-                    bytes.extend_from_slice(&args[index]);
+                    space.write_key(&args[index], &mut bytes);
                     list.push((place, start..bytes.len(), row));
                 }
             });
@@ -97,7 +96,7 @@ impl Connection {
                 let (place, _, row) = list[index];
                 self.cold[place] = true;
                 if !row.has_one_key {
-                    let key = Fingerprint::of(&keys[index][space.prefix().len()..]);
+                    let key = Fingerprint::of(space.name_in(keys[index]));
                     self.cold_keys.push((self.cold.len() - place, key));
                 }
             });

@@ -7,7 +7,8 @@ mod session;
 mod wire;
 
 use crate::clients::{Charge, Client, Handover, Outcome, Peer, Splice, Uploaded};
-use crate::execute::{Env, Shared, blocking, dispatch, permit, reply_error};
+use crate::execute::{Env, Shared, blocking, dispatch, permit, quorum, reply_error};
+use crate::notify::Topic;
 use crate::prelude::*;
 use crate::replication::primary;
 use crate::table::table;
@@ -18,6 +19,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 use pavo_api::net::{Interest, Stream};
 use pavo_api::{Instant, memory, runtime, turn};
+use pavo_data::codec::slot_of;
 use pavo_data::db::Fingerprint;
 use pavo_data::db::Upload;
 use pavo_data::limits::{CHUNK_BYTES, READ_AHEAD_CHUNKS};
@@ -101,6 +103,7 @@ impl Connection {
     #[cold]
     fn shrink(&mut self) {
         self.client.peer.should_shrink.store(false, Relaxed);
+        self.leave_foreign_channels();
         // A request that is still arriving would have to queue again for each piece of the room that it gave up.
         if self.wire.requests.buffered_bytes() == 0 || self.peer.is_stalled() {
             self.wire.requests.shrink_to_fit();
@@ -108,6 +111,21 @@ impl Connection {
         self.out.shrink_to(0);
         (self.cold, self.cold_keys) = (Vec::new(), BinaryHeap::new());
         self.client.unsent.shrink();
+    }
+
+    /// Ends the subscriptions to shard channels whose slots have left, and says so.
+    fn leave_foreign_channels(&mut self) {
+        let Some(topology) = &self.server.cluster else { return };
+        let names = self.client.subscriptions[Topic::Shard as usize].iter();
+        let foreign: Vec<_> =
+            names.filter(|name| !topology.routes.read().is_in_my_shard(slot_of(name))).cloned().collect();
+        for name in foreign {
+            self.server.channels.unsubscribe(&mut self.client, Topic::Shard, &name);
+            let (left, kind) =
+                (self.client.subscriptions[Topic::Shard as usize].len(), if self.out.is_resp3() { '>' } else { '*' });
+            let head = format!("{kind}3\r\n$12\r\nsunsubscribe\r\n${}\r\n", name.len());
+            self.peer.post(&[head.as_bytes(), &name, format!("\r\n:{left}\r\n").as_bytes()], pavo_store::Lsn(0));
+        }
     }
 
     /// Answers all that has arrived.
@@ -251,7 +269,7 @@ impl Connection {
     #[cold]
     fn place_large_body(&mut self) {
         let partial = Args(self.wire.requests.partial());
-        match table().find(partial).filter(|row| row.uploads(partial.len())) {
+        match table().find(partial).filter(|row| row.uploads(partial.len()) || row.payload == partial.len()) {
             Some(row) => {
                 let permission = permit(&self.server, &self.client, row, partial)
                     .and_then(|()| Charge::new(&self.peer, limits::UPLOAD_WORK_BYTES))
@@ -299,7 +317,9 @@ impl Connection {
         if self.client.peer.has_mail() {
             self.client.unsent.collect_mail(&self.client.peer, &mut self.out);
         }
-        self.client.unsent.release(&self.server.store, self.server.syncs_always(), &mut self.out);
+        let server = &self.server;
+        let confirm = |lsn, term| server.wait_confirmed(lsn, term).map_err(|error| (server.confirmed_lsn(term), error));
+        self.client.unsent.release((&server.store, server.syncs_always()), &mut self.out, confirm);
         if self.out.overflowed() {
             return Err(Closed);
         }
@@ -432,6 +452,9 @@ impl Connection {
             // The output has been flushed. A copy could be refused memory, and lose what was popped.
             Outcome::Served(reply, lsn, offset) => {
                 (self.out, self.client.offset) = (reply, self.client.offset.max(offset));
+                // Whoever has stopped being a primary since cannot vouch for what it served.
+                let must_confirm = self.server.setting(Id::ReplicaAcks) > 0 && waiter.row.has(WRITE);
+                self.client.unsent.term = quorum::term(&self.server).or(must_confirm.then_some(u64::MAX));
                 self.client.unsent.hold(0..self.out.bytes().len(), lsn, true);
             }
             Outcome::TimedOut => self.out.null_array(),

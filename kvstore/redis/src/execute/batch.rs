@@ -1,7 +1,7 @@
 //! The life of one batch: lock, read and write, commit, tell others, unlock.
 
 use super::effects::{self, Effect};
-use super::{Call, Run, Shared};
+use super::{Call, Run, Shared, alert};
 use crate::clients::{Client, Nesting};
 use crate::history::Feed;
 use crate::locks::{Entered, Mode, Plan};
@@ -106,8 +106,8 @@ impl<'a> Batch<'a> {
     fn run_inline(&mut self, row: &Row, args: Args) -> Result {
         let counts_lookups = row.has(READ) && !self.client.is_quiet;
         self.call().watch_for(counts_lookups);
-        if self.server.is_limited() {
-            self.mind_limit(row, args)?;
+        if self.server.has_alert(alert::LIMITED | alert::CLUSTERED | alert::GUARDED) {
+            self.mind_alerts(row, args)?;
         }
         if row.has(WRITE) {
             self.db.growth = self.db.growth.max(Some(self.growth(row)));
@@ -120,6 +120,17 @@ impl<'a> Batch<'a> {
         };
         self.call().count_lookups();
         result
+    }
+
+    #[inline(never)]
+    fn mind_alerts(&mut self, row: &Row, args: Args) -> Result {
+        if self.server.has_alert(alert::CLUSTERED) {
+            self.mind_slot(row, args)?;
+        }
+        if self.server.has_alert(alert::GUARDED) {
+            self.mind_replicas(row)?;
+        }
+        if self.server.is_limited() { self.mind_limit(row, args) } else { Ok(()) }
     }
 
     #[inline(always)]

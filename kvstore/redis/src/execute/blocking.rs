@@ -70,6 +70,7 @@ impl Call<'_, '_> {
         self.pending.effects.push(Effect::Blocked(Arc::new(Waiter {
             peer,
             db: self.client.db,
+            is_tls: self.client.is_tls,
             kind,
             keys,
             row,
@@ -130,7 +131,8 @@ pub fn look_again(server: &Arc<Shared>, waiter: &Arc<Waiter>) {
 
 fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
     let mut client = server.internal_client();
-    client.db = waiter.db;
+    (client.db, client.reads_replica, client.is_tls) =
+        (waiter.db, waiter.peer.details.lock().reads_replica, waiter.is_tls);
     client.blocking.woken_by = Some(key.into());
     let mut out = Reply::new(waiter.peer.clone());
     out.protocol = waiter.peer.protocol();
@@ -138,6 +140,9 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
     let row = table().find(args).unwrap_or(waiter.row);
     let mut is_served = false;
     let result = transact(&mut Env { server, client: &mut client, out: &mut out }, &mut plan_of(row, args), |batch| {
+        if server.cluster.is_some() && !batch.route_waiter((row, args), key)? {
+            return Ok(());
+        }
         if waiter.is_dismissed.load(Acquire) {
             return Err(ROLE_CHANGED);
         }
@@ -156,7 +161,9 @@ fn rerun(server: &Arc<Shared>, waiter: &Waiter, key: &[u8]) -> Option<Outcome> {
     }
     match result {
         Ok(()) => is_served.then_some(Outcome::Served(out, client.seen, client.offset)),
-        Err(_) if waiter.is_dismissed.load(Acquire) => Some(Outcome::Dismissed),
+        Err(error) if waiter.is_dismissed.load(Acquire) && !error.message().starts_with("MOVED ") => {
+            Some(Outcome::Dismissed)
+        }
         Err(error) => {
             server.stats.of(waiter.row).failed.add(1);
             Some(Outcome::Failed(error))

@@ -21,6 +21,10 @@ pub struct Call<'c, 'a> {
 }
 
 impl<'a> Call<'_, 'a> {
+    pub fn is_in_cluster(&self) -> bool {
+        self.server.cluster.is_some()
+    }
+
     /// Whether no other command runs, so that any key may be touched.
     pub fn is_alone(&self) -> bool {
         self.locks.is_none_or(Entered::is_alone)

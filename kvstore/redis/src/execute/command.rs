@@ -88,6 +88,11 @@ impl Command {
         self
     }
 
+    pub const fn payload_at(mut self, index: usize) -> Self {
+        self.description.payload = index;
+        self
+    }
+
     pub const fn placed_by(mut self, channels: &'static [KeySpec]) -> Self {
         self.description.keys = channels;
         self

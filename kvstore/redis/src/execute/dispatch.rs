@@ -2,7 +2,8 @@
 
 use super::batch::{plan_of, transact_one};
 use super::{
-    BUSY, Batch, Env, Run, Shared, blocking, check_rules, limit, prefetch, transact, transact_or_alone, transaction,
+    BUSY, Batch, Env, Run, Shared, alert, blocking, check_rules, limit, prefetch, quorum, transact, transact_or_alone,
+    transaction,
 };
 use crate::clients::{Client, Nesting, Replies};
 use crate::locks::Mode;
@@ -118,10 +119,26 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
         env.client.is_closing = true;
         return Ok(());
     }
-    let admitted = admit(env, found, args);
-    let row = match admitted
-        .and_then(|row| if env.server.is_limited() { limit::make_room(env, row).map(|()| row) } else { Ok(row) })
-    {
+    let was_asking = env.client.is_asking;
+    let result = run_admitted(env, found, args);
+    // `ASKING` holds for one command, or for a whole transaction.
+    env.client.is_asking &= !was_asking || env.client.queue.is_some();
+    result
+}
+
+/// What may make a command wait, or send it elsewhere.
+fn prepare(env: &mut Env, row: &'static Row, args: Args) -> Result {
+    if env.server.has_alert(alert::CLUSTERED) {
+        env.server.route(env.client, (row, args))?;
+    }
+    if env.server.has_alert(alert::GUARDED) {
+        quorum::admit(env, row)?;
+    }
+    if env.server.is_limited() { limit::make_room(env, row) } else { Ok(()) }
+}
+
+fn run_admitted(env: &mut Env, found: Option<&'static Row>, args: Args) -> Result {
+    let row = match admit(env, found, args).and_then(|row| prepare(env, row, args).map(|()| row)) {
         Ok(row) => row,
         Err(error) => {
             found.inspect(|row| env.server.stats.of(row).rejected.add(1));
@@ -137,7 +154,11 @@ fn run_with_care(env: &mut Env, found: Option<&'static Row>, args: Args) -> Resu
     if is_script {
         env.server.channels.show_monitors(env.client, row, args);
     }
+    let guarded = quorum::shows_data(env, row).then(|| quorum::term(env.server));
     let result = run(env, row, args);
+    if let Some(term) = guarded {
+        quorum::guard(env, row, term, result.is_ok());
+    }
     (env.client.only_reads, env.client.is_over_limit) = (false, false);
     env.client.is_caching_flipped &= env.client.queue.is_some() || row.has(KEEPS_CACHING);
     if !is_script {
@@ -307,6 +328,7 @@ pub fn read_as<T>(
     let (row, mut value) = (admit(env, table().find(args), args)?, None);
     assert!(row.has(READ), "{} is no read", row.name);
     env.client.seen = Lsn(0);
+    let term = quorum::term(env.server);
     transact(env, &mut plan_of(row, args), |batch| {
         if batch.server.replication.lacks_data() {
             return Err(NOT_WHOLE);
@@ -315,6 +337,9 @@ pub fn read_as<T>(
     })?;
     if env.server.syncs_always() {
         env.server.store.wait_durable(env.client.seen)?;
+    }
+    if let Some(term) = term {
+        env.server.wait_confirmed(env.client.seen.max(env.server.store.untraced_lsn()), term)?;
     }
     Ok(value.expect("the batch has succeeded"))
 }

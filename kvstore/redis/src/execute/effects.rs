@@ -23,6 +23,8 @@ pub enum Effect {
     /// A key changed, for clients that cache it.
     Invalidated(Vec<u8>),
     Message(Topic, Vec<u8>, Vec<u8>),
+    /// The same, for the other nodes of a cluster.
+    Broadcast(Topic, Vec<u8>, Vec<u8>),
     Blocked(Arc<Waiter>),
 }
 
@@ -92,6 +94,10 @@ impl Call<'_, '_> {
     pub fn publish(&mut self, topic: Topic, channel: &[u8], message: &[u8]) {
         self.absorb_events();
         self.pending.effects.push(Effect::Message(topic, channel.into(), message.into()));
+    }
+
+    pub fn broadcast(&mut self, topic: Topic, channel: &[u8], message: &[u8]) {
+        self.pending.effects.push(Effect::Broadcast(topic, channel.into(), message.into()));
     }
 
     pub fn changed_in(&mut self, database: usize, class: u32, name: &str, key: &[u8]) {
@@ -269,6 +275,7 @@ pub fn apply(server: &Shared, client: &mut Client, effects: Vec<Effect>) {
             Effect::Message(topic, channel, message) => {
                 server.channels.publish(topic, &channel, &message, client.seen);
             }
+            Effect::Broadcast(topic, channel, message) => server.broadcast(topic, &channel, &message),
             Effect::Blocked(waiter) => server.waiters.add(&mut client.blocking, waiter),
         }
     }

@@ -14,6 +14,8 @@ use crate::prelude::*;
 use crate::settings::{Live, Settings};
 use crate::stats::Stats;
 use crate::table::Row;
+use crate::topology::Topology;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::net::SocketAddr;
 use core::sync::atomic::AtomicUsize;
@@ -38,6 +40,9 @@ pub mod alert {
     pub const PAUSED: u32 = 2;
     /// There is a `maxmemory`, or a policy of eviction.
     pub const LIMITED: u32 = 1 << 8;
+    pub const CLUSTERED: u32 = 1 << 9;
+    /// Writes need replicas.
+    pub const GUARDED: u32 = 1 << 10;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,6 +71,7 @@ pub struct Shared {
     pub settings: SpinLock<Settings>,
     pub given: Given,
     pub tls: Tls,
+    pub cluster: Option<Box<Topology>>,
     pub started: Instant,
     pub run_id: String,
     pub live: Live,
@@ -90,6 +96,7 @@ impl Shared {
         default_l0_bytes: usize,
         given: Given,
         tls: Tls,
+        cluster: Option<Box<Topology>>,
     ) -> Self {
         Self {
             store: data.store.clone(),
@@ -116,7 +123,8 @@ impl Shared {
             functions,
             default_l0_bytes,
             generated_password: SpinLock::new(None),
-            alerts: AtomicU32::new(0),
+            alerts: AtomicU32::new(if cluster.is_some() { alert::CLUSTERED } else { 0 }),
+            cluster,
             pause: SpinLock::default(),
             paused_clients: AtomicUsize::new(0),
             are_writes_held: AtomicBool::new(false),
@@ -137,7 +145,8 @@ impl Shared {
 
     #[inline]
     pub fn syncs_always(&self) -> bool {
-        self.setting(Id::AppendFsync) == 0
+        // Else a primary that lost power could come back with less than its replicas have confirmed.
+        self.setting(Id::AppendFsync) == 0 || self.setting(Id::ReplicaAcks) != 0
     }
 
     /// Puts `settings` in force. With `is_first`, those that have not changed too.
@@ -147,7 +156,14 @@ impl Shared {
         settings.copy_at(&current, Id::ReplicaOf as usize);
         let old = core::mem::replace(&mut *current, settings.clone());
         drop(current);
+        if !is_first && old.number(Id::ReplicaAcks) == 0 {
+            // What was acknowledged without replicas stays readable.
+            self.replication.confirmed.fetch_max(self.store.last_lsn().0, SeqCst);
+        }
         self.live.adopt(&settings);
+        self.set_alert(alert::GUARDED, self.setting(Id::ReplicaAcks) + self.setting(Id::MinReplicasToWrite) > 0);
+        self.replication.acknowledged.wake_all();
+        self.cluster.iter().for_each(|topology| topology.has_new_settings.store(true, SeqCst));
         self.data.configure(|setting| settings.for_data(setting));
         let changed = |id: Id| (is_first || old.text(id) != settings.text(id)).then(|| settings.number(id));
         if let Some(bytes) = changed(Id::CacheSize).filter(|&bytes| bytes != 0 || !is_first) {
@@ -350,6 +366,16 @@ impl Shared {
         !is_write
     }
 
+    pub fn are_writes_held(&self) -> bool {
+        self.are_writes_held.load(Relaxed)
+    }
+
+    /// Whether any of these is on.
+    #[inline(always)]
+    pub fn has_alert(&self, alerts: u32) -> bool {
+        self.alerts.load(Relaxed) & alerts != 0
+    }
+
     #[inline(always)]
     pub fn is_limited(&self) -> bool {
         self.alerts.load(Relaxed) & alert::LIMITED != 0
@@ -365,6 +391,7 @@ impl Shared {
         self.changes.wake_all();
         self.peers.budget.pressure.wake_all();
         self.replication.news.wake_all();
+        self.replication.acknowledged.wake_all();
         self.eviction.work.wake_all();
         self.eviction.progress.wake_all();
     }

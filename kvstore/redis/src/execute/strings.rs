@@ -14,6 +14,13 @@ impl Call<'_, '_> {
         !self.client.uploads.is_empty()
     }
 
+    /// The chunks of an argument that went to the volume as it arrived.
+    pub fn held_argument(&mut self, index: usize) -> Result<Option<Vec<alloc::sync::Arc<pavo_store::Held>>>> {
+        let uploaded = self.client.uploads.iter().find(|uploaded| uploaded.index == index);
+        let chunks = uploaded.map(|uploaded| uploaded.upload.hold_from(&self.server.data, 0)).transpose()?;
+        Ok(chunks.map(|chunks| chunks.into_iter().map(Into::into).collect()))
+    }
+
     /// Sets `key` to the argument at `index`.
     #[inline(always)]
     pub fn store_argument(&mut self, key: &[u8], args: Args, index: usize, deadline: Option<i64>) -> Result {

@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use pavo_data::codec::OFFSET_COUNTER;
 use pavo_data::types::string;
-use pavo_store::{Lsn, Txn};
+use pavo_store::{Held, Lsn, Txn};
 
 const SELECT_FIRST: &[u8] = b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n";
 
@@ -16,6 +16,8 @@ pub enum Argument<'a> {
     Number(i64),
     /// The whole of a string, which stays on the volume if it is large.
     Value(&'a Entry),
+    /// Of an argument that is on the volume, and stays there.
+    Chunks(&'a [Arc<Held>]),
 }
 
 #[derive(Default)]
@@ -95,6 +97,7 @@ impl Feed {
         let in_memory = |word: &Argument| match word {
             Argument::Bytes(bytes) => bytes.len() + 16,
             Argument::Number(_) => 32,
+            Argument::Chunks(chunks) => 2 * size_of::<Part>() * chunks.len(),
             Argument::Value(entry) => entry.record.body_len() + string::len(entry) / 64,
         };
         db.charge(words.iter().map(in_memory).sum())?;
@@ -105,6 +108,13 @@ impl Feed {
             match *word {
                 Argument::Bytes(bytes) => self.bulk(bytes),
                 Argument::Number(number) => self.bulk(&Digits::new(number)),
+                Argument::Chunks(chunks) => {
+                    let len = chunks.iter().map(|chunk| chunk.len()).sum();
+                    self.header(b"$", len);
+                    self.bytes += len as u64;
+                    self.parts.extend(chunks.iter().map(|chunk| Part::Stored(Some(chunk.clone()), 0..chunk.len())));
+                    self.raw(b"\r\n");
+                }
                 Argument::Value(entry) if entry.id.is_none() => self.bulk(&db.body(&entry.record)?),
                 Argument::Value(entry) => {
                     self.header(b"$", string::len(entry));

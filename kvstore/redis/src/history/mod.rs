@@ -37,6 +37,8 @@ pub enum Phase {
 pub struct Link {
     pub host: String,
     pub port: u16,
+    /// In a cluster, the node that is meant to be there.
+    pub node: Option<pavo_cluster::Name>,
     pub phase: Phase,
     pub last_heard: Option<Instant>,
     /// When the primary was last heard while the link was up, or else when this became its replica.
@@ -90,6 +92,10 @@ pub struct Replication {
     /// Woken when the role changes, when the history needs tending, and at shutdown.
     pub news: WaitQueue,
     pub acknowledged: WaitQueue,
+    /// The LSN up to which replies need not wait for `replica-acks`.
+    pub confirmed: AtomicU64,
+    /// Replicas have been asked to acknowledge the stream up to here.
+    pub asked_until: AtomicU64,
     pub full_syncs: AtomicU64,
     pub partial_syncs: AtomicU64,
     pub refused_partial_syncs: AtomicU64,
@@ -165,12 +171,14 @@ impl Replication {
         let result = change(&mut state);
         if state.restarts != restarts {
             self.newest_words_before.store(0, Release);
+            self.asked_until.store(0, Release);
         }
         self.is_replica.store(state.link.is_some(), Release);
         self.lacks_data.store(state.lacks_data, Release);
         self.is_involved.store(state.link.is_some() || state.identity.is_some() || state.lacks_data, Release);
         drop(state);
         self.news.wake_all();
+        self.acknowledged.wake_all();
         result
     }
 

@@ -34,6 +34,7 @@ impl Replay {
             0,
             Given::default(),
             Tls::default(),
+            None,
         ));
         server.live.adopt(&settings);
         let client = Client { follows_primary: true, ..server.internal_client() };

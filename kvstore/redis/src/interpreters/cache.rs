@@ -19,6 +19,8 @@ pub struct Script {
     /// What the flags on its first line say, if it has such a line.
     pub declares_writes: Option<bool>,
     pub allows_oom: bool,
+    pub shuns_cluster: bool,
+    pub may_cross_slots: bool,
 }
 
 impl Script {

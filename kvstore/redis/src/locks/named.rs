@@ -31,6 +31,8 @@ impl LockId {
     pub const UPKEEP: Self = Self(5);
     /// Shared while a snapshot is taken, and held alone while the data is not fit for one.
     pub const SNAPSHOTS: Self = Self(6);
+    /// Held while the state of the cluster changes and is stored.
+    pub const CLUSTER: Self = Self(7);
     const OF_KEY: u64 = 1 << 8;
 
     #[inline]
@@ -56,6 +58,7 @@ impl LockId {
             Self::LARGE_SCRIPT => Rank::LargeScript,
             Self::ADMIN => Rank::Admin,
             Self::UPKEEP => Rank::Upkeep,
+            Self::CLUSTER => Rank::Cluster,
             _ => Rank::GlobalLock,
         }
     }

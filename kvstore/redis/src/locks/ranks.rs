@@ -16,6 +16,7 @@ pub enum Rank {
     LargeScript,
     Admin,
     Upkeep,
+    Cluster,
 }
 
 #[derive(Default)]

@@ -157,7 +157,7 @@ pub fn run(server: &Arc<Shared>, input: &mut Input<Primary>) -> Result<Infallibl
                 single_steps -= 1;
                 input.source.note_up();
             }
-            Ok(group.asks_for_acknowledgement)
+            Ok(group.asks_for_acknowledgement || server.setting(Id::ReplicaAcks) > 0)
         });
         match applied {
             Ok(true) => input.source.acknowledge()?,

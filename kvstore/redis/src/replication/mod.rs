@@ -25,6 +25,7 @@ use core::time::Duration;
 use pavo_api::net::{NetError, Network, Stream, is_host_name};
 use pavo_api::runtime;
 use pavo_api::runtime::OutOfMemory;
+use pavo_cluster::Name;
 use pavo_data::db::identity::Identity;
 
 const PRIMARY_NOTE: &str = "replicaof";
@@ -80,7 +81,7 @@ fn parse_setting(text: &[u8]) -> Result<Option<(String, u16)>> {
     }
 }
 
-fn set_link(server: &Shared, primary: Option<(String, u16)>) {
+fn set_link(server: &Shared, primary: Option<(String, u16)>, node: Option<Name>) {
     let text = primary.as_ref().map_or(String::new(), |(host, port)| format!("{host} {port}"));
     server.settings.lock().set("replicaof", text.as_bytes()).expect("the setting takes any text");
     let link = primary.map(|(host, port)| {
@@ -88,6 +89,7 @@ fn set_link(server: &Shared, primary: Option<(String, u16)>) {
         Link {
             host,
             port,
+            node,
             phase,
             last_heard: None,
             last_followed: runtime().now(),
@@ -103,6 +105,11 @@ fn set_link(server: &Shared, primary: Option<(String, u16)>) {
 
 /// Becomes a replica of `primary`, or with `None` a primary. The call holds the global lock alone.
 pub fn set_primary(c: &mut Batch, primary: Option<(String, u16)>) -> Result {
+    set_primary_node(c, primary, None)
+}
+
+/// As [`set_primary`], in a cluster. Only that node is followed, whoever else comes to have its address.
+pub fn set_primary_node(c: &mut Batch, primary: Option<(String, u16)>, node: Option<Name>) -> Result {
     let (server, replication) = (c.server, &c.server.replication);
     if c.pending.feed.is_some() {
         return Err("ERR REPLICAOF cannot follow a write in one transaction".into());
@@ -129,8 +136,11 @@ pub fn set_primary(c: &mut Batch, primary: Option<(String, u16)>) -> Result {
     });
     if primary.is_some() {
         c.call().dismiss_waiters();
+    } else if server.setting(Id::ReplicaAcks) == 1 {
+        // What it has from its primary, one replica has had.
+        replication.confirmed.fetch_max(server.store.last_lsn().0, core::sync::atomic::Ordering::SeqCst);
     }
-    set_link(server, primary);
+    set_link(server, primary, node);
     server.data.deadlines.expect_any();
     Ok(())
 }
@@ -145,8 +155,14 @@ pub fn restore(server: &Shared, network: Option<Arc<dyn Network>>, is_overridden
     };
     let primary = given.map_or_else(|| Ok(stored()), |text| parse_setting(&text))?;
     *server.replication.network.lock() = network;
-    set_link(server, primary);
+    set_link(server, primary, None);
     Ok(())
+}
+
+/// Follows [`restore`], in a cluster, where the role is the node's.
+pub fn restore_as_node(server: &Shared, primary: Option<(Name, (String, u16))>) {
+    let (node, address) = primary.unzip();
+    set_link(server, address, node);
 }
 
 pub fn start(server: &Arc<Shared>) -> core::result::Result<(), OutOfMemory> {
@@ -158,9 +174,8 @@ pub fn start(server: &Arc<Shared>) -> core::result::Result<(), OutOfMemory> {
     spawn("redis-history", offload::tend)
 }
 
-/// Under `pavo run`: the address at which the guest finds the host's 127.0.0.1, and its own port there.
 fn host_forward(server: &Shared) -> Option<SocketAddrV4> {
-    str::from_utf8(server.settings.lock().text(Id::HostForward)).ok()?.parse().ok()
+    server.settings.lock().host_forward()
 }
 
 /// A peer's address as others on the host know it.
@@ -171,8 +186,12 @@ fn outside_ip(server: &Shared, peer: SocketAddr) -> String {
     }
 }
 
-/// Adds a command that changes no data to the stream. If the volume takes no writes, it is left out.
+/// Adds a command that changes no data to the stream. If the volume takes no writes, it is left out, and so
+/// it is during a failover, whose replica waits for the stream's end.
 pub fn announce(server: &Arc<Shared>, words: &[&[u8]]) {
+    if server.are_writes_held() {
+        return;
+    }
     let words: Vec<_> = words.iter().map(|word| Argument::Bytes(word)).collect();
     let _ = on_own_behalf(server, Mode::Shared, |c| c.call().feed(&words));
 }

@@ -75,7 +75,11 @@ fn expire(server: &Arc<Shared>) -> Result {
     let ttl = Duration::from_secs(server.setting(Id::ReplBacklogTtl) as u64);
     let is_due = || {
         let (mut state, now) = (server.replication.state.lock(), runtime().now());
-        if !state.replicas.is_empty() || state.link.is_some() || state.identity.is_none() {
+        if !state.replicas.is_empty()
+            || state.link.is_some()
+            || state.identity.is_none()
+            || server.setting(Id::ReplicaAcks) > 0
+        {
             state.had_replica_at = now;
         }
         !ttl.is_zero() && now.since(state.had_replica_at) > ttl

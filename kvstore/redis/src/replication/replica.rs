@@ -92,7 +92,19 @@ impl Primary<'_> {
         }
         let flushed = if lsn <= server.store.durable_lsn() { offset } else { self.flushed };
         let [offset, flushed] = [offset, flushed].map(|offset| Digits::new(offset as i64));
-        self.socket.send(&encode(&[b"REPLCONF", b"ACK", &offset, b"FACK", &flushed]))
+        let words: [&[u8]; 5] = [b"REPLCONF", b"ACK", &offset, b"FACK", &flushed];
+        self.socket.send(&encode(&words[..if self.may_confirm() { 5 } else { 3 }]))
+    }
+
+    /// An election may forbid it. It is asked after the offset has been read, so that whatever this replica says in a later
+    /// election covers that.
+    fn may_confirm(&self) -> bool {
+        let server = self.socket.server;
+        if server.cluster.is_none() || server.setting(Id::ReplicaAcks) == 0 {
+            return true;
+        }
+        let node = server.replication.state.lock().link.as_ref().and_then(|link| link.node);
+        server.with_cluster(|cluster, _| cluster.confirms_to() == node).unwrap_or(false) && (self.socket.is_wanted)()
     }
 }
 
@@ -179,6 +191,9 @@ pub fn run(server: &Arc<Shared>) {
 }
 
 fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::convert::Infallible> {
+    if link.host.is_empty() {
+        return Err("ERR the primary's address is not known".into());
+    }
     let mut stream = connect(server, (&link.host, link.port), Id::TlsReplication, CONNECT_TIMEOUT)?;
     let is_wanted = &|| server.replication.state.lock().generation == generation;
     let socket = Socket { server, stream: &mut *stream, is_wanted, patience: None };
@@ -195,6 +210,7 @@ fn attempt(server: &Arc<Shared>, link: &Link, generation: u64) -> Result<core::c
     });
 
     introduce(input)?;
+    link.node.map_or(Ok(()), |node| require_node(input, node))?;
     link.obstacle.as_ref().map_or(Ok(()), |obstacle| obstacles::require_gone(input, obstacle))?;
     let (known, offset) = {
         let state = server.replication.state.lock();
@@ -249,6 +265,16 @@ fn ask_for_stream(input: &mut Input<Primary>, id: &str, next: i64) -> Result<Str
 pub fn request(input: &mut Input<Primary>, words: &[&[u8]]) -> Result<String> {
     input.source.socket.send(&encode(words))?;
     Ok(String::from_utf8_lossy(&input.line()?).into())
+}
+
+/// A blank machine at the primary's address would otherwise wipe this copy.
+fn require_node(input: &mut Input<Primary>, node: pavo_cluster::Name) -> Result {
+    // A user that may only replicate is refused this, and must do without.
+    let answer = request(input, &[b"CLUSTER", b"MYID"])?;
+    if answer.starts_with("-NOPERM") || answer.starts_with('$') && input.line()? == node.as_bytes() {
+        return Ok(());
+    }
+    Err(format!("ERR the server at that address is not node {node}").into())
 }
 
 fn introduce(input: &mut Input<Primary>) -> Result {

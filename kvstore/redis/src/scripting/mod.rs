@@ -125,6 +125,15 @@ pub fn may_write(is_read_only_command: bool, declares_writes: Option<bool>) -> R
     Ok(declares_writes.unwrap_or(!is_read_only_command))
 }
 
+/// Heeds the flags that are about clusters.
+pub fn place(c: &mut Batch, declares_writes: bool, shuns_cluster: bool, may_cross_slots: bool) -> Result {
+    c.client.may_cross_slots = may_cross_slots;
+    if shuns_cluster && c.server.cluster.is_some() {
+        return Err("ERR Can not run script on cluster, 'no-cluster' flag is set.".into());
+    }
+    if declares_writes && c.server.cluster.is_some() { c.route_as_write() } else { Ok(()) }
+}
+
 /// A full volume then takes even the script's first write, as an amendment.
 pub fn allow_oom(c: &mut Batch) {
     c.db.growth.get_or_insert(pavo_store::Growth::Frees);

@@ -1,5 +1,6 @@
 //! Accepts clients, and gives each a fiber.
 
+use crate::clients::Client;
 use crate::connection::Connection;
 use crate::execute::Shared;
 use crate::prelude::*;
@@ -10,9 +11,9 @@ use core::time::Duration;
 use pavo_api::net::{Listener, Stream};
 use pavo_api::sync::SpinLock;
 use pavo_api::{cores, runtime, turn};
-use pavo_tls::Gate;
+use pavo_tls::{Asking, Gate};
 
-const GATE: Gate = Gate { asks_no_certificate: false, refusal: b"-ERR this port needs TLS\r\n" };
+const GATE: Gate = Gate { asking: Asking::AsSet, refusal: b"-ERR this port needs TLS\r\n" };
 
 pub fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>, is_tls: bool) {
     while !server.is_stopping() {
@@ -25,7 +26,7 @@ pub fn accept(server: &Arc<Shared>, mut listener: Box<dyn Listener>, is_tls: boo
 }
 
 fn serve(server: &Arc<Shared>, stream: Box<dyn Stream>, is_tls: bool) {
-    let client = server.new_client(Some((stream.peer_address(), stream.local_address())));
+    let client = Client { is_tls, ..server.new_client(Some((stream.peer_address(), stream.local_address()))) };
     if let Some(stream) = if is_tls { server.tls.accept(stream, GATE, client.peer.clone()) } else { Some(stream) } {
         Connection::new(server.clone(), stream, client).serve();
     }

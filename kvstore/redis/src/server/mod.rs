@@ -25,7 +25,7 @@ use pavo_data::Dataset;
 use pavo_data::rdb::export::Export;
 use pavo_data::repair::RepairReport;
 use pavo_store::{Progress, Store};
-use pavo_tls::{Gate, Payer};
+use pavo_tls::{Asking, Gate, Payer};
 pub use start::{Outside, StartError, start, start_with};
 
 const LAST_REPLIES_WAIT: Duration = Duration::from_millis(100);
@@ -80,6 +80,11 @@ impl Server {
         self.shared.port()
     }
 
+    /// `None` unless this is a node of a cluster.
+    pub fn is_cluster_up(&self) -> Option<bool> {
+        self.shared.cluster.as_ref().map(|topology| topology.routes.read().is_up)
+    }
+
     pub fn tls_port(&self) -> Option<u16> {
         Some(self.shared.setting(Id::TlsPort) as u16).filter(|&port| port != 0)
     }
@@ -90,8 +95,12 @@ impl Server {
 
     /// Puts TLS on a connection of the console's. A client that speaks none is told `refusal`.
     pub fn secure(&self, socket: Box<dyn Stream>, payer: Payer, refusal: &'static [u8]) -> Option<Box<dyn Stream>> {
-        let asks_no_certificate = self.shared.settings.lock().text(Id::TlsConsole) == b"server-only";
-        self.shared.tls.accept(socket, Gate { asks_no_certificate, refusal }, payer)
+        let is_server_only = self.shared.settings.lock().text(Id::TlsConsole) == b"server-only";
+        self.shared.tls.accept(
+            socket,
+            Gate { asking: if is_server_only { Asking::Never } else { Asking::AsSet }, refusal },
+            payer,
+        )
     }
 
     /// Reads the files of TLS again, and logs the outcome.

@@ -84,6 +84,8 @@ pub fn start_with(
     }
     tls.try_out(&asked, None).map_err(StartError::Serving)?;
     let listeners = network.as_deref().map(|network| listen(network, &asked)).transpose()?.unwrap_or_default();
+    let is_node = asked.number(Id::ClusterEnabled) != 0;
+    let bus = network.as_deref().filter(|_| is_node).map(|network| listen_on_bus(network, &asked)).transpose()?;
 
     let mut options = Opened::options(options.unwrap_or_else(|| Options::for_memory(memory)));
     options.truncate_damaged_log |= asked.text(Id::LogDamage) == b"truncate";
@@ -93,7 +95,9 @@ pub fn start_with(
     let functions = crate::commands::install();
     let boot = Boot::new(&opened.dataset.store, &asked, overrides, memory);
     let (settings, given) = (boot.settings.clone(), boot.given.clone());
-    let server = Arc::new(Shared::new(opened.dataset.clone(), functions, settings, default_l0_bytes, given, tls));
+    let cluster = is_node.then(|| crate::cluster::restore(&opened.dataset.store, &settings));
+    let server =
+        Arc::new(Shared::new(opened.dataset.clone(), functions, settings, default_l0_bytes, given, tls, cluster));
     server.priorities.load(&server.data);
     match server.tls.try_out(&boot.settings, Some(&server.store)) {
         Ok(trial) => server.tls.adopt(trial),
@@ -104,8 +108,15 @@ pub fn start_with(
     let unusable = |error: Error| StartError::Unusable(error.message().into());
     crate::replication::restore(&server, network, is_overridden("replicaof") || is_overridden("slaveof"))
         .map_err(unusable)?;
+    if is_node {
+        crate::replication::restore_as_node(&server, crate::cluster::primary(&server));
+    }
     let boot_repair = opened.recover().map_err(unusable)?.map(Arc::new);
     server.reload().map_err(unusable)?;
+    if is_node {
+        crate::cluster::prepare(&server).map_err(|error| StartError::Serving(error.cause()))?;
+        crate::cluster::start(&server, bus)?;
+    }
     super::background::start(&server)?;
     for (listener, is_tls) in listeners {
         server.protect();
@@ -113,6 +124,17 @@ pub fn start_with(
         runtime().spawn("redis-listener", Box::new(move || listener::accept(&server, listener, is_tls)))?;
     }
     Ok(Server { shared: server, boot_repair })
+}
+
+fn listen_on_bus(network: &dyn Network, asked: &Settings) -> Started<Box<dyn Listener>> {
+    let refusal = match (asked.number(Id::TlsCluster) != 0, crate::topology::bus_port(asked)) {
+        _ if asked.number(Id::ReplicaOf) != 0 => "replicaof has no place in a cluster; use CLUSTER REPLICATE",
+        (true, _) if asked.number(Id::TlsPort) == 0 => "tls-cluster needs a tls-port",
+        (false, _) if asked.number(Id::Port) == 0 => "a cluster with port=0 needs tls-cluster=yes",
+        (_, None) => "the port plus 10000 is no port, so set cluster-port",
+        (_, Some(port)) => return Ok(network.listen(port)?),
+    };
+    Err(StartError::Serving(refusal.into()))
 }
 
 /// Each listener, and whether it is for TLS.

@@ -8,6 +8,8 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Write;
+use core::net::{IpAddr, SocketAddrV4};
+use ipnet::IpNet;
 pub(crate) use live::Live;
 pub use table::{Id, TABLE};
 
@@ -22,6 +24,8 @@ pub enum Kind {
     /// Bytes, with an optional unit. The upper bound is given the machine's memory. The default is always allowed.
     Size(i64, fn(i64) -> i64),
     Text,
+    /// Text that is empty or passes a test, and what that asks for.
+    Form(fn(&[u8]) -> bool, &'static str),
     /// Letters of `notify-keyspace-events`. Its number has a bit for each.
     Events,
     /// It has its default and no other value, for this reason.
@@ -110,10 +114,11 @@ impl Setting {
             Kind::Size(min, max) => {
                 within(parse_size(text).ok_or("argument must be a memory value")?, min, max(memory))
             }
-            Kind::Text if text.len() > TEXT_MAX_BYTES => {
+            Kind::Form(test, form) if !text.is_empty() && !test(text) => Err(format!("argument must be {form}")),
+            Kind::Text | Kind::Form(..) if text.len() > TEXT_MAX_BYTES => {
                 Err(format!("argument must be at most {TEXT_MAX_BYTES} bytes"))
             }
-            Kind::Text => Ok(Value { number: text.len() as i64, text: text.into() }),
+            Kind::Text | Kind::Form(..) => Ok(Value { number: text.len() as i64, text: text.into() }),
             Kind::Events => parse_events(text).ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.".into()),
             Kind::Only(_) if text.eq_ignore_ascii_case(default.as_bytes()) => {
                 Ok(Value { number: 0, text: default.into() })
@@ -131,6 +136,12 @@ fn parse_events(text: &[u8]) -> Option<Value> {
     let spelled = if has_all { bits & !event::ALL } else { bits };
     let letters = event::LETTERS.iter().filter(|letter| bit(letter).is_some_and(|bit| spelled & bit != 0));
     Some(Value { number: bits.into(), text: has_all.then_some(b'A').into_iter().chain(letters.copied()).collect() })
+}
+
+/// Addresses and networks, with spaces or commas between them.
+pub fn networks(text: &[u8]) -> Option<Vec<IpNet>> {
+    let words = str::from_utf8(text).ok()?.split([' ', ',']).filter(|word| !word.is_empty());
+    words.map(|word| word.parse().ok().or_else(|| word.parse::<IpAddr>().ok().map(IpNet::from))).collect()
 }
 
 /// Redis's units: `k` is 1000 and `kb` is 1024.
@@ -194,6 +205,11 @@ impl Settings {
 
     pub fn text(&self, id: Id) -> &[u8] {
         self.text_at(id as usize)
+    }
+
+    /// Under `pavo run`: the address at which the guest finds the host's 127.0.0.1, and its own port there.
+    pub(crate) fn host_forward(&self) -> Option<SocketAddrV4> {
+        str::from_utf8(self.text(Id::HostForward)).ok()?.parse().ok()
     }
 
     /// By the index of its row.
@@ -278,6 +294,7 @@ pub fn reference() -> String {
             Kind::Size(0, _) => "a size".into(),
             Kind::Size(min, _) => format!("a size, from {}kb", min >> 10),
             Kind::Text => format!("up to {TEXT_MAX_BYTES} bytes"),
+            Kind::Form(_, form) => form.into(),
             Kind::Events => "letters of `Ag$lshzxetdnKEm`".into(),
             Kind::Only(_) => "only the default".into(),
         };

@@ -1,13 +1,15 @@
 //! Every setting. The command line, `CONFIG` and docs/settings.md all come from these rows.
 
 use super::Initial::{Fixed, Scaled};
-use super::Kind::{Choice, Events, Integer, Only, Size, Text};
+use super::Kind::{Choice, Events, Form, Integer, Only, Size, Text};
 use super::{Kind, Setting, YES_NO};
 
 const KIB: i64 = 1 << 10;
 const MIB: i64 = 1 << 20;
 
 const COUNT: Kind = Integer(0, i32::MAX as i64);
+
+const PORT: Kind = Integer(0, 65535);
 
 const fn priority(name: &'static str, initial: &'static str, help: &'static str) -> Setting {
     Setting::new(name, Integer(0, 255), Fixed(initial), help)
@@ -86,7 +88,7 @@ settings! {
         "Whether a client must show a certificate, when there is a `tls-ca-cert-file`.").guard();
     TlsReplication: Setting::new("tls-replication", YES_NO, Fixed("no"),
         "Whether a replica uses TLS to its primary, and gives it `tls-port` as its own.").guard();
-    TlsCluster: Setting::new("tls-cluster", YES_NO, Fixed("no"), "Whether `MIGRATE` uses TLS.").guard();
+    TlsCluster: Setting::new("tls-cluster", YES_NO, Fixed("no"), "Whether the cluster's bus and `MIGRATE` use TLS.").guard();
     TlsProtocols: tls_text("tls-protocols", "`TLSv1.2`, `TLSv1.3` or, if empty, both.");
     TlsCiphers: tls_text("tls-ciphers", "The [ciphers](tls.md#ciphers) of TLS 1.2, as a list of OpenSSL's. Empty means all.");
     TlsCiphersuites: tls_text("tls-ciphersuites", "The same for TLS 1.3.");
@@ -134,6 +136,56 @@ settings! {
         "Seconds after which either side gives up a link on which the other sends or takes nothing.");
     ReplPingPeriod: Setting::new("repl-ping-replica-period", Integer(1, i32::MAX as i64), Fixed("10"),
         "Seconds between a primary's signs of life.").alias("repl-ping-slave-period");
+    ReplicaAcks: Setting::new("replica-acks", Integer(0, 64), Fixed("0"),
+        "A write is [acknowledged and visible](scaling.md#losing-no-write) only when so many replicas have it on flash. Give \
+         the replicas the same number. It makes `appendfsync` count as `always`.").guard();
+    ReplicaAcksTimeout: Setting::new("replica-acks-timeout", Integer(1, i32::MAX as i64), Fixed("5000"),
+        "Milliseconds for which a command waits for those replicas, before it fails with `NOREPLICAS`.");
+    MinReplicasToWrite: Setting::new("min-replicas-to-write", COUNT, Fixed("0"),
+        "With fewer good replicas, a primary refuses writes at once.").alias("min-slaves-to-write");
+    MinReplicasMaxLag: Setting::new("min-replicas-max-lag", COUNT, Fixed("10"),
+        "A replica is good if it has been heard within so many seconds. 0 turns the check off.").alias("min-slaves-max-lag");
+    ClusterEnabled: Setting::new("cluster-enabled", YES_NO, Fixed("no"), "Makes this a node of [Redis Cluster](cluster.md).")
+        .at_boot();
+    ClusterPort: Setting::new("cluster-port", PORT, Fixed("0"), "The port of the bus. 0 means the clients' port plus 10000.")
+        .at_boot();
+    ClusterPeers: Setting::new("cluster-peers", Form(|text| super::networks(text).is_some(), "addresses or networks, such as 10.0.0.0/24"),
+        Fixed(""), "Who may [use the bus](cluster.md#who-may-use-the-bus) in protected mode, besides known nodes.").guard();
+    ClusterConfigFile: Setting::new("cluster-config-file", Text, Fixed("nodes.conf"),
+        "For tools that set it. The state of the cluster is on the volume.").at_boot();
+    ClusterNodeTimeout: Setting::new("cluster-node-timeout", Integer(1, i32::MAX as i64), Fixed("15000"),
+        "Milliseconds without an answer after which a node is suspected.");
+    ClusterRequireFullCoverage: Setting::new("cluster-require-full-coverage", YES_NO, Fixed("yes"),
+        "Whether the cluster is down while any slot has no server.");
+    ClusterAllowReadsWhenDown: Setting::new("cluster-allow-reads-when-down", YES_NO, Fixed("no"),
+        "Whether a node serves reads of its own slots while the cluster is down.");
+    ClusterAllowPubsubshardWhenDown: Setting::new("cluster-allow-pubsubshard-when-down", YES_NO, Fixed("yes"),
+        "The same for shard channels.");
+    ClusterReplicaValidityFactor: Setting::new("cluster-replica-validity-factor", COUNT, Fixed("10"),
+        "A replica whose link has been down for so many node timeouts does not stand. 0 means no limit, as does `replica-acks`.")
+        .alias("cluster-slave-validity-factor");
+    ClusterReplicaNoFailover: Setting::new("cluster-replica-no-failover", YES_NO, Fixed("no"),
+        "Keeps this replica from standing by itself.").alias("cluster-slave-no-failover");
+    ClusterAllowReplicaMigration: Setting::new("cluster-allow-replica-migration", YES_NO, Fixed("yes"),
+        "Whether a spare replica moves to a primary that has none, and a primary that loses its last slot becomes a replica.");
+    ClusterMigrationBarrier: Setting::new("cluster-migration-barrier", COUNT, Fixed("1"),
+        "How many replicas a primary keeps when one moves, or `replica-acks` if that is more.");
+    ClusterAnnounceIp: Setting::new("cluster-announce-ip",
+        Form(|text| str::from_utf8(text).is_ok_and(|text| text.parse::<core::net::IpAddr>().is_ok()), "an IP address"), Fixed(""),
+        "The address that other nodes and clients are given, if not the one that they see.");
+    ClusterAnnouncePort: Setting::new("cluster-announce-port", PORT, Fixed("0"), "Likewise for `port`.");
+    ClusterAnnounceTlsPort: Setting::new("cluster-announce-tls-port", PORT, Fixed("0"), "Likewise for `tls-port`.");
+    ClusterAnnounceBusPort: Setting::new("cluster-announce-bus-port", PORT, Fixed("0"), "Likewise for `cluster-port`.");
+    ClusterAnnounceHostname: Setting::new("cluster-announce-hostname",
+        Form(pavo_cluster::message::is_hostname, "a host name of up to 255 letters, digits, hyphens and dots"), Fixed(""),
+        "The name that clients can be given in place of the address.");
+    ClusterAnnounceHumanNodename: Setting::new("cluster-announce-human-nodename",
+        Form(|text| text.len() < 256 && text.iter().all(u8::is_ascii_graphic), "one word of ASCII, of up to 255 bytes"), Fixed(""),
+        "What Redis's nodes call this one in their logs.");
+    ClusterPreferredEndpointType: Setting::new("cluster-preferred-endpoint-type", Choice(&["ip", "hostname", "unknown-endpoint"]),
+        Fixed("ip"), "What redirections and `CLUSTER SLOTS` call a node by.");
+    ClusterLinkSendbufLimit: Setting::new("cluster-link-sendbuf-limit", Size(0, |_| i64::MAX), Fixed("0"),
+        "A link of the bus is closed when so much waits to be sent on it. 0 leaves only the limit of a client.");
     DumpListpackForm: Setting::new("dump-listpack-form", Choice(&["auto", "old", "new"]), Fixed("auto"),
         "How dumps hold the [few lengths](replication.md#two-forms-of-listpack) that Redis 8.8 and Valkey 9.1 changed. \
          `auto` is `new` for a replica that is Redis 8, or Valkey from 9.1 on, and otherwise `old`.");

@@ -49,3 +49,7 @@ pub const BY_FUNCTION_NAME: u32 = 1 << 27;
 pub const NO_TOUCH: u32 = 1 << 28;
 /// It does, even after `CLIENT NO-TOUCH`.
 pub const TOUCHES: u32 = 1 << 29;
+/// In a cluster, it runs as if after `ASKING`.
+pub const ASKS: u32 = 1 << 30;
+/// In a cluster, it runs on either end of a slot that is being moved, whichever keys are there.
+pub const MOVES_KEYS: u32 = 1 << 31;

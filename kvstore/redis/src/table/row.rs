@@ -62,6 +62,8 @@ pub struct Description {
     pub locate: Option<Locate>,
     /// The argument that names a field or a member of its key: counted from the end if it is negative, and 0 for none.
     pub member: isize,
+    /// The argument that is a payload of `DUMP`, or 0.
+    pub payload: usize,
     pub channels: ChannelArguments,
     pub propagation: Propagation,
     /// It may be given just the start of the command.
@@ -92,6 +94,7 @@ impl Description {
             keys: &[],
             locate: None,
             member: 0,
+            payload: 0,
             channels: ChannelArguments::None,
             propagation: Propagation::Verbatim,
             cut: |_| None,
@@ -210,6 +213,16 @@ impl Row {
 
     pub fn each_key_with_spec(&self, args: Args, visit: &mut dyn FnMut(usize, &KeySpec)) {
         each_key(self.keys, self.locate, args, visit);
+    }
+
+    /// As [`Self::each_key`], with the channels that a cluster places as it does keys.
+    pub fn each_placed(&self, args: Args, mut visit: impl FnMut(usize)) {
+        match self.keys {
+            [KeySpec { find: Find::Range { last, .. }, flags, .. }] if flags & NOT_KEY != 0 => {
+                (1..args.len()).take(if *last < 0 { usize::MAX } else { 1 }).for_each(visit);
+            }
+            _ => self.each_key(args, &mut visit),
+        }
     }
 
     pub fn has_keys(&self) -> bool {

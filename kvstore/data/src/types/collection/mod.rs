@@ -275,7 +275,10 @@ pub fn store<C: Collection>(
     key: &[u8],
     mut fill: impl FnMut(&mut Db, &mut C) -> Result,
 ) -> Result<Replaced> {
+    // A destination is not read, so it is neither a hit nor a miss.
+    let lookups = core::mem::take(&mut db.interest.lookups);
     let existed = db.find(key)?.is_some();
+    db.interest.lookups = lookups;
     let len = replace(db, key, None, |db, collection: &mut C| fill(db, collection).map(|()| collection.len()))?;
     Ok(Replaced { len, existed })
 }
