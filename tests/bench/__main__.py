@@ -8,7 +8,7 @@ import time
 import traceback
 from fnmatch import fnmatch
 
-from bench import commands, faults, linux, native, record, report, rows
+from bench import acks, commands, faults, linux, native, record, report, rows, tls
 from bench.group import Group, Options, Outcome
 from bench.record import Record
 from harness import MIB
@@ -23,7 +23,7 @@ def all_groups(options: Options) -> list[Group]:
         return Outcome(native.measure(names, options.rounds, options.short), native.conditions())
 
     store = Group("native", list(native.ROW_NAMES), natively)
-    return [*commands.groups(options), *rows.groups(options), *faults.groups(options), store]
+    return [*(group for module in (commands, rows, tls, acks, faults) for group in module.groups(options)), store]
 
 
 def chosen_rows(group: Group, patterns: list[str]) -> list[str]:

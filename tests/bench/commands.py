@@ -1,67 +1,34 @@
 """Two tables of the fourteen commands: natively for each second of CPU, and in QEMU for each second."""
 
-import os
-import subprocess
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import geometric_mean, median
 
 from bench import comparison
 from bench.comparison import Figure, Row
 from bench.group import Group, Options, Outcome, host, rounds_text, show
 from bench.guest import Guest
-from bench.load import Figures, answers, quiesce
+from bench.load import Figures, quiesce
+from bench.process import ADDRESS, cpu_seconds, serving
 from bench.result import Result
 from bench.shapes import SHAPES, VALUE_BYTES, Shape
-from bench.systems import HOSTED, NEWER_PEERS, PAVO_SYSTEM, PORT, REDIS, Setup, System, redis_configuration
-from harness import BUILD
+from bench.systems import HOSTED, NEWER_PEERS, PAVO_SYSTEM, REDIS, Setup, System
 from harness.client import Client
-from harness.waiting import wait_until
 
-ADDRESS = ("127.0.0.1", PORT)
 NATIVE_COMMANDS = 1_000_000
 NATIVE_COMMANDS_SHORT = 200_000
 TRIAL_COMMANDS = 5000
 
 
-def _cpu_seconds(pid: int) -> float:
-    """User and system time, of all its threads and of the children that have ended."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-
-@contextmanager
-def _serving(system: System, memory_bytes: int) -> Iterator[int]:
-    """Gives the id of a new server's process. The temporary directory is not used, as it may be in memory."""
-    with tempfile.TemporaryDirectory(dir=BUILD) as directory:
-        if system == HOSTED:
-            flags = [f"--port={PORT}", f"--memory={memory_bytes}", "--set=appendfsync=everysec"]
-        else:
-            Path(directory, "server.conf").write_text(redis_configuration(directory, "everysec"))
-            flags = ["server.conf", "--bind", ADDRESS[0]]
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([system.program, *flags], cwd=directory, stdout=quiet, stderr=quiet) as server:
-            try:
-                wait_until(lambda: server.poll() is not None or answers(ADDRESS, 1), f"{system.name} to start")
-                assert server.poll() is None, f"{system.name} ended with status {server.returncode}"
-                yield server.pid
-            finally:
-                server.kill()
-
-
 def _for_each_cpu_second(system: System, shape: Shape, count: int, memory_bytes: int) -> float:
-    with _serving(system, memory_bytes) as pid, Client(ADDRESS) as client:
+    with serving(system, memory_bytes) as pid, Client(ADDRESS) as client:
 
         def settled_cpu_seconds() -> float:
             if system == HOSTED:
                 quiesce(client)
             else:
                 assert client("WAITAOF", 1, 0, 0) == [1, 0]
-            return _cpu_seconds(pid)
+            return cpu_seconds(pid)
 
         shape.fill(client, count)
         before = settled_cpu_seconds()

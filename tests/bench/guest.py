@@ -8,8 +8,18 @@ from pathlib import Path
 
 from bench import linux, volumes
 from bench.load import Keys, Load, answers, quiesce
-from bench.systems import HOSTED, KVROCKS, PAVO_SYSTEM, PORT, Setup, kvrocks_configuration, redis_configuration
+from bench.systems import (
+    HOSTED,
+    KVROCKS,
+    PAVO_SYSTEM,
+    PORT,
+    Setup,
+    kvrocks_configuration,
+    redis_configuration,
+    tls_settings,
+)
 from harness.appliance import Appliance
+from harness.certificates import Identity, self_signed
 from harness.client import Client
 from harness.data import shuffled
 from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
@@ -58,6 +68,9 @@ class Guest:
         """Returns the seconds from the start of `pavo run` to the first PONG."""
         flags = ["--memory", str(self.memory_bytes), "--size", str(self.setup.volume_bytes(self.memory_bytes))]
         flags += ["--device", self.setup.device]
+        if self.setup.has_tls and self.setup.system == PAVO_SYSTEM:
+            settings = tls_settings(self_signed(self._directory, "server"))
+            flags += [f"--set={name}={value}" for name, value in settings.items()]
         if not self.setup.forwarded:
             flags += ["--tap", TAP, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}", "--set", "protected-mode=no"]
         # A fixed neighbour entry keeps the host's one-second ARP retry out of the time.
@@ -110,10 +123,14 @@ class Guest:
             role, configuration = "kvrocks", kvrocks_configuration(self.memory_bytes, workers=self.setup.workers)
         else:
             role, configuration = "redis", redis_configuration()
+        if self.setup.has_tls:
+            inside = Identity(Path("/server.crt"), Path("/server.key"))
+            configuration += "".join(f"{name} {value}\n" for name, value in tls_settings(inside).items())
         return linux.qemu_arguments(self._directory, role, self.memory_bytes, configuration=configuration)
 
     def _make_linux_volume(self) -> None:
         assert self.setup.system.path
         with tempfile.TemporaryDirectory(dir=self._directory) as root:
             linux.install(self.setup.system.path, Path(root))
+            self_signed(Path(root), "server")
             linux.make_volume(Path(root), self._volume, self.setup.volume_bytes(self.memory_bytes))

@@ -11,6 +11,7 @@ SECTIONS = {
     "commands-qemu": "Fourteen commands, in the same QEMU",
     "peers": "Beside its peers, in the same QEMU",
     "itself": "Beside itself",
+    "costs": "What TLS and `replica-acks` cost",
     "growth": "Growth",
     "native": "The store, natively",
 }

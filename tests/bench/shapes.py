@@ -72,15 +72,17 @@ class Shape:
     is_right: Callable[[Any], bool]
     fill: Callable[[Client, int], None] = lambda _client, _count: None
 
-    def command_line(self, address: tuple[str, int], count: int) -> list[str]:
+    def command_line(self, address: tuple[str, int], count: int, *extra: str) -> list[str]:
         flags = {"h": address[0], "p": address[1], "c": CONNECTIONS, "P": PIPELINE, "r": KEYS, "n": count}
         options = (word for flag, value in flags.items() for word in (f"-{flag}", str(value)))
-        return ["redis-benchmark", "--csv", *options, *self.words]
+        return ["redis-benchmark", "--csv", *options, *extra, *self.words]
 
-    def send(self, address: tuple[str, int], count: int) -> float:
+    def send(self, address: tuple[str, int], count: int, *extra: str) -> float:
         """Returns the commands for each second. An error reply ends redis-benchmark."""
         patience = PATIENCE_SECONDS + count / 1000
-        result = subprocess.run(self.command_line(address, count), capture_output=True, text=True, timeout=patience)
+        result = subprocess.run(
+            self.command_line(address, count, *extra), capture_output=True, text=True, timeout=patience
+        )
         assert result.returncode == 0 and "Error" not in result.stderr, result.stderr[-2000:]
         [row] = csv.DictReader(result.stdout.splitlines())
         return float(row["rps"])

@@ -6,8 +6,10 @@ import subprocess
 from dataclasses import dataclass
 
 from harness import BUILD, MIB, PAVO
+from harness.certificates import Identity
 
 PORT = 6379
+TLS_PORT = 6380
 KVROCKS_WORKERS = (1, 4, 16)
 
 
@@ -22,6 +24,10 @@ appendonly yes
 appendfsync {appendfsync}
 auto-aof-rewrite-percentage 0
 """
+
+
+def tls_settings(own: Identity) -> dict[str, object]:
+    return {"tls-port": TLS_PORT, "tls-cert-file": own.chain, "tls-key-file": own.key, "tls-auth-clients": "no"}
 
 
 def kvrocks_configuration(memory_bytes: int, directory: str = "/data", sync: bool = True, workers: int = 4) -> str:
@@ -86,6 +92,7 @@ class Setup:
     forwarded: bool = False
     workers: int = 0
     device: str = "nvme"
+    has_tls: bool = False
 
     @property
     def name(self) -> str:
