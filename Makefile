@@ -55,9 +55,11 @@ test: CLI_DIR := debug
 test: lint all
 	@PAVO_BUILD="$(CURDIR)/build" ci/test.sh $(ARGS)
 
-soak: needs-test all
+soak: needs-test all build/pavo-hosted
 	PAVO_SIM_CUTS=1000000 cargo test --locked -p pavo-sim -p pavo-store
+	PAVO_SIM_HISTORIES=10000 cargo test --locked -p pavo-cluster
 	ci/mutate.sh
+	ci/go-programs.sh
 	@$(VENV)/pytest --soak $(ARGS)
 	@$(VENV)/pytest --cpus 2 $(ARGS)
 	@$(VENV)/pytest --cpus 4 $(ARGS)

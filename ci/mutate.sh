@@ -10,18 +10,19 @@ tar --exclude=./.git --exclude=./build --exclude=./target --exclude=node_modules
   tar -x -C "$copy/tree"
 export CARGO_TARGET_DIR=$PWD/$copy/target
 cd "$copy/tree"
-unset PAVO_SIM_CUTS PAVO_SEED
+unset PAVO_SIM_CUTS PAVO_SIM_HISTORIES PAVO_SEED
 status=0
 
 mutate() {
-  local name=$1 file=kvstore/store/src/$2 original
+  local name=$1 crate=${crate:-store} file original
+  file=kvstore/$crate/src/$2
   original=$(<"$file")
   if [[ $original != *"$3"* ]]; then
     echo "$name: $2 no longer has: $3"
     exit 1
   fi
   printf '%s\n' "${original/"$3"/"$4"}" >"$file"
-  cargo test --locked -q -p pavo-store --tests "${5:-the_store}" >../log 2>&1 || true
+  cargo test --locked -q -p "pavo-$crate" --tests "${5:-the_store}" >../log 2>&1 || true
   if ! grep -m1 -oE '^---- \S+' ../log | sed "s/^/without $name: /"; then
     echo "without $name: NOT NOTICED"
     tail ../log
@@ -46,4 +47,7 @@ mutate "the removal of entries in doubt" engine/repair.rs 'if is_in_doubt || rec
 mutate "a place's edition" places.rs ' && slot.edition.load(Relaxed) == edition' ''
 mutate "a rollback's new filters" engine/admin.rs 'version.recent = Recent::default();' ''
 mutate "the rescue" engine/schedule.rs 'survey.stuck > 0' 'false' damaged_bodies
+elect() { crate=cluster PAVO_SIM_HISTORIES=2000 mutate "$1" election.rs "$2" "$3" no_acknowledged; }
+elect "the siblings' consent" ' && candidacy.consents.len() >= needed.1' ''
+elect "a sibling's look at the candidate's offset" '&& header.offset >= self.my_offset()' ''
 exit $status

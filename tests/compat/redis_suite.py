@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 HERE = Path(__file__).parent
 SOURCE = HERE.parents[1] / "build" / "redis-8.0-tests"
@@ -72,6 +73,16 @@ class Outcome:
     failed: list[tuple[str, str]]
     output: str
 
+    @classmethod
+    def read(cls, output: str) -> Self:
+        reports = re.split(r"^(?=\[)", output.partition("The End")[0], flags=re.MULTILINE)
+        failed = [
+            (re.sub(r" in tests/\S+$", "", report.partition("]: ")[2].splitlines()[0]), report)
+            for report in reports
+            if report.startswith(("[err]", "[exception]", "[TIMEOUT]"))
+        ]
+        return cls(sum(report.startswith("[ok]") for report in reports), failed, output)
+
 
 def expected_failures(unit: str) -> dict[str, bool]:
     """The names under `[unit]` in expected-failures.txt, and whether each always fails."""
@@ -114,14 +125,7 @@ def run_unit(
         process = subprocess.run(
             command + options, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
-    output = re.sub(r"\x1b\[[\d;]*m", "", process.stdout.decode(errors="backslashreplace"))
-    reports = re.split(r"^(?=\[)", output.partition("The End")[0], flags=re.MULTILINE)
-    failed = [
-        (re.sub(r" in tests/\S+$", "", report.partition("]: ")[2].splitlines()[0]), report)
-        for report in reports
-        if report.startswith(("[err]", "[exception]", "[TIMEOUT]"))
-    ]
-    return Outcome(sum(report.startswith("[ok]") for report in reports), failed, output)
+    return Outcome.read(re.sub(r"\x1b\[[\d;]*m", "", process.stdout.decode(errors="backslashreplace")))
 
 
 def main(port: str, *units: str) -> int:

@@ -47,7 +47,9 @@ class Identity:
         (listed := made.chain.with_suffix(".ext")).write_text(extensions)
         signing = ("-CA", self.chain, "-CAkey", self.key, "-days", str(days), "-set_serial", "7")
         certificate = openssl("x509", "-req", *signing, *(("-extfile", listed) if extensions else ()), input=request)
-        made.chain.write_bytes(certificate + (self.chain.read_bytes() if self.chain.with_suffix(".ext").exists() else b""))
+        made.chain.write_bytes(
+            certificate + (self.chain.read_bytes() if self.chain.with_suffix(".ext").exists() else b"")
+        )
         return made
 
 

@@ -62,7 +62,11 @@ def test_a_replica_says_why_it_does_not_follow(pavo_at, redis_at, settings, auth
     redis_at(7002, *for_redis(untrusted, 7102))
     redis_at(7003, *for_redis({**settings, "tls-ca-cert-file": stranger.chain}, 7103))
     pavo = pavo_at(7001, *for_pavo(settings, 7101))
-    for port, cause in [(7102, "not from an authority"), (7103, "does not trust"), (7002, "did not finish the handshake")]:
+    for port, cause in [
+        (7102, "not from an authority"),
+        (7103, "does not trust"),
+        (7002, "did not finish the handshake"),
+    ]:
         ask(pavo, "REPLICAOF", "127.0.0.1", port)
         wait_until(lambda cause=cause: cause in str(info(pavo, "master_link_error")), cause)
         assert info(pavo, "master_link_status") == "down"

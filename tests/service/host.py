@@ -8,7 +8,8 @@ from harness.client import Client
 from harness.namespace import Namespace, NotPermitted
 from harness.waiting import PATIENCE_SECONDS
 
-# It ends with its standard input, and takes every process along. Until then it reaps those that are left to it.
+# It ends with its standard input, and takes every process along. Until then it reaps those that are left to it,
+# which it would not if its last command were `cat`, since bash would become that.
 _INIT = """
 set -e
 mount -t tmpfs scratch /run
@@ -19,6 +20,7 @@ done
 install "$0" /usr/local/sbin/systemctl
 echo up
 cat
+exit
 """
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -87,7 +87,7 @@ def test_replace_a_failed_replica(service: Host, boot: Callable[..., Appliance])
 def test_grow_a_volume(service: Host) -> None:
     [grow] = RUNBOOKS["Grow a volume"]
     for size in ("200M", "100M"):
-        assert service.run(grow, SIZE=size, **LOGIN).strip() == f"volume_bytes:{200 * MIB}"
+        assert service.run(grow, SIZE=size, **LOGIN).strip() == f"volume_size_bytes:{200 * MIB}"
     assert cli(service, "GET k") == "first"
 
 

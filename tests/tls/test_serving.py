@@ -77,9 +77,10 @@ def test_values_of_every_size_cross_whole(address, authority, user, version):
     for key, value in values.items():
         assert client("SET", key, value) == "OK"
     # It reads nothing until it has sent all, so the server's records wait in part.
-    assert client.pipeline([["GET", key] for key in values] + [["ECHO", value] for value in values.values()]) == [
-        *values.values()
-    ] * 2
+    assert (
+        client.pipeline([["GET", key] for key in values] + [["ECHO", value] for value in values.values()])
+        == [*values.values()] * 2
+    )
 
 
 def test_records_may_be_cut_and_joined_anywhere(address, authority, user):
@@ -178,7 +179,9 @@ def test_slow_handshakes_are_charged_and_end(appliance, address, authority, user
             connection.sendall(b"\x16\x03\x01\x40\x00\x01\x00\x3f\xfc" + bytes(15 * KIB))
 
         def charged():
-            fields = [dict(it.split("=", 1) for it in line.split()) for line in admin("CLIENT", "LIST").decode().splitlines()]
+            fields = [
+                dict(it.split("=", 1) for it in line.split()) for line in admin("CLIENT", "LIST").decode().splitlines()
+            ]
             return sum(int(it["tot-mem"]) > 32 * KIB for it in fields if it["cmd"] == "NULL")
 
         wait_until(lambda: charged() == count or failures(appliance) > before, "the handshakes to be charged")
