@@ -23,7 +23,7 @@ CLI_FLAGS := --release -p pavo-cli
 CLI_DIR := release
 VENV := build/venv/bin
 
-.PHONY: all run test soak bench lint install dist clean needs-build needs-run needs-test needs-bench needs-dist
+.PHONY: all run test soak bench lint install dist clean kernel-and-needs needs-build needs-run needs-test needs-bench needs-dist
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -52,8 +52,12 @@ run: needs-run all
 # The host command is built with the Rust tests here, which saves compiling the store and the server once more.
 test: CLI_FLAGS := --workspace --bins --tests
 test: CLI_DIR := debug
-test: lint all
+test: kernel-and-needs lint all
 	@PAVO_BUILD="$(CURDIR)/build" ci/test.sh $(ARGS)
+
+# On a fresh machine the one mostly waits for downloads, and the other ends on a single core.
+kernel-and-needs: needs-build
+	@ci/install.sh test & $(MAKE) build/pavo.elf; built=$$?; wait $$! && exit $$built
 
 soak: needs-test all build/pavo-hosted
 	PAVO_SIM_CUTS=1000000 cargo test --locked -p pavo-sim -p pavo-store

@@ -6,8 +6,8 @@ from compat.redis_suite import OF_COMMANDS, UNITS, expected_failures, run_unit
 from harness.appliance import Appliance
 from harness.namespace import GUEST_ADDRESS, PREFIX, TAP
 
-# Each sends tens of thousands of commands one at a time, which takes minutes under emulation.
-FOR_SOAK = ("geo", "hyperloglog", "latency-monitor", "lazyfree", "protocol")
+# Each sends thousands of commands one at a time, or mostly waits.
+FOR_SOAK = ("dump", "geo", "hyperloglog", "latency-monitor", "lazyfree", "protocol", "scan", "sort")
 
 
 @pytest.mark.parametrize("unit", [pytest.param(u, marks=[pytest.mark.soak] if u in FOR_SOAK else []) for u in UNITS])

@@ -269,6 +269,7 @@ def test_a_full_volume_takes_removals_of_any_size(boot, soak):
     assert pavo("check", appliance.volume).returncode == 0
 
 
+@pytest.mark.soak
 def test_the_space_of_a_large_trim_or_pop_comes_back_though_the_power_fails(boot):
     def element(number):
         return b"%01000d" % number

@@ -24,7 +24,7 @@ def unpack_package(directory):
     subprocess.run(["dpkg-deb", "--extract", package, directory], check=True)
 
 
-@pytest.mark.parametrize("install", [make_install, unpack_package])
+@pytest.mark.parametrize("install", [make_install, pytest.param(unpack_package, marks=pytest.mark.soak)])
 def test_an_installed_pavo_serves(install):
     with tempfile.TemporaryDirectory(prefix="pavo install ") as name:
         directory = Path(name)

@@ -1,5 +1,7 @@
 """Page tables keep to their share of the cache, however far apart its pages lie."""
 
+import pytest
+
 from harness import KIB, MIB
 from harness.data import DataSet, batches, shuffled
 from harness.waiting import wait_until
@@ -56,6 +58,7 @@ def test_scattered_reads_keep_their_pages_and_few_tables(boot):
     assert info["cache_used_bytes"] > 0.9 * CACHE_BYTES
 
 
+@pytest.mark.soak
 def test_pages_scattered_over_ten_terabytes_stay_cached_if_they_fit(launch):
     # The probe's 128 MiB of blocks lie 320 MiB apart. Their tables would take another 168 MiB.
     appliance = launch("--memory", "192M", "--size", "10T", "--set", "probe=faults")

@@ -26,7 +26,7 @@ def keep_writing(writer, rounds):
     wait_until(lambda: writer.rounds >= target, "more writes")
 
 
-@pytest.mark.parametrize("peer", ["redis-7", "redis-8", "valkey-9"])
+@pytest.mark.parametrize("peer", ["redis-7", "redis-8", pytest.param("valkey-9", marks=pytest.mark.soak)])
 def test_pavo_follows_a_busy_redis(peer, redis_at, pavo_at, soak):
     primary = redis_at(PRIMARY, "--repl-diskless-sync", "no" if peer == "redis-8" else "yes", program=program(peer))
     fill(primary, 500 if soak and peer == "redis-7" else 8)
@@ -43,7 +43,7 @@ def test_pavo_follows_a_busy_redis(peer, redis_at, pavo_at, soak):
     assert ask(primary, "ROLE")[2][0][:2] == [b"127.0.0.1", b"%d" % REPLICA]
 
 
-@pytest.mark.parametrize("peer", ["redis-7", "valkey-9"])
+@pytest.mark.parametrize("peer", ["redis-7", pytest.param("valkey-9", marks=pytest.mark.soak)])
 def test_redis_follows_a_busy_pavo(peer, redis_at, pavo_at, soak):
     server = program(peer)
     primary = pavo_at(PRIMARY, "repl-backlog-size=64kb")

@@ -27,7 +27,7 @@ def count_until_refused(client):
     assert reply.code == "READONLY" and count, reply
 
 
-@pytest.mark.parametrize("peer", NEWER)
+@pytest.mark.parametrize("peer", ["redis-8", pytest.param("valkey-9", marks=pytest.mark.soak)])
 def test_a_live_server_moves_to_pavo_and_back(peer, redis_at, pavo_at, soak):
     checked = ("--sanitize-dump-payload", "yes", "--propagation-error-behavior", "panic")
     source, appliance = redis_at(PEER, *checked, program=program(peer)), pavo_at(PAVO)

@@ -5,6 +5,8 @@ import subprocess
 import time
 from contextlib import suppress
 
+import pytest
+
 from harness.client import Client
 from harness.data import batches
 from harness.waiting import PATIENCE_SECONDS, wait_until
@@ -14,6 +16,7 @@ from replication.peers import EXAMPLES, ask, catch_up, info
 PORTS = (7001, 7002, 7003)
 
 
+@pytest.mark.soak
 def test_sentinel_promotes_a_replica(pavo_at, start, tmp_path):
     first, second = PORTS[:2]
     old, new = pavo_at(first), pavo_at(second, f"replicaof=127.0.0.1 {first}")

@@ -55,7 +55,7 @@ impl Shared {
             || self.replicas_heard_within(self.acks_timeout() + ACK_PERIOD) >= needed
     }
 
-    fn require_replicas(&self) -> Result {
+    pub fn require_replicas(&self) -> Result {
         match self.good_replicas() {
             _ if self.replication.is_replica() => Ok(()),
             Some(good) if good < self.setting(Id::MinReplicasToWrite) => Err(TOO_FEW),

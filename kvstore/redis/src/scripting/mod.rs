@@ -7,7 +7,7 @@ pub mod merge;
 mod supervision;
 
 use crate::clients::Nesting;
-use crate::execute::{Batch, check_rules, reply_nested_error, run_nested};
+use crate::execute::{Batch, alert, check_rules, reply_nested_error, run_nested};
 use crate::prelude::*;
 use crate::table::table;
 use core::sync::atomic::Ordering::Relaxed;
@@ -125,13 +125,16 @@ pub fn may_write(is_read_only_command: bool, declares_writes: Option<bool>) -> R
     Ok(declares_writes.unwrap_or(!is_read_only_command))
 }
 
-/// Heeds the flags that are about clusters.
+/// Heeds the flags that are about clusters and replicas.
 pub fn place(c: &mut Batch, declares_writes: bool, shuns_cluster: bool, may_cross_slots: bool) -> Result {
     c.client.may_cross_slots = may_cross_slots;
     if shuns_cluster && c.server.cluster.is_some() {
         return Err("ERR Can not run script on cluster, 'no-cluster' flag is set.".into());
     }
-    if declares_writes && c.server.cluster.is_some() { c.route_as_write() } else { Ok(()) }
+    if declares_writes && c.server.cluster.is_some() {
+        c.route_as_write()?;
+    }
+    if declares_writes && c.server.has_alert(alert::GUARDED) { c.server.require_replicas() } else { Ok(()) }
 }
 
 /// A full volume then takes even the script's first write, as an amendment.
