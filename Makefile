@@ -61,7 +61,7 @@ kernel-and-needs: needs-build
 
 soak: needs-test all build/pavo-hosted
 	PAVO_SIM_CUTS=1000000 cargo test --locked -p pavo-sim -p pavo-store
-	PAVO_SIM_HISTORIES=10000 cargo test --locked -p pavo-cluster
+	PAVO_SIM_HISTORIES=10000 cargo test --locked --release -p pavo-cluster
 	ci/mutate.sh
 	ci/go-programs.sh
 	@$(VENV)/pytest --soak $(ARGS)

@@ -1,4 +1,7 @@
 //! A replica moves to a primary that has lost all of its own.
+//!
+//! Never with `replica-acks`. It might take a write's only other copy away, and would confirm writes that the failed replicas
+//! do not know to ask it for.
 
 use crate::cluster::{Cluster, say};
 use crate::limits::ORPHAN_MS;
@@ -25,7 +28,7 @@ impl Cluster {
         // Every replica comes to the same choice: the lowest name among those of the primaries that have the most.
         let most = replicas.values().map(Vec::len).max().unwrap_or(0);
         let chosen = replicas.values().filter(|names| names.len() == most).flatten().min();
-        let can_spare = most > self.config.migration_barrier.max(self.config.replica_acks).max(1);
+        let can_spare = self.config.replica_acks == 0 && most > self.config.migration_barrier.max(1);
         if self.is_up && self.config.allows_migration && can_spare && chosen == Some(&self.name) {
             say!(self, "primary {orphan} has no replica left, so this node moves to it");
             self.follow(orphan);

@@ -148,13 +148,13 @@ fn a_failover_on_request_loses_nothing_even_without_replica_acks() {
 }
 
 #[test]
-fn a_spare_replica_moves_to_a_primary_that_has_none() {
-    let mut world = World::new(1, Layout { replicas: 2, acks: 1 });
-    [SHARDS, 2 * SHARDS].into_iter().for_each(|replica| world.machines[replica].cut_power(&mut world.outside));
-    let adopted = |world: &World| world.clusters().filter(|cluster| cluster.my().primary() == Some(name(0))).count();
-    assert!(world.run_until(|it| adopted(it) == 1));
-    world.run_for(20_000);
-    assert_eq!(adopted(&world), 1);
+fn a_spare_replica_moves_to_a_primary_that_has_none_unless_writes_count_on_it() {
+    for acks in [0, 1] {
+        let mut world = World::new(1, Layout { replicas: 2, acks });
+        [SHARDS, 2 * SHARDS].into_iter().for_each(|replica| world.machines[replica].cut_power(&mut world.outside));
+        world.run_for(30_000);
+        assert_eq!(world.clusters().filter(|cluster| cluster.my().primary() == Some(name(0))).count(), 1 - acks);
+    }
 }
 
 #[test]

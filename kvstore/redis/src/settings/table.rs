@@ -169,7 +169,7 @@ settings! {
     ClusterAllowReplicaMigration: Setting::new("cluster-allow-replica-migration", YES_NO, Fixed("yes"),
         "Whether a spare replica moves to a primary that has none, and a primary that loses its last slot becomes a replica.");
     ClusterMigrationBarrier: Setting::new("cluster-migration-barrier", COUNT, Fixed("1"),
-        "How many replicas a primary keeps when one moves, or `replica-acks` if that is more.");
+        "How many replicas a primary keeps when one moves. With `replica-acks`, none moves.");
     ClusterAnnounceIp: Setting::new("cluster-announce-ip",
         Form(|text| str::from_utf8(text).is_ok_and(|text| text.parse::<core::net::IpAddr>().is_ok()), "an IP address"), Fixed(""),
         "The address that other nodes and clients are given, if not the one that they see.");
