@@ -22,9 +22,9 @@ const COLUMNS: Column<ClusterNode>[] = [
     title: "Node",
     kind: "grow clip",
     cell: ({ address, hostname, is_this }) => (
-      <>
+      <span>
         <code>{address}</code> {hostname} {is_this && <span class="badge accent">This one</span>}
-      </>
+      </span>
     ),
   },
   { title: "Id", kind: "minor", cell: ({ id }) => <code title={id}>{id.slice(0, 8)}</code> },
