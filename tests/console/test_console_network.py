@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from cluster.nodes import form
+from cluster.nodes import NODE_TIMEOUT_MS, form
 from harness.console import ALERTS, PROMTOOL, Console
 from harness.namespace import GUEST_ADDRESS, PREFIX, SET_UP_TAP, TAP, NotPermitted, loopback_only
 from harness.page import card, log_in, open_view, visit
@@ -117,10 +117,11 @@ def test_a_replica_is_ready_only_while_it_follows(boot, redis_at, page):
 
 
 def test_a_node_shows_its_cluster_and_its_keys(boot, redis_at, page):
-    node = boot("--port", str(PRIMARY), "--set=cluster-enabled=yes", "--set=cluster-node-timeout=1000", isolated=False)
+    settings = ("--set=cluster-enabled=yes", f"--set=cluster-node-timeout={NODE_TIMEOUT_MS}")
+    node = boot("--port", str(PRIMARY), *settings, isolated=False)
     console = Console(node)
     assert console.readiness() == (503, "cluster-down") and console.metrics()["pavo_cluster_up"] == 0
-    options = ("--cluster-enabled", "yes", "--cluster-node-timeout", "1000")
+    options = ("--cluster-enabled", "yes", "--cluster-node-timeout", str(NODE_TIMEOUT_MS))
     other, replica = redis_at(REPLICA, *options), redis_at(CHAINED, *options)
     form([node, other], [replica])
     catch_up(replica, node)
