@@ -21,7 +21,14 @@ FLOOD_FRAMES = 900
 def boot_on_tap(request, boot, namespace):
     flags = ("--tap", TAP, "--nic", request.param, "--set", f"ip={GUEST_ADDRESS}/{PREFIX}")
     flags += ("--set", "requirepass=secret")
-    return lambda lose, **options: boot(*flags, "--set", f"lose={lose}", launcher=namespace.enter, **options)
+
+    def boot_on_tap(lose, **options):
+        appliance = boot(*flags, "--set", f"lose={lose}", launcher=namespace.enter, **options)
+        # An e1000e drops what comes while it negotiates its link, and a ping is sent only once.
+        namespace.connect(GUEST_ADDRESS).close()
+        return appliance
+
+    return boot_on_tap
 
 
 @pytest.fixture(params=["builtin", "spdk"])
