@@ -9,6 +9,9 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 from harness.appliance import Appliance
 from harness.namespace import GUEST_ADDRESS
 from harness.waiting import PATIENCE_SECONDS
+from replication.conftest import redis_at, start
+
+__all__ = ["redis_at", "start"]
 
 PATIENCE_MS = PATIENCE_SECONDS * 1000 / 2
 

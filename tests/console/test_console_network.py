@@ -13,7 +13,7 @@ from harness.console import ALERTS, PROMTOOL, Console
 from harness.namespace import GUEST_ADDRESS, PREFIX, SET_UP_TAP, TAP, NotPermitted, loopback_only
 from harness.page import card, log_in, open_view, visit
 from harness.waiting import wait_until
-from replication.peers import Process, ask, catch_up
+from replication.peers import ask, catch_up
 
 PRIMARY, REPLICA, CHAINED = 7001, 7002, 7003
 
@@ -26,17 +26,6 @@ def private_network():
         except NotPermitted as error:
             pytest.skip(f"this needs a network namespace: {error}")
         yield
-
-
-@pytest.fixture
-def redis_at(tmp_path):
-    with ExitStack() as stack:
-
-        def redis_at(port, *options):
-            usual = ("--port", str(port), "--bind", "127.0.0.1", "--save", "", "--repl-diskless-sync-delay", "0")
-            return stack.enter_context(Process(tmp_path / str(port), port, ("redis-server", *usual, *options)))
-
-        yield redis_at
 
 
 def test_the_generated_password_opens_the_console_on_a_tap(boot, page):

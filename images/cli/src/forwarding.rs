@@ -6,11 +6,11 @@ use crate::options::RunOptions;
 use crate::qemu::Network;
 use crate::settings::Settings;
 use anyhow::{Context, Result, ensure};
+use pavo_redis::BUS_PORT_OFFSET;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 const REDIS_PORT: u16 = 6379;
 const CONSOLE_PORT: u16 = 8080;
-const BUS_PORT_OFFSET: u16 = 10_000;
 
 #[derive(Clone, Copy)]
 enum Service {

@@ -1,6 +1,8 @@
 //! Limits and periods. Those that other nodes rely on are the specification's.
 
 pub const SLOTS: usize = 16384;
+/// The bus is so far above the clients' port, unless a node says otherwise.
+pub const BUS_PORT_OFFSET: u16 = 10_000;
 pub const NODES_MAX: usize = 1000;
 pub const HOSTNAME_MAX_BYTES: usize = 255;
 

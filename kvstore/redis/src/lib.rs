@@ -59,6 +59,7 @@ pub use connection::Session;
 pub use execute::access::{Standing, stored_settings};
 pub use execute::tls::Files;
 pub use execute::{GENERATED_PASSWORD_NOTICE, Rule};
+pub use pavo_cluster::limits::BUS_PORT_OFFSET;
 pub use pavo_resp::Value;
 pub use pavo_tls::limits as tls_limits;
 pub use server::{Outside, Server, StartError, start, start_with};

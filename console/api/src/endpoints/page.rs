@@ -6,7 +6,7 @@ use crate::redis::Redis;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 use pavo_data::Db;
-use pavo_data::codec::{hash_tag, slot_of};
+use pavo_data::codec::{after_prefix, hash_tag, slot_of};
 use pavo_data::db::KeyRange;
 use pavo_store::Direction;
 
@@ -19,15 +19,9 @@ pub struct Page {
     pub next: Option<Vec<u8>>,
 }
 
-/// The first key after all that start with `prefix`, if there can be one.
-fn past(prefix: &[u8]) -> Option<Vec<u8>> {
-    let last = prefix.iter().rposition(|&byte| byte != 0xff)?;
-    Some([&prefix[..last], &[prefix[last] + 1]].concat())
-}
-
 /// The first key after `key`. One that was cut short stands for all that start like it.
 fn successor(key: &[u8]) -> Option<Vec<u8>> {
-    if key.len() < KEY_SHOWN_BYTES { Some([key, &[0]].concat()) } else { past(key) }
+    if key.len() < KEY_SHOWN_BYTES { Some([key, &[0]].concat()) } else { after_prefix(key) }
 }
 
 fn shown(key: &[u8]) -> &[u8] {
@@ -55,7 +49,7 @@ impl Page {
         after: Option<&[u8]>,
     ) -> pavo_data::Result {
         let lower = after.filter(|&after| after >= prefix).map_or_else(|| Some(prefix.into()), successor);
-        let (Some(lower), upper) = (lower, past(prefix)) else { return Ok(()) };
+        let (Some(lower), upper) = (lower, after_prefix(prefix)) else { return Ok(()) };
         let range = KeyRange { lower: &lower, upper: upper.as_deref(), direction: Direction::Forward };
         db.each_key(range, None, |key, kind| {
             if kind.is_some() && may_read(key) && self.is_new(key) {

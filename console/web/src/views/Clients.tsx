@@ -4,6 +4,7 @@ import { type Client, type ClientPage, withQuery } from "../api";
 import { useConfirm } from "../components/Confirm";
 import { Bytes, Card, Heading, LoadProblem } from "../components/Parts";
 import { Pager, usePages } from "../components/Pager";
+import { Search } from "../components/Search";
 import { type Column, Table } from "../components/Table";
 import { duration, exact } from "../format";
 import { useResource, useSettled } from "../hooks";
@@ -55,17 +56,12 @@ export function ClientsView() {
       {data && (
         <>
           <div class="inline">
-            <label class="grow">
-              Find a client
-              <input
-                type="search"
-                placeholder="Id, address, name, user or last command"
-                spellcheck={false}
-                autocapitalize="off"
-                value={typed}
-                onInput={(event) => setTyped(event.currentTarget.value)}
-              />
-            </label>
+            <Search
+              label="Find a client"
+              placeholder="Id, address, name, user or last command"
+              value={typed}
+              onInput={setTyped}
+            />
           </div>
           <Card title={title(data, pages.number)} aside={<Pager pages={pages} next={data.next} />}>
             <Table

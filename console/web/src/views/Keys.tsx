@@ -2,6 +2,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { type CutKey, type KeyDetail, type KeyPage, type KeySummary, withQuery } from "../api";
 import { Bytes, Card, Facts, Heading, LoadProblem } from "../components/Parts";
 import { Pager, usePages } from "../components/Pager";
+import { Search } from "../components/Search";
 import { type Column, Table } from "../components/Table";
 import { bytes, duration, exact, plural } from "../format";
 import { useResource, useSettled } from "../hooks";
@@ -158,17 +159,7 @@ export function KeysView({ session, stats }: ViewProps) {
             ))}
           </select>
         </label>
-        <label class="grow">
-          Key prefix
-          <input
-            type="search"
-            placeholder="All keys"
-            spellcheck={false}
-            autocapitalize="off"
-            value={typed}
-            onInput={(event) => setTyped(event.currentTarget.value)}
-          />
-        </label>
+        <Search label="Key prefix" placeholder="All keys" value={typed} onInput={setTyped} />
       </div>
       <Browser key={db} db={db} prefix={prefix} empty={empty} />
     </>

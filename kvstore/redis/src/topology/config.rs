@@ -4,9 +4,8 @@ use crate::prelude::*;
 use crate::settings::{Settings, networks};
 use core::net::IpAddr;
 use pavo_cluster::Config;
+use pavo_cluster::limits::BUS_PORT_OFFSET;
 use pavo_cluster::message::Address;
-
-const BUS_PORT_OFFSET: i64 = 10_000;
 
 fn or(settings: &Settings, id: Id, otherwise: i64) -> i64 {
     Some(settings.number(id)).filter(|&port| port != 0).unwrap_or(otherwise)
@@ -15,7 +14,7 @@ fn or(settings: &Settings, id: Id, otherwise: i64) -> i64 {
 /// The one that the bus listens on. `None` if it would be past the last port.
 pub fn bus_port(settings: &Settings) -> Option<u16> {
     let usual = if settings.number(Id::TlsCluster) != 0 { Id::TlsPort } else { Id::Port };
-    or(settings, Id::ClusterPort, settings.number(usual) + BUS_PORT_OFFSET).try_into().ok()
+    or(settings, Id::ClusterPort, settings.number(usual) + i64::from(BUS_PORT_OFFSET)).try_into().ok()
 }
 
 pub fn config(settings: &Settings) -> Config {

@@ -6,11 +6,11 @@ use crate::commands::prelude::*;
 use crate::execute::{Shared, on_own_behalf};
 use crate::locks::Mode;
 use crate::replication::set_primary;
+use pavo_cluster::limits::BUS_PORT_OFFSET;
 use pavo_cluster::message::Address;
 use pavo_cluster::{Cluster, Failover, Refusal, Slot, Slots};
 
 const BAD_SLOT: Error = Error::text("ERR Invalid or out of range slot");
-const BUS_PORT_OFFSET: i64 = 10_000;
 
 fn ask(
     server: &Shared,
@@ -35,7 +35,7 @@ pub fn meet(env: &mut Env, a: Args) -> Result {
         parse_integer(&a[index]).ok_or(format!("ERR Invalid {kind} port specified: {}", lossy(&a[index])))
     };
     let port = number(3, "base")?;
-    let bus_port = if a.len() == 5 { number(4, "bus")? } else { port.saturating_add(BUS_PORT_OFFSET) };
+    let bus_port = if a.len() == 5 { number(4, "bus")? } else { port.saturating_add(i64::from(BUS_PORT_OFFSET)) };
     let valid = |port: i64| u16::try_from(port).ok().filter(|&port| port != 0);
     let (Some(ip), Some(port), Some(bus_port)) = (lossy(&a[2]).parse().ok(), valid(port), valid(bus_port)) else {
         return Err(format!("ERR Invalid node address specified: {}:{}", lossy(&a[2]), lossy(&a[3])).into());
